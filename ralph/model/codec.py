@@ -1,0 +1,70 @@
+"""Records to and from JSON values with camelCase keys, checked against their annotations."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from functools import cache
+from typing import Any, Callable, Literal, TypeVar, Union, cast, get_args, get_origin
+
+T = TypeVar("T")
+
+
+@cache
+def _fields(kind: Any) -> list[tuple[str, str, Any]]:
+    """Attribute name, JSON key and type of each field of a record or NamedTuple."""
+    return [
+        (name, name[0] + name.title().replace("_", "")[1:], annotation)
+        for name, annotation in kind.__annotations__.items()
+    ]
+
+
+def encode(value: Any) -> Any:
+    if value is None or isinstance(value, (str, int, float, dict)):
+        return value
+    if type(value) in (list, tuple):
+        return [encode(item) for item in value]
+    return encode_fields(value)
+
+
+def encode_fields(record: Any, skip: Container[str] = ()) -> dict[str, Any]:
+    return {key: encode(getattr(record, name)) for name, key, _ in _fields(record.__class__) if name not in skip}
+
+
+def decode(kind: type[T], value: object) -> T:
+    """Raises ValueError where `value` does not fit. Unknown keys are ignored, and missing ones take their default."""
+    return cast(T, _decoder(cast(Any, kind))(value))
+
+
+def _expect(value: Any, *kinds: type) -> Any:
+    if type(value) not in kinds:
+        raise ValueError(f"expected {kinds[0].__name__}, found {repr(value)[:40]}")
+    return value
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Union:
+        present = _decoder(arguments[0])
+        return lambda value: None if value is None else present(value)
+    if origin in (list, tuple):
+        item = _decoder(arguments[0])
+        return lambda value: origin(map(item, _expect(value, list)))
+    if origin is dict:
+        return lambda value: _expect(value, dict)
+    if kind in (str, int, float, bool):
+        return lambda value: _expect(value, kind, int if kind is float else kind)
+
+    def literal(value: Any) -> Any:
+        if value not in arguments:
+            raise ValueError(f"unknown value {repr(value)[:40]}")
+        return value
+
+    def record(value: Any) -> Any:
+        _expect(value, dict)
+        try:
+            return kind(**{name: _decoder(inner)(value[key]) for name, key, inner in _fields(kind) if key in value})
+        except TypeError:
+            raise ValueError(f"a field of {kind.__name__} is missing") from None
+
+    return literal if origin is Literal else record

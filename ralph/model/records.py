@@ -1,0 +1,173 @@
+"""The small, immutable records that a job is made of."""
+
+from typing import Literal, NamedTuple, Optional
+
+Role = Literal["work", "plan", "review"]
+ErrorCode = Literal[
+    "malformed_result",
+    "timeout",
+    "execution_failed",
+    "cli_missing",
+    "auth_required",
+    "misconfigured",
+    "rate_limited",
+    "interrupted",
+]
+# The agent could not work at all. That says nothing about the task, so these spend no retry.
+UNAVAILABLE = ("cli_missing", "auth_required", "misconfigured", "rate_limited")
+
+
+class Input(NamedTuple):
+    path: str
+    kind: Literal["file", "image", "directory"]
+
+
+class Usage(NamedTuple):
+    """None means "not reported", which is not the same as 0."""
+
+    cost_usd: Optional[float] = None
+    input_tokens: Optional[int] = None
+    output_tokens: Optional[int] = None
+
+    def plus(self, other: "Usage") -> "Usage":
+        pairs = zip(self, other)
+        return Usage._make(b if a is None else a if b is None else round(a + b, 8) for a, b in pairs)
+
+
+class AgentError(NamedTuple):
+    code: ErrorCode
+    message: str
+    resets_at: Optional[float] = None
+
+
+class WorkResult(NamedTuple):
+    status: Literal["completed", "partial", "blocked", "failed"]
+    summary: str
+    changed_files: tuple[str, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    follow_up_tasks: tuple[str, ...] = ()
+    user_checks: tuple[str, ...] = ()
+    validation_hints: tuple[str, ...] = ()
+    blockers: tuple[str, ...] = ()
+    learnings: tuple[str, ...] = ()
+
+
+class RunRecord(NamedTuple):
+    id: str
+    status: str
+    task_id: Optional[str]
+    role: Role
+    agent: str
+    attempt: int
+    started_at: str
+    finished_at: Optional[str] = None
+    exit_code: Optional[int] = None
+    signal: Optional[str] = None
+    error_code: Optional[ErrorCode] = None
+    error_message: Optional[str] = None
+    usage: Usage = Usage()
+
+
+class Check(NamedTuple):
+    """A shell command that must exit 0, or a path that must exist."""
+
+    target: str
+    kind: Literal["command", "file"] = "command"
+    enforced: bool = True
+    detected_as: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.target if self.kind == "command" else f"file exists: {self.target}"
+
+
+class CheckResult(NamedTuple):
+    command: str
+    passed: bool
+    output_tail: str = ""
+    exit_code: Optional[int] = None
+    duration_seconds: float = 0
+    enforced: bool = True
+
+
+class Validation(NamedTuple):
+    id: str
+    stage: str
+    status: Literal["passed", "failed"]
+    task_id: Optional[str]
+    run_id: Optional[str]
+    finished_at: str
+    checks: tuple[CheckResult, ...]
+
+
+class Change(NamedTuple):
+    """One path from the repository's root. Each side is git's "MODE OBJECT", or empty where there is no file."""
+
+    path: str
+    old: str
+    new: str
+
+
+class Baseline(NamedTuple):
+    """A work tree as it was when a task began: a commit, and what the user had on top of it."""
+
+    root: str
+    head: str
+    branch: str
+    dirty: tuple[Change, ...] = ()
+    staged: tuple[Change, ...] = ()
+    left_alone: tuple[str, ...] = ()
+
+
+class Landing(NamedTuple):
+    """Saved just before a commit, so that recovery can finish the transition or take it back."""
+
+    result: WorkResult
+    run_id: str
+    verified: bool
+    flags: tuple[str, ...]
+    onto: Optional[Baseline] = None
+
+
+class Note(NamedTuple):
+    id: str
+    text: str
+    task_id: Optional[str] = None
+    answers: str = ""
+
+
+class Request(NamedTuple):
+    id: str
+    action: Literal["stop", "cancel", "note", "skip", "accept"]
+    task_id: Optional[str] = None
+    text: str = ""
+
+
+class Wait(NamedTuple):
+    started_at: str
+    until: str
+    reason: str
+
+
+class ProcessId(NamedTuple):
+    """The start time tells a process from a later one with the same pid."""
+
+    pid: int
+    started: str
+
+
+class Activity(NamedTuple):
+    subject: str
+    doing: str
+
+
+class Runner(NamedTuple):
+    """runner.json, which exists from a runner's start to its clean end."""
+
+    process: ProcessId
+    token: str
+    scratch: str
+    started_at: float
+    children: tuple[ProcessId, ...] = ()
+    activities: tuple[Activity, ...] = ()
+    waiting_until: Optional[float] = None

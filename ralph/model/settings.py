@@ -1,0 +1,129 @@
+"""The one table of job options. It feeds argparse, ralph.json, job.json and the MCP arguments."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Optional
+
+from .errors import RalphError
+from .plain import record
+from .text import one_line
+
+
+class Setting(NamedTuple):
+    kind: str
+    metavar: str
+    help: str
+
+
+_DECLARED: list[Setting] = []
+
+
+def _option(default: object, kind: str, metavar: str, help: str) -> Any:
+    _DECLARED.append(Setting(kind, metavar, help))
+    return default
+
+
+@record
+class Options:
+    title: str = _option("", "text", "TEXT", "the job's title (the task file's project name, else the first input's)")
+    tasks: str = _option("", "text", "FILE", "a task file: prd.json, a Markdown PRD, a plan or a checklist")
+    input: tuple[str, ...] = _option((), "list", "PATH", "a file, image or folder for the agent to open")
+    agent: str = _option(
+        "",
+        "text",
+        "NAME[:MODEL][,...]",
+        "claude-code, codex, gemini, opencode or custom-command; later names are fallbacks (the first one installed)",
+    )
+    agent_cmd: str = _option("", "text", "CMD", "the shell command of custom-command ($RALPH_CUSTOM_AGENT_COMMAND)")
+    agent_arg: tuple[str, ...] = _option((), "list", "ARG", "an argument for the first agent's CLI")
+    permissions: str = _option(
+        "standard", "choice", "standard|full", "full passes the CLI's own skip-everything flag (standard)"
+    )
+    validate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check to run after every attempt")
+    gate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check to run at the end of the job")
+    expect_file: tuple[str, ...] = _option((), "list", "PATH", "a file that must exist at the end of the job")
+    detect: Optional[bool] = _option(None, "switch", "", "find the project's own checks (on without --validate-cmd)")
+    protect: tuple[str, ...] = _option((), "list", "GLOB", "paths that no task may change")
+    review: Optional[str] = _option(None, "optional", "AGENT[:MODEL]", "get a second opinion on each task (off)")
+    plan: Optional[bool] = _option(
+        None, "switch", "", "let an agent split the inputs into tasks (on for inputs alone; off for custom-command)"
+    )
+    commit: Optional[bool] = _option(None, "switch", "", "commit each verified task (on in a git repository)")
+    branch: str = _option("", "text", "NAME", "the branch to work on (the task file's branchName, else ralph/SLUG)")
+    max_retries: int = _option(2, "count", "N", "retries per task after its first attempt (2)")
+    timeout: float = _option(3600, "duration", "TIME", "limit for one agent run; 0 is off (60m)")
+    idle_timeout: Optional[float] = _option(
+        None, "duration", "TIME", "limit for a run without output; 0 is off (20m; off for custom-command)"
+    )
+    check_timeout: float = _option(1800, "duration", "TIME", "limit for one check; 0 is off (30m)")
+    max_cost: Optional[float] = _option(None, "amount", "USD", "budget for the whole job, across resumes (none)")
+    max_wait: float = _option(6 * 3600, "duration", "TIME", "longest wait on a usage limit or an outage (6h)")
+    parallel: int = _option(1, "positive", "N", "tasks to work at once, each in its own git worktree (1)")
+    setup_cmd: str = _option("", "text", "CMD", "prepares each worktree, such as `npm ci`")
+    notify_cmd: str = _option("", "text", "CMD", "run on each event, which it gets as JSON on stdin")
+
+    @property
+    def detects(self) -> bool:
+        return not self.validate_cmd if self.detect is None else self.detect
+
+
+SETTINGS: dict[str, Setting] = dict(zip(Options.__annotations__, _DECLARED))
+DEFINES_THE_WORK = ("title", "tasks", "input", "branch")
+
+_EXPECTED = {
+    "text": "text",
+    "list": "text, or a list of it, and not empty",
+    "switch": "true or false",
+    "optional": "true, false or an agent's name",
+    "choice": "standard or full",
+    "count": "a whole number, 0 or more",
+    "positive": "a whole number, 1 or more",
+    "amount": "an amount in dollars, 0 or more",
+    "duration": "a duration such as 90, 90s, 30m or 8h",
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def convert(kind: str, value: object, where: str) -> Any:
+    """The value of one option, from a command line, ralph.json or an MCP call."""
+    text = str(value).strip().lower()
+    if kind == "text" and _is_text(value):
+        return value
+    if kind == "list":
+        items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
+        if all(_is_text(item) and str(item).strip() for item in items):
+            return items
+    if kind == "switch" and isinstance(value, bool):
+        return value
+    if kind == "optional" and (isinstance(value, bool) or _is_text(value)):
+        return "" if value is True else None if value is False else value
+    if kind == "choice" and text in ("standard", "full"):
+        return text
+    whole = re.fullmatch(r"([0-9]{1,9})(\.0+)?", text)
+    if kind in ("count", "positive") and whole and (kind == "count" or int(whole[1])):
+        return int(whole[1])
+    number = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?([smh]?)", text)
+    if number and math.isfinite(float(number[1])) and (kind == "duration" or (kind == "amount" and not number[2])):
+        return float(number[1]) * {"m": 60, "h": 3600}.get(number[2], 1)
+    raise RalphError("bad_option", f"{where} must be {_EXPECTED[kind]}, not {one_line(repr(value), 60)}.")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def convert_all(given: Mapping[str, object]) -> dict[str, Any]:
+    return {name: convert(SETTINGS[name].kind, value, flag(name)) for name, value in given.items() if value is not None}
+
+
+class Call(NamedTuple):
+    """What holds for one call of `run` or `resume` and is not stored in the job."""
+
+    max_iterations: Optional[int] = None
+    max_time: Optional[float] = None
+    plan_only: bool = False
+    retry: bool = False

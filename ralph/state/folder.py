@@ -1,0 +1,139 @@
+"""Where a job's files are, and reading them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..model import FORMAT_VERSION
+from ..model.codec import decode
+from ..model.errors import RalphError
+from ..model.job import Job
+from ..model.records import Runner
+from ..model.text import one_line
+from ..system import files, proctable
+
+DEFAULT_STATE_FOLDER = ".ralph-cache"
+CURRENT_JOB = "current-job.txt"
+TASK_FILE_COPY = "task-file.saved"
+
+T = TypeVar("T")
+
+
+class JobFolder:
+    def __init__(self, state: Path, job_id: str) -> None:
+        self.state = state
+        self.path = state / "jobs" / job_id
+
+    def run(self, run_id: str) -> Path:
+        return self.path / "runs" / run_id
+
+    def validation(self, validation_id: str) -> Path:
+        return self.path / "validations" / f"{validation_id}.json"
+
+    def load(self) -> Job:
+        if (self.path / "job.json").exists():
+            self._document("job.json", "Delete that file, and Ralph rebuilds it from tasks.json.")
+        advice = "Restore it, or delete the job's folder and run again: ticks and commits are not affected."
+        document = self._document("tasks.json", advice)
+        try:
+            job = decode(Job, document)
+            if not {task.phase_id for task in job.tasks} <= {phase.id for phase in job.phases}:
+                raise ValueError("a task is in an unknown phase")
+        except ValueError as error:
+            raise RalphError("bad_state", f"{self.path / 'tasks.json'} is damaged ({error}). {advice}") from None
+        job.id = self.path.name
+        self._follow_move(job)
+        return job
+
+    def _document(self, name: str, advice: str) -> Any:
+        path = self.path / name
+        try:
+            document = json.loads(path.read_bytes())
+            version = document["formatVersion"]
+            newer = version > FORMAT_VERSION
+        except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+            raise RalphError("bad_state", f"{path} cannot be read ({one_line(str(error))}). {advice}") from None
+        if newer:
+            message = f"{path} has format version {version}, which is newer than this Ralph reads; upgrade Ralph."
+            raise RalphError("newer_format", message)
+        return document
+
+    def _follow_move(self, job: Job) -> None:
+        """A project that was moved or copied with its state folder must not be worked in its old place."""
+        old, inner = job.workspace_path, job.state_directory_path.removeprefix(job.workspace_path)
+        if inner != job.state_directory_path and inner.startswith("/") and str(self.state).endswith(inner):
+            new = str(self.state).removesuffix(inner)
+
+            def moved(path: str) -> str:
+                return new + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
+
+            job.workspace_path, job.source_path, job.options.tasks = (
+                new,
+                moved(job.source_path),
+                moved(job.options.tasks),
+            )
+            job.inputs = tuple(item._replace(path=moved(item.path)) for item in job.inputs)
+        job.state_directory_path = str(self.state)
+
+    def last_runner(self) -> Runner | None:
+        """The runner that is at work, or that died without cleaning up."""
+        runner = read_record(Runner, self.path / "runner.json")
+        # The token picks processes to end and a folder to remove, so a damaged one must match nothing.
+        return runner if runner and re.fullmatch("[0-9a-f]{16}", runner.token) else None
+
+    def live_runner(self) -> Runner | None:
+        runner = self.last_runner()
+        return runner if runner and proctable.is_alive(runner.process) else None
+
+    def observe(self) -> tuple[Job, Runner | None]:
+        """The job as a reader should see it: nothing is `running` once its runner has died."""
+        runner, job = self.live_runner(), self.load()
+        if job.status == "running" and not (runner := runner or self.live_runner()):
+            job.status = job.resting_status
+            for task in job.tasks:
+                task.rest()
+        return job, runner
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return files.json_or_none(path.read_bytes())
+    except OSError:
+        return None
+
+
+def read_record(kind: type[T], path: Path) -> T | None:
+    try:
+        return decode(kind, read_json(path))
+    except ValueError:
+        return None
+
+
+def job_folders(state: Path) -> list[JobFolder]:
+    jobs = state / "jobs"
+    names = sorted(os.listdir(jobs)) if os.path.isdir(jobs) else []
+    return [JobFolder(state, name) for name in names if (jobs / name / "tasks.json").exists()]
+
+
+def current_job_id(state: Path) -> str | None:
+    """The one that current-job.txt names, else the one that was saved last."""
+    if (state / CURRENT_JOB).is_file():
+        return (state / CURRENT_JOB).read_text("utf-8-sig", "replace").strip()
+    paths = [folder.path for folder in job_folders(state)]
+    return max(paths, key=lambda path: files.signature(path / "tasks.json")[2:]).name if paths else None
+
+
+def find_job(state: Path, job_id: str | None) -> JobFolder:
+    if job_id is None and (job_id := current_job_id(state)) is None:
+        above = next((folder for folder in state.parents if job_folders(folder / DEFAULT_STATE_FOLDER)), None)
+        advice = f"there is one in {above}, so go there" if above else "start one with `ralph run FILE`"
+        raise RalphError("no_job", f"There is no job in {state}; {advice}.")
+    if not re.fullmatch("[a-z0-9-]{1,100}", job_id) or not (state / "jobs" / job_id).is_dir():
+        raise RalphError(
+            "no_such_job", f"There is no job '{one_line(job_id)}' in {state}; `ralph list` shows the jobs."
+        )
+    return JobFolder(state, job_id)

@@ -1,0 +1,35 @@
+"""Requests to a job from other processes. Each is a file, so it survives a crash until it has been applied."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..model.codec import encode
+from ..model.records import Request
+from ..system import files
+from .folder import JobFolder, read_record
+
+
+def new_id() -> str:
+    return f"{time.time_ns()}-{os.getpid()}"
+
+
+def send(folder: JobFolder, request: Request) -> Path:
+    path = folder.path / "requests" / f"{request.id}.json"
+    files.write(path, files.to_json(encode(request)))
+    return path
+
+
+def receive(folder: JobFolder) -> Iterator[Request]:
+    """Oldest first. A request is removed when the caller, having saved its effect, asks for the next."""
+    try:
+        names = sorted(os.listdir(f"{folder.path}/requests"))
+    except OSError:
+        return
+    for path in (folder.path / "requests" / name for name in names if name.endswith(".json")):
+        if request := read_record(Request, path):
+            yield request
+        path.unlink(missing_ok=True)

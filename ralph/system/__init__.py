@@ -1,0 +1,1 @@
+"""Processes, git, files and assets: all that touches the platform."""

@@ -1,0 +1,65 @@
+"""This copy of Ralph: its assets, and how it is called, whether installed, vendored, renamed or zipped."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+MCP_REQUIREMENT = "mcp>=2.3,<3"
+
+
+def assets() -> Any:
+    from importlib.resources import files
+
+    from .. import assets as package
+
+    return files(package)
+
+
+@cache
+def asset(name: str) -> str:
+    return str(assets().joinpath(name).read_bytes().decode())
+
+
+def walk(folder: Any, prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    """Relative path and content of each file under a folder of the package."""
+    for entry in folder.iterdir():
+        if entry.is_file():
+            yield prefix + entry.name, entry.read_bytes()
+        elif entry.name != "__pycache__":
+            yield from walk(entry, f"{prefix}{entry.name}/")
+
+
+def command() -> str:
+    """What the user types to call this copy."""
+    main = sys.modules["__main__"]
+    if not getattr(main, "__file__", "").endswith("__main__.py"):
+        return "ralph"
+    python = os.path.basename(sys.executable)
+    if main.__package__:
+        return f"{python} -m {main.__package__}"
+    return f"{python} {shlex.quote(min(os.path.relpath(PACKAGE_FOLDER), PACKAGE_FOLDER, key=len))}"
+
+
+def python_calling(module: str) -> list[str]:
+    """The argv of a new Python that mounts this copy as `ralph` and runs `main()` of one of its modules."""
+    code = (
+        "import sys; sys.path[:] = filter(None, sys.path); import types;"
+        "sys.modules['ralph'] = package = types.ModuleType('ralph'); package.__path__ = [sys.argv.pop(1)];"
+        f"import ralph.{module} as module; sys.exit(module.main())"
+    )
+    return [sys.executable, "-c", code, PACKAGE_FOLDER]
+
+
+def mcp_advice() -> str:
+    """Names the SDK, never `ralph[mcp]`: on PyPI that is someone else's package."""
+    if sys.hexversion < 0x030A0000:
+        return "run Ralph on Python 3.10 or later"
+    if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
+        return f"run `pipx inject {os.path.basename(sys.prefix)} '{MCP_REQUIREMENT}'`"
+    return f"run `{shlex.quote(sys.executable)} -m pip install '{MCP_REQUIREMENT}'`"

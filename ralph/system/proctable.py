@@ -1,0 +1,80 @@
+"""The machine's processes, from /proc or, where there is none (macOS), from ps."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+from ..model.records import ProcessId
+
+PROC = "/proc"
+
+
+class Process(NamedTuple):
+    id: ProcessId
+    parent: int
+    group: int
+    environment: bytes
+
+
+def has_proc() -> bool:
+    return os.path.exists(f"{PROC}/self/stat")
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:  # gone, or someone else's
+        return b""
+
+
+@cache
+def _boot() -> str:
+    return _read(f"{PROC}/sys/kernel/random/boot_id")[:8].decode()
+
+
+def _from_proc(pid: int, with_environment: bool) -> list[Process]:
+    # The name in brackets may hold anything, so the fields are counted from its end.
+    fields = _read(f"{PROC}/{pid}/stat").rpartition(b")")[2].split()
+    if not fields or fields[0] in (b"Z", b"X"):
+        return []
+    environment = _read(f"{PROC}/{pid}/environ") if with_environment else b""
+    return [Process(ProcessId(pid, f"{_boot()}:{int(fields[19])}"), int(fields[1]), int(fields[2]), environment)]
+
+
+def _from_ps(*selection: str) -> list[Process]:
+    import subprocess
+
+    columns = [
+        argument for name in ("pid", "ppid", "pgid", "stat", "lstart", "command") for argument in ("-o", f"{name}=")
+    ]
+    listing = subprocess.run(["/bin/ps", *selection, *columns], capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"})
+    rows = [line.split(None, 9) for line in listing.stdout.split(b"\n")]
+    return [
+        Process(ProcessId(int(row[0]), b" ".join(row[4:9]).decode()), int(row[1]), int(row[2]), row[9])
+        for row in rows
+        if len(row) == 10 and b"".join(row[:3]).isdigit() and not row[3].startswith(b"Z")
+    ]
+
+
+def processes() -> list[Process]:
+    """Every live process. Zombies are dead."""
+    if not has_proc():
+        return _from_ps("axeww")
+    return [process for name in os.listdir(PROC) if name.isdigit() for process in _from_proc(int(name), True)]
+
+
+def own_children() -> set[int]:
+    """Empty too where the kernel does not list them."""
+    return set(map(int, _read(f"{PROC}/self/task/{os.getpid()}/children").split()))
+
+
+def identify(pid: int) -> ProcessId | None:
+    found = _from_proc(pid, False) if has_proc() else _from_ps("-p", str(pid))
+    return found[0].id if found else None
+
+
+def is_alive(process: ProcessId) -> bool:
+    return identify(process.pid) == process
