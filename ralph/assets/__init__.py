@@ -1,0 +1,1 @@
+"""Prompts, skills, templates and the demo project."""

@@ -1,0 +1,1 @@
+"""Task files in and ticks out, plans, and the dependency graph."""

@@ -1,0 +1,1 @@
+"""Checks, their detection, and the guard against weakening them."""

@@ -1,0 +1,67 @@
+"""Which checks apply, and running one."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO
+
+from ..model.job import Job, Phase, Task
+from ..model.records import Check, CheckResult
+from ..model.text import duration, printable
+from ..system import files
+from ..system.processes import SHELL, Supervisor
+
+# CI keeps test runners out of watch mode. The rest keeps output plain, and keeps a cached .pyc
+# from standing in for a file that was edited within the same second.
+_ENVIRONMENT = {"CI": "true", "NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def distinct(checks: Iterable[Check]) -> list[Check]:
+    """Each once, and enforced if any mention of it is."""
+    found: dict[str, Check] = {}
+    for check in checks:
+        first = found.setdefault(check.label, check)
+        found[check.label] = first._replace(enforced=first.enforced or check.enforced)
+    return list(found.values())
+
+
+def gate_checks(job: Job, phase: Phase) -> list[Check]:
+    # What the user ticked or accepted stands on their word, and may never have passed its checks.
+    done = (task for task in job.tasks if task.status == "completed" and task.settled_by == "ralph")
+    so_far = {earlier.id for earlier in job.phases[: job.phases.index(phase) + 1]}
+    checks = [check for task in done if task.phase_id in so_far for check in task.own_checks]
+    if phase is job.phases[-1]:
+        checks += job.final_checks
+    return distinct(checks)
+
+
+def later_checks(job: Job) -> list[Check]:
+    """What gates and other tasks will run. Weakening those is no better than weakening one's own."""
+    return [*map(Check, {command for task in job.tasks for command in task.validate_commands}), *job.final_checks]
+
+
+def task_checks(job: Job, task: Task, with_own: bool = True) -> list[Check]:
+    own = gate_checks(job, job.phase(task.phase_id)) if task.origin == "repair" else task.own_checks
+    gained = (check for check in task.gained_checks if job.options.detects or not check.detected_as)
+    return distinct([*job.shared_checks, *gained, *(own if with_own else ())])
+
+
+async def run_check(supervisor: Supervisor, check: Check, folder: Path, log: IO[bytes], timeout: float) -> CheckResult:
+    if check.kind == "file":
+        exists = os.path.exists(folder / check.target)
+        return CheckResult(check.label, exists, "" if exists else f"{check.target} does not exist")
+    log.write(files.to_bytes(f"$ {check.target}\n"))
+    start, began = os.fstat(log.fileno()).st_size, time.monotonic()
+    ended = await supervisor.run([SHELL, "-c", check.target], folder, _ENVIRONMENT, (None, log, log), timeout)
+    output = printable(files.tail(log, start)).strip()
+    if ended.ended_for == "timeout":
+        output += f"\nRalph ended this check after {duration(timeout)} (--check-timeout)."
+    elif ended.signal:
+        output += f"\nThe check died of {ended.signal}."
+    passed = ended.code == 0 and not ended.ended_for
+    return CheckResult(
+        check.label, passed, output.strip(), ended.code, round(time.monotonic() - began, 3), check.enforced
+    )
