@@ -1,0 +1,240 @@
+"""One function per command. Each imports what it needs when it runs, so that `status` stays quick."""
+
+from __future__ import annotations
+
+import sys
+import time
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..job import mcp_advice, reading
+from ..job.place import Place
+from ..model.errors import RalphError
+from ..model.settings import SETTINGS, Call, convert, convert_all
+from ..model.text import one_line
+from ..reporting import summary, views
+from ..reporting.views import View
+from .terminal import Terminal
+
+if TYPE_CHECKING:
+    from ..job.running import Ended
+    from ..job.setup import Written
+
+_EXIT_STATUS = {"completed": 0, "failed": 1, "blocked": 3, "cancelled": 5}
+_WORK_LEFT = 4
+_MOST_JSON_LOG_CHARACTERS = 1_000_000
+
+
+class Reply(NamedTuple):
+    data: dict[str, Any]
+    text: str
+    exit_status: int = 0
+
+
+def _place(args: Namespace) -> Place:
+    return Place(*(getattr(args, name, None) for name in ("workspace", "state_dir", "job")))
+
+
+def _given(args: Namespace) -> dict[str, Any]:
+    # In `run --review prd.json`, the file is not the name of a reviewer.
+    if getattr(args, "file", "") is None and str(args.review).lower().endswith((".json", ".md")):
+        args.file, args.review = args.review, True
+    return convert_all({name: getattr(args, name, None) for name in SETTINGS})
+
+
+def _call(args: Namespace) -> Call:
+    limits = (("count", args.max_iterations, "--max-iterations"), ("duration", args.max_time, "--max-time"))
+    iterations, seconds = (None if limit[1] is None else convert(*limit) for limit in limits)
+    return Call(iterations, seconds, args.plan_only, args.retry)
+
+
+def _status(view: View, lead: str = "") -> Reply:
+    return Reply(views.as_json(view), f"{lead}\n\n{views.as_text(view)}".lstrip())
+
+
+def _ended(ended: Ended, detached: bool = False) -> Reply:
+    job, data = ended.view.job, views.after_call(ended.view, ended.iterations)
+    if detached:
+        steps = {"Watch": "status --watch", "Output": "logs -f", "Stop": "stop"}
+        how = "\n".join(f"{label}: {job.command_line(words)}" for label, words in steps.items())
+        return Reply(
+            data, f"{job.id} is running in the background.\n{how}" if ended.view.runner else views.as_text(ended.view)
+        )
+    unfinished = 128 + ended.signal if ended.signal else 0 if job.stop_reason == "plan_only" else _WORK_LEFT
+    checks = f"\n{summary.user_checks(job)}" if summary.user_check_items(job) else ""
+    return Reply(data, f"\n{summary.final_summary(job)}{checks}", _EXIT_STATUS.get(job.status, unfinished))
+
+
+def run(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import running
+    from ..reporting import announcements
+
+    given, call = _given(args), _call(args)
+    if not args.dry_run:
+        return _ended(running.run(_place(args), args.file, given, call, None if args.detach else progress), args.detach)
+    view, detected, command = running.dry_run(_place(args), args.file, given, call)
+    data = {
+        **views.as_json(view),
+        "checks": announcements.shared_check_labels(view.job, detected),
+        "agent_command": command,
+    }
+    return Reply(data, announcements.preview(view.job, call, detected, command))
+
+
+def resume(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import running
+
+    return _ended(
+        running.resume(_place(args), _given(args), _call(args), None if args.detach else progress), args.detach
+    )
+
+
+def start(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import registering
+
+    given = _given(args)
+    view = registering.start(_place(args), args.file, given)
+    return _status(view, "\n".join(["Registered.", *view.job.notices]))
+
+
+def status(args: Namespace, progress: Terminal) -> Reply:
+    view, shown = reading.status(_place(args)), None
+    place = _place(args)._replace(job_id=view.job.id)
+    while args.watch and view.runner:
+        progress.tick(view.job, view.runner)
+        now = (view.job.remaining_task_count, view.runner.activities)
+        if now != shown and not progress.is_live:
+            progress.line(" | ".join(views.live_lines(view, 60)))
+        shown = now
+        time.sleep(0.5)
+        view = reading.status(place)
+    return _status(view)
+
+
+def result(args: Namespace, progress: Terminal) -> Reply:
+    data = reading.result(_place(args))
+    if args.html is None:
+        return Reply(data, f"{data['final_summary']}\n{data['user_checks']}")
+    path = reading.write_html(_place(args), args.html)
+    return Reply({**data, "html_path": path}, f"Wrote {path}")
+
+
+def list_jobs(args: Namespace, progress: Terminal) -> Reply:
+    data = reading.list_jobs(_place(args))
+    width = max((len(job["job_id"]) for job in data["jobs"]), default=0)
+    rows = (
+        f"{'*' if j['current'] else ' '} {j['job_id']:{width}}  {j['status']:10} {one_line(j['title'])}"
+        for j in data["jobs"]
+    )
+    return Reply(data, "\n".join(rows) or "No jobs yet.")
+
+
+def logs(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import logs as run_logs
+
+    kept = ""
+    for text in run_logs.read(_place(args), args.run, args.follow):
+        if args.json:
+            kept = f"{kept}{text}\n"[-_MOST_JSON_LOG_CHARACTERS:]
+        else:
+            progress.line(text, "heading" if text.startswith("== run-") else "plain")
+        if progress.is_closed:
+            break
+    return Reply({"lines": kept.splitlines()}, "")
+
+
+def stop(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import control
+
+    view = control.stop(_place(args))
+    return _status(view, "It stops once the runs in flight have finished." if view.runner else "Nothing is running.")
+
+
+def cancel(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import control
+
+    return _status(control.cancel(_place(args)))
+
+
+def note(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import control
+
+    return _status(
+        control.note(_place(args), args.text, args.task),
+        "Noted for every later prompt" + (f" of {args.task}." if args.task else "."),
+    )
+
+
+def skip(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import control
+
+    lead = f"{'Accepted' if args.done else 'Skipped'} {args.task}; it is reported as unverified."
+    return _status(control.skip(_place(args), args.task, args.done), lead)
+
+
+def _written(written: Written) -> Reply:
+    lines = [
+        *(f"Wrote {path}" for path in written.created),
+        *(f"Kept {path}" for path in written.kept),
+        *written.notices,
+    ]
+    return Reply(written._asdict(), "\n".join(lines))
+
+
+def init(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import setup
+
+    return _written(setup.init(_place(args), args.vendor))
+
+
+def skills(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import setup
+
+    return _written(setup.skills(_place(args), args.project))
+
+
+def convert_prd(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import setup
+
+    return _written(setup.convert(_place(args), args.file, args.output))
+
+
+def doctor(args: Namespace, progress: Terminal) -> Reply:
+    from ..job.doctor import examine
+
+    findings = examine(_place(args))
+    rows = (f"{f.status:8}{f.name:13}{f.detail}" + (f"\n{'':21}To fix: {f.fix}" if f.fix else "") for f in findings)
+    healthy = all(finding.status != "problem" for finding in findings)
+    return Reply({"ok": healthy, "findings": [finding._asdict() for finding in findings]}, "\n".join(rows))
+
+
+def demo(args: Namespace, progress: Terminal) -> Reply:
+    from ..job.demo import demo as run_demo
+
+    ended, commits = run_demo(progress)
+    reply, job = _ended(ended), ended.view.job
+    closing = (
+        f"\n## Commits in {job.workspace_path}\n\n{commits}\n\n"
+        "That agent was scripted. For a real one, go to your project and type:\n\n"
+        f"  {job.command} doctor\n  {job.command} run prd.json --agent claude-code"
+    )
+    return reply._replace(text=reply.text + closing)
+
+
+def mcp(args: Namespace, progress: Terminal) -> Reply:
+    try:
+        from ..mcp_server import serve
+    except ImportError:
+        raise RalphError(
+            "mcp_missing", f"The MCP server needs version 2 of the `mcp` package; {mcp_advice()}."
+        ) from None
+    serve()
+    sys.exit(0)  # stdout belongs to the protocol, so there is no reply to print
+
+
+HANDLERS = {
+    **{handler.__name__: handler for handler in (run, resume, start, status, result, logs, stop, cancel, note, skip)},
+    **{handler.__name__: handler for handler in (init, skills, doctor, demo, mcp)},
+    "list": list_jobs,
+    "convert": convert_prd,
+}

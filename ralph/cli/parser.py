@@ -1,0 +1,161 @@
+"""The command line: one table of commands, and the job options from the table of settings."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from ..model import VERSION
+from ..model.errors import RalphError
+from ..model.settings import DEFINES_THE_WORK, SETTINGS, flag
+
+Argument = tuple[str, dict[str, Any]]
+
+
+def _switch(name: str, help: str) -> Argument:
+    return name, {"action": "store_true", "help": help}
+
+
+def _value(name: str, metavar: str, help: str, **extra: object) -> Argument:
+    return name, {"metavar": metavar, "help": help, **extra}
+
+
+_WORKSPACE = _value("--workspace", "PATH", "the project's folder (the current one)")
+_STATE = (_WORKSPACE, _value("--state-dir", "PATH", "where jobs are kept (WORKSPACE/.ralph-cache)"))
+_JOB = (*_STATE, _value("--job", "ID", "the job (the current one)"))
+_FILE = _value("file", "FILE", "a task file, or else a spec to plan", nargs="?")
+_CALL = (
+    _value("--max-iterations", "N", "stop after N work runs"),
+    _value("--max-time", "TIME", "stop after this long, such as 90s, 30m or 8h"),
+    _switch("--detach", "go on in the background, and return at once"),
+    _switch("--plan-only", "stop once there is a plan to read"),
+    _switch("--retry", "give failed tasks new attempts"),
+    _switch("--quiet", "print no progress"),
+)
+
+
+class Command(NamedTuple):
+    help: str
+    arguments: Sequence[Argument]
+    examples: Sequence[str]
+
+
+COMMANDS = {
+    "run": Command(
+        "work a task file or a spec to the end, or go on with its unfinished job",
+        (_FILE, *_JOB, *_CALL, _switch("--dry-run", "show the tasks, checks, branch and agent command; write nothing")),
+        (
+            "run prd.json --validate-cmd 'make test'",
+            "run spec.md --input mockup.png --plan-only",
+            "run --agent claude-code,codex --review --max-time 8h --detach",
+        ),
+    ),
+    "start": Command(
+        "register a job and make it current, without running an agent",
+        (_FILE, *_STATE),
+        ("start --tasks prd.json", "start --title 'Add login' --input spec.md"),
+    ),
+    "resume": Command("work the current job", (*_JOB, *_CALL), ("resume", "resume --retry --max-cost 20")),
+    "status": Command(
+        "show where the job stands", (*_JOB, _switch("--watch", "follow it until its runner ends")), ("status --watch",)
+    ),
+    "result": Command(
+        "show the morning report",
+        (*_JOB, _value("--html", "FILE", "write it as one self-contained page")),
+        ("result", "result --html report.html"),
+    ),
+    "logs": Command(
+        "show a run's output in readable form",
+        (
+            _value("run", "RUN", "such as run-003 or 3 (the latest)", nargs="?"),
+            *_JOB,
+            _switch("-f --follow", "keep following"),
+        ),
+        ("logs -f", "logs 3"),
+    ),
+    "note": Command(
+        "add a note to every later prompt, or answer a blocked task",
+        (
+            _value("text", "TEXT", "the note"),
+            _value("--task", "ID", "only for this task; reopens it if blocked"),
+            *_JOB,
+        ),
+        ("note 'Add no new dependencies'", "note 'Use PostgreSQL' --task US-003"),
+    ),
+    "skip": Command(
+        "drop a task, or accept it on your word; both are reported as unverified",
+        (_value("task", "ID", "the task"), _switch("--done", "count it as done"), *_JOB),
+        ("skip US-004", "skip US-004 --done"),
+    ),
+    "stop": Command("let the runs in flight finish, then leave the job resumable", _JOB, ("stop",)),
+    "cancel": Command("end the job for good, and its processes at once", _JOB, ("cancel",)),
+    "list": Command("list the jobs", _STATE, ("list",)),
+    "init": Command(
+        "write scripts/ralph/ with prompt.md and ralph.sh",
+        (_WORKSPACE, _switch("--vendor", "copy Ralph there too, so that teammates install nothing")),
+        ("init --vendor",),
+    ),
+    "convert": Command(
+        "turn a Markdown PRD into prd.json, without a model",
+        (_value("file", "PRD.md", "the PRD"), _value("-o --output", "FILE", "where to write (prd.json)"), _WORKSPACE),
+        ("convert tasks/prd-login.md",),
+    ),
+    "skills": Command(
+        "install the /prd and /ralph skills for Claude Code and Codex",
+        (_WORKSPACE, _switch("--project", "into this project instead of your home folder")),
+        ("skills --project",),
+    ),
+    "doctor": Command("check Python, git, the agent CLIs and this project", (_WORKSPACE,), ("doctor",)),
+    "demo": Command("run the real loop on a small bundled project, with a scripted agent", (), ("demo",)),
+    "mcp": Command("serve the MCP tools on stdio", (), ("mcp",)),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise RalphError("usage", f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
+
+
+def overview() -> str:
+    rows = "\n".join(f"  {name:9}{command.help}" for name, command in COMMANDS.items())
+    return (
+        f"Ralph {VERSION} works through a PRD with a coding agent, and commits only what your checks verify.\n\n"
+        f"usage: ralph COMMAND [options]\n\n{rows}\n\n"
+        "Start with `ralph demo`. `ralph COMMAND --help` has the options and examples."
+    )
+
+
+def parse(name: str, arguments: Sequence[str]) -> argparse.Namespace:
+    """Builds only the parser that is needed, which keeps `status` quick."""
+    if name not in COMMANDS:
+        raise RalphError("usage", f"There is no command '{name}'; `ralph --help` lists the commands.")
+    command = COMMANDS[name]
+    parser = _Parser(
+        prog=f"ralph {name}",
+        usage=" ".join(
+            ["%(prog)s", *(_positional(spec) for names, spec in command.arguments if names[0] != "-"), "[options]"]
+        ),
+        description=f"{command.help[0].upper()}{command.help[1:]}.",
+        epilog="\n".join(["examples:", *(f"  ralph {example}" for example in command.examples)]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    for names, spec in (*command.arguments, _switch("--json", "print one JSON document; progress goes to stderr")):
+        parser.add_argument(*names.split(), **spec)
+    if name in ("run", "start", "resume"):
+        group = parser.add_argument_group("job options (stored in the job; ralph.json holds defaults)")
+        for option, (kind, metavar, help) in SETTINGS.items():
+            forms: dict[str, dict[str, Any]] = {
+                "switch": {"action": argparse.BooleanOptionalAction},
+                "list": {"metavar": metavar, "action": "append", "help": f"{help}; repeatable"},
+                "optional": {"metavar": metavar, "nargs": "?", "const": True},
+            }
+            if not (name == "resume" and option in DEFINES_THE_WORK):
+                group.add_argument(flag(option), **{"help": help, **forms.get(kind, {"metavar": metavar})})
+        group.add_argument("--no-review", dest="review", action="store_const", const=False, help="turn --review off")
+    return parser.parse_args(arguments)
+
+
+def _positional(spec: dict[str, Any]) -> str:
+    return f"[{spec['metavar']}]" if "nargs" in spec else str(spec["metavar"])

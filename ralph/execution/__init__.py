@@ -1,0 +1,1 @@
+"""The loop, and everything that one attempt at a task goes through."""

@@ -1,0 +1,78 @@
+"""The background runner: the same core in a new process and session, which outlives whoever started it."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from ..execution import runner
+from ..execution.runner import Claim
+from ..model.errors import RalphError
+from ..model.job import Job, Tone
+from ..model.records import Runner
+from ..model.settings import Call
+from ..model.text import printable
+from ..reporting import summary
+from ..state.folder import JobFolder
+from ..system import files, install
+from ..system.git import find_repository
+
+
+def launch(claim: Claim, call: Call) -> None:
+    """Hands over the lock, and returns once the runner is under way. Its refusal to start is raised here."""
+    log_path = claim.folder.path / "runner.log"
+    reader, writer = os.pipe()
+    order = json.dumps([str(claim.folder.state), claim.folder.path.name, claim.lock, writer, call])
+    with open(reader, "rb") as replies, open(log_path, "ab") as log:
+        try:
+            child = subprocess.Popen(
+                [*install.python_calling("job.background"), order],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=(claim.lock, writer),
+                start_new_session=True,
+            )
+        finally:
+            os.close(writer)
+            os.close(claim.lock)
+        reply = files.json_or_none(replies.read())
+    threading.Thread(target=child.wait, daemon=True).start()  # a long-lived server must not collect zombies
+    if reply is None:
+        raise RalphError("runner_failed", f"The background runner did not start; see {log_path}.", 70)
+    if reply:
+        raise RalphError(*reply)
+
+
+class LogWatcher:
+    def line(self, text: str, tone: Tone = "plain") -> None:
+        os.write(2, files.to_bytes(f"{time.strftime('%H:%M:%S')} {printable(text)}\n"))
+
+    def tick(self, job: Job, runner: Runner) -> None:
+        """Others read runner.json."""
+
+
+def main() -> int:
+    state, job_id, lock, writer, call = json.loads(sys.argv[1])
+    folder, watcher = JobFolder(Path(state), job_id), LogWatcher()
+    with open(writer, "w") as replies:
+
+        def reply(*refusal: object) -> None:
+            if not replies.closed:
+                replies.write(json.dumps(refusal))
+                replies.close()
+
+        try:
+            git = find_repository(Path(folder.load().workspace_path))
+            runner.work(Claim(folder, git, lock), Call(*call), watcher, on_start=reply)
+        except RalphError as error:
+            reply(error.code, str(error), error.exit_status)
+            watcher.line(str(error))
+            return error.exit_status
+    watcher.line(summary.outcome(folder.load()))
+    return 0

@@ -1,0 +1,61 @@
+"""A run's output as readable lines."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+
+from ..adapters import parse_agents
+from ..adapters.base import Transcript, read_stream
+from ..model.errors import RalphError
+from ..model.records import RunRecord
+from ..model.text import one_line
+from ..state.folder import JobFolder, read_record
+from ..system import files
+from .place import Place
+
+_POLL_SECONDS = 0.2
+
+
+def read(place: Place, run: str | None, follow: bool) -> Iterator[str]:
+    """Following the latest run goes on to later ones, until the runner ends."""
+    folder = place.find()
+    runs = folder.load().run_count
+    named = re.fullmatch(r"(?:run-)?([0-9]{1,9})", run or str(runs))
+    number = int(named[1]) if named else 0
+    if not 0 < number <= runs and (run or not (follow and folder.live_runner())):
+        known = f"its runs are run-001 to run-{runs:03d}" if runs else "it has had no run yet"
+        raise RalphError("no_such_run", f"Job {folder.path.name} has no run {one_line(run or 'to show')}; {known}.")
+    number = max(number, 1)
+    while True:
+        alive = folder.live_runner()
+        if record := _record(folder, f"run-{number:03d}"):
+            yield from _one_run(folder, record, follow)
+            number += 1
+        if run or not follow or not (record or alive):
+            return
+        if not record:
+            time.sleep(_POLL_SECONDS)
+
+
+def _record(folder: JobFolder, run_id: str) -> RunRecord | None:
+    record = read_record(RunRecord, folder.run(run_id) / "run-record.json")
+    return record._replace(id=run_id) if record and (folder.run(run_id) / "stderr.log").exists() else None
+
+
+def _one_run(folder: JobFolder, record: RunRecord, follow: bool) -> Iterator[str]:
+    yield f"== {record.id}: {record.role} by {record.agent}" + (f" on {record.task_id}" if record.task_id else "")
+    adapter, transcript, path = parse_agents(record.agent)[0].adapter, Transcript(), folder.run(record.id)
+    with open(path / "stdout.log", "rb") as stdout, open(path / "stderr.log", "rb") as stderr:
+        output, errors = files.LineReader(stdout), files.LineReader(stderr)
+        while True:
+            record = _record(folder, record.id) or record
+            final = bool(record.finished_at or not follow or not folder.live_runner())
+            for block in output.blocks(final):
+                yield from filter(None, read_stream(adapter, block, transcript))
+            yield from (block.decode(errors="replace") for block in errors.blocks(final))
+            if final:
+                break
+            time.sleep(_POLL_SECONDS)
+    yield f"== {record.id}: " + (f"{record.error_code}: {record.error_message}" if record.error_code else record.status)

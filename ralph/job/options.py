@@ -1,0 +1,117 @@
+"""A job's options: ralph.json, what the user gives, and the rules between them."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..adapters import ADAPTERS, CUSTOM, custom, parse_agents
+from ..model.errors import RalphError
+from ..model.job import SPARE_TASKS, Job, Phase
+from ..model.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
+from ..model.text import one_line, slug
+from ..planning import json_reader
+from ..state.folder import DEFAULT_STATE_FOLDER
+from ..system import files, install
+from ..system.git import Git
+
+
+def read_defaults(workspace: Path) -> dict[str, Any]:
+    path = workspace / "ralph.json"
+    if not path.exists():
+        return {}
+    stated = json_reader.parse(files.read_user_text(path, limit_mb=1), str(path))
+    if not isinstance(stated, dict):
+        raise RalphError("bad_config", f'{path} must hold an object, such as {{"validate-cmd": ["make test"]}}.')
+    names = {name.replace("_", ""): name for name in SETTINGS}
+    defaults = {}
+    for key, value in stated.items():
+        name = names.get(key.strip().lower().replace("-", "").replace("_", ""))
+        if name is None or name in defaults:
+            import difflib
+
+            close = difflib.get_close_matches(key[:50], [name.replace("_", "-") for name in SETTINGS], 1)
+            advice = f"did you mean {close[0]}?" if close else "the keys are the job options of `ralph run --help`."
+            if key.replace("-", "_") in (*Call._fields, "detach", "quiet", "dry_run"):
+                advice = "that option holds for one call, so give it on the command line."
+            problem = (
+                f"sets {one_line(key)} twice; keep one." if name else f"has the unknown key {one_line(key)}; {advice}"
+            )
+            raise RalphError("bad_config", f"{path} {problem}")
+        if value is not None:
+            converted = convert(SETTINGS[name].kind, value, f"{key} in {path}")
+            defaults[name] = list(converted) if isinstance(converted, tuple) else converted
+    return defaults
+
+
+def as_values(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in defaults.items()}
+
+
+def update(job: Job, given: Mapping[str, Any], git: Git | None, reread_defaults: bool) -> None:
+    """Options given again win. So do keys of ralph.json that the user has changed since the last call."""
+    changes = {}
+    if reread_defaults:
+        defaults, unset = read_defaults(Path(job.workspace_path)), Options(commit=job.options.commit)
+        edited = [name for name in {*defaults, *job.defaults} if defaults.get(name) != job.defaults.get(name)]
+        changes = as_values({name: defaults.get(name, getattr(unset, name)) for name in edited if name in SETTINGS})
+        job.defaults = defaults
+    for name, value in {**changes, **given}.items():
+        if name not in DEFINES_THE_WORK:
+            setattr(job.options, name, value)
+    settle(job, given, git)
+
+
+def settle(job: Job, given: Mapping[str, Any], git: Git | None) -> None:
+    """Fills in what follows from the options, and refuses those that cannot work together."""
+    options = job.options
+    if given.get("agent_cmd") and "agent" not in given and CUSTOM not in f"{options.agent} {options.review}":
+        options.agent = ""  # a command given now outranks an agent that was named before
+    agents = parse_agents(options.agent or _default_agent(job))
+    job.agent = ",".join(map(str, agents))
+    everyone = agents + (parse_agents(options.review) if options.review else [])
+    if options.max_cost is not None and (silent := [a.name for a in everyone if not a.adapter.FACTS.reports_cost]):
+        raise _conflict(f"{silent[0]} reports no cost, so --max-cost cannot hold; use --max-time or --max-iterations")
+    refusing = [agent.name for agent in agents if agent.adapter.FACTS.full_refuses_root]
+    if options.permissions == "full" and refusing and os.geteuid() == 0 and os.environ.get("IS_SANDBOX") != "1":
+        raise _conflict(f"{refusing[0]} refuses --permissions full as root; use standard, or run as another user")
+    if options.parallel > 1 and not options.commit:
+        raise _conflict("--parallel needs commits, and so a git repository and no --no-commit")
+    if options.commit and not git:
+        raise _conflict(
+            f"Commits need git and a repository; run `git init` in {job.workspace_path}, or use --no-commit"
+        )
+    if options.commit and git:
+        options.branch = options.branch or job.file_branch or f"ralph/{slug(job.title)}"
+        if not git.is_branch_name(options.branch):
+            raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
+    if options.plan and options.tasks:
+        raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
+    plans = (bool(job.inputs) and agents[0].name != CUSTOM) if options.plan is None else options.plan
+    if not (job.tasks or plans):
+        job.phases, job.spare_tasks = [Phase("PHASE-1", "Tasks")], 1 + SPARE_TASKS
+        task = job.add_task(job.title, "request", "PHASE-1")
+        task.description = "Do what the inputs ask for." if job.inputs else ""
+        job.status = "planned"
+    here = (
+        job.workspace_path == os.getcwd() and job.state_directory_path == f"{job.workspace_path}/{DEFAULT_STATE_FOLDER}"
+    )
+    job.command = install.command()
+    job.location_flag = "" if here else f" --state-dir {shlex.quote(job.state_directory_path)}"
+
+
+def _default_agent(job: Job) -> str:
+    if job.options.agent_cmd or os.environ.get(custom.VARIABLE) or job.agent == CUSTOM:
+        return CUSTOM
+    installed = [
+        name for name, adapter in ADAPTERS.items() if adapter.FACTS.program and shutil.which(adapter.FACTS.program)
+    ]
+    return job.agent if job.agent in installed else next(iter(installed or ADAPTERS))
+
+
+def _conflict(message: str) -> RalphError:
+    return RalphError("bad_option", f"{message}.")

@@ -1,0 +1,66 @@
+"""The operations that only read: status, result and list."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..model.answers import MAX_ANSWER_BYTES
+from ..model.errors import RalphError
+from ..model.records import RunRecord, Validation
+from ..reporting import summary
+from ..reporting.views import View
+from ..state.folder import current_job_id, job_folders, read_json, read_record
+from ..system import files
+from .place import Place, absolute
+
+
+def status(place: Place) -> View:
+    return View(*place.find().observe())
+
+
+def result(place: Place) -> dict[str, Any]:
+    folder = place.find()
+    job, _ = folder.observe()
+    answer = folder.run(job.last_run_id or "none") / "result.json"
+    agent_result = read_json(answer) if answer.is_file() and answer.stat().st_size <= MAX_ANSWER_BYTES else None
+    # The newest may still be running, and have no record yet.
+    validations = (read_json(folder.validation(f"validation-{n:03d}")) for n in range(job.validation_count, 0, -1))
+    return {
+        "job_id": job.id,
+        "status": job.status,
+        "final_summary": summary.final_summary(job),
+        "user_checks": summary.user_checks(job),
+        "latest_run_record": read_json(answer.with_name("run-record.json")),
+        "latest_agent_result": agent_result if isinstance(agent_result, dict) else None,
+        "latest_validation": next(filter(None, validations), None),
+    }
+
+
+def write_html(place: Place, target: str) -> str:
+    from ..reporting import html
+
+    folder = place.find()
+    job, _ = folder.observe()
+    runs = (read_record(RunRecord, path) for path in folder.path.glob("runs/*/run-record.json"))
+    validations = (read_record(Validation, path) for path in folder.path.glob("validations/*.json"))
+    page = html.report(job, [run for run in runs if run], {each.id: each for each in validations if each})
+    path = absolute(target)
+    if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
+        raise RalphError("exists", f"{path} exists and is not an .html file; name another for the report.")
+    files.write(path, page)
+    return str(path)
+
+
+def list_jobs(place: Place) -> dict[str, Any]:
+    state, rows = place.state, []
+    current = current_job_id(state)
+    for folder in job_folders(state):
+        row: dict[str, Any] = {"job_id": folder.path.name, "current": folder.path.name == current}
+        try:
+            job, _ = folder.observe()
+        except RalphError as error:
+            rows.append({**row, "title": str(error), "status": "unreadable", "created_at": ""})
+            continue
+        counts = {"task_count": len(job.tasks), "remaining_task_count": job.remaining_task_count}
+        rows.append({**row, "title": job.title, "status": job.status, "created_at": job.created_at, **counts})
+    return {"jobs": sorted(rows, key=lambda row: row["created_at"], reverse=True)}

@@ -1,0 +1,193 @@
+"""run and resume: choosing the job, claiming its workspace, and working it here or in the background."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..adapters import parse_agents
+from ..adapters.base import Launch
+from ..execution import runner, steering
+from ..execution.runner import Claim
+from ..model.errors import RalphError
+from ..model.job import Job, Watcher
+from ..model.settings import Call
+from ..planning import edits
+from ..reporting.views import View
+from ..state import locks
+from ..state.folder import JobFolder, job_folders
+from ..state.store import Store
+from ..system.git import Git, find_repository
+from ..validation.detection import detect
+from . import background, options, registering
+from .place import Place
+from .registering import Draft
+
+
+class Ended(NamedTuple):
+    view: View
+    iterations: int = 0
+    signal: int = 0
+
+
+class Preview(NamedTuple):
+    view: View
+    detected_checks: list[str]
+    agent_command: str
+
+
+def run(place: Place, file: str | None, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
+    """Without a watcher, the job goes on in the background."""
+    call = call._replace(retry=True)
+    if place.job_id and not file:
+        return resume(place, given, call, watcher)
+    git = find_repository(place.workspace)
+    with claiming(place.workspace, git, place.state) as lock:
+        job, new, earlier = _choose(place, file, given, git, call)
+        if job.status == "completed":
+            os.close(lock)
+            return Ended(View(job))
+        folder = (
+            registering.register(new, earlier) if new and new.job is job else _update(job.id, place.state, given, git)
+        )
+    return _work(Claim(folder, git, lock), call, watcher)
+
+
+def resume(place: Place, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
+    folder = place.find()
+    job = folder.load()
+    job.refuse_if_over()
+    workspace = Place(job.workspace_path).workspace
+    git = find_repository(workspace)
+    with claiming(workspace, git, folder.state) as lock:
+        if job.status == "failed" and not call.retry:
+            raise RalphError(
+                "job_failed", f"Job {job.id} has failed; `ralph resume --retry` gives its tasks new attempts."
+            )
+        _update(job.id, folder.state, given, git)
+    return _work(Claim(folder, git, lock), call, watcher)
+
+
+def dry_run(place: Place, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
+    git = find_repository(place.workspace)
+    job, new, _ = _choose(place, file, given, git, call)
+    folder = JobFolder(place.state, job.id)
+    if not (new and new.job is job) and not job.over:
+        job, _ = folder.observe()
+        options.update(job, given, git, reread_defaults=not folder.last_runner())
+        if new and new.document and not folder.last_runner():
+            edits.adopt(job, new.document)
+        steering.reopen(job, failed_too=True)
+    chosen, agent = job.options, parse_agents(job.agent)[0]
+    role: Any = "work" if job.tasks else "plan"
+    full = chosen.permissions == "full"
+    launch = Launch(
+        role, folder.run("RUN"), agent.model, full, chosen.agent_arg, job.inputs, (), chosen.max_cost, chosen.agent_cmd
+    )
+    detected = [check.label for check in detect(place.workspace)] if chosen.detects else []
+    return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))
+
+
+def _choose(
+    place: Place, file: str | None, given: Mapping[str, Any], git: Git | None, call: Call
+) -> tuple[Job, Draft | None, list[Job]]:
+    """The job that `run` should work: an earlier one on the same file, or else the draft's."""
+    values = {**options.as_values(options.read_defaults(place.workspace)), **given}
+    source = registering.source_of(place, file, values, for_run=True)
+    earlier = registering.earlier_jobs(place, str(source or ""))
+    unfinished = [job for job in earlier if not job.over and place.job_id in (None, job.id)]
+    killed = [job for job in unfinished if source and JobFolder(place.state, job.id).last_runner()]
+    try:
+        new = registering.draft(place, file, given, git, call)
+    except RalphError as error:
+        if killed and error.code in ("bad_task_file", "no_tasks", "bad_encoding"):
+            return killed[0], None, earlier  # the agent's doing, which recovery undoes
+        raise
+    for job in unfinished:
+        if _is_same_work(job, new.job, trust_branch=job not in killed):
+            _refuse_other_work(job, new.job, given)
+            return job, new, earlier
+    if place.job_id:
+        raise RalphError("no_such_job", f"Job {place.job_id} is not an unfinished job on that file; leave out --job.")
+    done = earlier and new.document and _has_done(earlier[0], new.job, git)
+    return (earlier[0] if done else new.job), new, earlier
+
+
+def _has_done(job: Job, new: Job, git: Git | None) -> bool:
+    """Whether a job has left nothing of the draft to do, so that its report is the answer."""
+    if job.status != "completed" or not _is_same_work(job, new, True) or set(new.final_checks) - set(job.final_checks):
+        return False
+    branch, settled = job.options.branch, [task for task in job.tasks if task.status == "cancelled"]
+    if git and job.options.commit and not git.has_branch(branch):
+        job.notices += (f"The branch {branch} is gone. If it was not merged, untick the stories to redo them.",)
+    elif git and git.branch() != branch == new.options.branch and git.tracks(Path(new.source_path)):
+        settled = job.tasks  # their ticks are on the branch
+    known = {(task.title, task.acceptance_criteria, task.hold) for task in settled}
+    return all(task.finished or (task.title, task.acceptance_criteria, task.hold) in known for task in new.tasks)
+
+
+def _is_same_work(job: Job, new: Job, trust_branch: bool) -> bool:
+    if not job.source_path:
+        return job.title == new.title
+    if not (job.options.tasks and new.options.tasks):
+        return job.options.tasks == new.options.tasks or not trust_branch
+    # With no story in common it is a new PRD at the old path, whatever its ids.
+    titles, same_branch = {task.title for task in job.tasks}, job.file_branch == new.file_branch
+    related = any(task.title in titles for task in new.tasks) or len(job.tasks) == len(new.tasks) == 1
+    return (related and same_branch) if trust_branch else (related or same_branch)
+
+
+def _refuse_other_work(job: Job, new: Job, given: Mapping[str, Any]) -> None:
+    for name in ("branch", "input"):
+        if name in given and getattr(job.options, name) != getattr(new.options, name):
+            advice = f"leave it out to go on, or first end that job with `ralph cancel --job {job.id}`"
+            raise RalphError("bad_option", f"The unfinished job {job.id} was started with another --{name}; {advice}.")
+
+
+def _update(job_id: str, state: Path, given: Mapping[str, Any], git: Git | None) -> JobFolder:
+    folder = JobFolder(state, job_id)
+    with locks.holding(folder.path):
+        job, store = folder.load(), Store(folder)
+        job.refuse_if_over()
+        # After a kill, ralph.json may hold an agent's edit that is yet to be undone.
+        options.update(job, given, git, reread_defaults=not folder.last_runner())
+        store.save(job)
+        store.make_current()
+    return folder
+
+
+@contextlib.contextmanager
+def claiming(workspace: Path, git: Git | None, state: Path) -> Iterator[int]:
+    """Takes the workspace's lock, and keeps it beyond the block unless that fails."""
+    root = git.root if git else workspace
+    lock = locks.try_lock(root)
+    if lock is None:
+        noted = git.folder / "ralph/holder" if git else None
+        elsewhere = [Path(os.fsdecode(noted.read_bytes()))] if noted and noted.is_file() else []
+        folders = [*(JobFolder(path.parent.parent, path.name) for path in elsewhere), *job_folders(state)]
+        holders = (f"job {f.path.name}, pid {live.process.pid}" for f in folders if (live := f.live_runner()))
+        who = next(holders, "it is just starting, or has another state folder")
+        raise RalphError("busy", f"Another runner is working in {root} ({who}); wait for it, or use `ralph stop`.")
+    try:
+        yield lock
+    except BaseException:
+        os.close(lock)
+        raise
+
+
+def _work(claim: Claim, call: Call, watcher: Watcher | None) -> Ended:
+    before, signal = attempts(claim.folder.load()), 0
+    if watcher:
+        signal = runner.work(claim, call, watcher, on_start=lambda: None)
+    else:
+        background.launch(claim, call)
+    view = View(*claim.folder.observe())
+    return Ended(view, attempts(view.job) - before, signal)
+
+
+def attempts(job: Job) -> int:
+    return sum(task.attempts for task in job.tasks)

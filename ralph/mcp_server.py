@@ -1,0 +1,306 @@
+"""The MCP server: thin tools over the core. The only module that imports the SDK."""
+
+import functools
+import inspect
+import time
+from typing import Annotated, Any, Callable, Optional, Union
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel, Field
+
+from .job import control, reading, registering, running
+from .job.place import Place
+from .model import VERSION
+from .model.errors import RalphError, explain
+from .model.settings import DEFINES_THE_WORK, SETTINGS, Call, convert, convert_all
+from .model.text import one_line
+from .reporting import views
+from .reporting.views import View
+
+MOST_TASKS = 50
+MOST_WAIT_SECONDS = 50  # some clients give up on a call after 60
+_MOST_CHARACTERS = 20_000
+
+_INSTRUCTIONS = """Ralph works through a PRD or spec with a coding agent, one task at a time, runs the project's checks
+itself, and commits what passes. The cycle: start_job registers the job; resume_job starts it in the background;
+poll get_status while next_action is "wait"; then read get_result. If next_action is "unblock", read the reasons,
+answer with add_note or use skip_task, and call resume_job again. Jobs outlive this server."""
+
+_RENAMED = {
+    "tasks": "tasks_file",
+    "input": "input_documents",
+    "validate_cmd": "validation_commands",
+    "max_retries": "max_retries_per_task",
+}
+_TYPES: dict[str, Any] = {
+    "list": list[str],
+    "switch": bool,
+    "optional": Union[bool, str],
+    "count": int,
+    "positive": int,
+    "amount": float,
+    "duration": Union[float, str],
+}
+
+
+class TaskRow(BaseModel):
+    id: str
+    title: str
+    status: str
+    verified: bool
+    flags: list[str]
+    reason: Optional[str]
+    commit: Optional[str]
+
+
+class Usage(BaseModel):
+    cost_usd: Optional[float]
+    input_tokens: Optional[int]
+    output_tokens: Optional[int]
+
+
+class Status(BaseModel):
+    job_id: str
+    title: str
+    status: str = Field(description="draft, planned, running, blocked, completed, failed or cancelled")
+    agent: str
+    workspace_path: str
+    state_directory_path: str
+    current_phase_id: Optional[str]
+    current_task_id: Optional[str]
+    remaining_task_count: int
+    last_run_id: Optional[str]
+    next_action: str = Field(description="resume, wait, unblock or none")
+    next_task_id: Optional[str]
+    blocked_reason: Optional[str]
+    stop_reason: Optional[str]
+    last_validation_status: Optional[str]
+    retry_counts: dict[str, int]
+    task_count: int
+    task_counts: dict[str, int] = Field(description="of all tasks, by status")
+    tasks: list[TaskRow] = Field(description=f"at most {MOST_TASKS}; those that need attention are kept")
+    checks: list[str]
+    branch: Optional[str]
+    runner_alive: bool
+    waiting_until: Optional[str]
+    usage: Usage
+    notices: list[str]
+
+
+class Resumed(Status):
+    job_status: str
+    iterations: int
+
+
+class Result(BaseModel):
+    job_id: str
+    status: str
+    final_summary: str
+    user_checks: str
+    latest_run_record: Optional[dict[str, Any]]
+    latest_agent_result: Optional[dict[str, Any]]
+    latest_validation: Optional[dict[str, Any]]
+
+
+class JobRow(BaseModel):
+    job_id: str
+    title: str
+    status: str
+    current: bool
+    created_at: str
+    task_count: Optional[int] = None
+    remaining_task_count: Optional[int] = None
+
+
+class Jobs(BaseModel):
+    jobs: list[JobRow]
+
+
+def _shortened(value: Any, limit: int) -> Any:
+    """Clients cap the size of a reply."""
+    if isinstance(value, dict):
+        return {key: _shortened(item, limit) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_shortened(item, limit) for item in value[:MOST_TASKS]]
+    return (
+        f"{value[:limit]}\n[cut short; the job's folder has the rest]"
+        if isinstance(value, str) and len(value) > limit
+        else value
+    )
+
+
+def _capped(data: dict[str, Any]) -> dict[str, Any]:
+    tasks, urgency = data["tasks"], {"blocked": 0, "failed": 0, "running": 0, "partial": 1, "pending": 1}
+    kept = {task["id"] for task in sorted(tasks, key=lambda task: urgency.get(task["status"], 2))[:MOST_TASKS]}
+    statuses = [task["status"] for task in tasks]
+    return {
+        **_shortened(data, 4000),
+        "task_count": len(tasks),
+        "task_counts": {status: statuses.count(status) for status in set(statuses)},
+        "tasks": [_shortened({**task, "title": one_line(task["title"])}, 600) for task in tasks if task["id"] in kept],
+        "retry_counts": {name: count for name, count in data["retry_counts"].items() if name in kept},
+    }
+
+
+def _status(view: View) -> Status:
+    return Status(**_capped(views.as_json(view)))
+
+
+def start_job(place: Place, **options: Any) -> Status:
+    """Register a job for Ralph, and make it the workspace's current job. No agent runs yet: call resume_job next.
+
+    Give tasks_file (a prd.json or a Markdown task list), or input_documents (a spec, images or folders, which an
+    agent splits into tasks), or only a title for a single task. validation_commands are what makes "done" verified.
+    """
+    return _status(registering.start(place, None, convert_all(options)))
+
+
+def resume_job(
+    place: Place,
+    max_iterations: Annotated[Optional[int], Field(description="stop after this many work runs")] = None,
+    wait_seconds: Annotated[
+        float, Field(description=f"how long to wait for the end, at most {MOST_WAIT_SECONDS}")
+    ] = 20,
+    max_time: Annotated[Union[float, str, None], Field(description="stop after this long, such as 30m")] = None,
+    retry: Annotated[bool, Field(description="give failed tasks new attempts; a failed job needs it")] = False,
+    plan_only: Annotated[bool, Field(description="stop once plan.md is ready to read")] = False,
+    **options: Any,
+) -> Resumed:
+    """Start or continue a job in a background runner, which outlives this server and may work for hours.
+
+    Returns when the runner ends or wait_seconds are over. If status is then "running", poll get_status every minute
+    or so instead of calling this again, and call get_result at the end. Blocked tasks get new attempts. Any job
+    option given here replaces the stored one.
+    """
+    iterations = None if max_iterations is None else convert("count", max_iterations, "max_iterations")
+    seconds = None if max_time is None else convert("duration", max_time, "max_time")
+    deadline = time.monotonic() + min(convert("duration", wait_seconds, "wait_seconds"), MOST_WAIT_SECONDS)
+    view, so_far, _ = running.resume(place, convert_all(options), Call(iterations, seconds, plan_only, retry), None)
+    place, before = place._replace(job_id=view.job.id), running.attempts(view.job) - so_far
+    while view.runner and time.monotonic() < deadline:
+        time.sleep(0.1)
+        view = reading.status(place)
+    return Resumed(**_capped(views.after_call(view, running.attempts(view.job) - before)))
+
+
+def get_status(place: Place) -> Status:
+    """Where a job stands. Cheap, so poll it while next_action is "wait".
+
+    "resume": call resume_job. "unblock": read blocked_reason and the tasks' reasons, answer with add_note or use
+    skip_task, then call resume_job (with retry, if the job failed). "none": it is over; call get_result.
+    """
+    return _status(reading.status(place))
+
+
+def get_result(place: Place) -> Result:
+    """The job's report: which tasks are verified, unverified, flagged or blocked, and what a person should check.
+
+    Call it when the job is no longer running, and tell the user about unverified and flagged work.
+    """
+    data = reading.result(place)
+    return Result(
+        **{key: _shortened(value, 2000 if "latest" in key else _MOST_CHARACTERS) for key, value in data.items()}
+    )
+
+
+def add_note(
+    place: Place,
+    text: Annotated[str, Field(description="guidance, or the answer to a blocked task's question")],
+    task_id: Annotated[Optional[str], Field(description="only for this task")] = None,
+) -> Status:
+    """Put a note in every later prompt, also while the job runs.
+
+    With the task_id of a blocked task it is the answer, and reopens it. Then call resume_job, unless runner_alive.
+    """
+    return _status(control.note(place, text, task_id))
+
+
+def skip_task(
+    place: Place,
+    task_id: Annotated[str, Field(description="the task")],
+    done: Annotated[bool, Field(description="count it as done, on the user's word")] = False,
+) -> Status:
+    """Drop a task, or accept it as done. Either is reported as unverified, and frees the tasks that depend on it."""
+    return _status(control.skip(place, task_id, done))
+
+
+def stop_job(place: Place) -> Status:
+    """Pause a job: the runs in flight finish, and resume_job continues it later."""
+    return _status(control.stop(place))
+
+
+def cancel_job(place: Place) -> Status:
+    """End a job for good, and its processes at once. Its commits stay. To pause instead, use stop_job."""
+    return _status(control.cancel(place))
+
+
+def list_jobs(place: Place) -> Jobs:
+    """The jobs of a workspace or state folder, newest first."""
+    return Jobs(**_shortened(reading.list_jobs(place), 300))
+
+
+def _argument(name: str, kind: Any, description: str, required: bool = False) -> inspect.Parameter:
+    kind = kind if required else Optional[kind]
+    annotation = Annotated[kind, Field(description=description)]
+    default = inspect.Parameter.empty if required else None
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _as_tool(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Spells out `place` and `**options` as arguments, and passes Ralph's error sentences on."""
+    signature, starts = inspect.signature(function), function is start_job
+    own = list(signature.parameters.values())[1:]
+    options = [
+        name for name in SETTINGS if "options" in signature.parameters and (starts or name not in DEFINES_THE_WORK)
+    ]
+    parameters = [
+        _argument("workspace_path", str, "absolute path of the project's folder", required=starts),
+        _argument("state_dir", str, "where jobs are kept (WORKSPACE/.ralph-cache); enough alone to find a job"),
+        *([] if starts or function is list_jobs else [_argument("job_id", str, "the job (the current one)")]),
+        *(parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own if parameter.name != "options"),
+        *(_argument(_RENAMED.get(n, n), _TYPES.get(SETTINGS[n].kind, str), SETTINGS[n].help) for n in options),
+    ]
+
+    @functools.wraps(function, assigned=("__name__", "__doc__"))
+    def tool(**arguments: Any) -> Any:
+        place = Place(*(arguments.pop(name, None) for name in ("workspace_path", "state_dir", "job_id")))
+        given = {name: arguments.pop(_RENAMED.get(name, name), None) for name in options}
+        if not (place.workspace_path or place.state_dir):
+            raise ToolError("Give workspace_path or state_dir, so that Ralph can find the job.")
+        try:
+            return function(place, **arguments, **given)
+        except RalphError as error:
+            raise ToolError(f"{error} (code: {error.code})") from None
+        except OSError as error:
+            raise ToolError(f"{explain(error)} (code: io_error)") from None
+
+    vars(tool).pop("__wrapped__")
+    vars(tool)["__signature__"] = signature.replace(parameters=parameters)
+    return tool
+
+
+class _Server(MCPServer[Any]):
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        # The SDK ignores a misspelt argument, which here could mean a whole job without its checks.
+        for tool in await self.list_tools():
+            if tool.name == name and (unknown := sorted(set(arguments) - set(tool.input_schema["properties"]))):
+                raise ToolError(f"{name} has no argument {', '.join(unknown)}; see its input schema.")
+        return await super().call_tool(name, arguments, context)
+
+
+def serve() -> None:
+    server = _Server("ralph", version=VERSION, instructions=_INSTRUCTIONS)
+    tools: list[Callable[..., Any]] = [start_job, resume_job, get_status, get_result, list_jobs]
+    tools += [add_note, skip_task, stop_job, cancel_job]
+    for function in tools:
+        hints = ToolAnnotations(
+            read_only_hint=function in (get_status, get_result, list_jobs),
+            destructive_hint=function in (resume_job, skip_task, cancel_job),
+            idempotent_hint=function not in (start_job, resume_job, add_note),
+            open_world_hint=function is resume_job,
+        )
+        title = function.__name__.replace("_", " ").capitalize()
+        server.tool(title=title, description=inspect.getdoc(function), annotations=hints)(_as_tool(function))
+    server.run()

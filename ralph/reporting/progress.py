@@ -1,0 +1,52 @@
+"""progress.txt: a log that only grows, under a section of patterns that stays short."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from ..model.job import Job, Task, unique
+from ..model.records import WorkResult
+from ..model.text import one_line
+
+MOST_PATTERNS = 20
+_HEADING = "## Codebase Patterns"
+_PATTERNS = re.compile(r"^## Codebase Patterns[^\n]*\n((?:\s*?^(?:[-*] |  ).*\n)*)", re.MULTILINE | re.IGNORECASE)
+
+
+def _stamp(job: Job, task: Task) -> str:
+    return f"({job.id} {task.runs[-1] if task.runs else ''}{' closed' * task.awaits_follow_ups})"
+
+
+def with_entry(text: str, job: Job, task: Task, outcome: str, result: WorkResult | None) -> str:
+    learnings = unique(f"- {one_line(learning, 300)}\n" for learning in (result.learnings[:10] if result else ()))
+    entry = f"\n## {time.strftime('%Y-%m-%d %H:%M')} {task.label} {_stamp(job, task)}\nOutcome: {outcome}\n"
+    entry += f"Summary: {one_line(result.summary, 1500)}\n" if result else ""
+    entry += "".join(("Learnings:\n", *learnings)) if learnings else ""
+    text = text or f"# Progress\n\n{_HEADING}\n"
+    text += "" if text.endswith("\n") else "\n"
+    return (_with_patterns(text, learnings) if learnings else text) + entry
+
+
+def _with_patterns(text: str, learnings: tuple[str, ...]) -> str:
+    found = _PATTERNS.search(text)
+    if not found:
+        bom = "\ufeff" * text.startswith("\ufeff")
+        return f"{bom}{_HEADING}\n{''.join(learnings)}\n{text.removeprefix(bom)}"
+    log, lines = text[found.end() :], found[1].splitlines(keepends=True)
+    # Only a line that the log also has may drop out, so nothing that the user wrote here is lost.
+    logged = [line for line in lines if line.startswith("- ") and f"\n{line}" in log]
+    new = [line for line in learnings if line not in lines]
+    dropped = set(logged[: max(0, len(logged) + len(new) - MOST_PATTERNS)])
+    return "".join([text[: found.start(1)], *(line for line in lines if line not in dropped), *new, log])
+
+
+def without_entry(text: str, job: Job, task: Task) -> str:
+    """Takes back the last entry if it is this attempt's."""
+    before, heading, entry = text.rpartition("\n## ")
+    return before if heading and entry.partition("\n")[0].endswith(_stamp(job, task)) else text
+
+
+def patterns_only(text: str) -> str:
+    found = _PATTERNS.search(text)
+    return f"# Progress\n\n{_HEADING}\n{found[1] if found else ''}"

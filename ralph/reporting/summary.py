@@ -1,0 +1,182 @@
+"""The morning report: final-summary.md and user-checks.md. Both read as well in a terminal as rendered."""
+
+from __future__ import annotations
+
+import shlex
+
+from ..model import order
+from ..model.job import Job, Task
+from ..model.records import Usage
+from ..model.text import count, dollars, duration, one_line, printable, some
+
+# In the order in which the user needs to see them.
+VERDICTS = ("blocked", "failed", "flagged", "unverified", "verified", "not finished", "skipped", "already done")
+
+_STOPS = {
+    "stopped": "You asked Ralph to stop.",
+    "interrupted": "Ralph was interrupted.",
+    "max_iterations": "This call reached --max-iterations.",
+    "max_time": "This call reached --max-time.",
+    "max_cost": "The job has reached --max-cost.",
+    "plan_only": "The plan is ready to read.",
+    "too_many_failures": "Three tasks in a row ran out of retries, so something is wrong beyond one task.",
+}
+
+
+def verdict(task: Task) -> str:
+    if task.status in ("blocked", "failed"):
+        return task.status
+    if task.status == "cancelled":
+        return "skipped" if task.settled_by or task.hold else "not finished"
+    if task.status != "completed":
+        return "not finished"
+    if task.settled_by == "file":
+        return "already done"
+    return "unverified" if not task.verified else "flagged" if task.flags else "verified"
+
+
+def by_verdict(job: Job) -> dict[str, list[Task]]:
+    groups: dict[str, list[Task]] = {name: [] for name in VERDICTS}
+    for task in job.tasks:
+        groups[verdict(task)].append(task)
+    return {name: tasks for name, tasks in groups.items() if tasks}
+
+
+def spending(usage: Usage) -> str:
+    cost = [] if usage.cost_usd is None else [dollars(usage.cost_usd)]
+    tokens = [f"{amount:,} tokens {way}" for amount, way in zip(usage[1:], ("in", "out")) if amount is not None]
+    return ", ".join(cost + tokens) or "cost not reported"
+
+
+def outcome(job: Job) -> str:
+    done = sum(task.status == "completed" for task in job.tasks)
+    groups = ", ".join(f"{len(tasks)} {name}" for name, tasks in by_verdict(job).items())
+    tally = f"{done} of {count(len(job.tasks), 'task')} done ({groups})" if job.tasks else "no plan yet"
+    return f"{job.status.capitalize()}: {tally}."
+
+
+def totals(job: Job) -> str:
+    branch = f"Branch {job.options.branch}" if job.options.commit else "Commits off"
+    worked = duration(sum(task.seconds for task in job.tasks))
+    return f"{branch}; {count(job.run_count, 'run')} of {job.agent}; {worked} of work; {spending(job.usage)}."
+
+
+def why_stopped(job: Job) -> str:
+    if job.status == "running" or job.over:
+        return ""
+    if job.stop_reason == "blocked" and not any(
+        task.status == "blocked" and task.id in str(job.blocked_reason) for task in job.tasks
+    ):
+        return job.blocked_reason or ""
+    gates = [phase.title for phase in job.phases if phase.gate == "failed"]
+    name = some(gates) if len(job.phases) > 1 else "the job"
+    failing = f"The gate of {name} is failing. If one of its checks is wrong, correct that first." if gates else ""
+    return _STOPS.get(job.stop_reason or "", failing)
+
+
+def next_steps(job: Job) -> list[tuple[str, str]]:
+    """What the user can do now, and the command for each."""
+    if job.status == "running":
+        return [("Watch", job.command_line("status --watch"))]
+    if job.over:
+        return []
+    stuck = next((task for status in ("blocked", "failed") for task in job.tasks if task.status == status), None)
+    name = shlex.quote(stuck.id) if stuck else ""
+    retry = job.status == "failed" or any(task.status == "failed" for task in job.tasks)
+    flags = " --retry" * retry + " --max-cost USD" * (job.stop_reason == "max_cost")
+    steps = [
+        ("Answer or advise", f'note "TEXT" --task {name}', stuck),
+        ("Or drop it", f"skip {name}", stuck and stuck.origin != "repair"),
+        ("Go on", f"resume{flags}", True),
+    ]
+    read = [("Read", f"{job.state_directory_path}/jobs/{job.id}/plan.md")] if job.stop_reason == "plan_only" else []
+    return read + [(label, job.command_line(words)) for label, words, applies in steps if applies]
+
+
+def restore_command(task: Task) -> str:
+    return f"git cherry-pick --no-commit {task.parked_ref}"
+
+
+def remarks(job: Job, task: Task) -> list[str]:
+    """What the user should know about a task, beyond its verdict."""
+    found = [f"Flag: {flag}" for flag in task.flags]
+    if task.status == "completed" and verdict(task) == "unverified":
+        found.append(
+            "Unverified: " + ("you accepted it." if task.settled_by == "user" else "no check or review covered it.")
+        )
+    if task.status == "cancelled":
+        found.append(f"Not done, and unverified: {task.reason}.")
+    if (
+        task.status in ("pending", "partial")
+        and (task.depends_on or task.commit)
+        and (names := order.obstacle(job, task))
+    ):
+        found.append(f"Waits for {names}.")
+    if task.status == "failed" and "failed with exit status 127" in task.reason:
+        found.append("A check's program was not found. If the command is mistyped, correct it before you go on.")
+    paths = some([change.path for change in task.changes])
+    if task.shelved and not task.landing:
+        found.append(f"Its work on {paths} is set aside. To get it back yourself: `{restore_command(task)}`")
+    elif task.landing:
+        found.append("It passed its checks, and resuming finishes its commit.")
+    elif task.changes:
+        found.append(f"Its unverified work is in the tree, uncommitted: {paths}.")
+    return found
+
+
+def facts(task: Task) -> str:
+    commit = [f"commit {task.commit[:7]} ({task.diff_stat or 'no changes'})"] if task.commit else []
+    return "; ".join([*commit, count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)])
+
+
+def job_remarks(job: Job) -> list[str]:
+    never_green = [check.label for check in job.shared_checks if not check.enforced]
+    return [
+        *(f"`{label}` was red before any work and never passed, so it was not enforced." for label in never_green),
+        *job.notices,
+    ]
+
+
+def _entry(job: Job, task: Task) -> list[str]:
+    details = [one_line(task.summary, 600)] if task.summary else []
+    if task.status in ("blocked", "failed"):
+        lines = [one_line(line, 600) for line in task.reason.splitlines() if line.strip()]
+        details.append("Why: " + "\n    ".join(lines if len(lines) <= 9 else [lines[0], "...", *lines[-7:]]))
+    details += remarks(job, task)
+    if task.runs:
+        details += [facts(task), f"Evidence: {', '.join([*task.runs[-6:], *task.validations[-6:]])}"]
+    return [f"- {task.label}", *(f"  - {detail}" for detail in details)]
+
+
+def final_summary(job: Job) -> str:
+    lines = [f"# {one_line(job.title)}", "", " ".join(filter(None, [outcome(job), why_stopped(job)])), totals(job)]
+    for name, tasks in by_verdict(job).items():
+        entries = (line for task in tasks for line in _entry(job, task))
+        brief = name == "already done" and [
+            f"Ticked in the task file, not by this job: {some([t.id for t in tasks], 30)}"
+        ]
+        lines += ["", f"## {name.capitalize()} ({len(tasks)})", "", *(brief or entries)]
+    sections = {
+        "Also note": [f"- {remark}" for remark in job_remarks(job)],
+        "Next": [f"- {label}: `{command}`" for label, command in next_steps(job)],
+    }
+    lines += [line for heading, body in sections.items() if body for line in ("", f"## {heading}", "", *body)]
+    return printable("\n".join([*lines, "", f"Runs and validations: {job.state_directory_path}/jobs/{job.id}", ""]))
+
+
+def user_check_items(job: Job) -> list[str]:
+    items = []
+    for task in sorted(job.tasks, key=lambda task: task.status != "blocked"):
+        wanted = [*task.user_checks, *(f"Suggested by the agent, and not run: {hint}" for hint in task.hints)]
+        wanted += task.flags if task.finished else ()
+        wanted += ["Check it yourself: nothing verified it."] if verdict(task) == "unverified" else []
+        wanted += [f"Blocked: {task.reason}"] if task.status == "blocked" else []
+        items += [f"{task.id}: {one_line(text, 2000)}" for text in wanted]
+    return items + [
+        f"Proposed, but over the job's limit on new tasks: {one_line(text, 2000)}" for text in job.refused_tasks
+    ]
+
+
+def user_checks(job: Job) -> str:
+    items = [f"- [ ] {item}" for item in user_check_items(job)]
+    return "\n".join(["# For you to check", "", *(items or ["Nothing."]), ""])

@@ -1,0 +1,99 @@
+"""A job's status: as the JSON that the CLI and the MCP server share, and as text."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+from ..model import order
+from ..model.job import Job
+from ..model.records import Runner
+from ..model.text import dollars, duration, local_time, one_line, timestamp
+from . import summary
+
+_MOST_LISTED = 40
+
+
+class View(NamedTuple):
+    job: Job
+    runner: Runner | None = None
+
+
+def as_json(view: View) -> dict[str, Any]:
+    job, runner = view
+    phase, upcoming = job.current_phase, order.next_task(job)
+    return {
+        "job_id": job.id,
+        "title": job.title,
+        "status": job.status,
+        "agent": job.agent,
+        "workspace_path": job.workspace_path,
+        "state_directory_path": job.state_directory_path,
+        "current_phase_id": phase.id if phase else None,
+        "current_task_id": job.current_task_id,
+        "remaining_task_count": job.remaining_task_count,
+        "last_run_id": job.last_run_id,
+        "next_action": job.next_action,
+        "next_task_id": upcoming.id if upcoming else None,
+        "blocked_reason": job.blocked_reason,
+        "stop_reason": job.stop_reason,
+        "last_validation_status": job.last_validation_status,
+        "retry_counts": {task.id: task.retries for task in job.tasks},
+        "tasks": [
+            {
+                "id": task.id,
+                "title": task.title,
+                "status": task.status,
+                "verified": task.verified,
+                "flags": list(task.flags),
+                "reason": task.reason or None,
+                "commit": task.commit or None,
+            }
+            for task in job.tasks
+        ],
+        "checks": [check.label for check in job.shared_checks],
+        "branch": job.options.branch if job.options.commit else None,
+        "runner_alive": runner is not None,
+        "waiting_until": timestamp(runner.waiting_until) if runner and runner.waiting_until else None,
+        "usage": job.usage._asdict(),
+        "notices": list(job.notices),
+    }
+
+
+def after_call(view: View, iterations: int) -> dict[str, Any]:
+    return {**as_json(view), "job_status": view.job.status, "iterations": iterations}
+
+
+def as_text(view: View) -> str:
+    job, runner = view
+    lines = [f"{one_line(job.title)} ({job.id})", summary.outcome(job), summary.why_stopped(job), summary.totals(job)]
+    if runner and runner.waiting_until:
+        lines.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
+    doing = dict(runner.activities) if runner else {}
+    shown = (
+        job.tasks
+        if len(job.tasks) <= _MOST_LISTED
+        else [task for task in job.tasks if not task.finished][:_MOST_LISTED]
+    )
+    rows = []
+    for task in shown:
+        rows.append(f"  {summary.verdict(task) if task.finished else task.status:13}{task.label}")
+        if detail := doing.get(task.id) or (task.reason if task.status in ("blocked", "failed") else ""):
+            rows.append(f"{'':15}  {one_line(detail, 300)}")
+    rows += [f"  and {len(job.tasks) - len(shown)} more"] if len(shown) < len(job.tasks) else []
+    steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
+    return "\n\n".join("\n".join(filter(None, block)) for block in (lines, rows, steps) if block)
+
+
+def live_lines(view: View, width: int) -> list[str]:
+    """A progress bar, then what each slot is doing. Plain ASCII, so any locale can show it."""
+    job, runner = view
+    total, done = len(job.tasks), len(job.tasks) - job.remaining_task_count
+    elapsed = [duration(int(time.time() - runner.started_at))] if runner else [job.status]
+    stuck = sum(task.status in ("blocked", "failed") for task in job.tasks)
+    cost = [] if job.usage.cost_usd is None else [dollars(job.usage.cost_usd)]
+    figures = "  ".join([f"{done}/{total}", *elapsed, *cost, *([f"{stuck} stuck"] if stuck else [])])
+    cells = max(4, min(30, width - len(figures) - 4, width // 3))
+    filled = cells * done // max(total, 1)
+    activities = runner.activities if runner else ()
+    return [f"[{'#' * filled}{'-' * (cells - filled)}] {figures}", *(f"{name}: {doing}" for name, doing in activities)]
