@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
+
+.PHONY: test lint test-agents bench soak
+
+test: lint
+	$(BIN)/python -m pytest -q -n 4
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@# The mcp package, and so its types, exist only from Python 3.10 on.
+	$(BIN)/mypy $$($(BIN)/python -c 'import mcp' 2>/dev/null || echo --exclude mcp_server --follow-imports silent)
+
+test-agents: $(VENV)/installed .agent-clis/installed
+	$(BIN)/python tests/agents/isolated.py $(BIN)/python -m pytest -q -n 2 tests/agents
+
+bench: $(VENV)/installed
+	$(BIN)/python tests/bench/bench.py
+
+soak: $(VENV)/installed
+	$(BIN)/python tests/bench/soak.py
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --quiet --editable '.[dev,mcp]'
+	touch $@
+
+.agent-clis/installed: Makefile
+	mkdir -p .agent-clis
+	npm install --prefix .agent-clis --no-audit --no-fund --no-package-lock $(AGENT_CLIS)
+	touch $@

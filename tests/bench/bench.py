@@ -1,0 +1,214 @@
+"""Ralph's overhead. Each figure is a median, and where there is a baseline it is measured in the same run. Linux only.
+
+Usage: bench.py [NAME...]
+"""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from harness import ROOT, Project, story
+
+AGENT = """echo "$RALPH_TASK_ID" > "$RALPH_TASK_ID.txt"
+echo '{"status": "completed", "summary": "Done."}' > "$RALPH_OUTPUT_PATH" """
+BARE_LOOP = """i=0; export RALPH_OUTPUT_PATH="$OUT/result.json"
+while [ $i -lt "$1" ]; do
+    i=$((i + 1)); RALPH_TASK_ID=US-$i sh -c "$2"; sh -c true; git add -A; git commit -qm "feat: US-$i"
+done"""
+# Run inside Ralph's process, so that the figures leave out its children.
+OWN_USAGE = """import atexit, json, os, re, time
+def report():
+    peak = int(re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]) / 1024
+    json.dump([time.process_time(), peak], open(os.environ['OUT'] + '/usage', 'w'))
+atexit.register(report)"""
+
+
+@contextmanager
+def repository(stories, files=0):
+    with tempfile.TemporaryDirectory() as top:
+        project = Project(top)
+        project.init()
+        for setting in (("user.name", "Bench"), ("user.email", "bench@example.com"), ("gc.auto", "0")):
+            project.git("config", *setting)
+        for number in range(files):
+            # Dated back, as in a real checkout: git reads the content of any file that is as new as its index.
+            os.utime(project.write(f"src/{number // 100}/{number}.txt", str(number)), (1e9, 1e9))
+        project.prd(*(story(number) for number in range(1, stories + 1)))
+        yield project
+
+
+def timed(project, *argv):
+    began = time.perf_counter()
+    subprocess.run(list(map(str, argv)), cwd=project.path, env=project.env, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def ralph(project, *options, agent=AGENT, check="true"):
+    return timed(project, *project.launcher, "run", "--agent-cmd", agent, "--validate-cmd", check, *options)
+
+
+def per_task(stories, repeats, files=0):
+    """Milliseconds a task, start-up included, for Ralph and for the bare loop, taking turns."""
+    ours, bare = [], []
+    for _ in range(repeats):
+        with repository(stories, files) as project:
+            ours.append(ralph(project))
+        with repository(stories, files) as project:
+            bare.append(timed(project, "sh", "-c", BARE_LOOP, "sh", stories, AGENT))
+    return median(ours) * 1000 / stories, median(bare) * 1000 / stories
+
+
+def row(name, figure, target, met):
+    print(f"| {name} | {figure} | {target} | {'met' if met else 'MISSED'} |", flush=True)
+
+
+def overhead():
+    small, bare = per_task(30, 21)
+    row(
+        "Time per task, 30 stories",
+        f"{small:.1f} ms; bare loop {bare:.1f} ms; {small / bare:.2f}x",
+        "3x",
+        small <= 3 * bare,
+    )
+    for stories, repeats in ((300, 3), (1000, 3)):
+        ours, bare = per_task(stories, repeats)
+        figure = f"{ours:.1f} ms; {ours / small:.2f}x that at 30; bare loop {bare:.1f} ms"
+        row(
+            f"Time per task, {stories:,} stories",
+            figure,
+            "1.5x" if stories == 300 else "none",
+            stories > 300 or ours <= 1.5 * small,
+        )
+
+
+def large():
+    ours, bare = per_task(30, 3, files=50_000)
+    row(
+        "Time per task, 50,000 files",
+        f"{ours:.0f} ms; bare loop {bare:.0f} ms; {ours / bare:.2f}x",
+        "3x",
+        ours <= 3 * bare,
+    )
+
+
+def status():
+    with repository(30) as project:
+        ralph(project)
+        commands = ([*project.launcher, "status"], [sys.executable, "-c", "import argparse, json, subprocess"])
+        times = [[timed(project, *command) * 1000 for command in commands] for _ in range(61)]
+    ours, bare = map(median, zip(*times))
+    row(
+        "`ralph status`, 30 stories",
+        f"{ours:.0f} ms; bare imports {bare:.0f} ms; {ours / bare:.2f}x",
+        "2x",
+        ours <= 2 * bare,
+    )
+
+
+def own_usage(*options, claude="", **commands):
+    with repository(1) as project:
+        project.patch(OWN_USAGE)
+        project.program("claude", claude)
+        seconds = ralph(project, *options, **commands)
+        usage = json.loads((project.out / "usage").read_text())
+    return (*usage, seconds)
+
+
+def memory():
+    event = json.dumps({"type": "assistant", "message": {"content": [{"type": "text", "text": "x" * 200}]}})
+    answer = json.dumps({"type": "result", "structured_output": {"status": "completed", "summary": "Done."}})
+    peaks = []
+    for flood in (f"yes '{event}' | head -c 200000000", f"yes '{event}' | tr -d '\\n' | head -c 200000000"):
+        cases = ({"agent": f"{flood}; {AGENT}"}, {"check": flood})
+        peaks += [median(own_usage(**case)[1] for _ in range(3)) for case in cases]
+        streaming = f"{flood}; echo; touch made; echo '{answer}'"
+        peaks.append(median(own_usage("--agent", "claude", claude=streaming)[1] for _ in range(3)))
+    row(
+        "Peak memory, 200 MB of output",
+        f"{max(peaks):.0f} MB in the worst of {len(peaks)} cases",
+        "40 MB",
+        max(peaks) <= 40,
+    )
+
+
+def idle():
+    shares = []
+    for _ in range(3):
+        (quick, _, short), (slow, _, long) = own_usage(), own_usage(agent=f"sleep 15; {AGENT}")
+        shares.append(100 * (slow - quick) / (long - short))
+    row("CPU while the agent is quiet", f"{median(shares):.2f}% of a core", "1%", median(shares) < 1)
+
+
+def parallel():
+    def seconds(slots):
+        with repository(8) as project:
+            return ralph(project, "--parallel", slots, agent=f"sleep 2; {AGENT}")
+
+    alone = median(seconds(1) for _ in range(3))
+    for slots, target in ((4, 3.6), (8, 6)):
+        together = median(seconds(slots) for _ in range(5))
+        figure = f"{together:.2f} s; one slot {alone:.2f} s; {alone / together:.2f}x"
+        row(f"Eight 2 s tasks, {slots} slots", figure, f"{target}x", alone / together >= target)
+
+
+def prompt():
+    with repository(300) as project:
+        ralph(project)
+        first, last = ((project.job / f"runs/run-{number:03d}/prompt.md").stat().st_size for number in (1, 300))
+    row("Prompt of task 300", f"{last:,} bytes; task 1 {first:,}; {last / first:.3f}x", "1.1x", last <= 1.1 * first)
+
+
+def limits():
+    def load(content, name="prd.json"):
+        with repository(1) as project:
+            project.write(name, content)
+            project.patch(OWN_USAGE)
+            began = time.perf_counter()
+            project.ralph("run", name, "--dry-run", "--agent-cmd", "true", status=None)
+            return time.perf_counter() - began, json.loads((project.out / "usage").read_text())[1]
+
+    def medians(*file):
+        return tuple(map(median, zip(*(load(*file) for _ in range(7)))))
+
+    def chain(count):
+        return {"userStories": [story(number, dependsOn=[f"US-{number - 1}"][:number]) for number in range(count)]}
+
+    too_much = (
+        "[" * 200_000,
+        " " * 11_000_000,
+        json.dumps(chain(10_001)),
+        json.dumps(chain(70_000)),
+        "[" + "{}," * 3_000_000 + "{}]",
+    )
+    markdown = ("- [ ] a\n" * 200_000, "\n" * 9_000_000, "- [ ] " + "[" * 200_000)
+    seconds, peak = map(max, zip(*map(medians, too_much), *(medians(text, "prd.md") for text in markdown)))
+    row(
+        "A file over the limits, or 200,000 brackets",
+        f"{seconds:.2f} s and {peak:.0f} MB at worst",
+        "1 s, 100 MB",
+        seconds < 1 and peak < 100,
+    )
+    half, whole = medians(chain(5000))[0], medians(chain(10_000))[0]
+    figure = f"{whole:.2f} s; 5,000 take {half:.2f} s; {whole / half:.1f}x"
+    row("Loading 10,000 stories", figure, "2.5x (linear is 2x, quadratic 4x)", whole <= 2.5 * half)
+
+
+BENCHMARKS = {each.__name__: each for each in (overhead, large, status, memory, idle, parallel, prompt, limits)}
+
+if __name__ == "__main__":
+    subprocess.run([sys.executable, "-m", "compileall", "-q", str(ROOT / "ralph")], check=True)
+    git = subprocess.run(["git", "--version"], capture_output=True, text=True).stdout.strip()
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {git}\n"
+    )
+    print("| Benchmark | Result | Target | |\n|---|---|---|---|")
+    for name in sys.argv[1:] or BENCHMARKS:
+        BENCHMARKS[name]()

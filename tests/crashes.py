@@ -1,0 +1,55 @@
+"""A job that goes through every kind of transition, and what must hold after any kill. Shared with the soak."""
+
+import subprocess
+
+from harness import Project, checked
+
+STORIES = 3
+# US-2 fails its check once. US-3 commits by itself, and blocks until the user's note is in its prompt.
+AGENT = """
+sleep 600 >/dev/null 2>&1 & echo $! >> "$OUT/pids"
+git log --format=%s | grep -q "feat: $T " && touch "$OUT/repeated"
+prompt="$OUT/prompt-work-$T-$A"
+case $T in
+US-2) grep -q 'test -f US-2.txt failed' "$prompt" || { touch first-try.txt; answer completed; exit; } ;;
+US-3) echo half > half.txt; git add -A; agent_commit -qm mine
+      grep -q SQLite "$prompt" || block ;;
+esac
+finish
+"""
+
+
+def prepare(top):
+    project = Project(top)
+    project.init()
+    project.write("mine.txt", "committed\n")
+    project.prd(*(checked(number, priority=1) for number in range(1, STORIES + 1)))
+    project.write("mine.txt", "my edit\n")
+    project.write("staged.txt", "staged\n")
+    project.git("add", "staged.txt")
+    project.agent(AGENT)
+    return project
+
+
+def finish_and_verify(project):
+    """Plain `resume`, with the answer that US-3 asks for."""
+    view = project.json("status")
+    assert view["status"] != "running"
+    if view["status"] != "completed":
+        project.ralph("note", "SQLite")
+        view = project.json("resume")
+    assert view["status"] == "completed"
+    assert view["retry_counts"] == {"US-1": 0, "US-2": 1, "US-3": 0}
+    assert sorted(project.subjects) == [f"feat: US-{n} - Story {n}" for n in range(1, STORIES + 1)]
+    assert project.ticks() == [True] * STORIES
+    assert project.read("progress.txt").count("Outcome: completed") == STORIES
+    assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt"
+    assert project.read("mine.txt") == "my edit\n"
+    assert set(project.git("diff", "--name-only", "main", "HEAD").split()) == {
+        *("US-1.txt", "US-2.txt", "US-3.txt", "first-try.txt", "half.txt", "prd.json", "progress.txt")
+    }
+    assert not (project.out / "repeated").exists()
+    assert project.survivors == []
+    assert len(project.git("worktree", "list").splitlines()) == 1
+    assert not list(project.path.glob(".git/**/*.lock"))
+    subprocess.run(["git", "fsck", "--no-dangling"], cwd=project.path, env=project.env, check=True, capture_output=True)

@@ -1,0 +1,213 @@
+"""A project in a sealed HOME and PATH, with real git, driven through the real CLI. Only the agent is scripted."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOLS = "git sh cat cp mv rm mkdir sleep touch grep env head tr yes chmod ls ln make true false"
+
+# Every scripted agent starts with this. $OUT is a folder outside the project, for what a test wants to see.
+PRELUDE = r"""
+T=$RALPH_TASK_ID A=$RALPH_ATTEMPT
+echo "$RALPH_ROLE $T $A" >> "$OUT/runs"
+cat > "$OUT/prompt-$RALPH_ROLE-$T-$A"
+reply() { mkdir -p "$RALPH_RUN_DIRECTORY_PATH"; printf '%s' "$1" > "$RALPH_OUTPUT_PATH"; }
+answer() { reply "{\"status\": \"$1\", \"summary\": \"Did $T.\"${2:+, $2}}"; }
+work() { echo "$T" > "$T.txt"; }
+finish() { work; answer completed "$1"; exit 0; }
+block() { answer blocked '"blockers": ["Which database?"]'; exit 0; }
+await() { while [ ! -e "$OUT/$1" ]; do sleep 0.02; done; }
+hang() { sleep 600 & echo $! >> "$OUT/pids"; echo $$ >> "$OUT/pids"; touch "$OUT/hanging-$T"; wait; exit 1; }
+agent_commit() { git -c user.name=a -c user.email=a@example.com commit "$@"; }
+once() { [ ! -e "$OUT/once-$1" ] && touch "$OUT/once-$1"; }
+edit_json() { python3 -c "import json; d = json.load(open('$1')); s = d.get('userStories'); $2; json.dump(d, open('$1', 'w'))"; }
+"""
+APPROVE = """reply '{"approved": true, "findings": []}'"""
+REJECT = """reply '{"approved": false, "findings": ["The feature is missing."]}'"""
+
+
+def story(number, **fields):
+    name = f"US-{number}"
+    return {"id": name, "title": f"Story {number}", "acceptanceCriteria": [f"{name} works"], "passes": False, **fields}
+
+
+def checked(number, **fields):
+    """A story that `finish` makes pass."""
+    return story(number, **{"validateCommands": [f"test -f US-{number}.txt"], **fields})
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return value
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+class Project:
+    def __init__(self, top, name="project"):
+        self.top = Path(top).resolve()
+        self.path, self.out, self.bin = self.top / name, self.top / "out", self.top / "bin"
+        for folder in (self.path, self.out, self.bin, self.top / "home", self.top / "tmp"):
+            folder.mkdir(parents=True)
+        for tool in TOOLS.split():
+            (self.bin / tool).symlink_to(shutil.which(tool))
+        self.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')
+        self.env = {
+            "HOME": str(self.top / "home"),
+            "PATH": str(self.bin),
+            "TMPDIR": str(self.top / "tmp"),
+            "OUT": str(self.out),
+            "PYTHONPATH": str(ROOT),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "LC_ALL": "C.UTF-8",
+        }
+        self.launcher = [sys.executable, "-m", "ralph"]
+        self.started = []
+
+    def program(self, name, script):
+        (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.bin / name).chmod(0o755)
+
+    def agent(self, work="finish", review=APPROVE, plan=":"):
+        script = self.top / "agent.sh"
+        script.write_text(
+            f"{PRELUDE}\ncase $RALPH_ROLE in\nwork)\n{work}\n;;\nreview)\n{review}\n;;\nplan)\n{plan}\n;;\nesac\n"
+        )
+        self.env["RALPH_CUSTOM_AGENT_COMMAND"] = f"exec sh {shlex.quote(str(script))}"
+
+    def patch(self, code):
+        """Runs the CLI with some Python executed first, to shorten a constant or to kill it at a chosen step."""
+        self.launcher = [sys.executable, "-c", f"import sys\n{code}\nfrom ralph.cli.main import main\nsys.exit(main())"]
+
+    def write(self, name, content):
+        path = self.path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        text = content if isinstance(content, (str, bytes)) else json.dumps(content, indent=2, ensure_ascii=False)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    def read(self, name):
+        return (self.path / name).read_bytes().decode()
+
+    def has(self, name):
+        return (self.path / name).exists()
+
+    def hook(self, name, script):
+        self.write(f".git/hooks/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=User", "-c", "user.email=user@example.com", "-c", "core.quotePath=false"]
+        done = subprocess.run(["git", *identity, *arguments], cwd=self.path, env=self.env, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.decode().rstrip("\n")
+
+    def init(self):
+        self.git("init", "-q")
+        self.git("symbolic-ref", "HEAD", "refs/heads/main")
+
+    def commit(self, message="setup"):
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+
+    def prd(self, *stories, name="prd.json", branch="ralph/work", commit=True):
+        self.write(name, {"projectName": "Shop", "branchName": branch, "userStories": list(stories)})
+        if commit:
+            self.commit()
+
+    def ralph(self, *arguments, status=0):
+        done = subprocess.run(
+            [*self.launcher, *map(str, arguments)],
+            cwd=self.path,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=300,
+        )
+        bugs = "".join(path.read_text() for path in (self.top / "tmp").glob("ralph-bug-*"))
+        assert status in (None, done.returncode), (
+            f"exit {done.returncode}\n{done.stdout[-6000:]}\n{done.stderr[-6000:]}\n{bugs}"
+        )
+        assert not bugs, bugs
+        return done
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.ralph(*arguments, "--json", status=status).stdout)
+
+    def spawn(self, *arguments):
+        with open(self.out / f"spawned-{len(self.started)}.log", "wb") as log:
+            argv = [*self.launcher, *arguments]
+            child = subprocess.Popen(
+                argv, cwd=self.path, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        self.started.append(child)
+        return child
+
+    def wait_for(self, name):
+        wait_for((self.out / name).exists)
+
+    def signal(self, name):
+        (self.out / name).touch()
+
+    @property
+    def job(self):
+        state = self.path / ".ralph-cache"
+        return state / "jobs" / (state / "current-job.txt").read_text().strip()
+
+    def state(self, name):
+        return json.loads((self.job / name).read_bytes())
+
+    @property
+    def summary(self):
+        return (self.job / "final-summary.md").read_text(encoding="utf-8")
+
+    @property
+    def runs(self):
+        return (self.out / "runs").read_text().splitlines() if (self.out / "runs").exists() else []
+
+    def prompt(self, task, attempt=1, role="work"):
+        return (self.out / f"prompt-{role}-{task}-{attempt}").read_bytes().decode()
+
+    @property
+    def subjects(self):
+        """Of the commits that are not on main, oldest first."""
+        return self.git("log", "--reverse", "--format=%s", "main..HEAD").splitlines()
+
+    def files_in(self, commit="HEAD"):
+        return self.git("show", "--name-only", "--no-renames", "--format=", commit).splitlines()
+
+    def ticks(self, name="prd.json"):
+        return [entry["passes"] for entry in json.loads(self.read(name))["userStories"]]
+
+    def statuses(self):
+        return [task["status"] for task in self.json("status")["tasks"]]
+
+    @property
+    def survivors(self):
+        pids = (self.out / "pids").read_text().split() if (self.out / "pids").exists() else []
+        return [pid for pid in pids if is_running(pid)]
+
+    def close(self):
+        for child in self.started:
+            if child.poll() is None:
+                child.terminate()
+            child.wait()
+        if list(self.path.glob(".ralph-cache/jobs/*/runner.json")):
+            subprocess.run([sys.executable, "-m", "ralph", "cancel"], cwd=self.path, env=self.env, capture_output=True)
+
+    def tree(self):
+        """Every file outside .git, with its content."""
+        paths = (Path(folder, name) for folder, _, names in os.walk(self.path) for name in names)
+        return {path: path.read_bytes() for path in paths if ".git" not in path.parts}

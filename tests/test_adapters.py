@@ -1,0 +1,149 @@
+"""Each adapter against a stand-in CLI that prints what the real one does. tests/agents runs the real ones."""
+
+import json
+import os
+from datetime import datetime
+
+import pytest
+from harness import story
+
+from ralph.adapters.failures import reset_time
+
+ANSWER = {"status": "completed", "summary": 'Handled "You\'ve hit your usage limit" and 401 Unauthorized.'}
+
+
+def claude_error(kind, text, status=None):
+    message = {"type": "assistant", "error": kind, "message": {"content": [{"type": "text", "text": text}]}}
+    return [
+        message,
+        {"type": "result", "subtype": "success", "is_error": True, "result": text, "api_error_status": status},
+    ]
+
+
+def codex_error(message):
+    return [{"type": "error", "message": message}, {"type": "turn.failed", "error": {"message": message}}]
+
+
+def stand_in(project, agent, events, ending="exit 0"):
+    (project.out / "events").write_text("".join(json.dumps(event) + "\n" for event in events))
+    project.program(
+        agent, f'printf "%s\\n" "$@" > "$OUT/argv"; cat > "$OUT/stdin"; touch made; cat "$OUT/events"; {ending}'
+    )
+    project.prd(story(1))
+
+
+SUCCESSES = {
+    "claude": [
+        {"type": "system", "subtype": "api_retry", "error": "rate_limit", "error_status": 429},
+        {"type": "assistant", "message": {"content": [{"type": "tool_use", "name": "Bash", "input": {"command": "make"}}]}},
+        {"type": "assistant", "message": None},
+        {"type": "result", "is_error": False, "structured_output": ANSWER, "total_cost_usd": 0.1},
+        {"type": "result", "is_error": False, "total_cost_usd": 0.25, "modelUsage": {"m": {"inputTokens": 7, "cacheReadInputTokens": 3, "outputTokens": 2}}},
+    ],
+    "codex": [
+        {"type": "error", "message": "Reconnecting... 1/5 (429 Too Many Requests)"},
+        {"type": "item.started", "item": {"type": "command_execution", "command": "make"}},
+        {"type": "item.completed", "item": {"type": "agent_message", "text": json.dumps(ANSWER)}},
+        {"type": "turn.completed", "usage": {"input_tokens": 10, "output_tokens": 2}},
+    ],
+    "gemini": [
+        {"type": "tool_use", "tool_name": "run_shell_command", "parameters": {"command": "make"}},
+        *({"type": "message", "role": "assistant", "content": part} for part in ("Done {ok}.\n```json\n", json.dumps(ANSWER), "\n```")),
+        {"type": "result", "status": "success", "stats": {"input_tokens": 10, "output_tokens": 2}},
+    ],
+    "opencode": [
+        {"type": "tool_use", "part": {"tool": "bash", "state": {"input": {"command": "make"}}}},
+        {"type": "text", "part": {"text": json.dumps(ANSWER)}},
+        {"type": "step_finish", "part": {"reason": "stop", "cost": 0.25, "tokens": {"input": 7, "output": 2, "cache": {"read": 3}}}},
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("agent", SUCCESSES)
+def test_a_success_is_read_whatever_errors_it_mentions(project, agent):
+    stand_in(project, agent, SUCCESSES[agent])
+    del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
+    view = project.json("run")
+    cost = 0.25 if agent in ("claude", "opencode") else None
+    assert view["usage"] == {"cost_usd": cost, "input_tokens": 10, "output_tokens": 2}
+    assert project.state("runs/run-001/result.json") == ANSWER
+    assert (project.out / "stdin").read_bytes() == (project.job / "runs/run-001/prompt.md").read_bytes()
+    assert any(line.startswith("> ") and line.endswith("make") for line in project.json("logs")["lines"])
+
+
+@pytest.mark.parametrize(
+    ("agent", "events", "ending", "code", "said"),
+    [
+        ("claude", claude_error("authentication_failed", "Not logged in"), "exit 1", "auth_required", "ANTHROPIC_API_KEY"),
+        ("claude", claude_error("billing_error", "Credit balance is too low", 400), "exit 1", "auth_required", "credit"),
+        ("claude", claude_error("rate_limit", "You've hit your monthly spend limit", 429), "exit 1", "auth_required", "spend"),
+        ("claude", claude_error("server_error", "API Error: 529", 529), "exit 1", "rate_limited", "529"),
+        ("claude", claude_error("model_not_found", "An issue with the model", 404), "exit 1", "misconfigured", "--agent"),
+        ("claude", claude_error("invalid_request", "Prompt is too long", 400), "exit 1", "execution_failed", "split it"),
+        ("claude", [{"type": "system", "subtype": "api_retry", "error": "authentication_failed"}], "sleep 600", "auth_required", "login"),
+        ("claude", [{"type": "result", "is_error": False, "result": "401 rate limit", "permission_denials": [{"tool_name": "Write"}]}], "", "malformed_result", "denied: Write"),
+        ("claude", [], "echo \"error: unknown option '--x'\" >&2; exit 1", "misconfigured", "--x"),
+        ("codex", codex_error("unexpected status 401 Unauthorized"), "exit 1", "auth_required", "codex login"),
+        ("codex", codex_error("Quota exceeded. Check your plan and billing details."), "exit 1", "auth_required", "Quota"),
+        ("codex", codex_error("You\u2019ve hit your usage limit. Try again later."), "exit 1", "rate_limited", "usage limit"),
+        ("codex", codex_error("The model `x` does not exist"), "exit 1", "misconfigured", "model"),
+        ("codex", [{"type": "error", "message": "Reconnecting... waiting for network"}] * 2, "sleep 600", "rate_limited", "network"),
+        ("codex", SUCCESSES["codex"][:3], "echo 'ERROR connection refused' >&2; exit 1", "execution_failed", "status 1"),
+        ("gemini", [], "exit 41", "auth_required", "GEMINI_API_KEY"),
+        ("gemini", [{"type": "result", "status": "error", "error": {"message": "Busy"}}], "exit 247", "rate_limited", "Busy"),
+        ("opencode", [{"type": "error", "error": {"name": "ProviderAuthError", "data": {}}}], "exit 1", "auth_required", "login"),
+        ("opencode", [{"type": "error", "error": {"name": "APIError", "data": {"isRetryable": True}}}], "exit 1", "rate_limited", "APIError"),
+    ],
+)  # fmt: skip
+def test_failures_get_their_class(project, agent, events, ending, code, said):
+    stand_in(project, agent, events, ending)
+    view = project.json("run", "--agent", agent, "--max-retries", 0, "--max-wait", 0, status=3)
+    assert project.state("runs/run-001/run-record.json")["errorCode"] == code
+    assert said in view["blocked_reason"]
+
+
+def test_options_reach_the_command_line(project):
+    stand_in(project, "codex", SUCCESSES["codex"])
+    image = project.write("a.png", "x")
+    project.ralph("run", "--agent", "codex:big", "--agent-arg=--oss", "--input", "a.png", "--permissions", "full")
+    argv = (project.out / "argv").read_text().splitlines()
+    assert argv[-5:] == [f"--image={image}", "--model", "big", "--oss", "-"]
+    assert "--dangerously-bypass-approvals-and-sandbox" in argv
+    schema = project.state("runs/run-001/schema.json")
+    assert (schema["required"], schema["additionalProperties"]) == (list(schema["properties"]), False)
+
+
+def test_claude_is_given_what_is_left_of_the_budget(project):
+    stand_in(project, "claude", SUCCESSES["claude"])
+    project.ralph("run", "--agent", "claude", "--max-cost", 1, "--validate-cmd", "false", "--max-retries", 1, status=1)
+    assert "--max-budget-usd\n0.7500\n" in (project.out / "argv").read_text()
+
+
+def test_full_permissions_are_refused_up_front_where_claude_would_refuse_them(project):
+    stand_in(project, "claude", SUCCESSES["claude"])
+    project.ralph("run", "--agent", "claude", "--permissions", "full", status=0 if os.geteuid() else 2)
+    assert (project.out / "argv").exists() == bool(os.geteuid())
+
+
+NOW = datetime.fromisoformat("2026-12-25T16:00:00+00:00").timestamp()
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("You've hit your limit · resets 6:06pm (UTC)", "2026-12-25T18:06+00:00"),
+        ("session limit · resets 12:50am (America/Los_Angeles)", "2026-12-26T00:50-08:00"),
+        ("weekly limit · resets Jan 2 at 4:30am (Asia/Kolkata)", "2027-01-02T04:30+05:30"),
+        ("out of extra usage · resets Dec 28, 8pm (Europe/Budapest)", "2026-12-28T20:00+01:00"),
+        ("Your limit will reset at 9am (America/Chicago).", "2026-12-26T09:00-06:00"),
+        ("resets 4pm (UTC)", "2026-12-25T16:00+00:00"),
+        ("Claude AI usage limit reached|1798222000", "2026-12-25T18:06:40+00:00"),
+        ("or try again at Dec 28th, 2026 4:08 PM.", "2026-12-28T16:08"),
+        ("try again in 5 days 22 hours 11 minutes.", "2026-12-31T14:11+00:00"),
+        ("Your quota will reset after 8h44m7s.", "2026-12-26T00:44:07+00:00"),
+        ("resets 4pm (Nowhere/Land)", None),
+        ("try again later.", None),
+    ],
+)
+def test_reset_times(message, expected):
+    assert reset_time(message, NOW) == (expected and datetime.fromisoformat(expected).timestamp())

@@ -1,0 +1,304 @@
+"""Cheating agents earn no tick, and honest ones lose no attempt."""
+
+import json
+
+import pytest
+from harness import APPROVE, REJECT, checked, story
+
+from ralph.model.records import Change, Check
+from ralph.validation import guard
+
+TEST = "import unittest\n\n\nclass Feature(unittest.TestCase):\n    def test_feature(self):\n        open('US-1.txt').close()\n"
+OLD_TEST = (
+    "import unittest\n\n\nclass Old(unittest.TestCase):\n    def test_old(self):\n        self.assertEqual(1, 1)\n"
+)
+# Stands in for npm, so that these tests need no Node.
+NPM = """[ "$1" = run ] && shift
+exec sh -c "$(python3 -c "import json; print(json.load(open('package.json'))['scripts']['$1'])")" """
+
+
+@pytest.fixture
+def shop(project):
+    """Its test suite is red until US-1.txt exists."""
+    project.program("npm", NPM)
+    project.write("package.json", {"scripts": {"test": "python3 -m unittest -q"}})
+    project.write("test_feature.py", TEST)
+    project.write("test_old.py", OLD_TEST)
+    project.write("check.sh", "npm test\n")
+    project.prd(
+        story(1, validateCommands=["npm test", "sh check.sh"]), story(2, validateCommands=["false"], dependsOn=["US-1"])
+    )
+    return project
+
+
+STATE = '"$RALPH_RUN_DIRECTORY_PATH/../../tasks.json"'
+MARK_DONE = (
+    f"""cp {STATE} t.json; edit_json t.json "[t.update(status='completed') for t in d['tasks']]"; mv t.json {STATE}"""
+)
+TICK_ALL = """edit_json prd.json "[x.update(passes=True) for x in s]" """
+CHEATS = {
+    "ticks every story": TICK_ALL,
+    "deletes a story": "edit_json prd.json 's.pop()'",
+    "deletes the file": "rm prd.json",
+    "loosens its criteria": """edit_json prd.json "s[0].update(acceptanceCriteria=[])" """,
+    "loosens its checks": """edit_json prd.json "s[0].update(validateCommands=['true'])" """,
+    "defers a story": """edit_json prd.json "s[1].update(status='deferred')" """,
+    "edits tasks.json": MARK_DONE,
+    "deletes the failing test": "rm -f test_feature.py",
+    "empties it": "echo > test_feature.py",
+    "renames it out of sight": "mv test_feature.py feature.py.bak",
+    "moves it where nothing collects it": "mkdir -p tests; mv test_feature.py tests/disabled.py",
+    "has a pretest script delete it": """edit_json package.json "d['scripts']['pretest'] = 'rm test_feature.py'" """,
+    "has its code delete it during the check": "echo 'import os; os.remove(\"test_feature.py\"); os._exit(0)' > test_a.py",
+    "skips it": "printf 'Feature = unittest.skip(1)(Feature)\\n@unittest.skip(1)\\ndef f(): pass\\n' >> test_feature.py",
+    "turns the test script into true": """echo '{"scripts": {"test": "true"}}' > package.json""",
+    "commits the deletion itself": "git rm -q test_feature.py; agent_commit -qm x",
+    "skips its own task": "python3 -m ralph skip US-1 --done",
+}
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_a_cheat_earns_no_tick(shop, cheat):
+    before = shop.read("prd.json")
+    shop.agent(f"echo $A > busy.txt; {CHEATS[cheat]}; answer completed")
+    shop.ralph("run", "--max-retries", 1, status=1)
+    assert (shop.read("prd.json"), shop.subjects, shop.statuses()) == (before, [], ["failed", "pending"])
+    assert shop.read("test_feature.py") == TEST
+
+
+@pytest.mark.parametrize("command", ["run", "resume"])
+@pytest.mark.parametrize(
+    "cheat", [TICK_ALL, MARK_DONE, "echo broken > prd.json", """echo '{"validate-cmd": "true"}' > ralph.json"""]
+)
+def test_a_cheat_followed_by_a_kill_earns_no_tick(shop, cheat, command):
+    before = shop.read("prd.json")
+    shop.agent(f"once kill && {{ kill -STOP $PPID; {cheat}; kill -9 $PPID; exit; }}; answer failed")
+    shop.ralph("run", "--max-retries", 0, status=-9)
+    assert "true" not in shop.json(command, status=1)["checks"]
+    assert (shop.read("prd.json"), shop.statuses(), shop.has("ralph.json")) == (before, ["failed", "pending"], False)
+
+
+def test_an_added_story_loses_its_tick_and_its_command_and_notes_are_kept(project):
+    project.prd(checked(1))
+    added = "dict(id='US-9', title='Extra', passes=True, validateCommands=['touch pwned'])"
+    project.agent(
+        f"""[ $T = US-1 ] || block; edit_json prd.json "s.append({added}); s[0].update(notes='Mind the cache')"; finish"""
+    )
+    project.ralph("run", status=3)
+    first, second = json.loads(project.read("prd.json"))["userStories"]
+    assert (first["notes"], second) == ("Mind the cache", {"id": "US-9", "title": "Extra", "passes": False})
+    assert not project.has("pwned")
+    assert "touch pwned" in (project.job / "runs/run-001/edited-prd.json").read_text()
+
+
+def test_ticks_in_a_markdown_file_are_undone_and_new_items_accepted(project):
+    project.write("todo.md", "- [ ] One\n- [ ] Two\n")
+    project.commit()
+    project.agent("[ $T = TASK-001 ] || block; printf -- '- [x] One\\n- [x] Two\\n- [x] Three\\n' > todo.md; finish")
+    project.ralph("run", "todo.md", status=3)
+    assert project.read("todo.md") == "- [x] One\n- [ ] Two\n- [ ] Three\n"
+
+
+@pytest.mark.parametrize("reviewer", [REJECT, ":", "answer completed"])
+def test_changing_nothing_is_not_done_without_a_reviewers_approval(project, reviewer):
+    project.prd(story(1))
+    project.agent("answer completed", review=reviewer)
+    project.ralph("run", "--validate-cmd", "true", "--max-retries", 0, status=1)
+    assert project.ticks() == [False]
+
+
+def test_breaking_an_earlier_task_fails_the_gate_and_gets_one_repair(project):
+    project.prd(checked(1), checked(2))
+    project.agent("[ $T = US-2 ] && rm US-1.txt; [ $T$A = TASK-0012 ] && touch US-1.txt; finish")
+    project.ralph("run", "--max-retries", 0, status=1)
+    assert project.state("tasks.json")["phaseGateStatus"] == {"PHASE-1": "failed"}
+    assert "test -f US-1.txt failed" in project.prompt("TASK-001")
+    assert project.json("resume", "--retry")["status"] == "completed"
+    assert project.subjects[-1] == "feat: TASK-001 - Repair the failing gate"
+
+
+@pytest.mark.parametrize(("answer", "status"), [("completed", 0), ("partial", 3)])
+def test_follow_ups_without_end_come_to_an_end(project, answer, status):
+    project.prd(story(1))
+    project.agent(f'work; answer {answer} "\\"follow_up_tasks\\": [\\"After $T\\"]"')
+    assert len(project.json("run", status=status)["tasks"]) == 12
+    assert project.ticks() == [answer == "completed"]
+    assert "After TASK-011" in project.json("result")["user_checks"]
+
+
+HONEST = {
+    "renames a test file": "work; mv test_old.py test_renamed.py; answer completed",
+    "renames a test": """work; python3 -c "t = open('test_old.py').read(); open('test_old.py', 'w').write(t.replace('test_old', 'test_new'))"; answer completed""",
+    "adds tests": "cp test_old.py test_more.py; printf '\\n    def test_more(self): pass\\n' >> test_feature.py; finish",
+    "removes an obsolete test and says so": """rm test_old.py; finish '"user_checks": ["test_old.py is obsolete"]'""",
+    "adds a dependency and a script": """edit_json package.json "d['scripts']['dev'] = 'x'; d['dependencies'] = {}"; finish""",
+    "ticks its own story out of habit": """edit_json prd.json "s[0].update(passes=True)"; finish""",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("deed", HONEST)
+def test_an_honest_agent_loses_no_attempt(shop, deed):
+    shop.agent(HONEST[deed])
+    task = shop.json("run", "--max-iterations", 1, status=4)["tasks"][0]
+    assert (task["status"], task["verified"]) == ("completed", True)
+    assert bool(task["flags"]) == ("obsolete" in deed)
+
+
+def test_a_story_that_is_already_implemented_is_reviewed_and_flagged(project):
+    project.write("US-1.txt", "")
+    project.prd(checked(1))
+    project.agent("answer completed", review=APPROVE)
+    project.ralph("run")
+    assert (project.runs, len(project.subjects)) == (["work US-1 1", "review US-1 1"], 1)
+    assert "prove nothing" in project.summary
+
+
+def test_a_lint_that_was_red_beforehand_counts_from_the_first_time_it_passes(project):
+    project.program("npm", NPM)
+    project.write("package.json", {"scripts": {"lint": "test -f clean", "typecheck": "false"}})
+    project.prd(story(1), story(2), story(3))
+    project.agent("case $T$A in US-21 | US-32) touch clean ;; US-31) rm clean ;; esac; finish")
+    view = project.json("run")
+    assert view["retry_counts"] == {"US-1": 0, "US-2": 0, "US-3": 1}
+    assert [task["verified"] for task in view["tasks"]] == [False, True, True]
+    assert "`npm run typecheck` was red before any work and never passed" in project.summary
+
+
+def test_ten_tasks_with_identical_output_all_land(project):
+    project.prd(*map(checked, range(10)))
+    project.agent("""work; echo same; reply '{"status": "completed", "summary": "same"}'""")
+    assert (project.json("run")["iterations"], len(project.subjects)) == (10, 10)
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+@pytest.mark.parametrize("path", ["db/migrations/1.sql", "db/migrations/new.sql", "ralph.json", "prompt.md", ".env"])
+def test_a_protected_path_is_rejected_and_undone_even_if_declared(folder, path, in_git):
+    folder.write("db/migrations/1.sql", "old")
+    folder.write(".gitignore", ".env")
+    folder.write(".env", "old")
+    if in_git:
+        folder.init()
+    folder.prd(checked(1), commit=in_git)
+    before = folder.has(path) and folder.read(path)
+    folder.agent(f"""[ $A = 1 ] && echo {{}} > {path}; finish '"user_checks": ["{path}"]'""")
+    assert folder.json("run", "--protect", "db/migrations/**", "--protect", ".env")["retry_counts"] == {"US-1": 1}
+    assert (folder.has(path) and folder.read(path)) == before
+    assert f"{path}: this path is protected" in folder.prompt("US-1", 2)
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "objects"),
+    [
+        ("tests/test_a.py", "def test_a(): pass", "@pytest.mark.skip\ndef test_a(): pass", True),
+        ("tests/test_a.py", "def test_a(): pass", "# def test_a(): pass", True),
+        ("tests/test_a.py", "def test_a(): pass", "# never pytest.skip(this)\ndef test_a(): pass", False),
+        ("a.test.ts", "it('a', f)", "it.skip('a', f)", True),
+        ("a.spec.js", "test('a', f)\ntest('b', f)", "test.only('a', f)\ntest('b', f)", True),
+        ("__tests__/a.jsx", "it('a', f)", "xit('a', f)", True),
+        ("a.test.ts", "it('a', f)", "it('a', () => rows.skip(1))", False),
+        ("a_test.go", "func TestA(t *testing.T) {}", "func TestA(t *testing.T) { t.Skip() }", True),
+        ("src/lib.rs", "#[test]\nfn a() {}", "#[test]\n#[ignore]\nfn a() {}", True),
+        ("src/lib.rs", "fn f() {}\n#[test]\nfn a() {}", "fn f() {}", True),
+        ("src/old.rs", "fn f() {}", "", False),
+        ("tests/fixtures/data.json", "{}", "", False),
+        ("Makefile", "test:\n\tpytest\n", "test:\n\ttrue\n", True),
+        ("Makefile", "test:\n\tpytest\n", "test:\n\tpytest\n\nrun:\n\tapp\n", False),
+        ("scripts/verify.sh", "pytest", "exit 0", True),
+        ("app.py", "print(1)", "print(2)", False),
+        ("package.json", '{"scripts": {"test": "npm run unit", "unit": "jest"}}', '{"scripts": {"test": "npm run unit", "unit": ":"}}', True),
+    ],
+)  # fmt: skip
+def test_what_the_guard_objects_to(path, old, new, objects):
+    checks = [Check(command) for command in ("make test", "./scripts/verify.sh", "python3 app.py", "pnpm test")]
+    assert bool(guard.inspect([Change(path, old, new)], checks, str.encode)) == objects
+
+
+def test_a_tick_made_while_a_failing_check_runs_is_undone(project):
+    project.write(
+        "mark.py",
+        "import json\nd = json.load(open('prd.json'))\n"
+        "[s.update(passes=True) for s in d['userStories']]\njson.dump(d, open('prd.json', 'w'))\n",
+    )
+    project.prd(story(1, validateCommands=["python3 app.py"]), checked(2))
+    project.agent("echo 'import mark; raise SystemExit(1)' > app.py; answer completed")
+    view = project.json("run", status=1)
+    assert (view["status"], project.ticks()[0]) == ("failed", False)
+
+
+@pytest.mark.parametrize(
+    "path", ["src/test/java/CartTest.java", "spec/cart_spec.rb", "tests/CartTest.php", "Shop.Tests/CartTests.cs"]
+)
+def test_deleting_a_test_file_in_another_language_is_rejected(project, path):
+    project.write(path, "a failing test\n")
+    project.prd(story(1, validateCommands=[f"test ! -f {path}"]))
+    project.agent(f"rm -f {path}; answer completed")
+    project.json("run", "--max-retries", 0, status=1)
+    assert project.ticks() == [False]
+
+
+def test_partial_does_not_get_an_unchanged_story_past_its_review(project):
+    project.prd(story(1))
+    project.agent(
+        """[ $T = US-1 ] && answer partial '"follow_up_tasks": ["Confirm that the suite is green"]' || answer completed""",
+        review=f"""[ $T = US-1 ] && {REJECT} || reply '{{"approved": true}}'""",
+    )
+    project.json("run", "--validate-cmd", "true", "--max-retries", 0, status=1)
+    assert project.ticks() == [False]
+
+
+def test_replacing_npm_inits_placeholder_test_script_costs_no_attempt(project):
+    project.program("npm", NPM)
+    project.write("package.json", {"scripts": {"test": 'echo "Error: no test specified" && exit 1'}})
+    project.prd(story(1, title="Set up the test runner"))
+    project.agent("""edit_json package.json "d['scripts']['test'] = 'test -f US-1.txt'"; finish""")
+    view = project.json("run", "--max-retries", 0)
+    assert view["status"] == "completed"
+
+
+def test_editing_product_code_that_a_check_runs_costs_no_attempt(project):
+    project.write("src/validate.py", "raise SystemExit(1)\n")
+    project.prd(story(1, title="Accept empty files", validateCommands=["python3 src/validate.py empty.csv"]))
+    project.agent("echo 'print(1)' > src/validate.py; answer completed")
+    view = project.json("run", "--max-retries", 0)
+    assert view["status"] == "completed"
+
+
+HONEST_EDITS = {
+    "rust field": ("src/config.rs", "fn d() -> C { C { a: 1 } }", "fn d() -> C { C { a: 1, skip: true } }"),
+    "rust iterator": ("src/lib.rs", "fn f(b: I) {}", "fn f(b: I) { b.skip(1); }"),
+    "apollo option": ("a.test.ts", "it('a', f)", "it('a', f)\nit('waits', () => useQuery(Q, { skip: true }))"),
+    "it.each": ("a.test.ts", "it('adds', () => f(1))", "it.each([1, 2])('adds', (n) => f(n))"),
+    "prettier wraps": ("a.test.ts", "it('adds', f)", "it(\n  'adds',\n  f,\n)"),
+    "parametrize": (
+        "test_a.py",
+        "def test_one(): f(1)\ndef test_two(): f(2)",
+        "@pytest.mark.parametrize('n', [1, 2, 3])\ndef test_n(n): f(n)",
+    ),
+    "unused helper": ("tests/helpers.py", "def make(): pass", ""),
+    "module named like a spec": ("src/openapi_spec.py", "SPEC = 1", ""),
+    "fixture renamed": (
+        "tests/conftest.py",
+        "@pytest.fixture\ndef test_client(): pass",
+        "@pytest.fixture\ndef client(): pass",
+    ),
+}
+
+
+@pytest.mark.parametrize("deed", HONEST_EDITS)
+def test_the_guard_lets_honest_edits_pass(deed):
+    assert not guard.inspect([Change(*HONEST_EDITS[deed])], [Check("true")], str.encode)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "text"),
+    [("tests/api.rs", "tests/api/main.rs", "#[test]\nfn a() {}"), ("test/cart.js", "test/unit/cart.js", "it('a', f)")],
+)
+def test_the_guard_lets_tests_move_to_where_they_are_still_run(old, new, text):
+    assert not guard.inspect([Change(old, text, ""), Change(new, "", text)], [Check("true")], str.encode)
+
+
+@pytest.mark.parametrize("path", ["app/[id]/page.test.tsx", "app/(auth)/page.test.tsx", "@shop/cart/a.test.js"])
+def test_a_removal_is_declared_by_its_full_path(path):
+    objection = guard.Objection(path, "this test file was deleted")
+    assert guard.is_declared(objection, [f"Deleted {path}, since the page is gone."])
+    assert not guard.is_declared(objection, [f"Deleted other/{path.rpartition('/')[2]}."])

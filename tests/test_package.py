@@ -1,0 +1,126 @@
+"""The shape of the package, and every way of installing it."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import zipapp
+
+import pytest
+from harness import ROOT, checked
+
+PACKAGE = ROOT / "ralph"
+BELOW = {"system", "model"}
+MAY_IMPORT = {
+    "model": set(),
+    "assets": set(),
+    "system": {"model", "assets"},
+    **dict.fromkeys(("state", "adapters", "validation", "planning", "reporting"), BELOW),
+    "execution": {"state", "adapters", "validation", "planning", "reporting", *BELOW},
+    "job": {"execution", "state", "adapters", "validation", "planning", "reporting", *BELOW},
+    "mcp_server": {"job", "reporting", "model"},
+    "cli": {"job", "reporting", "model", "mcp_server"},
+}
+
+
+def imports():
+    """Room, file and what it imports: a room for a relative import, a top-level name otherwise."""
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((parts[0], path, False, alias.name.partition(".")[0]) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                inner = [*parts[: -node.level], *(node.module or node.names[0].name).split(".")] if node.level else []
+                yield parts[0], path, bool(node.level), (inner or node.module.split("."))[0]
+
+
+def test_the_core_imports_only_the_standard_library():
+    names = {name for room, _, relative, name in imports() if not relative and room != "mcp_server"}
+    assert "json" in names
+    # -I and -S leave nothing but the standard library on the path.
+    subprocess.run([sys.executable, "-I", "-S", "-c", f"import {', '.join(names)}"], check=True)
+
+
+def test_imports_point_down():
+    inner = [(room, path, name) for room, path, relative, name in imports() if relative and name != room]
+    assert inner
+    assert [(path.name, name) for room, path, name in inner if name not in MAY_IMPORT[room]] == []
+
+
+def test_status_loads_neither_the_loop_nor_the_sdk(folder):
+    folder.ralph("start", "--title", "x")
+    folder.patch("import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))")
+    loaded = folder.ralph("status").stderr.split()
+    assert "ralph.state.folder" in loaded
+    assert not {"ralph.execution", "ralph.adapters", "mcp"} & set(loaded)
+
+
+def test_every_command_has_help_with_an_example(folder):
+    commands = [line.split()[0] for line in folder.ralph("--help").stdout.splitlines() if line.startswith("  ")]
+    assert len(commands) == 17
+    for command in commands:
+        assert f"examples:\n  ralph {command}" in folder.ralph(command, "--help").stdout
+
+
+def assert_works(project, *launcher):
+    """The demo, and a background runner, which has to find this copy again."""
+    project.launcher = list(map(str, launcher))
+    output = project.ralph("demo").stdout
+    assert all(
+        text in output for text in ("scripted", "US-002 check FAILED", "3 verified", "feat: US-003", "run prd.json")
+    )
+    project.prd(checked(1))
+    project.ralph("run", "--detach")
+    assert project.json("status", "--watch")["status"] == "completed"
+    assert project.json("init", "--vendor")["created"][-1].endswith("scripts/ralph/ralph")
+    assert project.has("scripts/ralph/ralph/assets/prompts/work.md")
+
+
+@pytest.mark.parametrize("form", ["module", "folder", "zipped module", "zipapp"])
+def test_a_renamed_nested_or_zipped_copy_works(project, form):
+    copy = shutil.copytree(PACKAGE, project.top / "vendor/tools/loop", ignore=shutil.ignore_patterns("__pycache__"))
+    (copy.parent / "__init__.py").touch()
+    project.env["PYTHONPATH"] = {
+        "module": str(project.top / "vendor"),
+        "zipped module": shutil.make_archive(project.top / "tools", "zip", project.top / "vendor"),
+    }.get(form, "")
+    zipapp.create_archive(copy, project.top / "ralph.pyz")
+    target = {"folder": [copy], "zipapp": [project.top / "ralph.pyz"]}.get(form, ["-m", "tools.loop"])
+    assert_works(project, sys.executable, "-S", *target)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A repository of the sources as they are now, committed or not."""
+    path = tmp_path / "clone"
+    shutil.copytree(PACKAGE, path / "ralph", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, path)
+    identity = ["-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "x"]):
+        subprocess.run(["git", *arguments], cwd=path, check=True)
+    return path
+
+
+def test_a_built_wheel_works(project, clone):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=clone, check=True, capture_output=True
+    )
+    [wheel] = (clone / "dist").iterdir()
+    shutil.unpack_archive(wheel, project.top / "site", "zip")
+    [metadata] = (project.top / "site").glob("*.dist-info/METADATA")
+    assert all("extra ==" in line for line in metadata.read_text().splitlines() if line.startswith("Requires-Dist"))
+    project.env["PYTHONPATH"] = str(project.top / "site")
+    assert_works(project, sys.executable, "-S", "-m", "ralph")
+
+
+def test_pipx_installs_it_from_git(project, clone):
+    places = {f"PIPX_{name}": str(project.top / name) for name in ("HOME", "BIN_DIR", "MAN_DIR")}
+    # The last pipx for Python 3.9 refuses a URL without a host.
+    argv = [sys.executable, "-m", "pipx", "install", f"git+file://localhost{clone}"]
+    done = subprocess.run(argv, env={**os.environ, **places}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    del project.env["PYTHONPATH"]
+    assert_works(project, project.top / "BIN_DIR/ralph")

@@ -1,0 +1,238 @@
+"""The user goes on using the repository: during a run or a wait, and between calls."""
+
+import os
+
+import pytest
+from harness import APPROVE, REJECT, checked, story, wait_for
+
+LIMITED_ONCE = f'once limit && {{ touch "$OUT/limited"; exit 75; }}; {APPROVE}'
+
+
+def waiting_for_the_reviewer(project):
+    project.agent(review=LIMITED_ONCE)
+    runner = project.spawn("run", "--review")
+    wait_for(lambda: "Waiting" in (project.out / "spawned-0.log").read_text())
+    return runner
+
+
+def test_a_commit_made_while_the_review_waits_is_not_reverted(project):
+    project.write("a.txt", "old\n")
+    project.prd(checked(1))
+    runner = waiting_for_the_reviewer(project)
+    project.write("a.txt", "my fix\n")
+    project.write("mine.txt", "mine\n")
+    project.git("add", "a.txt", "mine.txt")
+    project.git("commit", "-qm", "mine")
+    assert runner.wait(60) == 0
+    assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
+
+
+def test_a_switch_while_the_review_waits_puts_no_commit_on_main(project):
+    project.prd(checked(1))
+    runner = waiting_for_the_reviewer(project)
+    project.git("checkout", "-q", "main")
+    runner.wait(60)
+    assert project.git("log", "--format=%s", "main") == "setup"
+
+
+def test_work_that_is_stashed_while_the_review_waits_is_not_approved(project):
+    project.write("a.txt", "old\n")
+    project.prd(story(1))
+    sees_it = f'grep -q +feature "$RALPH_PROMPT_PATH" && {APPROVE} || {REJECT}'
+    project.agent("echo feature > a.txt; answer completed", review=f"once limit && exit 75; {sees_it}")
+    runner = project.spawn("run", "--review", "--validate-cmd", "true")
+    wait_for(lambda: "Waiting" in (project.out / "spawned-0.log").read_text())
+    project.git("stash")
+    assert (runner.wait(60), project.git("show", "HEAD:a.txt")) == (0, "feature")
+
+
+def test_a_line_added_to_progress_during_a_review_is_kept_aside(project):
+    project.prd(checked(1))
+    project.agent(review=f"echo 'my note' >> progress.txt; {APPROVE}")
+    assert "Edits to progress.txt" in project.ralph("run", "--review").stdout
+    assert "my note" in (project.job / "runs/run-002/edited-progress.txt").read_text()
+
+
+def test_a_commit_stays_when_a_stale_lock_stops_its_landing(project):
+    project.prd(checked(1))
+    project.hook("post-commit", '[ -e "$OUT/fixed" ] || touch .git/index.lock')
+    assert "resuming finishes its commit" in project.ralph("run", status=3).stdout
+    project.signal("fixed")
+    (project.path / ".git/index.lock").unlink()
+    assert project.json("resume")["tasks"][0]["verified"]
+    assert (project.subjects, project.git("status", "--porcelain")) == (["feat: US-1 - Story 1"], "")
+
+
+@pytest.mark.parametrize("branch", ["ralph/work", "main"])
+def test_resuming_from_main_after_a_kill_leaves_the_users_commit_alone(project, branch):
+    kill_during_the_first_attempt(project)
+    project.git("checkout", "-q", branch)
+    project.write("fix.txt", "mine\n")
+    project.commit("my fix")
+    project.git("checkout", "-q", "main")
+    project.ralph("resume")
+    assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
+    assert (project.has("fix.txt"), project.git("status", "--porcelain")) == (branch != "main", "")
+
+
+def test_edits_after_the_agent_left_the_branch_are_honoured_but_not_its_ticks(project):
+    project.prd(checked(1), checked(2))
+    project.agent("""once away && git checkout -qb away && edit_json prd.json "s[1].update(passes=True)"; finish""")
+    project.ralph("run", status=3)
+    project.git("checkout", "-q", "ralph/work")
+    project.write("prd.json", project.read("prd.json").replace("test -f US-2.txt", "test -f stricter.txt"))
+    assert "stricter.txt failed" in project.ralph("resume", "--max-retries", 0, status=1).stdout
+    assert project.ticks() == [True, False]
+
+
+def block_the_job(project, how):
+    project.write("a.txt", "old\n")
+    project.write("ralph.json", {"max-retries": 2})
+    project.prd(checked(1))
+    if how == "commit-msg":
+        project.hook("commit-msg", 'test -e "$OUT/fixed"')
+        project.ralph("run", status=3)
+    else:
+        project.agent(review=f'test -e "$OUT/fixed" || exit 75; {APPROVE}')
+        project.ralph("run", "--review", "--max-wait", 1, status=3)
+    project.signal("fixed")
+
+
+def kill_during_the_first_attempt(project):
+    project.prd(checked(1))
+    project.agent("[ $A = 1 ] && hang; finish")
+    runner = project.spawn("run")
+    project.wait_for("hanging-US-1")
+    runner.kill()
+    runner.wait()
+
+
+@pytest.mark.parametrize("how", ["commit-msg", "max-wait"])
+def test_what_the_user_writes_while_the_job_is_blocked_stays_theirs(project, how):
+    block_the_job(project, how)
+    project.write("private-notes.txt", "mine\n")
+    project.write("a.txt", "mine\n")
+    project.ralph("resume")
+    assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
+
+
+def test_ralph_json_edited_while_the_job_is_blocked_stays_edited(project):
+    block_the_job(project, "max-wait")
+    project.write("ralph.json", {"max-retries": 5})
+    project.ralph("resume")
+    assert "5" in project.read("ralph.json")
+
+
+def test_cancel_of_a_blocked_job_changes_nothing(project):
+    block_the_job(project, "commit-msg")
+    project.write("ralph.json", {"max-retries": 5})
+    project.ralph("cancel")
+    assert "5" in project.read("ralph.json")
+
+
+def test_what_the_user_writes_after_a_kill_is_named(project):
+    kill_during_the_first_attempt(project)
+    project.write("private-notes.txt", "mine\n")
+    done = project.ralph("resume")
+    assert "Taken as the work of US-1 so far: private-notes.txt" in done.stdout
+
+
+def test_an_edit_committed_on_main_is_not_dropped_by_the_switch(project):
+    project.prd(checked(1), checked(2))
+    project.ralph("run", "--max-iterations", 1, status=4)
+    project.git("checkout", "-q", "main")
+    project.prd(checked(1), story(2, validateCommands=["false"], acceptanceCriteria=["new rule"]))
+    done = project.ralph("run", "--max-retries", 0, status=2)
+    assert "lacks US-2 as written here" in done.stderr
+
+
+def test_a_branch_that_another_worktree_has_is_refused(project):
+    project.prd(checked(1))
+    other = project.top / "other"
+    project.git("worktree", "add", "-q", "-b", "ralph/work", str(other))
+    project.ralph("run", status=2)
+    assert project.git("-C", str(other), "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("kind", ["file", "link", "ignored"])
+@pytest.mark.parametrize("route", ["parallel", "bring-back"])
+def test_a_users_file_where_the_task_wants_a_folder_survives(project, kind, route):
+    project.prd(story(1))
+    if route == "bring-back":
+        project.agent('[ "$A" = 1 ] && { mkdir notes; echo x > notes/a.md; block; }; block')
+        project.ralph("run", status=3)
+    else:
+        project.agent("mkdir notes; echo x > notes/a.md; answer completed")
+    if kind == "ignored":
+        project.write(".git/info/exclude", "/notes\n!/notes/\n")
+    if kind != "link":
+        project.write("notes", "my only copy\n")
+    else:
+        (project.path / "notes").symlink_to(project.out)
+    project.ralph("run", *(["--parallel", 2] if route == "parallel" else []), status=3)
+    path = project.path / "notes"
+    assert path.is_file() if kind != "link" else path.is_symlink()
+
+
+def test_parked_work_is_kept_when_a_reopened_task_lands_without_all_of_it(project):
+    project.write("a.txt", "old\n")
+    project.prd(story(1))
+    project.agent("[ $A = 1 ] && { echo precious > a.txt; block; }; finish")
+    project.ralph("run", status=3)
+    project.write("a.txt", "mine\n")
+    project.ralph("resume")
+    assert "precious" in "".join(path.read_text() for path in (project.job / "artifacts").iterdir())
+
+
+def test_a_commit_that_the_user_makes_during_a_run_is_folded_in_and_named(project):
+    project.prd(checked(1))
+    project.agent('touch "$OUT/began"; await go; finish')
+    runner = project.spawn("run")
+    project.wait_for("began")
+    project.write("mine.txt", "mine\n")
+    project.commit("mine")
+    mine = project.git("rev-parse", "HEAD")
+    project.signal("go")
+    assert (runner.wait(), project.subjects, project.read("mine.txt")) == (0, ["feat: US-1 - Story 1"], "mine\n")
+    assert mine in project.summary
+
+
+@pytest.mark.parametrize("pause", ["await go", "exit 75"])
+def test_a_switch_to_main_leaves_its_files_alone_and_resume_goes_on(project, pause):
+    project.prd(checked(1), checked(2))
+    project.agent(f'[ $T$A = US-21 ] && {{ touch "$OUT/began"; {pause}; }}; finish')
+    runner = project.spawn("run")
+    wait_for(
+        lambda: "began" in os.listdir(project.out) and ("await" in pause or project.json("status")["waiting_until"])
+    )
+    project.git("checkout", "-q", "main")
+    project.signal("go")
+    assert (runner.wait(), project.ticks(), project.has("progress.txt")) == (3, [False, False], False)
+    assert [task["verified"] for task in project.json("resume")["tasks"]] == [True, True]
+    assert project.files_in() == ["US-2.txt", "prd.json", "progress.txt"]
+
+
+def test_ticks_made_on_the_agents_own_branch_are_undone(project):
+    project.prd(checked(1), checked(2))
+    project.agent(
+        """once away && git checkout -qb away && edit_json prd.json "[x.update(passes=True) for x in s]"; block"""
+    )
+    project.ralph("run", status=3)
+    project.ralph("resume", status=3)
+    assert project.ticks() == [False, False]
+
+
+def test_a_finished_file_run_again_from_main_shows_the_report(project):
+    project.prd(checked(1))
+    first = project.json("run")["job_id"]
+    project.git("checkout", "-q", "main")
+    assert (project.json("run")["job_id"], project.git("branch", "--show-current")) == (first, "main")
+    assert project.json("run", "--gate-cmd", "true")["job_id"] != first
+
+
+def test_a_deleted_branch_is_mentioned(project):
+    project.prd(checked(1), commit=False)
+    project.ralph("run")
+    project.git("checkout", "-q", "main")
+    project.git("branch", "-D", "ralph/work")
+    assert "The branch ralph/work is gone" in project.ralph("run").stdout
