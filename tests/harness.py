@@ -42,6 +42,12 @@ def checked(number, **fields):
     return story(number, **{"validateCommands": [f"test -f US-{number}.txt"], **fields})
 
 
+def together(count):
+    """Agent script: none goes on until all of the first `count` have started."""
+    numbers = " ".join(str(number) for number in range(1, count + 1))
+    return f'touch "$OUT/began-$T"; for n in {numbers}; do await began-US-$n; done'
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -1,13 +1,6 @@
 """Several slots, one landing at a time."""
 
-from harness import checked, story, wait_for
-
-# No agent goes on until all of the first N have started.
-TOGETHER = 'touch "$OUT/began-$T"; for n in {}; do await began-US-$n; done'
-
-
-def together(count):
-    return TOGETHER.format(" ".join(str(number) for number in range(1, count + 1)))
+from harness import checked, story, together, wait_for
 
 
 def assert_cleaned_up(project):

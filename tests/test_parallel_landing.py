@@ -1,9 +1,7 @@
 """Landing parallel work in a workspace that holds more than the branch does."""
 
 import pytest
-from harness import APPROVE, checked, story
-
-TOGETHER = 'touch "$OUT/began-$T"; await began-US-1; await began-US-2'
+from harness import APPROVE, checked, story, together
 
 
 def test_a_parallel_task_can_turn_a_folder_into_a_file(project):
@@ -16,7 +14,7 @@ def test_a_parallel_task_can_turn_a_folder_into_a_file(project):
 
 def test_a_folder_does_not_silently_replace_a_file_that_landed(project):
     project.prd(story(1), story(2))
-    project.agent(f"""{TOGETHER}
+    project.agent(f"""{together(2)}
         if [ $T = US-1 ]; then echo x > tool; elif [ $A = 1 ]; then sleep 2; mkdir tool; echo y > tool/main; else work; fi
         answer completed""")
     project.ralph("run", "--parallel", 2, "--validate-cmd", "true")
@@ -37,7 +35,7 @@ def test_a_parallel_landing_spares_local_edits_that_git_is_told_to_overlook(proj
 def test_slots_that_wait_together_count_the_wait_once(project):
     project.prd(checked(1), checked(2))
     project.agent(
-        f"{TOGETHER}; finish",
+        f"{together(2)}; finish",
         review=f'once "limit-$T" && {{ touch "$OUT/r-$T"; await r-US-1; await r-US-2; exit 75; }}; {APPROVE}',
     )
     assert project.json("run", "--parallel", 2, "--review", "--max-wait", 8)["status"] == "completed"
@@ -46,7 +44,7 @@ def test_slots_that_wait_together_count_the_wait_once(project):
 def test_a_skip_during_another_tasks_landing_does_not_respawn_the_agent(project):
     project.prd(checked(1), checked(2))
     project.hook("pre-commit", 'touch "$OUT/landing"; sleep 5')
-    project.agent(f"{TOGETHER}; [ $T = US-2 ] && hang; finish")
+    project.agent(f"{together(2)}; [ $T = US-2 ] && hang; finish")
     runner = project.spawn("run", "--parallel", "2")
     project.wait_for("landing")
     project.ralph("skip", "US-2")

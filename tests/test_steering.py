@@ -15,7 +15,7 @@ from harness import Project, checked, story, wait_for
 
 
 def wait_until_ended(project):
-    return json.loads(project.ralph("status", "--watch", "--json").stdout)
+    return project.json("status", "--watch")
 
 
 def test_a_note_during_one_task_is_in_the_next_prompt(project):

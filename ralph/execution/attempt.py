@@ -13,11 +13,12 @@ from ..model.job import Task, unique
 from ..model.records import UNAVAILABLE, Check, CheckResult, Landing, WorkResult
 from ..model.text import one_line, some
 from ..reporting.announcements import failures
+from ..reporting.summary import commit_label
 from ..system.git import GitError
 from ..system.scheduler import pause
 from ..validation import guard
 from ..validation.checks import distinct, later_checks, task_checks
-from ..validation.detection import detect
+from ..validation.detection import detect_new
 from ..validation.guard import Objection
 from . import prompts, readonly, shelf, worktrees
 from .branch import require_branch
@@ -122,8 +123,7 @@ class Attempt:
         """Returns what is wrong with the work, if anything."""
         session, task, site = self.session, self.task, self.site
         if session.options.detects:
-            known = {check.detected_as for check in task_checks(session.job, task)}
-            for check in (check for check in detect(site.folder) if check.detected_as not in known):
+            for check in detect_new(site.folder, task_checks(session.job, task)):
                 session.say(f"  {task.id} brought a new check: {check.label}", "notice")
                 task.gained_checks += (check,)
         inspected = task.changes
@@ -218,7 +218,7 @@ class Attempt:
         session.hopeless_in_a_row = 0
         done = "verified" if task.verified else "done, but unverified"
         state = "partly done, with follow-ups" if task.status == "partial" else done
-        commit = f", commit {task.commit[:7]} ({task.diff_stat or 'no changes'})" if task.commit else ""
+        commit = f", {commit_label(task)}" if task.commit else ""
         session.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")
         if task.status == "completed":
             session.notifier.send("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)

@@ -12,7 +12,7 @@ from ..model.text import one_line
 from ..state import requests
 from ..system.git import GitError
 from ..system.scheduler import TICK_SECONDS, Step
-from ..validation.detection import detect
+from ..validation.detection import detect_new
 from . import gates, readonly, recovery, steering, worktrees
 from .attempt import Attempt
 from .session import Session
@@ -110,7 +110,7 @@ class Loop:
     def _startable(self, ready: list[Task]) -> Iterator[Task]:
         session = self.session
         # With commits off, a task that fell short has left its work in the tree, so nothing may build on it.
-        if not session.options.commit and any(t.status in ("failed", "blocked") and t.attempts for t in self.job.tasks):
+        if not session.options.commit and any(t.stuck and t.attempts for t in self.job.tasks):
             return
         for task in ready:
             working = list(self._working.values())
@@ -143,8 +143,7 @@ class Loop:
             or any(task.changes and task.baseline for task in job.tasks)
         ):
             return None
-        known = {check.detected_as for check in job.detected_checks or ()}
-        found = [check for check in detect(self.session.workspace) if check.detected_as not in known]
+        found = detect_new(self.session.workspace, job.detected_checks or ())
         return gates.try_detected(self.session, found) if found else None
 
     async def _wait(self) -> None:

@@ -16,7 +16,7 @@ from typing import IO, Callable
 from ..model.errors import RalphError
 from ..model.job import Job, Task, Tone, unique
 from ..model.records import WorkResult
-from ..model.text import count, slug, some
+from ..model.text import count, numbered, slug, some
 from ..planning import edits, taskfile
 from ..planning.document import Document
 from ..reporting import progress
@@ -221,7 +221,7 @@ class Paperwork:
         previous = JobFolder(self._store.folder.state, self._job.archive_from)
         if self._job.archive_from and self.beside and self.task_file and (previous.path / TASK_FILE_COPY).exists():
             name = f"{time.strftime('%Y-%m-%d')}-{slug(previous.load().file_branch.removeprefix('ralph/'))}"
-            folders = (self.beside / "archive" / (name + f"-{n}" * (n > 1)) for n in itertools.count(1))
+            folders = (self.beside / "archive" / each for each in numbered(name))
             folder = next(folder for folder in folders if not folder.exists())
             files.write(folder / self.task_file.name, (previous.path / TASK_FILE_COPY).read_bytes())
             if self._read_progress():

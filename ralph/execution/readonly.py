@@ -9,7 +9,7 @@ from typing import Any, Callable, TypeVar
 from ..adapters import Agent
 from ..model import answers
 from ..model.errors import Interrupted, JobBlocked
-from ..model.job import SPARE_TASKS, Task
+from ..model.job import SPARE_TASKS, Task, run_name
 from ..model.records import UNAVAILABLE, CheckResult, Role
 from ..model.text import count, one_line, some
 from ..planning.plans import read_plan
@@ -53,9 +53,9 @@ async def _ask(
                     f"A read-only run moved HEAD to {snapshot.branch}. Look at it; resuming switches back."
                 )
             tree.rewind(baseline.head, snapshot.head or tree.git.empty_tree)
-            changes = difference({change.path: change for change in baseline.dirty}, snapshot.dirty)
+            changes = difference(baseline.dirty_by_path(), snapshot.dirty)
             if changes := [change for change in changes if change.path.startswith(tree.git.prefix)]:
-                patch = session.folder.run(f"run-{run_number:03d}") / "undone.patch"
+                patch = session.folder.run(run_name(run_number)) / "undone.patch"
                 tree.save_patch(changes, patch)
                 tree.put({change.path: change.old for change in changes})
                 paths = some([change.path for change in changes])

@@ -72,7 +72,7 @@ def _recover_work(session: Session, task: Task) -> None:
             if git.commit_of("HEAD") != users_tip:
                 git.run("reset", "--quiet", users_tip)
             after = session.tree.snapshot(baseline, fresh=True).dirty
-            changes = difference({change.path: change for change in baseline.dirty}, after)
+            changes = difference(baseline.dirty_by_path(), after)
             committed = session.tree.entries_at(users_tip, (change.path for change in changes))
             task.changes = tuple(c for c in changes if c.new != committed[c.path] and c.path.startswith(git.prefix))
         if paths := some([change.path for change in task.changes], 30):

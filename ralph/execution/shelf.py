@@ -87,7 +87,7 @@ def transplant(tree: Tree, changes: Sequence[Change], current: Mapping[str, str]
 
 def bring_back(session: Session, task: Task, tree: Tree, baseline: Baseline) -> None:
     """No conflict marker is ever written: a file that conflicts stays as it is, and the agent gets a patch."""
-    dirty = {change.path: change for change in baseline.dirty}
+    dirty = baseline.dirty_by_path()
     committed = tree.entries_at(baseline.head, (change.path for change in task.changes))
     current = {path: dirty[path].new if path in dirty else entry for path, entry in committed.items()}
     applied, conflicts = transplant(tree, task.changes, current)

@@ -78,7 +78,7 @@ class Site:
         job, snapshot = self.session.job, tree.snapshot(baseline, fresh=not by_checks)
         if job.options.commit:
             self._fold_commits(tree, baseline, snapshot)
-        before = {change.path: change for change in baseline.dirty}
+        before = baseline.dirty_by_path()
         earlier, found = {change.path for change in task.changes}, difference(before, snapshot.dirty)
         # Snapshots keep untracked files in view even once they are ignored. Then they are not to be committed.
         ignored = tree.git.ignored_among([c.path for c in found if c.path in before and not before[c.path].old])

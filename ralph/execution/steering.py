@@ -28,7 +28,7 @@ def apply(job: Job, request: Request) -> None:
     elif request.action == "note" and all(note.id != request.id for note in job.notes):
         question = task.reason if task and task.status == "blocked" else ""
         job.notes += (Note(request.id, request.text, task.id if task else None, question),)
-        if task and task.status in ("blocked", "failed"):
+        if task and task.stuck:
             task.reopen()
     elif task and request.action in ("skip", "accept"):
         task.status = "completed" if request.action == "accept" else "cancelled"

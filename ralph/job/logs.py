@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from ..adapters import parse_agents
 from ..adapters.base import Transcript, read_stream
 from ..model.errors import RalphError
+from ..model.job import run_name
 from ..model.records import RunRecord
 from ..model.text import one_line
 from ..state.folder import JobFolder, read_record
@@ -25,12 +26,12 @@ def read(place: Place, run: str | None, follow: bool) -> Iterator[str]:
     named = re.fullmatch(r"(?:run-)?([0-9]{1,9})", run or str(runs))
     number = int(named[1]) if named else 0
     if not 0 < number <= runs and (run or not (follow and folder.live_runner())):
-        known = f"its runs are run-001 to run-{runs:03d}" if runs else "it has had no run yet"
+        known = f"its runs are {run_name(1)} to {run_name(runs)}" if runs else "it has had no run yet"
         raise RalphError("no_such_run", f"Job {folder.path.name} has no run {one_line(run or 'to show')}; {known}.")
     number = max(number, 1)
     while True:
         alive = folder.live_runner()
-        if record := _record(folder, f"run-{number:03d}"):
+        if record := _record(folder, run_name(number)):
             yield from _one_run(folder, record, follow)
             number += 1
         if run or not follow or not (record or alive):

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..model.answers import MAX_ANSWER_BYTES
 from ..model.errors import RalphError
+from ..model.job import validation_name
 from ..model.records import RunRecord, Validation
 from ..reporting import summary
 from ..reporting.views import View
@@ -24,7 +25,7 @@ def result(place: Place) -> dict[str, Any]:
     answer = folder.run(job.last_run_id or "none") / "result.json"
     agent_result = read_json(answer) if answer.is_file() and answer.stat().st_size <= MAX_ANSWER_BYTES else None
     # The newest may still be running, and have no record yet.
-    validations = (read_json(folder.validation(f"validation-{n:03d}")) for n in range(job.validation_count, 0, -1))
+    validations = (read_json(folder.validation(validation_name(n))) for n in range(job.validation_count, 0, -1))
     return {
         "job_id": job.id,
         "status": job.status,

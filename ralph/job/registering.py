@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from ..model.errors import RalphError
 from ..model.job import SPARE_TASKS, Job, unique
 from ..model.records import Input
 from ..model.settings import Call, Options
-from ..model.text import one_line, slug, timestamp
+from ..model.text import numbered, one_line, slug, timestamp
 from ..planning import edits, taskfile
 from ..planning.document import Document, NoTasks
 from ..reporting.views import View
@@ -77,8 +76,7 @@ def draft(place: Place, file: str | None, given: Mapping[str, Any], git: Git | N
         options.plan = True
     if options.commit is None:
         options.commit = bool(options.branch or (git and (call or document or options.parallel > 1)))
-    name = f"job-{time.strftime('%Y%m%d')}-{slug(title)}"
-    ids = (name + f"-{number}" * (number > 1) for number in itertools.count(1))
+    ids = numbered(f"job-{time.strftime('%Y%m%d')}-{slug(title)}")
     job_id = next(job_id for job_id in ids if not (place.state / "jobs" / job_id).exists())
     job = Job(
         job_id,
@@ -140,8 +138,7 @@ def register(new: Draft, earlier: list[Job]) -> JobFolder:
     store = Store(folder)
     store.hide_from_git()
     folder.path.mkdir(parents=True)
-    for name in ("runs", "validations", "artifacts"):
-        (folder.path / name).mkdir()
+    store.make_subfolders()
     if new.document:
         files.write(folder.path / TASK_FILE_COPY, new.document.text)
     write_reports(store, job)

@@ -80,6 +80,10 @@ class Task:
         return self.status in ("completed", "cancelled")
 
     @property
+    def stuck(self) -> bool:
+        return self.status in ("blocked", "failed")
+
+    @property
     def label(self) -> str:
         return f"{self.id} - {one_line(self.title)}"
 
@@ -157,11 +161,11 @@ class Job:
 
     @property
     def last_run_id(self) -> Optional[str]:
-        return f"run-{self.run_count:03d}" if self.run_count else None
+        return run_name(self.run_count) if self.run_count else None
 
     @property
     def last_validation_id(self) -> Optional[str]:
-        return f"validation-{self.validation_count:03d}" if self.validation_count else None
+        return validation_name(self.validation_count) if self.validation_count else None
 
     @property
     def current_phase(self) -> Optional[Phase]:
@@ -226,6 +230,14 @@ class Watcher(Protocol):
 
 def _checks(commands: Iterable[str], paths: Iterable[str]) -> list[Check]:
     return [*map(Check, commands), *(Check(path, "file") for path in paths)]
+
+
+def run_name(number: int) -> str:
+    return f"run-{number:03d}"
+
+
+def validation_name(number: int) -> str:
+    return f"validation-{number:03d}"
 
 
 def free_ids(taken: Iterable[str]) -> Iterator[str]:

@@ -118,6 +118,9 @@ class Baseline(NamedTuple):
     staged: tuple[Change, ...] = ()
     left_alone: tuple[str, ...] = ()
 
+    def dirty_by_path(self) -> dict[str, Change]:
+        return {change.path: change for change in self.dirty}
+
 
 class Landing(NamedTuple):
     """Saved just before a commit, so that recovery can finish the transition or take it back."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 # Whole colour and title sequences, then any other control or direction-override character.
 _UNPRINTABLE = (
@@ -30,6 +31,12 @@ def slug(text: str) -> str:
     plain = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode().lower()
     words = "-".join(re.findall(r"[a-z0-9]+", plain))[:40].strip("-")
     return words or f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def numbered(name: str) -> Iterator[str]:
+    """NAME, NAME-2, NAME-3 and so on."""
+    yield name
+    yield from (f"{name}-{number}" for number in itertools.count(2))
 
 
 def some(names: Sequence[str], limit: int = 8) -> str:

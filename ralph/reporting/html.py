@@ -79,7 +79,7 @@ def _task(job: Job, task: Task, validations: Mapping[str, Validation]) -> _Marku
         "article",
         _tag("h3", _badge(verdict, verdict), " ", task.label),
         _tag("p", task.summary) if task.summary else "",
-        _tag("pre", task.reason) if task.status in ("blocked", "failed") else "",
+        _tag("pre", task.reason) if task.stuck else "",
         _list(summary.remarks(job, task)),
         _tag("p", summary.facts(task), kind="quiet") if task.runs else "",
         *evidence,

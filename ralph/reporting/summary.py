@@ -24,7 +24,7 @@ _STOPS = {
 
 
 def verdict(task: Task) -> str:
-    if task.status in ("blocked", "failed"):
+    if task.stuck:
         return task.status
     if task.status == "cancelled":
         return "skipped" if task.settled_by or task.hold else "not finished"
@@ -124,8 +124,12 @@ def remarks(job: Job, task: Task) -> list[str]:
     return found
 
 
+def commit_label(task: Task) -> str:
+    return f"commit {task.commit[:7]} ({task.diff_stat or 'no changes'})"
+
+
 def facts(task: Task) -> str:
-    commit = [f"commit {task.commit[:7]} ({task.diff_stat or 'no changes'})"] if task.commit else []
+    commit = [commit_label(task)] if task.commit else []
     return "; ".join([*commit, count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)])
 
 
@@ -139,7 +143,7 @@ def job_remarks(job: Job) -> list[str]:
 
 def _entry(job: Job, task: Task) -> list[str]:
     details = [one_line(task.summary, 600)] if task.summary else []
-    if task.status in ("blocked", "failed"):
+    if task.stuck:
         lines = [one_line(line, 600) for line in task.reason.splitlines() if line.strip()]
         details.append("Why: " + "\n    ".join(lines if len(lines) <= 9 else [lines[0], "...", *lines[-7:]]))
     details += remarks(job, task)

@@ -78,7 +78,7 @@ def as_text(view: View) -> str:
     rows = []
     for task in shown:
         rows.append(f"  {summary.verdict(task) if task.finished else task.status:13}{task.label}")
-        if detail := doing.get(task.id) or (task.reason if task.status in ("blocked", "failed") else ""):
+        if detail := doing.get(task.id) or (task.reason if task.stuck else ""):
             rows.append(f"{'':15}  {one_line(detail, 300)}")
     rows += [f"  and {len(job.tasks) - len(shown)} more"] if len(shown) < len(job.tasks) else []
     steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
@@ -90,7 +90,7 @@ def live_lines(view: View, width: int) -> list[str]:
     job, runner = view
     total, done = len(job.tasks), len(job.tasks) - job.remaining_task_count
     elapsed = [duration(int(time.time() - runner.started_at))] if runner else [job.status]
-    stuck = sum(task.status in ("blocked", "failed") for task in job.tasks)
+    stuck = sum(task.stuck for task in job.tasks)
     cost = [] if job.usage.cost_usd is None else [dollars(job.usage.cost_usd)]
     figures = "  ".join([f"{done}/{total}", *elapsed, *cost, *([f"{stuck} stuck"] if stuck else [])])
     cells = max(4, min(30, width - len(figures) - 4, width // 3))

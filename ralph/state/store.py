@@ -130,6 +130,10 @@ class Store:
         self.hold(self.folder.path / "job.json", files.to_json(description))
         self.hold(self.folder.path / "inputs.json", files.to_json(encode(job.inputs)))
 
+    def make_subfolders(self) -> None:
+        for name in ("runs", "validations", "artifacts"):
+            (self.folder.path / name).mkdir(parents=True, exist_ok=True)
+
     def make_current(self) -> None:
         files.write(self.folder.state / CURRENT_JOB, self.folder.path.name + "\n")
 
@@ -178,8 +182,7 @@ class Store:
                 with contextlib.suppress(OSError):  # it is still there
                     path.parent.mkdir(parents=True, exist_ok=True)
                     os.link(link, path)
-            for name in ("runs", "validations", "artifacts"):
-                (self.folder.path / name).mkdir(parents=True, exist_ok=True)
+            self.make_subfolders()
             if not (self.folder.state / CURRENT_JOB).exists():
                 self.make_current()
         self._damaged = found

@@ -77,7 +77,7 @@ class Scheduler:
             self.current, fiber.has_begun = fiber, True
             try:
                 sleep = min(sleep, fiber.step.send(None))
-            except (StopIteration, Interrupted):
+            except StopIteration:
                 self.fibers.remove(fiber)
                 return
         if select.select([self._wakeup], [], [], sleep)[0]:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -82,6 +82,11 @@ def detect(folder: Path) -> list[Check]:
     if makefile and make_recipe(_text(folder / makefile), "test"):
         found["make test"] = "make test"
     return [Check(command, detected_as=kind) for kind, command in found.items() if command]
+
+
+def detect_new(folder: Path, known: Iterable[Check]) -> list[Check]:
+    kinds = {check.detected_as for check in known}
+    return [check for check in detect(folder) if check.detected_as not in kinds]
 
 
 def make_recipe(makefile: str, target: str) -> list[str]:
