@@ -1,6 +1,7 @@
 """A job folder of every format version must keep opening. The folders in formats/ are never regenerated."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,59 @@ def test_a_job_folder_of_each_version_opens_whole_and_goes_on(project, version):
     assert "Keep it small" in project.prompt("US-3")
     assert "commit 67e1123" in project.summary
     assert project.ticks() == [True, True, True]
+
+
+def unpack(project, version, name):
+    """Puts a recorded job in the test's own folder, as if it had always been there."""
+    shutil.rmtree(project.path)
+    archive = Path(__file__).parent / "formats" / f"v{version}-in-flight" / f"{name}.tar.gz"
+    subprocess.run(["tar", "-xzf", archive, "-C", project.top], check=True)
+    for path in project.top.rglob("*"):
+        if path.is_file() and (path.suffix == ".json" or path.name in ("gitdir", ".git")):
+            path.write_bytes(path.read_bytes().replace(b"/home/user/", f"{project.top}/".encode()))
+
+
+BOTH = ["US-1", "US-2"]
+# The tasks whose work was in flight, and the work runs that are still needed. No version may need more.
+IN_FLIGHT = {
+    "killed-in-checkout": (["US-1"], BOTH),
+    "killed-in-worktrees": (BOTH, BOTH),
+    "killed-before-commit": (["US-1"], BOTH),
+    "killed-after-commit": (["US-1"], ["US-2"]),
+    "killed-in-parallel-landing": (["US-1"], BOTH),
+    "parked": (BOTH, BOTH),
+    "partial": (["US-1"], ["TASK-001", "US-2"]),
+    "awaiting-review": (["US-1"], BOTH),
+}
+
+
+@pytest.mark.parametrize("name", IN_FLIGHT)
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_work_in_flight_resumes_whole(project, version, name):
+    unpack(project, version, name)
+    with_work, still_to_run = IN_FLIGHT[name]
+    assert project.json("status")["runner_alive"] is False
+    project.ralph("note", "A note rewrites the job before any runner has seen it")
+
+    view = project.json("resume")
+
+    assert [task["verified"] for task in view["tasks"] if task["id"] in BOTH] == [True, True]
+    assert sorted(run.split()[1] for run in project.runs if run.startswith("work")) == still_to_run
+    for task in with_work:
+        [commit] = project.git("log", "--format=%H", f"--grep=^feat: {task} ").split()
+        assert project.git("show", f"{commit}:half-{task}.txt") == f"half of {task}"
+        assert project.git("show", f"{commit}:edited-{task}.txt") == f"committed\n{task} was here"
+        assert f"deleted-{task}.txt" in project.files_in(commit)
+    assert project.has("rest.txt") == (name == "partial")
+    assert "wip" not in project.subjects
+    assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt\n?? untracked.txt"
+    assert [project.read(f"{name}.txt") for name in ("mine", "staged", "untracked")] == [
+        "my edit\n",
+        "staged\n",
+        "untracked\n",
+    ]
+    assert (project.ticks(), project.read("progress.txt").count("US-1 - Story 1")) == (
+        [True, True],
+        1 + (name in ("parked", "partial")),
+    )
+    assert (project.git("for-each-ref", "refs/ralph"), len(project.git("worktree", "list").splitlines())) == ("", 1)
