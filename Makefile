@@ -3,16 +3,19 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 
-.PHONY: test lint test-agents bench soak
+.PHONY: test lint test-install test-agents bench soak
 
 test: lint
-	$(BIN)/python -m pytest -q -n 4
+	$(BIN)/python -m pytest -q -n 5 -m "not network"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@# The mcp package, and so its types, exist only from Python 3.10 on.
 	$(BIN)/mypy $$($(BIN)/python -c 'import mcp' 2>/dev/null || echo --exclude mcp_server --follow-imports silent)
+
+test-install: $(VENV)/installed
+	$(BIN)/python -m pytest -q -m network
 
 test-agents: $(VENV)/installed .agent-clis/installed
 	$(BIN)/python tests/agents/isolated.py $(BIN)/python -m pytest -q -n 2 tests/agents

@@ -1,5 +1,6 @@
 """A job that goes through every kind of transition, and what must hold after any kill. Shared with the soak."""
 
+import shutil
 import subprocess
 
 from harness import Project, checked
@@ -17,6 +18,21 @@ US-3) echo half > half.txt; git add -A; agent_commit -qm mine
 esac
 finish
 """
+# Counts every state write and every process start, and dies at the chosen one.
+KILLER = """
+import atexit, os, subprocess
+steps = 0
+def counted(function):
+    def step(*arguments, **options):
+        global steps
+        steps += 1
+        if steps == {step}:
+            os.kill(os.getpid(), 9)
+        return function(*arguments, **options)
+    return step
+os.replace, subprocess.Popen.__init__ = counted(os.replace), counted(subprocess.Popen.__init__)
+atexit.register(lambda: print(steps, file=sys.stderr))
+"""
 
 
 def prepare(top):
@@ -29,6 +45,31 @@ def prepare(top):
     project.git("add", "staged.txt")
     project.agent(AGENT)
     return project
+
+
+def resume_until(project, slots, step):
+    plain = project.launcher
+    project.ralph("start", "--tasks", "prd.json", "--parallel", slots)
+    project.patch(KILLER.format(step=step))
+    done = project.ralph("resume", status=None)
+    project.launcher = plain
+    return done
+
+
+def count_steps(top, slots):
+    return int(resume_until(prepare(top), slots, step=0).stderr.split()[-1])
+
+
+def kill_at(top, slots, step):
+    """Returns whether the call had that many steps. The job must come out whole either way."""
+    project = prepare(top)
+    killed = resume_until(project, slots, step).returncode == -9
+    try:
+        finish_and_verify(project)
+    finally:
+        project.close()
+    shutil.rmtree(project.top)
+    return killed
 
 
 def finish_and_verify(project):

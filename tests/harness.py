@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PYTHON = [sys.executable, "-S"]  # the core needs no site-packages, and starts sooner without
 TOOLS = "git sh cat cp mv rm mkdir sleep touch grep env head tr yes chmod ls ln make true false"
 
 # Every scripted agent starts with this. $OUT is a folder outside the project, for what a test wants to see.
@@ -78,8 +79,9 @@ class Project:
             "PYTHONPATH": str(ROOT),
             "GIT_CONFIG_NOSYSTEM": "1",
             "LC_ALL": "C.UTF-8",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # where pytest is a project's check, it starts much sooner
         }
-        self.launcher = [sys.executable, "-m", "ralph"]
+        self.launcher = [*PYTHON, "-m", "ralph"]
         self.started = []
 
     def program(self, name, script):
@@ -95,7 +97,7 @@ class Project:
 
     def patch(self, code):
         """Runs the CLI with some Python executed first, to shorten a constant or to kill it at a chosen step."""
-        self.launcher = [sys.executable, "-c", f"import sys\n{code}\nfrom ralph.cli.main import main\nsys.exit(main())"]
+        self.launcher = [*PYTHON, "-c", f"import sys\n{code}\nfrom ralph.cli.main import main\nsys.exit(main())"]
 
     def write(self, name, content):
         path = self.path / name

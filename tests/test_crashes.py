@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import random
 import signal
 import subprocess
 
@@ -10,44 +10,17 @@ import crashes
 import pytest
 from harness import checked, is_running, story, wait_for
 
-# Counts every state write and every process start, and dies at the chosen one.
-KILLER = """
-import os, subprocess
-steps = 0
-def counted(function):
-    def step(*arguments, **options):
-        global steps
-        steps += 1
-        if steps == {step}:
-            os.kill(os.getpid(), 9)
-        return function(*arguments, **options)
-    return step
-os.replace, subprocess.Popen.__init__ = counted(os.replace), counted(subprocess.Popen.__init__)
-"""
-SHARES = 4
+SAMPLED_KILLS = 6
 
 
-@pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("slots", ["1", "3"])
-def test_a_kill_at_every_state_write_and_git_step(tmp_path, slots, share, record_property):
-    kills = 0
-    for step in range(1 + share, 10_000, SHARES):
-        project = crashes.prepare(tmp_path / str(step))
-        plain = project.launcher
-        project.ralph("start", "--tasks", "prd.json", "--parallel", slots)
-        project.patch(KILLER.format(step=step))
-        killed = project.ralph("resume", status=None).returncode == -9
-        project.launcher = plain
-        try:
-            crashes.finish_and_verify(project)
-        finally:
-            project.close()
-        shutil.rmtree(project.top)
-        if not killed:
-            break
-        kills += 1
-    record_property("kills", kills)
-    assert kills > 20
+@pytest.mark.parametrize("slots", [1, 3])
+def test_a_kill_at_a_sample_of_the_state_writes_and_git_steps(tmp_path, slots):
+    """`make soak` kills at every one of them."""
+    steps = crashes.count_steps(tmp_path / "whole", slots)
+    assert steps > 80
+    # With several slots the number of steps varies a little, so the last few might not be reached.
+    for step in random.Random(slots).sample(range(1, steps * 9 // 10), SAMPLED_KILLS):
+        assert crashes.kill_at(tmp_path / str(step), slots, step), step
 
 
 def start_hanging(project, *options):

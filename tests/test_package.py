@@ -116,6 +116,7 @@ def test_a_built_wheel_works(project, clone):
     assert_works(project, sys.executable, "-S", "-m", "ralph")
 
 
+@pytest.mark.network
 def test_pipx_installs_it_from_git(project, clone):
     places = {f"PIPX_{name}": str(project.top / name) for name in ("HOME", "BIN_DIR", "MAN_DIR")}
     # The last pipx for Python 3.9 refuses a URL without a host.

@@ -1,6 +1,6 @@
-"""Kills Ralph at random instants, and holds each job to the same result as the kill-at-every-step test.
+"""Kills Ralph at every state write and process start, then at random instants. Each job must come out whole.
 
-Usage: soak.py [KILLS [SEED]]
+Usage: soak.py [RANDOM_KILLS [SEED]]
 """
 
 import random
@@ -12,6 +12,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import crashes
+
+
+def sweep(slots):
+    with tempfile.TemporaryDirectory() as top:
+        kills = 0
+        while crashes.kill_at(Path(top, str(kills)), slots, kills + 1):
+            kills += 1
+    assert kills > 80
+    print(f"{kills} kills, one at each step, with --parallel {slots}", flush=True)
 
 
 def one_job(slots, delays):
@@ -44,6 +53,8 @@ def one_job(slots, delays):
 
 
 def main(wanted=500, seed=1):
+    for slots in (1, 3):
+        sweep(slots)
     rng, kills, jobs = random.Random(seed), 0, 0
     whole = {slots: one_job(slots, [60])[1] for slots in (1, 3)}
     while kills < wanted:
