@@ -5,8 +5,8 @@ import json
 import pytest
 from harness import APPROVE, REJECT, checked, story
 
+from ralph.checks import guard
 from ralph.model.records import Change, Check
-from ralph.validation import guard
 
 TEST = "import unittest\n\n\nclass Feature(unittest.TestCase):\n    def test_feature(self):\n        open('US-1.txt').close()\n"
 OLD_TEST = (

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ralph.planning import taskfile
+from ralph.tasks import taskfile
 
 
 def md(text):

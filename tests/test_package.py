@@ -16,9 +16,9 @@ MAY_IMPORT = {
     "model": set(),
     "assets": set(),
     "system": {"model", "assets"},
-    **dict.fromkeys(("state", "adapters", "validation", "planning", "reporting"), BELOW),
-    "execution": {"state", "adapters", "validation", "planning", "reporting", *BELOW},
-    "job": {"execution", "state", "adapters", "validation", "planning", "reporting", *BELOW},
+    **dict.fromkeys(("state", "adapters", "checks", "tasks", "reporting"), BELOW),
+    "engine": {"state", "adapters", "checks", "tasks", "reporting", *BELOW},
+    "job": {"engine", "state", "adapters", "checks", "tasks", "reporting", *BELOW},
     "mcp_server": {"job", "reporting", "model"},
     "cli": {"job", "reporting", "model", "mcp_server"},
 }
@@ -54,7 +54,7 @@ def test_status_loads_neither_the_loop_nor_the_sdk(folder):
     folder.patch("import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))")
     loaded = folder.ralph("status").stderr.split()
     assert "ralph.state.folder" in loaded
-    assert not {"ralph.execution", "ralph.adapters", "mcp"} & set(loaded)
+    assert not {"ralph.engine", "ralph.adapters", "mcp"} & set(loaded)
 
 
 def test_every_command_has_help_with_an_example(folder):

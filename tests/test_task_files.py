@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import checked, story
 
-from ralph.planning import taskfile
+from ralph.tasks import taskfile
 
 A, B = {"id": "A", "title": "First"}, {"id": "B", "title": "Second"}
 

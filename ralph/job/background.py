@@ -10,8 +10,8 @@ import threading
 import time
 from pathlib import Path
 
-from ..execution import runner
-from ..execution.runner import Claim
+from ..engine import runner
+from ..engine.runner import Claim
 from ..model.errors import RalphError
 from ..model.job import Job, Tone
 from ..model.records import Runner

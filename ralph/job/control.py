@@ -7,8 +7,8 @@ import os
 import time
 from pathlib import Path
 
-from ..execution import runner, steering
-from ..execution.reports import write_reports
+from ..engine import runner, steering
+from ..engine.reports import write_reports
 from ..model.errors import RalphError
 from ..model.records import Request
 from ..reporting.views import View

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from ..adapters import ADAPTERS
+from ..checks.detection import detect
 from ..model.errors import RalphError
 from ..model.text import one_line
 from ..system import git, install
-from ..validation.detection import detect
 from .options import read_defaults
 from .place import Place
 

@@ -14,10 +14,10 @@ from ..model.errors import RalphError
 from ..model.job import SPARE_TASKS, Job, Phase
 from ..model.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
 from ..model.text import one_line, slug
-from ..planning import json_reader
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
 from ..system.git import Git
+from ..tasks import json_reader
 
 
 def read_defaults(workspace: Path) -> dict[str, Any]:

@@ -7,19 +7,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..execution.reports import write_reports
+from ..engine.reports import write_reports
 from ..model.errors import RalphError
 from ..model.job import SPARE_TASKS, Job, unique
 from ..model.records import Input
 from ..model.settings import Call, Options
 from ..model.text import numbered, one_line, slug, timestamp
-from ..planning import edits, taskfile
-from ..planning.document import Document, NoTasks
 from ..reporting.views import View
 from ..state.folder import TASK_FILE_COPY, JobFolder, current_job_id, job_folders
 from ..state.store import Store
 from ..system import files
 from ..system.git import Git, find_repository
+from ..tasks import edits, taskfile
+from ..tasks.document import Document, NoTasks
 from . import options as job_options
 from .place import Place
 

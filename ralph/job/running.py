@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 
 from ..adapters import parse_agents
 from ..adapters.base import Launch
-from ..execution import runner, steering
-from ..execution.runner import Claim
+from ..checks.detection import detect
+from ..engine import runner, steering
+from ..engine.runner import Claim
 from ..model.errors import RalphError
 from ..model.job import Job, Watcher
 from ..model.settings import Call
-from ..planning import edits
 from ..reporting.views import View
 from ..state import locks
 from ..state.folder import JobFolder, job_folders
 from ..state.store import Store
 from ..system.git import Git, find_repository
-from ..validation.detection import detect
+from ..tasks import edits
 from . import background, options, registering
 from .place import Place
 from .registering import Draft

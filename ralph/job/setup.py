@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model.errors import RalphError
-from ..planning import convert as conversion
-from ..planning import taskfile
 from ..system import files, install
+from ..tasks import convert as conversion
+from ..tasks import taskfile
 from .place import Place, absolute
 
 _SKILL_FOLDERS = (".claude/skills", ".agents/skills")  # Claude Code's and Codex's

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..checks.running import distinct
 from ..model.errors import JobBlocked
 from ..model.job import Task, unique
 from ..model.records import Baseline, Change, Check
 from ..model.text import one_line, some
 from ..system.snapshots import Tree
-from ..validation.checks import distinct
 from . import shelf
 from .session import Session
 from .site import Site

@@ -8,13 +8,13 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..checks import guard
+from ..checks.guard import Objection
 from ..model.job import Task, unique
 from ..model.records import Baseline, Change
 from ..model.text import some
 from ..system import files
 from ..system.snapshots import Snapshot, Tree, difference, is_cache, is_secret, is_within
-from ..validation import guard
-from ..validation.guard import Objection
 from . import shelf
 from .branch import require_branch
 from .session import Session

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from string import Template
 
+from ..checks.running import task_checks
 from ..model.job import Task
 from ..model.records import Check
 from ..system.install import asset
-from ..validation.checks import task_checks
 from .session import Session
 from .site import Site
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
+from ..checks.detection import detect_new
 from ..model import order
 from ..model.errors import Interrupted, JobBlocked, RalphError
 from ..model.job import Task
@@ -12,7 +13,6 @@ from ..model.text import one_line
 from ..state import requests
 from ..system.git import GitError
 from ..system.scheduler import TICK_SECONDS, Step
-from ..validation.detection import detect_new
 from . import gates, readonly, recovery, steering, worktrees
 from .attempt import Attempt
 from .session import Session

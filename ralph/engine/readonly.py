@@ -12,8 +12,8 @@ from ..model.errors import Interrupted, JobBlocked
 from ..model.job import SPARE_TASKS, Task, run_name
 from ..model.records import UNAVAILABLE, CheckResult, Role
 from ..model.text import count, one_line, some
-from ..planning.plans import read_plan
 from ..system.snapshots import Tree, difference
+from ..tasks.plans import read_plan
 from . import prompts
 from .runs import run_agent
 from .session import Session

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable, NamedTuple
 
+from ..checks.detection import detect
 from ..model import order
 from ..model.errors import JobBlocked, RalphError, explain
 from ..model.job import Job, Watcher
@@ -24,7 +25,6 @@ from ..state.store import Store
 from ..system import files, proctable
 from ..system.git import Git, program, shadow_repository
 from ..system.snapshots import is_cache
-from ..validation.detection import detect
 from . import recovery, steering
 from .branch import enter_branch
 from .loop import Loop

@@ -17,13 +17,13 @@ from ..model.errors import RalphError
 from ..model.job import Job, Task, Tone, unique
 from ..model.records import WorkResult
 from ..model.text import count, numbered, slug, some
-from ..planning import edits, taskfile
-from ..planning.document import Document
 from ..reporting import progress
 from ..state.folder import TASK_FILE_COPY, JobFolder
 from ..state.store import Store
 from ..system import files
 from ..system.git import Git
+from ..tasks import edits, taskfile
+from ..tasks.document import Document
 
 OLD_LOOP_SIGNAL = "<promise>COMPLETE</promise>"
 

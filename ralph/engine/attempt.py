@@ -7,6 +7,10 @@ import time
 from collections.abc import Sequence
 
 from ..adapters import Agent
+from ..checks import guard
+from ..checks.detection import detect_new
+from ..checks.guard import Objection
+from ..checks.running import distinct, later_checks, task_checks
 from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task, unique
@@ -16,10 +20,6 @@ from ..reporting.announcements import failures
 from ..reporting.summary import commit_label
 from ..system.git import GitError
 from ..system.scheduler import pause
-from ..validation import guard
-from ..validation.checks import distinct, later_checks, task_checks
-from ..validation.detection import detect_new
-from ..validation.guard import Objection
 from . import prompts, readonly, shelf, worktrees
 from .branch import require_branch
 from .decision import Decision, Outcome, Policy, claims_success, decide

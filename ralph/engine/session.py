@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..adapters import Agent, parse_agents
+from ..checks.running import run_check
 from ..model.codec import encode
 from ..model.errors import Interrupted
 from ..model.job import Job, Task, Tone, Watcher
@@ -22,7 +23,6 @@ from ..system.git import Git
 from ..system.processes import Supervisor
 from ..system.scheduler import Fiber, Scheduler, pause
 from ..system.snapshots import Tree
-from ..validation.checks import run_check
 from .agents import Availability
 from .notifications import SUBJECT as NOTIFYING
 from .notifications import Notifier

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..model.errors import JobBlocked, RalphError
 from ..model.text import some
-from ..planning import taskfile
-from ..planning.edits import definition
 from ..system.git import Git
+from ..tasks import taskfile
+from ..tasks.edits import definition
 from .session import Session
 
 

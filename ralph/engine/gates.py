@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ..checks.running import gate_checks
 from ..model.job import Phase
 from ..model.records import Check
 from ..reporting.announcements import failures
-from ..validation.checks import gate_checks
 from .branch import require_branch
 from .session import Session
 
