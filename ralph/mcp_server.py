@@ -11,7 +11,7 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
 from .job import control, reading, registering, running
-from .job.place import Place
+from .job.location import Location
 from .model import VERSION
 from .model.errors import RalphError, explain
 from .model.settings import DEFINES_THE_WORK, SETTINGS, Call, convert, convert_all
@@ -148,17 +148,17 @@ def _status(view: View) -> Status:
     return Status(**_capped(views.as_json(view)))
 
 
-def start_job(place: Place, **options: Any) -> Status:
+def start_job(location: Location, **options: Any) -> Status:
     """Register a job for Ralph, and make it the workspace's current job. No agent runs yet: call resume_job next.
 
     Give tasks_file (a prd.json or a Markdown task list), or input_documents (a spec, images or folders, which an
     agent splits into tasks), or only a title for a single task. validation_commands are what makes "done" verified.
     """
-    return _status(registering.start(place, None, convert_all(options)))
+    return _status(registering.start(location, None, convert_all(options)))
 
 
 def resume_job(
-    place: Place,
+    location: Location,
     max_iterations: Annotated[Optional[int], Field(description="stop after this many work runs")] = None,
     wait_seconds: Annotated[
         float, Field(description=f"how long to wait for the end, at most {MOST_WAIT_SECONDS}")
@@ -177,36 +177,36 @@ def resume_job(
     iterations = None if max_iterations is None else convert("count", max_iterations, "max_iterations")
     seconds = None if max_time is None else convert("duration", max_time, "max_time")
     deadline = time.monotonic() + min(convert("duration", wait_seconds, "wait_seconds"), MOST_WAIT_SECONDS)
-    view, so_far, _ = running.resume(place, convert_all(options), Call(iterations, seconds, plan_only, retry), None)
-    place, before = place._replace(job_id=view.job.id), running.attempts(view.job) - so_far
+    view, so_far, _ = running.resume(location, convert_all(options), Call(iterations, seconds, plan_only, retry), None)
+    location, before = location._replace(job_id=view.job.id), running.attempts(view.job) - so_far
     while view.runner and time.monotonic() < deadline:
         time.sleep(0.1)
-        view = reading.status(place)
+        view = reading.status(location)
     return Resumed(**_capped(views.after_call(view, running.attempts(view.job) - before)))
 
 
-def get_status(place: Place) -> Status:
+def get_status(location: Location) -> Status:
     """Where a job stands. Cheap, so poll it while next_action is "wait".
 
     "resume": call resume_job. "unblock": read blocked_reason and the tasks' reasons, answer with add_note or use
     skip_task, then call resume_job (with retry, if the job failed). "none": it is over; call get_result.
     """
-    return _status(reading.status(place))
+    return _status(reading.status(location))
 
 
-def get_result(place: Place) -> Result:
+def get_result(location: Location) -> Result:
     """The job's report: which tasks are verified, unverified, flagged or blocked, and what a person should check.
 
     Call it when the job is no longer running, and tell the user about unverified and flagged work.
     """
-    data = reading.result(place)
+    data = reading.result(location)
     return Result(
         **{key: _shortened(value, 2000 if "latest" in key else _MOST_CHARACTERS) for key, value in data.items()}
     )
 
 
 def add_note(
-    place: Place,
+    location: Location,
     text: Annotated[str, Field(description="guidance, or the answer to a blocked task's question")],
     task_id: Annotated[Optional[str], Field(description="only for this task")] = None,
 ) -> Status:
@@ -214,31 +214,31 @@ def add_note(
 
     With the task_id of a blocked task it is the answer, and reopens it. Then call resume_job, unless runner_alive.
     """
-    return _status(control.note(place, text, task_id))
+    return _status(control.note(location, text, task_id))
 
 
 def skip_task(
-    place: Place,
+    location: Location,
     task_id: Annotated[str, Field(description="the task")],
     done: Annotated[bool, Field(description="count it as done, on the user's word")] = False,
 ) -> Status:
     """Drop a task, or accept it as done. Either is reported as unverified, and frees the tasks that depend on it."""
-    return _status(control.skip(place, task_id, done))
+    return _status(control.skip(location, task_id, done))
 
 
-def stop_job(place: Place) -> Status:
+def stop_job(location: Location) -> Status:
     """Pause a job: the runs in flight finish, and resume_job continues it later."""
-    return _status(control.stop(place))
+    return _status(control.stop(location))
 
 
-def cancel_job(place: Place) -> Status:
+def cancel_job(location: Location) -> Status:
     """End a job for good, and its processes at once. Its commits stay. To pause instead, use stop_job."""
-    return _status(control.cancel(place))
+    return _status(control.cancel(location))
 
 
-def list_jobs(place: Place) -> Jobs:
+def list_jobs(location: Location) -> Jobs:
     """The jobs of a workspace or state folder, newest first."""
-    return Jobs(**_shortened(reading.list_jobs(place), 300))
+    return Jobs(**_shortened(reading.list_jobs(location), 300))
 
 
 def _argument(name: str, kind: Any, description: str, required: bool = False) -> inspect.Parameter:
@@ -249,7 +249,7 @@ def _argument(name: str, kind: Any, description: str, required: bool = False) ->
 
 
 def _as_tool(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Spells out `place` and `**options` as arguments, and passes Ralph's error sentences on."""
+    """Spells out `location` and `**options` as arguments, and passes Ralph's error sentences on."""
     signature, starts = inspect.signature(function), function is start_job
     own = list(signature.parameters.values())[1:]
     options = [
@@ -265,12 +265,12 @@ def _as_tool(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function, assigned=("__name__", "__doc__"))
     def tool(**arguments: Any) -> Any:
-        place = Place(*(arguments.pop(name, None) for name in ("workspace_path", "state_dir", "job_id")))
+        location = Location(*(arguments.pop(name, None) for name in ("workspace_path", "state_dir", "job_id")))
         given = {name: arguments.pop(_RENAMED.get(name, name), None) for name in options}
-        if not (place.workspace_path or place.state_dir):
+        if not (location.workspace_path or location.state_dir):
             raise ToolError("Give workspace_path or state_dir, so that Ralph can find the job.")
         try:
-            return function(place, **arguments, **given)
+            return function(location, **arguments, **given)
         except RalphError as error:
             raise ToolError(f"{error} (code: {error.code})") from None
         except OSError as error:

@@ -3,7 +3,7 @@
 import pytest
 from harness import checked, story
 
-from ralph.engine.decision import Outcome, Policy, decide
+from ralph.engine.transitions import Outcome, Policy, decide
 from ralph.model.records import AgentError, WorkResult
 
 

@@ -9,12 +9,12 @@ from ralph.tasks import taskfile
 
 
 def md(text):
-    return taskfile.read(text, Path("plan.md"))
+    return taskfile.parse_task_file(text, Path("plan.md"))
 
 
 def ticked(text):
     document = md(text)
-    return taskfile.with_ticks(document, [s.task.key for s in document.stories])
+    return taskfile.with_ticks(document, [s.story.key for s in document.entries])
 
 
 def test_criteria_after_a_storys_commands_are_not_executed(project):
@@ -46,7 +46,7 @@ def test_a_field_called_status_is_not_the_storys_marker():
 
 def test_a_criterion_about_a_status_does_not_make_a_story_done():
     text = "### US-001: Close orders\n**Acceptance Criteria:**\n- Paying sets these fields:\n  - status: completed\n  - paid_at: now\n"
-    assert md(text).stories[0].task.status == "pending"
+    assert md(text).entries[0].state == "open"
 
 
 @pytest.mark.parametrize(
@@ -59,13 +59,13 @@ def test_ticking_a_status_changes_only_its_word(line):
 
 @pytest.mark.parametrize("mark", "!?>")
 def test_a_story_with_an_unticked_box_is_not_done(mark):
-    assert md(f"### Task 1: A\n- [x] one\n- [{mark}] two\n").stories[0].task.status != "completed"
+    assert md(f"### Task 1: A\n- [x] one\n- [{mark}] two\n").entries[0].state != "done"
 
 
 def test_a_fence_that_opens_on_a_bullet_hides_no_task():
     block = "  - ```sh\n    make\n    ```\n"
     document = md(f"- [ ] One\n{block}- [ ] Two\n{block}- [ ] Three\n")
-    assert [s.task.title for s in document.stories] == ["One", "Two", "Three"]
+    assert [s.story.title for s in document.entries] == ["One", "Two", "Three"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_a_fence_that_opens_on_a_bullet_hides_no_task():
 )  # fmt: skip
 def test_only_commands_are_taken_for_commands(section, checks, has_notice):
     document = md(f"# Plan\n{section}\n### Task 1: A\n- [ ] a\n")
-    assert (list(document.checks), bool(document.notices), len(document.stories)) == (checks, has_notice, 1)
+    assert (list(document.checks), bool(document.notices), len(document.entries)) == (checks, has_notice, 1)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_script_fails_with_any_of_its_commands(line, passes):
 )
 def test_commands_in_a_story_are_its_own(text):
     document = md(text)
-    assert (document.checks, [story.task.validate_commands for story in document.stories]) == ((), [("a",), ("b",)])
+    assert (document.checks, [story.story.validate_commands for story in document.entries]) == ((), [("a",), ("b",)])
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_commands_in_a_story_are_its_own(text):
 )
 def test_dependencies_by_number(words, expected):
     document = md(f"### US-001: A\n### US-002: B\n### US-003: C\n**Depends on:** {words}\n")
-    assert document.stories[2].task.depends_on == expected
+    assert document.entries[2].story.depends_on == expected
 
 
 @pytest.mark.parametrize(

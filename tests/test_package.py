@@ -54,7 +54,7 @@ def test_status_loads_neither_the_loop_nor_the_sdk(folder):
     folder.patch("import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))")
     loaded = folder.ralph("status").stderr.split()
     assert "ralph.state.folder" in loaded
-    assert not {"ralph.engine", "ralph.adapters", "mcp"} & set(loaded)
+    assert not {"ralph.engine.loop", "ralph.adapters", "mcp"} & set(loaded)
 
 
 def test_every_command_has_help_with_an_example(folder):

@@ -141,9 +141,9 @@ def test_a_json_tick_changes_its_marker_and_nothing_else(seed):
             "\n", newline
         )
 
-    document, chosen = taskfile.read(render(), Path("prd.json")), rng.randrange(len(stories))
+    document, chosen = taskfile.parse_task_file(render(), Path("prd.json")), rng.randrange(len(stories))
     stories[chosen][key] = done_value
-    assert taskfile.with_ticks(document, [document.stories[chosen].task.key]) == render()
+    assert taskfile.with_ticks(document, [document.entries[chosen].story.key]) == render()
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -163,8 +163,8 @@ def test_a_markdown_tick_changes_its_boxes_and_nothing_else(seed):
             text = text.replace(f"<{number}>", "x" if number == ticked else " ")
         return text
 
-    document = taskfile.read(render(None), Path("plan.md"))
-    assert taskfile.with_ticks(document, [document.stories[chosen].task.key]) == render(chosen)
+    document = taskfile.parse_task_file(render(None), Path("plan.md"))
+    assert taskfile.with_ticks(document, [document.entries[chosen].story.key]) == render(chosen)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def gate_checks(job: Job, phase: Phase) -> list[Check]:
     # What the user ticked or accepted stands on their word, and may never have passed its checks.
     done = (task for task in job.tasks if task.status == "completed" and task.settled_by == "ralph")
     so_far = {earlier.id for earlier in job.phases[: job.phases.index(phase) + 1]}
-    checks = [check for task in done if task.phase_id in so_far for check in task.own_checks]
+    checks = [check for task in done if task.story.phase_id in so_far for check in task.story.own_checks]
     if phase is job.phases[-1]:
         checks += job.final_checks
     return distinct(checks)
@@ -40,11 +40,11 @@ def gate_checks(job: Job, phase: Phase) -> list[Check]:
 
 def later_checks(job: Job) -> list[Check]:
     """What gates and other tasks will run. Weakening those is no better than weakening one's own."""
-    return [*map(Check, {command for task in job.tasks for command in task.validate_commands}), *job.final_checks]
+    return [*map(Check, {command for task in job.tasks for command in task.story.validate_commands}), *job.final_checks]
 
 
 def task_checks(job: Job, task: Task, with_own: bool = True) -> list[Check]:
-    own = gate_checks(job, job.phase(task.phase_id)) if task.origin == "repair" else task.own_checks
+    own = gate_checks(job, job.phase(task.story.phase_id)) if task.story.origin == "repair" else task.story.own_checks
     gained = (check for check in task.gained_checks if job.options.detects or not check.detected_as)
     return distinct([*job.shared_checks, *gained, *(own if with_own else ())])
 

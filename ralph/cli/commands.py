@@ -8,7 +8,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..job import mcp_advice, reading
-from ..job.place import Place
+from ..job.location import Location
 from ..model.errors import RalphError
 from ..model.settings import SETTINGS, Call, convert, convert_all
 from ..model.text import one_line
@@ -31,8 +31,8 @@ class Reply(NamedTuple):
     exit_status: int = 0
 
 
-def _place(args: Namespace) -> Place:
-    return Place(*(getattr(args, name, None) for name in ("workspace", "state_dir", "job")))
+def _location(args: Namespace) -> Location:
+    return Location(*(getattr(args, name, None) for name in ("workspace", "state_dir", "job")))
 
 
 def _given(args: Namespace) -> dict[str, Any]:
@@ -71,8 +71,10 @@ def run(args: Namespace, progress: Terminal) -> Reply:
 
     given, call = _given(args), _call(args)
     if not args.dry_run:
-        return _ended(running.run(_place(args), args.file, given, call, None if args.detach else progress), args.detach)
-    view, detected, command = running.dry_run(_place(args), args.file, given, call)
+        return _ended(
+            running.run(_location(args), args.file, given, call, None if args.detach else progress), args.detach
+        )
+    view, detected, command = running.dry_run(_location(args), args.file, given, call)
     data = {
         **views.as_json(view),
         "checks": announcements.shared_check_labels(view.job, detected),
@@ -85,7 +87,7 @@ def resume(args: Namespace, progress: Terminal) -> Reply:
     from ..job import running
 
     return _ended(
-        running.resume(_place(args), _given(args), _call(args), None if args.detach else progress), args.detach
+        running.resume(_location(args), _given(args), _call(args), None if args.detach else progress), args.detach
     )
 
 
@@ -93,13 +95,13 @@ def start(args: Namespace, progress: Terminal) -> Reply:
     from ..job import registering
 
     given = _given(args)
-    view = registering.start(_place(args), args.file, given)
+    view = registering.start(_location(args), args.file, given)
     return _status(view, "\n".join(["Registered.", *view.job.notices]))
 
 
 def status(args: Namespace, progress: Terminal) -> Reply:
-    view, shown = reading.status(_place(args)), None
-    place = _place(args)._replace(job_id=view.job.id)
+    view, shown = reading.status(_location(args)), None
+    location = _location(args)._replace(job_id=view.job.id)
     while args.watch and view.runner:
         progress.tick(view.job, view.runner)
         now = (view.job.remaining_task_count, view.runner.activities)
@@ -107,20 +109,20 @@ def status(args: Namespace, progress: Terminal) -> Reply:
             progress.line(" | ".join(views.live_lines(view, 60)))
         shown = now
         time.sleep(0.5)
-        view = reading.status(place)
+        view = reading.status(location)
     return _status(view)
 
 
 def result(args: Namespace, progress: Terminal) -> Reply:
-    data = reading.result(_place(args))
+    data = reading.result(_location(args))
     if args.html is None:
         return Reply(data, f"{data['final_summary']}\n{data['user_checks']}")
-    path = reading.write_html(_place(args), args.html)
+    path = reading.write_html(_location(args), args.html)
     return Reply({**data, "html_path": path}, f"Wrote {path}")
 
 
 def list_jobs(args: Namespace, progress: Terminal) -> Reply:
-    data = reading.list_jobs(_place(args))
+    data = reading.list_jobs(_location(args))
     width = max((len(job["job_id"]) for job in data["jobs"]), default=0)
     rows = (
         f"{'*' if j['current'] else ' '} {j['job_id']:{width}}  {j['status']:10} {one_line(j['title'])}"
@@ -133,7 +135,7 @@ def logs(args: Namespace, progress: Terminal) -> Reply:
     from ..job import logs as run_logs
 
     kept = ""
-    for text in run_logs.read(_place(args), args.run, args.follow):
+    for text in run_logs.read(_location(args), args.run, args.follow):
         if args.json:
             kept = f"{kept}{text}\n"[-_MOST_JSON_LOG_CHARACTERS:]
         else:
@@ -146,21 +148,21 @@ def logs(args: Namespace, progress: Terminal) -> Reply:
 def stop(args: Namespace, progress: Terminal) -> Reply:
     from ..job import control
 
-    view = control.stop(_place(args))
+    view = control.stop(_location(args))
     return _status(view, "It stops once the runs in flight have finished." if view.runner else "Nothing is running.")
 
 
 def cancel(args: Namespace, progress: Terminal) -> Reply:
     from ..job import control
 
-    return _status(control.cancel(_place(args)))
+    return _status(control.cancel(_location(args)))
 
 
 def note(args: Namespace, progress: Terminal) -> Reply:
     from ..job import control
 
     return _status(
-        control.note(_place(args), args.text, args.task),
+        control.note(_location(args), args.text, args.task),
         "Noted for every later prompt" + (f" of {args.task}." if args.task else "."),
     )
 
@@ -169,7 +171,7 @@ def skip(args: Namespace, progress: Terminal) -> Reply:
     from ..job import control
 
     lead = f"{'Accepted' if args.done else 'Skipped'} {args.task}; it is reported as unverified."
-    return _status(control.skip(_place(args), args.task, args.done), lead)
+    return _status(control.skip(_location(args), args.task, args.done), lead)
 
 
 def _written(written: Written) -> Reply:
@@ -184,25 +186,25 @@ def _written(written: Written) -> Reply:
 def init(args: Namespace, progress: Terminal) -> Reply:
     from ..job import setup
 
-    return _written(setup.init(_place(args), args.vendor))
+    return _written(setup.init(_location(args), args.vendor))
 
 
 def skills(args: Namespace, progress: Terminal) -> Reply:
     from ..job import setup
 
-    return _written(setup.skills(_place(args), args.project))
+    return _written(setup.skills(_location(args), args.project))
 
 
 def convert_prd(args: Namespace, progress: Terminal) -> Reply:
     from ..job import setup
 
-    return _written(setup.convert(_place(args), args.file, args.output))
+    return _written(setup.convert(_location(args), args.file, args.output))
 
 
 def doctor(args: Namespace, progress: Terminal) -> Reply:
     from ..job.doctor import examine
 
-    findings = examine(_place(args))
+    findings = examine(_location(args))
     rows = (f"{f.status:8}{f.name:13}{f.detail}" + (f"\n{'':21}To fix: {f.fix}" if f.fix else "") for f in findings)
     healthy = all(finding.status != "problem" for finding in findings)
     return Reply({"ok": healthy, "findings": [finding._asdict() for finding in findings]}, "\n".join(rows))

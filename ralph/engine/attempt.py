@@ -13,20 +13,20 @@ from ..checks.guard import Objection
 from ..checks.running import distinct, later_checks, task_checks
 from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
-from ..model.job import Task, unique
+from ..model.job import Task
 from ..model.records import UNAVAILABLE, Check, CheckResult, Landing, WorkResult
-from ..model.text import one_line, some
+from ..model.text import one_line, some, unique
 from ..reporting.announcements import failures
 from ..reporting.summary import commit_label
 from ..system.git import GitError
 from ..system.scheduler import pause
-from . import prompts, readonly, shelf, worktrees
+from . import prompts, readonly, shelf, transitions, worktrees
 from .branch import require_branch
-from .decision import Decision, Outcome, Policy, claims_success, decide
 from .landing import land
 from .runs import run_agent
 from .session import Session
 from .site import Site
+from .transitions import Decision, Outcome, Policy, decide
 
 
 class Attempt:
@@ -48,7 +48,7 @@ class Attempt:
             await self._precheck()
             self.site.begin()
             outcome = await self._work()
-            if outcome.result and claims_success(outcome.result) and not outcome.problem:
+            if outcome.result and outcome.result.claims_success and not outcome.problem:
                 outcome = outcome._replace(problem=await self._verify(outcome.result))
             if outcome.result and self._decide(outcome).status in ("completed", "partial"):
                 outcome = await self._land(outcome, outcome.result)
@@ -82,7 +82,7 @@ class Attempt:
     async def _precheck(self) -> None:
         task = self.task
         if not (task.prechecked or task.attempts):
-            results = await self.session.validate("before", task.own_checks, self.site.folder, task)
+            results = await self.session.validate("before", task.story.own_checks, self.site.folder, task)
             if results and all(result.passed for result in results):
                 task.flag("Its own checks passed before any work, so they prove nothing.")
         task.prechecked = True
@@ -204,7 +204,7 @@ class Attempt:
                     why = f"You have uncommitted versions of {some(clashes)}. Commit or move them, then resume."
                     return Outcome(result._replace(status="blocked", blockers=(why,)))
                 break
-        if not (self.agent or task.changes or (task.origin == "file" and session.paperwork.committed_files)):
+        if not (self.agent or task.changes or (task.story.origin == "file" and session.paperwork.committed_files)):
             onto = None  # closing a partial task, with not even a tick to commit
         refusal = await land(site, Landing(result, task.runs[-1], self.covered, tuple(self.flags), onto))
         if not refusal:
@@ -229,17 +229,13 @@ class Attempt:
             return  # the agent was unavailable, or Ralph was stopped
         headline = one_line(decision.reason.partition(":\n")[0] if outcome.problem else decision.reason, 400)
         asked = bool(result and result.status == "blocked")
-        task.status, task.awaits_follow_ups = decision.status, False
-        task.retries += decision.spends_retry
-        task.returns += outcome.returned
-        task.last_failure = "" if asked else decision.reason
+        transitions.fall_short(task, outcome, decision)
         if decision.status == "pending":
             cost = (
                 f"retry {task.retries} of {session.options.max_retries}" if decision.spends_retry else "no retry spent"
             )
             session.say(f"  {task.id} goes again ({cost}): {headline}", "notice")
         else:
-            task.reason = decision.reason[:8000]
             if result and result.status == "partial":
                 session.job.refused_tasks = unique((*session.job.refused_tasks, *result.follow_up_tasks[:100]))
             session.hopeless_in_a_row = 0 if asked else session.hopeless_in_a_row + 1

@@ -41,9 +41,9 @@ def _refuse_older_stories(git: Git, name: str, path: Path) -> None:
     for commit in filter(None, (tip, git.ask("merge-base", "HEAD", tip))):
         text = git.ask("cat-file", "blob", f"{commit}:{git.relative(path)}")
         with contextlib.suppress(RalphError):  # the file was not there, or was not readable yet
-            known.update(map(definition, taskfile.read(text, path).stories))
-    stories = taskfile.load(path).stories
-    if missing := [story.task.id for story in stories if not story.task.finished and definition(story) not in known]:
+            known.update(map(definition, taskfile.parse_task_file(text, path).entries))
+    stories = taskfile.read_task_file(path).entries
+    if missing := [entry.story.id for entry in stories if not entry.finished and definition(entry) not in known]:
         raise RalphError(
             "branch_clash",
             f"The branch {name} exists, and its {path.name} lacks {some(missing)} as written here. "

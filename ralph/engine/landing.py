@@ -8,13 +8,14 @@ import textwrap
 import time
 
 from ..model.errors import JobBlocked
-from ..model.job import Task, unique
+from ..model.job import Task
 from ..model.records import Baseline, CheckResult, Landing
-from ..model.text import one_line, printable, some
+from ..model.story import Story
+from ..model.text import one_line, printable, some, unique
 from ..system import files
 from ..system.git import Git, GitError
 from ..system.snapshots import Tree
-from . import shelf
+from . import shelf, transitions
 from .session import Session
 from .site import Site
 
@@ -57,7 +58,7 @@ async def land(site: Site, landing: Landing) -> CheckResult | None:
 
 def _do_paperwork(session: Session, task: Task, landing: Landing) -> None:
     session.paperwork.log_progress(task, landing.result.status, landing.result)
-    if task.origin == "file" and landing.result.status == "completed":
+    if task.story.origin == "file" and landing.result.status == "completed":
         task.ticked = True
         session.paperwork.write_ticks()
 
@@ -143,7 +144,7 @@ def resume_landing(session: Session, task: Task) -> None:
     if landing and conclude(session, task):
         if not landing.onto:
             session.paperwork.log_progress(task, landing.result.status, landing.result)
-        task.ticked = task.origin == "file" and task.status == "completed"
+        task.ticked = task.story.origin == "file" and task.status == "completed"
 
 
 def _take_back(session: Session, tree: Tree, task: Task, onto: Baseline) -> None:
@@ -159,20 +160,26 @@ def _take_back(session: Session, tree: Tree, task: Task, onto: Baseline) -> None
 
 def _complete(session: Session, task: Task, landing: Landing) -> None:
     job, result = session.job, landing.result
-    task.awaits_follow_ups = result.status == "partial"
-    task.status = "partial" if task.awaits_follow_ups else "completed"
-    task.settled_by, task.verified = "ralph", landing.verified and not task.awaits_follow_ups
+    transitions.land(task, result, landing.verified)
     task.flag(*landing.flags)
     task.has_changed_files |= bool(task.changes)
-    for parent in (other for other in job.tasks if other.id == task.parent_id) if task.parent_id else ():
+    for parent in (other for other in job.tasks if other.id == task.story.parent_id) if task.story.parent_id else ():
         parent.has_changed_files |= task.has_changed_files
     detected = {check.detected_as: check for check in (*(job.detected_checks or ()), *task.gained_checks)}
     job.detected_checks = tuple(check for kind, check in detected.items() if kind)
     wanted = unique(result.follow_up_tasks)
     for text in wanted[: job.spare_tasks]:
-        follow_up = job.add_task(one_line(text), "follow_up", task.phase_id)
-        follow_up.description = "" if text == follow_up.title else text
-        follow_up.parent_id, follow_up.priority, follow_up.wave = task.id, task.priority, task.wave
+        story = Story(
+            job.free_task_id(),
+            one_line(text),
+            task.story.phase_id,
+            "follow_up",
+            task.id,
+            "" if text == one_line(text) else text,
+            priority=task.story.priority,
+            wave=task.story.wave,
+        )
+        job.tasks.append(Task(story))
     job.refused_tasks = unique((*job.refused_tasks, *wanted[job.spare_tasks :]))
     job.spare_tasks = max(0, job.spare_tasks - len(wanted))
     if task.parked_ref and session.git:

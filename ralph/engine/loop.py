@@ -13,7 +13,7 @@ from ..model.text import one_line
 from ..state import requests
 from ..system.git import GitError
 from ..system.scheduler import TICK_SECONDS, Step
-from . import gates, readonly, recovery, steering, worktrees
+from . import gates, readonly, recovery, steering, transitions, worktrees
 from .attempt import Attempt
 from .session import Session
 
@@ -101,7 +101,8 @@ class Loop:
             else:
                 session.iterations += bool(agent)
                 self._announce(task)
-                task.status, self._working[task.id] = "running", task
+                transitions.start(task)
+                self._working[task.id] = task
                 self._start(Attempt(session, task, agent).run(), task.id)
         if not session.steps and gates.is_due(session, phase):
             self._start(gates.run_gate(session, phase), "gate")
@@ -167,7 +168,7 @@ class Loop:
             self.job.blocked_reason = str(obstacle)
             self.session.halt("blocked")
         if task := self._working.pop(subject, None):
-            task.rest()
+            transitions.pause(task)
         if subject != _WAITING:  # checks run the agent's code, so only in a wait is the file the user's alone
             self.session.paperwork.sift_edits(task)
         # The next run's own save usually follows within milliseconds, and recovery can redo this step's ending.

@@ -14,16 +14,17 @@ from pathlib import Path
 from typing import IO, Callable
 
 from ..model.errors import RalphError
-from ..model.job import Job, Task, Tone, unique
+from ..model.job import Job, Task, Tone
 from ..model.records import WorkResult
-from ..model.text import count, numbered, slug, some
+from ..model.text import count, numbered, slug, some, unique
 from ..reporting import progress
 from ..state.folder import TASK_FILE_COPY, JobFolder
 from ..state.store import Store
 from ..system import files
 from ..system.git import Git
 from ..tasks import edits, taskfile
-from ..tasks.document import Document
+from ..tasks.entries import TaskFile
+from . import stories
 
 OLD_LOOP_SIGNAL = "<promise>COMPLETE</promise>"
 
@@ -38,7 +39,7 @@ class Paperwork:
         self.beside = self.task_file.parent if self.task_file and taskfile.is_json(self.task_file) else None
         self.progress_path = (self.beside or store.folder.path) / "progress.txt"
         self._copy = store.folder.path / TASK_FILE_COPY
-        self._document: Document | None = None
+        self._document: TaskFile | None = None
         self._signature: files.Signature | None = None
         self._progress = ""
         self.guidance = ""
@@ -96,12 +97,14 @@ class Paperwork:
     def _trusted(self, path: Path) -> str:
         """The file as it was last accepted, with Ralph's ticks since."""
         if self._document is None:
-            self._document = taskfile.read(files.read_user_text(self._copy if self._copy.exists() else path), path)
-        return taskfile.with_ticks(self._document, [task.key for task in self._job.tasks if task.ticked])
+            self._document = taskfile.parse_task_file(
+                files.read_user_text(self._copy if self._copy.exists() else path), path
+            )
+        return taskfile.with_ticks(self._document, [task.story.key for task in self._job.tasks if task.ticked])
 
-    def _accept(self, document: Document) -> None:
+    def _accept(self, document: TaskFile) -> None:
         self._document = document
-        edits.adopt(self._job, document)
+        stories.adopt(self._job, document)
         self._store.hold(self._copy, document.text)
 
     def write_ticks(self) -> None:
@@ -120,14 +123,14 @@ class Paperwork:
         if self._document and self._is_off_branch():
             return
         self._signature = None
-        self._accept(taskfile.load(self.task_file))
+        self._accept(taskfile.read_task_file(self.task_file))
         self._signature = signature
         self._read_progress()
 
     def tick_accepted(self) -> None:
         """Ticks what the user has declared done."""
         accepted = [t for t in self._job.tasks if t.settled_by == "user" and t.status == "completed" and not t.ticked]
-        if (accepted := [task for task in accepted if task.origin == "file"]) and not self._is_off_branch():
+        if (accepted := [task for task in accepted if task.story.origin == "file"]) and not self._is_off_branch():
             self.sift_edits(None)
             for task in accepted:
                 task.ticked = True
@@ -150,7 +153,9 @@ class Paperwork:
         except RalphError:
             edited = ""
         sifted = (
-            edits.sift(trusted, edited, path, job.spare_tasks, task.key if task else "") if edited != trusted else None
+            edits.accept_edits(trusted, edited, path, max(job.spare_tasks, 0), task.story.key if task else "")
+            if edited != trusted
+            else None
         )
         if sifted and sifted.text != edited:
             kept = self._keep_aside(path, task)
@@ -160,11 +165,11 @@ class Paperwork:
             if task and sifted.undone:
                 task.flag(message)
         if sifted:
-            self._accept(taskfile.read(sifted.text, path))
-            job.spare_tasks -= sifted.added
-            job.refused_tasks = unique((*job.refused_tasks, *sifted.refused))
-            if sifted.added:
-                self._say(f"Accepted {count(sifted.added, 'new task')} from {path.name}.", "notice")
+            self._accept(taskfile.parse_task_file(sifted.text, path))
+            job.spare_tasks -= sifted.added_count
+            job.refused_tasks = unique((*job.refused_tasks, *sifted.refused_titles))
+            if sifted.added_count:
+                self._say(f"Accepted {count(sifted.added_count, 'new task')} from {path.name}.", "notice")
         self._signature = files.signature(path)
 
     def _keep_aside(self, path: Path, task: Task | None) -> str:

@@ -40,11 +40,11 @@ def _fenced(text: str) -> str:
 
 def _task(task: Task) -> str:
     parts = (
-        f"{task.id}: {task.title}",
-        task.description,
-        _section("Acceptance criteria:", _bullets(task.acceptance_criteria)),
-        _section("Notes on this task:", task.notes),
-        _section("Its other fields in the task file:", task.other_fields),
+        f"{task.id}: {task.story.title}",
+        task.story.description,
+        _section("Acceptance criteria:", _bullets(task.story.acceptance_criteria)),
+        _section("Notes on this task:", task.story.notes),
+        _section("Its other fields in the task file:", task.story.other_fields),
     )
     return "\n\n".join(filter(None, parts))
 

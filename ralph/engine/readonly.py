@@ -78,12 +78,14 @@ async def make_plan(session: Session) -> None:
     )
     if not plan:
         raise JobBlocked(f"No usable plan after {count(tries, 'attempt')}. {failure} Clarify the inputs, then resume.")
-    job.phases, job.tasks = plan
+    job.phases, job.tasks = plan[0], [Task(story) for story in plan[1]]
     job.spare_tasks = len(job.tasks) + SPARE_TASKS
     session.save()
     session.say(f"Planned {count(len(job.tasks), 'task')}; see {session.folder.path / 'plan.md'}", "heading")
     for task in job.tasks:
-        session.say("\n".join([f"  {task.label}", *(f"    check: {command}" for command in task.validate_commands)]))
+        session.say(
+            "\n".join([f"  {task.label}", *(f"    check: {command}" for command in task.story.validate_commands)])
+        )
 
 
 async def review(site: Site) -> CheckResult:
@@ -92,7 +94,7 @@ async def review(site: Site) -> CheckResult:
     if tree and task.awaits_follow_ups:
         # Its work has landed by now, in its own commit and in those of its follow-ups.
         commits = [
-            other.commit for other in session.job.tasks if task.id in (other.id, other.parent_id) and other.commit
+            other.commit for other in session.job.tasks if task.id in (other.id, other.story.parent_id) and other.commit
         ]
         if commits:
             tree.git.run("show", "--no-ext-diff", "--no-show-signature", f"--output={patch}", *commits)

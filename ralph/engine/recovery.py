@@ -11,7 +11,7 @@ from ..model.text import some
 from ..system import files, processes
 from ..system.git import Git
 from ..system.snapshots import difference
-from . import landing, runs, shelf
+from . import landing, runs, shelf, transitions
 from .session import Session
 from .site import Site
 
@@ -37,12 +37,12 @@ def recover(session: Session, after_kill: bool) -> None:
         if task.landing:
             landing.resume_landing(session, task)
         elif task.status == "completed" and not _has_proof(task):
-            task.reopen()  # an edit of tasks.json that the runner did not live to undo
+            transitions.reopen(task)  # an edit of tasks.json that the runner did not live to undo
             task.ticked = False
     if (after_kill and during_a_run) or job.has_unsifted_edits:
         paperwork.sift_edits(cut_short[0] if cut_short else None)
     for task in job.tasks:
-        task.rest()
+        transitions.pause(task)
         if task.baseline:
             _recover_work(session, task)
     release_worktrees(session)

@@ -12,12 +12,10 @@ from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ..checks.detection import detect
-from ..model import order
 from ..model.errors import JobBlocked, RalphError, explain
-from ..model.job import Job, Watcher
+from ..model.job import Watcher
 from ..model.records import Runner
 from ..model.settings import Call
-from ..model.text import one_line
 from ..reporting import announcements
 from ..state import locks, requests
 from ..state.folder import JobFolder, job_folders
@@ -25,7 +23,7 @@ from ..state.store import Store
 from ..system import files, proctable
 from ..system.git import Git, program, shadow_repository
 from ..system.snapshots import is_cache
-from . import recovery, steering
+from . import recovery, steering, transitions
 from .branch import enter_branch
 from .loop import Loop
 from .reports import write_reports
@@ -57,7 +55,7 @@ def clean_up(claim: Claim, watcher: Watcher) -> None:
     """Recovers from a killed runner and applies the waiting requests, without working the job."""
     with _taking_over(claim, Call(), watcher) as (session, after_kill):
         recovery.recover(session, after_kill)
-        session.job.status = session.job.resting_status if session.job.status == "running" else session.job.status
+        transitions.lose_runner(session.job)
         for request in requests.receive(claim.folder):
             steering.apply(session.job, request)
             session.save()
@@ -110,17 +108,17 @@ def _open(session: Session, after_kill: bool) -> None:
         enter_branch(session, git)
     recovery.recover(session, after_kill)
     if after_kill:
-        job.status = job.resting_status
+        transitions.make_resumable(job)
         session.save()
         session.say("The last runner was killed. What it left running has been ended, and its work is kept.", "notice")
     session.paperwork.honour_edits()
     session.paperwork.load_guidance()
     session.has_begun = True
     session.paperwork.archive_previous()
-    steering.reopen(job, session.call.retry)
+    transitions.reopen_for_call(job, session.call.retry)
     if not git and program():
         _shadow(session)
-    job.status, job.blocked_reason, job.stop_reason = "running", None, None
+    transitions.start_job(job)
     session.store.hide_from_git()
     session.store.keep_spares_in(git.folder / "ralph/spares" if git else Path(session.runner.scratch, "spares"))
     if git:
@@ -153,33 +151,9 @@ def _close(session: Session) -> None:
     job = session.job
     with contextlib.suppress(JobBlocked):
         recovery.release_worktrees(session)
-    _judge(job, session.stop_reason)
+    transitions.end_call(job, session.stop_reason)
     session.store.repair()
     session.store.drop_spares()
     session.paperwork.save_copy()
     write_reports(session.store, job)
     session.notifier.send("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
-
-
-def _judge(job: Job, stop_reason: str) -> None:
-    if job.status == "cancelled":
-        return
-    job.stop_reason = stop_reason
-    if job.tasks and not job.current_phase:
-        job.status = job.stop_reason = "completed"
-    elif stop_reason == "blocked":
-        job.status = "blocked"
-    elif stop_reason in ("", "too_many_failures"):
-        failed = [task for task in job.tasks if task.status == "failed"]
-        phase = job.current_phase
-        job.status = (
-            "failed" if failed or (phase and phase.gate == "failed" and not job.remaining_task_count) else "blocked"
-        )
-        job.stop_reason = stop_reason or job.status
-        stuck = [f"{task.id}: {one_line(task.reason, 500)}" for task in job.tasks if task.status == "blocked"]
-        if job.status == "blocked" and not stuck:
-            waiting = (task for task in job.tasks if not task.finished)
-            stuck = [f"{task.id} waits for {names}" for task in waiting if (names := order.obstacle(job, task))]
-        job.blocked_reason = "; ".join(stuck[:10]) or None
-    else:
-        job.status, job.blocked_reason = job.resting_status, None

@@ -14,9 +14,9 @@ from ..adapters.base import Launch, Transcript, read_stream
 from ..model import answers
 from ..model.answers import BadAnswer
 from ..model.codec import encode
-from ..model.job import Task, unique
+from ..model.job import Task
 from ..model.records import UNAVAILABLE, AgentError, Role, RunRecord, Usage
-from ..model.text import duration, one_line, printable, some, timestamp
+from ..model.text import duration, one_line, printable, some, timestamp, unique
 from ..state.folder import read_record
 from ..system import files
 from ..system.git import AGENT_REFLOG_ACTION

@@ -12,7 +12,7 @@ from ..adapters import Agent, parse_agents
 from ..checks.running import run_check
 from ..model.codec import encode
 from ..model.errors import Interrupted
-from ..model.job import Job, Task, Tone, Watcher
+from ..model.job import Job, Task, Tone, Watcher, validation_name
 from ..model.records import Activity, Baseline, Check, CheckResult, Runner, Validation, Wait
 from ..model.settings import Call
 from ..model.text import duration, local_time, one_line, timestamp
@@ -177,7 +177,7 @@ class Session:
 
     def _next_validation(self) -> str:
         self.job.validation_count += 1
-        return str(self.job.last_validation_id)
+        return validation_name(self.job.validation_count)
 
     def record(self, stage: str, results: Sequence[CheckResult], task: Task | None, name: str = "") -> None:
         passed = all(result.passed or not result.enforced for result in results)

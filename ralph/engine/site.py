@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..checks import guard
 from ..checks.guard import Objection
-from ..model.job import Task, unique
+from ..model.job import Task
 from ..model.records import Baseline, Change
-from ..model.text import some
+from ..model.text import some, unique
 from ..system import files
 from ..system.snapshots import Snapshot, Tree, difference, is_cache, is_secret, is_within
 from . import shelf

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..checks.running import distinct
 from ..model.errors import JobBlocked
-from ..model.job import Task, unique
+from ..model.job import Task
 from ..model.records import Baseline, Change, Check
-from ..model.text import one_line, some
+from ..model.text import one_line, some, unique
 from ..system.snapshots import Tree
 from . import shelf
 from .session import Session
@@ -20,7 +20,7 @@ def is_isolated(session: Session, task: Task) -> bool:
     """A repair works in the workspace, where its gate runs. So does work that was begun there."""
     if task.baseline:
         return task.id in session.worktrees
-    return session.options.parallel > 1 and task.origin != "repair"
+    return session.options.parallel > 1 and task.story.origin != "repair"
 
 
 async def tree_for(session: Session, task: Task) -> Tree | None:
@@ -45,9 +45,9 @@ def catch_up(site: Site, tip: str) -> str:
     session, task, tree, baseline = site.session, site.task, site.tree, site.task.baseline
     assert tree and baseline
     # What landed in the meantime must stay green, on this attempt and on later ones.
-    checked = [other for other in session.job.tasks if other.commit and other.finished and other.own_checks]
+    checked = [other for other in session.job.tasks if other.commit and other.finished and other.story.own_checks]
     landed = set(tree.git.run("rev-list", f"{baseline.head}..{tip}").split() if checked else ())
-    theirs = (check for other in checked if other.commit in landed for check in other.own_checks)
+    theirs = (check for other in checked if other.commit in landed for check in other.story.own_checks)
     task.gained_checks = tuple(distinct([*task.gained_checks, *theirs]))
     current = tree.entries_at(tip, (change.path for change in task.changes))
     applied, conflicts = shelf.transplant(tree, task.changes, current)

@@ -18,7 +18,8 @@ from ..state.store import Store
 from ..system import processes
 from ..system.git import find_repository
 from .background import LogWatcher
-from .place import Place
+from .location import Location
+from .reading import observe
 from .running import claiming
 
 MOST_NOTE_CHARACTERS = 100_000
@@ -26,29 +27,29 @@ _PATIENCE_SECONDS = 10
 _CANCEL_PATIENCE_SECONDS = 3.5
 
 
-def stop(place: Place) -> View:
-    folder = place.find()
-    return _send(folder, Request(requests.new_id(), "stop")) if folder.last_runner() else View(*folder.observe())
+def stop(location: Location) -> View:
+    folder = location.find()
+    return _send(folder, Request(requests.new_id(), "stop")) if folder.last_runner() else observe(folder)
 
 
-def cancel(place: Place) -> View:
-    folder = place.find()
+def cancel(location: Location) -> View:
+    folder = location.find()
     if folder.load().status != "cancelled":
         _send(folder, Request(requests.new_id(), "cancel"))
     deadline = time.monotonic() + 1
     while folder.live_runner() and time.monotonic() < deadline:
         time.sleep(0.02)
-    return View(*folder.observe())
+    return observe(folder)
 
 
-def note(place: Place, text: str, task_id: str | None) -> View:
+def note(location: Location, text: str, task_id: str | None) -> View:
     if not text.strip() or len(text) > MOST_NOTE_CHARACTERS:
         raise RalphError("bad_option", f"A note needs text, of at most {MOST_NOTE_CHARACTERS:,} characters.")
-    return _send(place.find(), Request(requests.new_id(), "note", task_id, text.strip()))
+    return _send(location.find(), Request(requests.new_id(), "note", task_id, text.strip()))
 
 
-def skip(place: Place, task_id: str, done: bool) -> View:
-    folder = place.find()
+def skip(location: Location, task_id: str, done: bool) -> View:
+    folder = location.find()
     if os.environ.get("RALPH_JOB_ID") == folder.path.name:
         raise RalphError("not_allowed", "Only the user can skip a task. If you cannot do it, answer `blocked`.")
     return _send(folder, Request(requests.new_id(), "accept" if done else "skip", task_id))
@@ -69,7 +70,7 @@ def _send(folder: JobFolder, request: Request) -> View:
             processes.end_all(live.token, [live.process, *live.children], grace=0)
         else:
             time.sleep(0.02)
-    return View(*folder.observe())
+    return observe(folder)
 
 
 def _apply_here(folder: JobFolder, clean_up: bool) -> None:

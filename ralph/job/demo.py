@@ -14,7 +14,7 @@ from ..model.settings import Call
 from ..system import files, git, install
 from ..system.processes import environment
 from . import running
-from .place import Place
+from .location import Location
 from .running import Ended
 
 
@@ -45,5 +45,5 @@ def demo(watcher: Watcher) -> tuple[Ended, str]:
     )
     watcher.line("It gets the second story wrong at first, so that you see a check catch it.\n", "notice")
     given = {"agent": "custom-command", "agent_cmd": f"{python} {shlex.quote(str(top / 'agent.py'))}", "detect": False}
-    ended = running.run(Place(str(workspace)), None, given, Call(), watcher)
+    ended = running.run(Location(str(workspace)), None, given, Call(), watcher)
     return ended, repository.run("log", "--no-show-signature", "--format=%h %s")

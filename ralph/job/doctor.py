@@ -16,8 +16,8 @@ from ..checks.detection import detect
 from ..model.errors import RalphError
 from ..model.text import one_line
 from ..system import git, install
+from .location import Location
 from .options import read_defaults
-from .place import Place
 
 _OLDEST_GIT = (2, 25)
 
@@ -37,7 +37,7 @@ def _probe(*argv: str) -> tuple[bool, str]:
     return not done.returncode, one_line((done.stdout or done.stderr).decode(errors="replace"), 100)
 
 
-def examine(place: Place) -> list[Finding]:
+def examine(location: Location) -> list[Finding]:
     agents = list(_agents())
     if not any(finding.status == "ok" for finding in agents):
         agents.append(
@@ -49,7 +49,7 @@ def examine(place: Place) -> list[Finding]:
         if has_mcp
         else Finding("mcp", "advice", "only `ralph mcp` needs it", install.mcp_advice())
     )
-    return [Finding("python", "ok", platform.python_version()), _git(), *agents, mcp, *_project(place)]
+    return [Finding("python", "ok", platform.python_version()), _git(), *agents, mcp, *_project(location)]
 
 
 def _git() -> Finding:
@@ -69,8 +69,8 @@ def _agents() -> Iterator[Finding]:
             yield Finding(name, "advice", "may not be signed in", facts.sign_in)
 
 
-def _project(place: Place) -> Iterator[Finding]:
-    workspace = place.workspace
+def _project(location: Location) -> Iterator[Finding]:
+    workspace = location.workspace
     try:
         repository, configured = git.find_repository(workspace), read_defaults(workspace).get("validate_cmd")
     except RalphError as error:

@@ -14,14 +14,14 @@ from ..model.records import RunRecord
 from ..model.text import one_line
 from ..state.folder import JobFolder, read_record
 from ..system import files
-from .place import Place
+from .location import Location
 
 _POLL_SECONDS = 0.2
 
 
-def read(place: Place, run: str | None, follow: bool) -> Iterator[str]:
+def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
     """Following the latest run goes on to later ones, until the runner ends."""
-    folder = place.find()
+    folder = location.find()
     runs = folder.load().run_count
     named = re.fullmatch(r"(?:run-)?([0-9]{1,9})", run or str(runs))
     number = int(named[1]) if named else 0

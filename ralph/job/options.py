@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import shlex
 import shutil
@@ -9,10 +10,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..adapters import ADAPTERS, CUSTOM, custom, parse_agents
+from ..adapters import ADAPTERS, CUSTOM, Agent, custom, parse_agents
+from ..engine import transitions
 from ..model.errors import RalphError
-from ..model.job import SPARE_TASKS, Job, Phase
+from ..model.job import Job, Phase, Task
 from ..model.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
+from ..model.story import Story
 from ..model.text import one_line, slug
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
@@ -31,21 +34,21 @@ def read_defaults(workspace: Path) -> dict[str, Any]:
     defaults = {}
     for key, value in stated.items():
         name = names.get(key.strip().lower().replace("-", "").replace("_", ""))
-        if name is None or name in defaults:
-            import difflib
-
-            close = difflib.get_close_matches(key[:50], [name.replace("_", "-") for name in SETTINGS], 1)
-            advice = f"did you mean {close[0]}?" if close else "the keys are the job options of `ralph run --help`."
-            if key.replace("-", "_") in (*Call._fields, "detach", "quiet", "dry_run"):
-                advice = "that option holds for one call, so give it on the command line."
-            problem = (
-                f"sets {one_line(key)} twice; keep one." if name else f"has the unknown key {one_line(key)}; {advice}"
-            )
-            raise RalphError("bad_config", f"{path} {problem}")
+        if name is None:
+            raise RalphError("bad_config", f"{path} has the unknown key {one_line(key)}; {_advice_on_key(key)}")
+        if name in defaults:
+            raise RalphError("bad_config", f"{path} sets {one_line(key)} twice; keep one.")
         if value is not None:
             converted = convert(SETTINGS[name].kind, value, f"{key} in {path}")
             defaults[name] = list(converted) if isinstance(converted, tuple) else converted
     return defaults
+
+
+def _advice_on_key(key: str) -> str:
+    if key.replace("-", "_") in (*Call._fields, "detach", "quiet", "dry_run"):
+        return "that option holds for one call, so give it on the command line."
+    close = difflib.get_close_matches(key[:50], [name.replace("_", "-") for name in SETTINGS], 1)
+    return f"did you mean {close[0]}?" if close else "the keys are the job options of `ralph run --help`."
 
 
 def as_values(defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,35 +76,60 @@ def settle(job: Job, given: Mapping[str, Any], git: Git | None) -> None:
         options.agent = ""  # a command given now outranks an agent that was named before
     agents = parse_agents(options.agent or _default_agent(job))
     job.agent = ",".join(map(str, agents))
-    everyone = agents + (parse_agents(options.review) if options.review else [])
-    if options.max_cost is not None and (silent := [a.name for a in everyone if not a.adapter.FACTS.reports_cost]):
-        raise _conflict(f"{silent[0]} reports no cost, so --max-cost cannot hold; use --max-time or --max-iterations")
-    refusing = [agent.name for agent in agents if agent.adapter.FACTS.full_refuses_root]
-    if options.permissions == "full" and refusing and os.geteuid() == 0 and os.environ.get("IS_SANDBOX") != "1":
-        raise _conflict(f"{refusing[0]} refuses --permissions full as root; use standard, or run as another user")
+    _check_agents(options, agents)
+    _settle_branch(job, git)
+    if options.plan and options.tasks:
+        raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
+    plans_by_default = bool(job.inputs) and agents[0].name != CUSTOM
+    plans = plans_by_default if options.plan is None else options.plan
+    if not (job.tasks or plans):
+        _make_one_task(job)
+    job.command = install.command()
+    job.location_flag = _location_flag(job)
+
+
+def _check_agents(options: Options, workers: list[Agent]) -> None:
+    reviewers = parse_agents(options.review) if options.review else []
+    for agent in workers + reviewers:
+        if options.max_cost is not None and not agent.adapter.FACTS.reports_cost:
+            raise _conflict(
+                f"{agent.name} reports no cost, so --max-cost cannot hold; use --max-time or --max-iterations"
+            )
+    is_plain_root = os.geteuid() == 0 and os.environ.get("IS_SANDBOX") != "1"
+    for agent in workers:
+        if options.permissions == "full" and agent.adapter.FACTS.full_refuses_root and is_plain_root:
+            raise _conflict(f"{agent.name} refuses --permissions full as root; use standard, or run as another user")
+
+
+def _settle_branch(job: Job, git: Git | None) -> None:
+    options = job.options
     if options.parallel > 1 and not options.commit:
         raise _conflict("--parallel needs commits, and so a git repository and no --no-commit")
-    if options.commit and not git:
+    if not options.commit:
+        return
+    if not git:
         raise _conflict(
             f"Commits need git and a repository; run `git init` in {job.workspace_path}, or use --no-commit"
         )
-    if options.commit and git:
-        options.branch = options.branch or job.file_branch or f"ralph/{slug(job.title)}"
-        if not git.is_branch_name(options.branch):
-            raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
-    if options.plan and options.tasks:
-        raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
-    plans = (bool(job.inputs) and agents[0].name != CUSTOM) if options.plan is None else options.plan
-    if not (job.tasks or plans):
-        job.phases, job.spare_tasks = [Phase("PHASE-1", "Tasks")], 1 + SPARE_TASKS
-        task = job.add_task(job.title, "request", "PHASE-1")
-        task.description = "Do what the inputs ask for." if job.inputs else ""
-        job.status = "planned"
-    here = (
-        job.workspace_path == os.getcwd() and job.state_directory_path == f"{job.workspace_path}/{DEFAULT_STATE_FOLDER}"
-    )
-    job.command = install.command()
-    job.location_flag = "" if here else f" --state-dir {shlex.quote(job.state_directory_path)}"
+    options.branch = options.branch or job.file_branch or f"ralph/{slug(job.title)}"
+    if not git.is_branch_name(options.branch):
+        raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
+
+
+def _make_one_task(job: Job) -> None:
+    description = "Do what the inputs ask for." if job.inputs else ""
+    job.phases = [Phase("PHASE-1", "Tasks")]
+    job.tasks = [Task(Story(job.free_task_id(), job.title, origin="request", description=description))]
+    job.spare_tasks += 1
+    transitions.make_resumable(job)
+
+
+def _location_flag(job: Job) -> str:
+    """What a command needs to find this job from the current folder."""
+    usual_state = os.path.join(os.getcwd(), DEFAULT_STATE_FOLDER)
+    if (job.workspace_path, job.state_directory_path) == (os.getcwd(), usual_state):
+        return ""
+    return f" --state-dir {shlex.quote(job.state_directory_path)}"
 
 
 def _default_agent(job: Job) -> str:

@@ -4,24 +4,35 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..engine import transitions
 from ..model.answers import MAX_ANSWER_BYTES
 from ..model.errors import RalphError
 from ..model.job import validation_name
 from ..model.records import RunRecord, Validation
 from ..reporting import summary
 from ..reporting.views import View
-from ..state.folder import current_job_id, job_folders, read_json, read_record
+from ..state.folder import JobFolder, current_job_id, job_folders, read_json, read_record
 from ..system import files
-from .place import Place, absolute
+from .location import Location, absolute
 
 
-def status(place: Place) -> View:
-    return View(*place.find().observe())
+def observe(folder: JobFolder) -> View:
+    """The job as a reader should see it. After a kill, its files still say that it is running."""
+    runner, job = folder.live_runner(), folder.load()
+    if job.status == "running":
+        runner = runner or folder.live_runner()  # one may have started between the two reads
+        if not runner:
+            transitions.lose_runner(job)
+    return View(job, runner)
 
 
-def result(place: Place) -> dict[str, Any]:
-    folder = place.find()
-    job, _ = folder.observe()
+def status(location: Location) -> View:
+    return observe(location.find())
+
+
+def result(location: Location) -> dict[str, Any]:
+    folder = location.find()
+    job = observe(folder).job
     answer = folder.run(job.last_run_id or "none") / "result.json"
     agent_result = read_json(answer) if answer.is_file() and answer.stat().st_size <= MAX_ANSWER_BYTES else None
     # The newest may still be running, and have no record yet.
@@ -37,11 +48,11 @@ def result(place: Place) -> dict[str, Any]:
     }
 
 
-def write_html(place: Place, target: str) -> str:
+def write_html(location: Location, target: str) -> str:
     from ..reporting import html
 
-    folder = place.find()
-    job, _ = folder.observe()
+    folder = location.find()
+    job = observe(folder).job
     runs = (read_record(RunRecord, path) for path in folder.path.glob("runs/*/run-record.json"))
     validations = (read_record(Validation, path) for path in folder.path.glob("validations/*.json"))
     page = html.report(job, [run for run in runs if run], {each.id: each for each in validations if each})
@@ -52,13 +63,13 @@ def write_html(place: Place, target: str) -> str:
     return str(path)
 
 
-def list_jobs(place: Place) -> dict[str, Any]:
-    state, rows = place.state, []
+def list_jobs(location: Location) -> dict[str, Any]:
+    state, rows = location.state, []
     current = current_job_id(state)
     for folder in job_folders(state):
         row: dict[str, Any] = {"job_id": folder.path.name, "current": folder.path.name == current}
         try:
-            job, _ = folder.observe()
+            job = observe(folder).job
         except RalphError as error:
             rows.append({**row, "title": str(error), "status": "unreadable", "created_at": ""})
             continue

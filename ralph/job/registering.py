@@ -7,21 +7,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..engine import stories, transitions
 from ..engine.reports import write_reports
 from ..model.errors import RalphError
-from ..model.job import SPARE_TASKS, Job, unique
+from ..model.job import Job
 from ..model.records import Input
 from ..model.settings import Call, Options
-from ..model.text import numbered, one_line, slug, timestamp
+from ..model.text import numbered, one_line, slug, timestamp, unique
 from ..reporting.views import View
 from ..state.folder import TASK_FILE_COPY, JobFolder, current_job_id, job_folders
 from ..state.store import Store
 from ..system import files
 from ..system.git import Git, find_repository
-from ..tasks import edits, taskfile
-from ..tasks.document import Document, NoTasks
+from ..tasks import taskfile
+from ..tasks.entries import NoTasks, TaskFile
 from . import options as job_options
-from .place import Place
+from .location import Location
 
 USUAL_TASK_FILES = ("prd.json", "scripts/ralph/prd.json")
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -32,100 +33,127 @@ class Draft(NamedTuple):
     """A job that is not on disk yet."""
 
     job: Job
-    document: Document | None
+    task_file: TaskFile | None
 
 
-def start(place: Place, file: str | None, given: Mapping[str, Any]) -> View:
-    new = draft(place, file, given, find_repository(place.workspace), None)
-    register(new, earlier_jobs(place, new.job.source_path))
+def start(location: Location, file: str | None, given: Mapping[str, Any]) -> View:
+    new = draft(location, file, given, find_repository(location.workspace), None)
+    register(new, earlier_jobs(location, new.job.source_path))
     return View(new.job)
 
 
-def source_of(place: Place, file: str | None, values: Mapping[str, Any], for_run: bool) -> Path | None:
+def source_of(location: Location, file: str | None, values: Mapping[str, Any], for_run: bool) -> Path | None:
     """The file that the job is about, if there is one."""
     if named := file or values.get("tasks"):
-        return place.lookup(named)
+        return location.lookup(named)
     if for_run and not values.get("title"):
-        if usual := next((name for name in USUAL_TASK_FILES if (place.workspace / name).exists()), None):
-            return place.lookup(usual)
+        if usual := next((name for name in USUAL_TASK_FILES if (location.workspace / name).exists()), None):
+            return location.lookup(usual)
         if not values.get("input"):
             raise RalphError(
                 "no_such_file",
-                f"There is no {' or '.join(USUAL_TASK_FILES)} in {place.workspace}; name a task file or a spec "
+                f"There is no {' or '.join(USUAL_TASK_FILES)} in {location.workspace}; name a task file or a spec "
                 "(`ralph run spec.md`), or go on with an existing job (`ralph resume`).",
             )
     return None
 
 
-def draft(place: Place, file: str | None, given: Mapping[str, Any], git: Git | None, call: Call | None) -> Draft:
+def draft(location: Location, file: str | None, given: Mapping[str, Any], git: Git | None, call: Call | None) -> Draft:
     """`call` is that of `run`, and None for `start`."""
-    defaults = job_options.read_defaults(place.workspace)
-    values = {**job_options.as_values(defaults), **given}
     if file and given.get("tasks"):
         raise RalphError("bad_option", "Give the task file either as FILE or with --tasks, not both.")
-    source, options = source_of(place, file, values, bool(call)), Options(**values)
-    document = _read_source(source, may_be_spec=bool(file), plan=options.plan) if source else None
-    paths = unique(map(str, [*([source] if source and not document else []), *map(place.lookup, options.input)]))
-    inputs = tuple(map(_input, map(Path, paths)))
-    options.tasks, options.input = str(source) if document else "", paths
-    named = source.name if source and document else Path(paths[0]).name if paths else ""
-    title = options.title.strip() or one_line(document.title if document else "") or named
-    if not title:
-        raise RalphError("bad_option", "Say what the job is: give --title, --tasks or --input.")
-    if call and call.plan_only and options.plan is None and not document:
+    defaults = job_options.read_defaults(location.workspace)
+    values = {**job_options.as_values(defaults), **given}
+    options = Options(**values)
+    source = source_of(location, file, values, for_run=bool(call))
+    task_file = _read_source(source, may_be_spec=bool(file), plan=options.plan) if source else None
+    inputs = [location.lookup(name) for name in options.input]
+    if source and not task_file:
+        inputs.insert(0, source)
+    options.tasks = str(source) if task_file else ""
+    options.input = unique(map(str, inputs))
+    _fill_in_switches(options, git, call)
+
+    job = _new_job(location, _title(options, task_file), options, defaults)
+    job.source_path = str(source or "")
+    if task_file:
+        stories.adopt(job, task_file)
+        job.file_branch = task_file.branch
+        job.spare_tasks += len(job.tasks)
+    job_options.settle(job, given, git)
+    transitions.make_resumable(job)
+    return Draft(job, task_file)
+
+
+def _fill_in_switches(options: Options, git: Git | None, call: Call | None) -> None:
+    if call and call.plan_only and options.plan is None and not options.tasks:
         options.plan = True
     if options.commit is None:
-        options.commit = bool(options.branch or (git and (call or document or options.parallel > 1)))
-    ids = numbered(f"job-{time.strftime('%Y%m%d')}-{slug(title)}")
-    job_id = next(job_id for job_id in ids if not (place.state / "jobs" / job_id).exists())
-    job = Job(
-        job_id,
-        title,
-        "draft",
-        str(place.workspace),
-        str(place.state),
-        timestamp(),
-        timestamp(),
-        options,
-        defaults,
-        [],
-        [],
+        wants_commits = bool(call or options.tasks or options.parallel > 1)
+        options.commit = bool(options.branch) or (git is not None and wants_commits)
+
+
+def _title(options: Options, task_file: TaskFile | None) -> str:
+    if options.title.strip():
+        return options.title.strip()
+    if task_file:
+        return one_line(task_file.title) or Path(options.tasks).name
+    if options.input:
+        return Path(options.input[0]).name
+    raise RalphError("bad_option", "Say what the job is: give --title, --tasks or --input.")
+
+
+def _new_job(location: Location, title: str, options: Options, defaults: dict[str, Any]) -> Job:
+    return Job(
+        id=_free_job_id(location.state, title),
+        title=title,
+        status="draft",
+        workspace_path=str(location.workspace),
+        state_directory_path=str(location.state),
+        created_at=timestamp(),
+        updated_at=timestamp(),
+        options=options,
+        defaults=defaults,
+        phases=[],
+        tasks=[],
+        inputs=tuple(_input(Path(path)) for path in options.input),
     )
-    job.inputs, job.source_path = inputs, str(source or "")
-    if document:
-        edits.adopt(job, document)
-        job.status, job.file_branch, job.spare_tasks = "planned", document.branch, len(job.tasks) + SPARE_TASKS
-    job_options.settle(job, given, git)
-    return Draft(job, document)
 
 
-def _read_source(path: Path, may_be_spec: bool, plan: bool | None) -> Document | None:
+def _free_job_id(state: Path, title: str) -> str:
+    ids = numbered(f"job-{time.strftime('%Y%m%d')}-{slug(title)}")
+    return next(job_id for job_id in ids if not (state / "jobs" / job_id).exists())
+
+
+def _read_source(path: Path, may_be_spec: bool, plan: bool | None) -> TaskFile | None:
     """None for a spec."""
     if not may_be_spec or taskfile.is_json(path):
-        return taskfile.load(path)
+        return taskfile.read_task_file(path)
     if path.is_file() and not path.stat().st_size:
         raise RalphError("no_tasks", f"{path} is empty; write the spec or the tasks in it first.")
     try:
-        return taskfile.load(path) if path.suffix.lower() in _MARKDOWN and not plan else None
+        return taskfile.read_task_file(path) if path.suffix.lower() in _MARKDOWN and not plan else None
     except NoTasks:
         return None
 
 
 def _input(path: Path) -> Input:
-    return Input(str(path), "directory" if path.is_dir() else "image" if path.suffix.lower() in _IMAGES else "file")
+    if path.is_dir():
+        return Input(str(path), "directory")
+    return Input(str(path), "image" if path.suffix.lower() in _IMAGES else "file")
 
 
-def earlier_jobs(place: Place, source_path: str) -> list[Job]:
+def earlier_jobs(location: Location, source_path: str) -> list[Job]:
     """The jobs on the same file, newest first."""
     jobs = []
-    for folder in job_folders(place.state):
+    for folder in job_folders(location.state):
         try:
             jobs.append(folder.load())
         except RalphError:
             # Starting afresh past the current job could repeat its work.
-            if folder.path.name == current_job_id(place.state):
+            if folder.path.name == current_job_id(location.state):
                 raise
-    same = (job for job in jobs if job.source_path == source_path and job.workspace_path == str(place.workspace))
+    same = (job for job in jobs if job.source_path == source_path and job.workspace_path == str(location.workspace))
     return sorted(same, key=lambda job: job.created_at, reverse=True)
 
 
@@ -133,14 +161,14 @@ def register(new: Draft, earlier: list[Job]) -> JobFolder:
     job = new.job
     folder = JobFolder(Path(job.state_directory_path), job.id)
     previous = next((other for other in earlier if other.run_count), None)
-    if new.document and previous and previous.file_branch not in ("", job.file_branch):
+    if new.task_file and previous and previous.file_branch not in ("", job.file_branch):
         job.archive_from = previous.id
     store = Store(folder)
     store.hide_from_git()
     folder.path.mkdir(parents=True)
     store.make_subfolders()
-    if new.document:
-        files.write(folder.path / TASK_FILE_COPY, new.document.text)
+    if new.task_file:
+        files.write(folder.path / TASK_FILE_COPY, new.task_file.text)
     write_reports(store, job)
     store.make_current()
     return folder

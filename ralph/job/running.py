@@ -12,19 +12,20 @@ from typing import Any, NamedTuple
 from ..adapters import parse_agents
 from ..adapters.base import Launch
 from ..checks.detection import detect
-from ..engine import runner, steering
+from ..engine import runner, stories, transitions
 from ..engine.runner import Claim
 from ..model.errors import RalphError
 from ..model.job import Job, Watcher
 from ..model.settings import Call
+from ..model.story import Story
 from ..reporting.views import View
 from ..state import locks
 from ..state.folder import JobFolder, job_folders
 from ..state.store import Store
 from ..system.git import Git, find_repository
-from ..tasks import edits
 from . import background, options, registering
-from .place import Place
+from .location import Location
+from .reading import observe
 from .registering import Draft
 
 
@@ -40,28 +41,30 @@ class Preview(NamedTuple):
     agent_command: str
 
 
-def run(place: Place, file: str | None, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
+def run(location: Location, file: str | None, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
     """Without a watcher, the job goes on in the background."""
     call = call._replace(retry=True)
-    if place.job_id and not file:
-        return resume(place, given, call, watcher)
-    git = find_repository(place.workspace)
-    with claiming(place.workspace, git, place.state) as lock:
-        job, new, earlier = _choose(place, file, given, git, call)
+    if location.job_id and not file:
+        return resume(location, given, call, watcher)
+    git = find_repository(location.workspace)
+    with claiming(location.workspace, git, location.state) as lock:
+        job, new, earlier = _choose(location, file, given, git, call)
         if job.status == "completed":
             os.close(lock)
             return Ended(View(job))
         folder = (
-            registering.register(new, earlier) if new and new.job is job else _update(job.id, place.state, given, git)
+            registering.register(new, earlier)
+            if new and new.job is job
+            else _update(job.id, location.state, given, git)
         )
     return _work(Claim(folder, git, lock), call, watcher)
 
 
-def resume(place: Place, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
-    folder = place.find()
+def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
+    folder = location.find()
     job = folder.load()
     job.refuse_if_over()
-    workspace = Place(job.workspace_path).workspace
+    workspace = Location(job.workspace_path).workspace
     git = find_repository(workspace)
     with claiming(workspace, git, folder.state) as lock:
         if job.status == "failed" and not call.retry:
@@ -72,37 +75,37 @@ def resume(place: Place, given: Mapping[str, Any], call: Call, watcher: Watcher 
     return _work(Claim(folder, git, lock), call, watcher)
 
 
-def dry_run(place: Place, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
-    git = find_repository(place.workspace)
-    job, new, _ = _choose(place, file, given, git, call)
-    folder = JobFolder(place.state, job.id)
+def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
+    git = find_repository(location.workspace)
+    job, new, _ = _choose(location, file, given, git, call)
+    folder = JobFolder(location.state, job.id)
     if not (new and new.job is job) and not job.over:
-        job, _ = folder.observe()
+        job = observe(folder).job
         options.update(job, given, git, reread_defaults=not folder.last_runner())
-        if new and new.document and not folder.last_runner():
-            edits.adopt(job, new.document)
-        steering.reopen(job, failed_too=True)
+        if new and new.task_file and not folder.last_runner():
+            stories.adopt(job, new.task_file)
+        transitions.reopen_for_call(job, failed_too=True)
     chosen, agent = job.options, parse_agents(job.agent)[0]
     role: Any = "work" if job.tasks else "plan"
     full = chosen.permissions == "full"
     launch = Launch(
         role, folder.run("RUN"), agent.model, full, chosen.agent_arg, job.inputs, (), chosen.max_cost, chosen.agent_cmd
     )
-    detected = [check.label for check in detect(place.workspace)] if chosen.detects else []
+    detected = [check.label for check in detect(location.workspace)] if chosen.detects else []
     return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))
 
 
 def _choose(
-    place: Place, file: str | None, given: Mapping[str, Any], git: Git | None, call: Call
+    location: Location, file: str | None, given: Mapping[str, Any], git: Git | None, call: Call
 ) -> tuple[Job, Draft | None, list[Job]]:
     """The job that `run` should work: an earlier one on the same file, or else the draft's."""
-    values = {**options.as_values(options.read_defaults(place.workspace)), **given}
-    source = registering.source_of(place, file, values, for_run=True)
-    earlier = registering.earlier_jobs(place, str(source or ""))
-    unfinished = [job for job in earlier if not job.over and place.job_id in (None, job.id)]
-    killed = [job for job in unfinished if source and JobFolder(place.state, job.id).last_runner()]
+    values = {**options.as_values(options.read_defaults(location.workspace)), **given}
+    source = registering.source_of(location, file, values, for_run=True)
+    earlier = registering.earlier_jobs(location, str(source or ""))
+    unfinished = [job for job in earlier if not job.over and location.job_id in (None, job.id)]
+    killed = [job for job in unfinished if source and JobFolder(location.state, job.id).last_runner()]
     try:
-        new = registering.draft(place, file, given, git, call)
+        new = registering.draft(location, file, given, git, call)
     except RalphError as error:
         if killed and error.code in ("bad_task_file", "no_tasks", "bad_encoding"):
             return killed[0], None, earlier  # the agent's doing, which recovery undoes
@@ -111,9 +114,11 @@ def _choose(
         if _is_same_work(job, new.job, trust_branch=job not in killed):
             _refuse_other_work(job, new.job, given)
             return job, new, earlier
-    if place.job_id:
-        raise RalphError("no_such_job", f"Job {place.job_id} is not an unfinished job on that file; leave out --job.")
-    done = earlier and new.document and _has_done(earlier[0], new.job, git)
+    if location.job_id:
+        raise RalphError(
+            "no_such_job", f"Job {location.job_id} is not an unfinished job on that file; leave out --job."
+        )
+    done = earlier and new.task_file and _has_done(earlier[0], new.job, git)
     return (earlier[0] if done else new.job), new, earlier
 
 
@@ -126,8 +131,12 @@ def _has_done(job: Job, new: Job, git: Git | None) -> bool:
         job.notices += (f"The branch {branch} is gone. If it was not merged, untick the stories to redo them.",)
     elif git and git.branch() != branch == new.options.branch and git.tracks(Path(new.source_path)):
         settled = job.tasks  # their ticks are on the branch
-    known = {(task.title, task.acceptance_criteria, task.hold) for task in settled}
-    return all(task.finished or (task.title, task.acceptance_criteria, task.hold) in known for task in new.tasks)
+    known = {_asks(task.story) for task in settled}
+    return all(task.finished or _asks(task.story) in known for task in new.tasks)
+
+
+def _asks(story: Story) -> tuple[object, ...]:
+    return story.title, story.acceptance_criteria, story.hold
 
 
 def _is_same_work(job: Job, new: Job, trust_branch: bool) -> bool:
@@ -136,8 +145,8 @@ def _is_same_work(job: Job, new: Job, trust_branch: bool) -> bool:
     if not (job.options.tasks and new.options.tasks):
         return job.options.tasks == new.options.tasks or not trust_branch
     # With no story in common it is a new PRD at the old path, whatever its ids.
-    titles, same_branch = {task.title for task in job.tasks}, job.file_branch == new.file_branch
-    related = any(task.title in titles for task in new.tasks) or len(job.tasks) == len(new.tasks) == 1
+    titles, same_branch = {task.story.title for task in job.tasks}, job.file_branch == new.file_branch
+    related = any(task.story.title in titles for task in new.tasks) or len(job.tasks) == len(new.tasks) == 1
     return (related and same_branch) if trust_branch else (related or same_branch)
 
 
@@ -185,7 +194,7 @@ def _work(claim: Claim, call: Call, watcher: Watcher | None) -> Ended:
         signal = runner.work(claim, call, watcher, on_start=lambda: None)
     else:
         background.launch(claim, call)
-    view = View(*claim.folder.observe())
+    view = observe(claim.folder)
     return Ended(view, attempts(view.job) - before, signal)
 
 

@@ -10,7 +10,7 @@ from ..model.errors import RalphError
 from ..system import files, install
 from ..tasks import convert as conversion
 from ..tasks import taskfile
-from .place import Place, absolute
+from .location import Location, absolute
 
 _SKILL_FOLDERS = (".claude/skills", ".agents/skills")  # Claude Code's and Codex's
 
@@ -27,8 +27,8 @@ class Written(NamedTuple):
             files.write(path, content, mode)
 
 
-def init(place: Place, vendor: bool) -> Written:
-    folder, written = place.workspace / "scripts/ralph", Written([], [], [])
+def init(location: Location, vendor: bool) -> Written:
+    folder, written = location.workspace / "scripts/ralph", Written([], [], [])
     written.add(folder / "prompt.md", install.asset("project/prompt.md"))
     written.add(folder / "ralph.sh", install.asset("project/ralph.sh"), 0o755)
     if b"--max-iterations" not in (folder / "ralph.sh").read_bytes():
@@ -49,23 +49,23 @@ def init(place: Place, vendor: bool) -> Written:
     return written
 
 
-def skills(place: Place, project: bool) -> Written:
-    root, written = place.workspace if project else Path.home(), Written([], [], [])
+def skills(location: Location, project: bool) -> Written:
+    root, written = location.workspace if project else Path.home(), Written([], [], [])
     for folder in _SKILL_FOLDERS:
         for name in ("prd", "ralph"):
             written.add(root / folder / name / "SKILL.md", install.asset(f"skills/{name}.md"))
     return written
 
 
-def convert(place: Place, file: str, output: str | None) -> Written:
-    source = place.lookup(file)
+def convert(location: Location, file: str, output: str | None) -> Written:
+    source = location.lookup(file)
     if taskfile.is_json(source):
         raise RalphError("bad_option", f"{source} is JSON already; `ralph run` reads it as it is.")
-    document = taskfile.load(source)
-    usual = place.workspace / "scripts/ralph"
-    target = absolute(output) if output else (usual if usual.is_dir() else place.workspace) / "prd.json"
+    task_file = taskfile.read_task_file(source)
+    usual = location.workspace / "scripts/ralph"
+    target = absolute(output) if output else (usual if usual.is_dir() else location.workspace) / "prd.json"
     if os.path.lexists(target):
         raise RalphError("exists", f"{target} exists already; move it away, or name another file with -o.")
-    files.write(target, files.to_json(conversion.as_prd(document, source.stem)))
-    warnings = (conversion.size_warning(story.task) for story in document.stories)
-    return Written([str(target)], [], [*document.notices, *filter(None, warnings)])
+    files.write(target, files.to_json(conversion.as_prd(task_file, source.stem)))
+    warnings = (conversion.size_warning(entry.story) for entry in task_file.entries if not entry.finished)
+    return Written([str(target)], [], [*task_file.notices, *filter(None, warnings)])

@@ -1,68 +1,52 @@
 """A job and its tasks: everything that tasks.json holds."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
-from .plain import record
-from .records import Baseline, Change, Check, Input, Landing, Note, Runner, Usage, Wait
+from .records import Baseline, Change, Check, Input, Landing, Note, Runner, Usage, Wait, checks_from
 from .settings import Options
-from .text import one_line, some
+from .story import Story
+from .text import one_line, some, unique
 
 JobStatus = Literal["draft", "planned", "running", "blocked", "completed", "failed", "cancelled"]
 TaskStatus = Literal["pending", "running", "completed", "partial", "blocked", "failed", "cancelled"]
-Origin = Literal["file", "plan", "request", "follow_up", "repair"]
+GateStatus = Literal["pending", "failed", "passed"]
 Tone = Literal["plain", "good", "bad", "notice", "heading"]
 
+# A job accepts as many new tasks as it started with, and this many more.
 SPARE_TASKS = 10
-NO_USAGE = Usage()
 
 
-@record
+@dataclass
 class Task:
-    """Every field holds an immutable value, so the store sees cheaply which tasks have changed."""
+    """A story and its progress. Every field holds an immutable value, so the store sees which tasks have changed."""
 
-    id: str
-    title: str
+    story: Story
     status: TaskStatus = "pending"
-    phase_id: str = "PHASE-1"
-    origin: Origin = "file"
-    parent_id: Optional[str] = None
-
-    description: str = ""
-    acceptance_criteria: tuple[str, ...] = ()
-    notes: str = ""
-    other_fields: str = ""
-    priority: Optional[float] = None
-    depends_on: tuple[str, ...] = ()
-    validate_commands: tuple[str, ...] = ()
-    expect_files: tuple[str, ...] = ()
-    wave: Optional[float] = None  # stands in for dependencies, in parallel work on a file that states none
-
-    key: str = ""  # finds the story again after the file is edited
+    reason: str = ""  # why it is blocked, failed or cancelled
+    settled_by: Literal["", "ralph", "file", "user"] = ""  # on whose word it is finished
+    verified: bool = False
     ticked: bool = False
-    hold: str = ""  # why the file keeps this story from being worked
 
+    baseline: Optional[Baseline] = None
+    changes: tuple[Change, ...] = ()
+    in_flight: bool = False
+    shelved: bool = False
+    parked_ref: str = ""
+    strays: tuple[str, ...] = ()
+    landing: Optional[Landing] = None
     attempts: int = 0
     retries: int = 0
-    returns: int = 0  # times that it was sent back from a parallel landing
-    prechecked: bool = False
-    awaits_follow_ups: bool = False
+    returns: int = 0  # how often it was sent back because it clashed with parallel work
     last_failure: str = ""
-    reason: str = ""  # why it is blocked, failed or cancelled
-    gained_checks: tuple[Check, ...] = ()
+    prechecked: bool = False  # its own checks have been tried before any work
+    gained_checks: tuple[Check, ...] = ()  # checks that its work brought along, or that it must not break
+    awaits_follow_ups: bool = False
 
-    baseline: Optional[Baseline] = None  # set while its work is in a work tree
-    changes: tuple[Change, ...] = ()
-    in_flight: bool = False  # the tree may hold more than `changes` says
-    shelved: bool = False  # `changes` are out of the tree, or on their way in or out
-    parked_ref: str = ""
-    strays: tuple[str, ...] = ()  # what it made in a worktree that no commit can hold
-    landing: Optional[Landing] = None
-
-    settled_by: Literal["", "ralph", "file", "user"] = ""
-    verified: bool = False
     summary: str = ""
     commit: str = ""
     diff_stat: str = ""
@@ -72,8 +56,16 @@ class Task:
     hints: tuple[str, ...] = ()
     runs: tuple[str, ...] = ()
     validations: tuple[str, ...] = ()
-    usage: Usage = NO_USAGE
+    usage: Usage = field(default=Usage())
     seconds: float = 0
+
+    @property
+    def id(self) -> str:
+        return self.story.id
+
+    @property
+    def label(self) -> str:
+        return f"{self.id} - {one_line(self.story.title)}"
 
     @property
     def finished(self) -> bool:
@@ -83,39 +75,22 @@ class Task:
     def stuck(self) -> bool:
         return self.status in ("blocked", "failed")
 
-    @property
-    def label(self) -> str:
-        return f"{self.id} - {one_line(self.title)}"
-
-    @property
-    def own_checks(self) -> list[Check]:
-        return _checks(self.validate_commands, self.expect_files)
-
-    def rest(self) -> None:
-        if self.status == "running":
-            self.status = "partial" if self.awaits_follow_ups else "pending"
-
     def flag(self, *flags: str) -> None:
         self.flags = unique((*self.flags, *flags))
 
-    def reopen(self) -> None:
-        self.status, self.retries, self.returns, self.reason = "pending", 0, 0, ""
-        self.settled_by, self.verified, self.awaits_follow_ups = "", False, False
 
-
-@record
+@dataclass
 class Phase:
     id: str
     title: str
-    gate: Literal["pending", "failed", "passed"] = "pending"
+    gate: GateStatus = "pending"
     repair_task_id: Optional[str] = None
 
 
-@record
+@dataclass
 class Job:
     id: str
     title: str
-    status: JobStatus
     workspace_path: str
     state_directory_path: str
     created_at: str
@@ -124,6 +99,7 @@ class Job:
     defaults: dict[str, Any]  # ralph.json when it was last read
     phases: list[Phase]
     tasks: list[Task]
+    status: JobStatus
     agent: str = ""
     description: str = ""
     command: str = "ralph"  # how the user calls Ralph, for the commands in reports
@@ -140,10 +116,10 @@ class Job:
     waits: tuple[Wait, ...] = ()
     spare_tasks: int = SPARE_TASKS
     refused_tasks: tuple[str, ...] = ()
-    made_by_checks: tuple[str, ...] = ()  # untracked files that are not the user's
-    has_unsifted_edits: bool = False  # the task file changed during a run, but another branch was checked out
+    made_by_checks: tuple[str, ...] = ()
+    has_unsifted_edits: bool = False
 
-    usage: Usage = NO_USAGE
+    usage: Usage = field(default=Usage())
     run_count: int = 0
     open_runs: tuple[str, ...] = ()
     validation_count: int = 0
@@ -156,16 +132,8 @@ class Job:
         return self.status in ("completed", "cancelled")
 
     @property
-    def resting_status(self) -> JobStatus:
-        return "planned" if self.tasks else "draft"
-
-    @property
     def last_run_id(self) -> Optional[str]:
         return run_name(self.run_count) if self.run_count else None
-
-    @property
-    def last_validation_id(self) -> Optional[str]:
-        return validation_name(self.validation_count) if self.validation_count else None
 
     @property
     def current_phase(self) -> Optional[Phase]:
@@ -177,7 +145,7 @@ class Job:
 
     @property
     def remaining_task_count(self) -> int:
-        return sum([task.status not in ("completed", "cancelled") for task in self.tasks])
+        return len([task for task in self.tasks if not task.finished])
 
     @property
     def next_action(self) -> str:
@@ -185,39 +153,51 @@ class Job:
         return "none" if self.over else actions.get(self.status, "resume")
 
     @property
+    def budget_left(self) -> Optional[float]:
+        if self.options.max_cost is None:
+            return None
+        return round(self.options.max_cost - (self.usage.cost_usd or 0), 8)
+
+    @property
+    def budget_is_spent(self) -> bool:
+        return self.budget_left is not None and self.budget_left <= 0
+
+    @property
     def shared_checks(self) -> list[Check]:
         """What runs after every attempt, whatever the task."""
-        detected = self.detected_checks if self.options.detects else None
-        return [*map(Check, (*self.options.validate_cmd, *self.file_checks)), *(detected or ())]
+        checks = [Check(command) for command in (*self.options.validate_cmd, *self.file_checks)]
+        if self.options.detects:
+            checks += self.detected_checks or ()
+        return checks
 
     @property
     def final_checks(self) -> list[Check]:
         """What the last gate adds."""
-        return _checks(self.options.gate_cmd, self.options.expect_file)
+        return checks_from(self.options.gate_cmd, self.options.expect_file)
 
     def refuse_if_over(self) -> None:
         if self.over:
             raise RalphError("job_over", f"Job {self.id} is already {self.status}; start another with `ralph run`.")
 
     def task(self, task_id: str) -> Task:
-        for matches in (task_id.__eq__, lambda other: other.lower() == task_id.lower()):
-            if found := next((task for task in self.tasks if matches(task.id)), None):
-                return found
+        """Letter case counts only where it tells two tasks apart."""
+        alike = [task for task in self.tasks if task.id.lower() == task_id.lower()]
+        if alike:
+            return next((task for task in alike if task.id == task_id), alike[0])
         known = some([task.id for task in self.tasks]) or "none yet"
-        late = " A story that you have added is read when the job goes on." if self.options.tasks else ""
-        raise RalphError(
-            "no_such_task", f"Job {self.id} has no task {one_line(task_id)}; its tasks are: {known}.{late}"
-        )
-
-    def command_line(self, words: str) -> str:
-        return f"{self.command} {words}{self.location_flag}"
-
-    def add_task(self, title: str, origin: Origin, phase_id: str) -> Task:
-        self.tasks.append(Task(next(free_ids(task.id for task in self.tasks)), title, "pending", phase_id, origin))
-        return self.tasks[-1]
+        message = f"Job {self.id} has no task {one_line(task_id)}; its tasks are: {known}."
+        if self.options.tasks:
+            message += " A story that you have added is read when the job goes on."
+        raise RalphError("no_such_task", message)
 
     def phase(self, phase_id: str) -> Phase:
         return next(phase for phase in self.phases if phase.id == phase_id)
+
+    def free_task_id(self) -> str:
+        return next(free_ids(task.id for task in self.tasks))
+
+    def command_line(self, words: str) -> str:
+        return f"{self.command} {words}{self.location_flag}"
 
 
 class Watcher(Protocol):
@@ -226,10 +206,6 @@ class Watcher(Protocol):
     def line(self, text: str, tone: Tone = "plain") -> None: ...
 
     def tick(self, job: Job, runner: Runner) -> None: ...
-
-
-def _checks(commands: Iterable[str], paths: Iterable[str]) -> list[Check]:
-    return [*map(Check, commands), *(Check(path, "file") for path in paths)]
 
 
 def run_name(number: int) -> str:
@@ -241,12 +217,6 @@ def validation_name(number: int) -> str:
 
 
 def free_ids(taken: Iterable[str]) -> Iterator[str]:
+    """TASK-001, TASK-002 and so on, from after the highest that is taken."""
     numbers = [int(match[1]) for name in taken if (match := re.fullmatch(r"TASK-([0-9]{1,9})", name))]
-    number = max(numbers, default=0)
-    while True:
-        number += 1
-        yield f"TASK-{number:03d}"
-
-
-def unique(items: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(items))
+    return (f"TASK-{number:03d}" for number in itertools.count(max(numbers, default=0) + 1))

@@ -3,46 +3,61 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 
 from .job import Job, Phase, Task
 from .text import some
 
 
-def satisfied(job: Job) -> set[str]:
-    """What the user skips frees its dependents. What the file only puts off does not."""
-    return {task.id for task in job.tasks if task.finished and (task.hold != "deferred" or task.settled_by)}
-
-
 def ready(job: Job, phase: Phase, parallel: bool = False) -> list[Task]:
     """The tasks that could start now, best first. A `partial` one is ready once its follow-ups are finished."""
-    unfinished = [task for task in job.tasks if not task.finished and task.phase_id == phase.id]
-    done = satisfied(job) if any(task.depends_on for task in unfinished) else set()
-    parents = {task.parent_id for task in unfinished}
-    found = [
-        task
-        for task in unfinished
-        if (task.status == "pending" or (task.status == "partial" and task.id not in parents))
-        and done.issuperset(task.depends_on)
-    ]
+    unfinished = [task for task in job.tasks if not task.finished and task.story.phase_id == phase.id]
+    satisfied = _satisfied(job)
+    parents = {task.story.parent_id for task in unfinished}
+    idle = [task for task in unfinished if task.status == "pending" or _is_closable(task, parents)]
+    found = [task for task in idle if satisfied.issuperset(task.story.depends_on)]
     if parallel:
-        waves = [
-            task.wave for task in (*found, *(t for t in unfinished if t.status == "running")) if task.wave is not None
-        ]
-        first = min(waves, default=0)
-        found = [task for task in found if task.wave is None or task.wave <= first or task.baseline]
-    # Work that is already in a tree goes on first, so that no other task builds on it unverified.
-    return sorted(found, key=lambda task: (not task.baseline, math.inf if task.priority is None else task.priority))
+        found = _of_first_wave(found, running=[task for task in unfinished if task.status == "running"])
+    return sorted(found, key=_rank)
+
+
+def _is_closable(task: Task, parents: set[str | None]) -> bool:
+    return task.status == "partial" and task.id not in parents
+
+
+def _satisfied(job: Job) -> set[str]:
+    """What the user skips frees its dependents. What the file only puts off does not."""
+    return {task.id for task in job.tasks if task.finished and (task.story.hold != "deferred" or task.settled_by)}
+
+
+def _of_first_wave(found: list[Task], running: list[Task]) -> list[Task]:
+    first = min((task.story.wave for task in (*found, *running) if task.story.wave is not None), default=0)
+    return [task for task in found if task.story.wave is None or task.story.wave <= first or task.baseline]
+
+
+def _rank(task: Task) -> tuple[bool, float]:
+    # Work that is already in a workspace goes on first, so that no other task builds on it unverified.
+    return not task.baseline, math.inf if task.story.priority is None else task.story.priority
 
 
 def next_task(job: Job) -> Task | None:
     """For display: looks past a gate that has yet to run."""
-    unfinished = {task.phase_id for task in job.tasks if not task.finished and not job.over}
-    phase = next((phase for phase in job.phases if phase.id in unfinished), None)
-    return next(iter(ready(job, phase)), None) if phase else None
+    with_work = {task.story.phase_id for task in job.tasks if not task.finished}
+    phase = next((phase for phase in job.phases if phase.id in with_work), None)
+    if job.over or not phase:
+        return None
+    return next(iter(ready(job, phase)), None)
 
 
-def obstacle(job: Job, task: Task) -> str:
-    """What an unfinished task waits for."""
-    done = satisfied(job)
-    names = [name for name in task.depends_on if name not in done]
-    return some(names + [child.id for child in job.tasks if child.parent_id == task.id and not child.finished])
+def waiting_for(job: Job) -> dict[str, str]:
+    """For each unfinished task that waits for others, by its id: their names."""
+    satisfied = _satisfied(job)
+    unfinished = [task for task in job.tasks if not task.finished]
+    follow_ups: dict[str | None, list[str]] = defaultdict(list)
+    for task in unfinished:
+        follow_ups[task.story.parent_id].append(task.id)
+    found = {}
+    for task in unfinished:
+        if names := [name for name in task.story.depends_on if name not in satisfied] + follow_ups[task.id]:
+            found[task.id] = some(names)
+    return found

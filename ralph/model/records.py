@@ -1,5 +1,6 @@
 """The small, immutable records that a job is made of."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional
 
 Role = Literal["work", "plan", "review"]
@@ -51,6 +52,10 @@ class WorkResult(NamedTuple):
     blockers: tuple[str, ...] = ()
     learnings: tuple[str, ...] = ()
 
+    @property
+    def claims_success(self) -> bool:
+        return self.status == "completed" or (self.status == "partial" and bool(self.follow_up_tasks))
+
 
 class RunRecord(NamedTuple):
     id: str
@@ -79,6 +84,10 @@ class Check(NamedTuple):
     @property
     def label(self) -> str:
         return self.target if self.kind == "command" else f"file exists: {self.target}"
+
+
+def checks_from(commands: Iterable[str], expected_files: Iterable[str]) -> list[Check]:
+    return [*map(Check, commands), *(Check(path, "file") for path in expected_files)]
 
 
 class CheckResult(NamedTuple):

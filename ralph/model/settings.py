@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Optional
+from dataclasses import dataclass, field, fields
+from typing import Any, Callable, NamedTuple, Optional
 
 from .errors import RalphError
-from .plain import record
 from .text import one_line
 
 
@@ -16,15 +16,11 @@ class Setting(NamedTuple):
     help: str
 
 
-_DECLARED: list[Setting] = []
-
-
 def _option(default: object, kind: str, metavar: str, help: str) -> Any:
-    _DECLARED.append(Setting(kind, metavar, help))
-    return default
+    return field(default=default, metadata={"setting": Setting(kind, metavar, help)})
 
 
-@record
+@dataclass
 class Options:
     title: str = _option("", "text", "TEXT", "the job's title (the task file's project name, else the first input's)")
     tasks: str = _option("", "text", "FILE", "a task file: prd.json, a Markdown PRD, a plan or a checklist")
@@ -68,52 +64,94 @@ class Options:
         return not self.validate_cmd if self.detect is None else self.detect
 
 
-SETTINGS: dict[str, Setting] = dict(zip(Options.__annotations__, _DECLARED))
+SETTINGS: dict[str, Setting] = {option.name: option.metadata["setting"] for option in fields(Options)}
 DEFINES_THE_WORK = ("title", "tasks", "input", "branch")
-
-_EXPECTED = {
-    "text": "text",
-    "list": "text, or a list of it, and not empty",
-    "switch": "true or false",
-    "optional": "true, false or an agent's name",
-    "choice": "standard or full",
-    "count": "a whole number, 0 or more",
-    "positive": "a whole number, 1 or more",
-    "amount": "an amount in dollars, 0 or more",
-    "duration": "a duration such as 90, 90s, 30m or 8h",
-}
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _text(value: object) -> str:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError
+    return value
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
+    if not all(_text(item).strip() for item in items):
+        raise ValueError
+    return items
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError
+    return value
+
+
+def _switch_or_name(value: object) -> Optional[str]:
+    """None is off, and the empty name is on."""
+    if isinstance(value, bool):
+        return "" if value else None
+    return _text(value)
+
+
+def _match(pattern: str, value: object) -> re.Match[str]:
+    found = re.fullmatch(pattern, str(value).strip().lower())
+    if not found:
+        raise ValueError
+    return found
+
+
+def _permissions(value: object) -> str:
+    return _match("standard|full", value)[0]
+
+
+def _count(value: object) -> int:
+    return int(_match(r"([0-9]{1,9})(\.0+)?", value)[1])
+
+
+def _positive_count(value: object) -> int:
+    if not _count(value):
+        raise ValueError
+    return _count(value)
+
+
+def _amount(value: object) -> float:
+    amount = float(_match(r"[0-9]+\.?[0-9]*|\.[0-9]+", value)[0])
+    if not math.isfinite(amount):
+        raise ValueError
+    return amount
+
+
+def _seconds(value: object) -> float:
+    number, unit = _match(r"([0-9.]+) ?([smh]?)", value).groups()
+    return _amount(number) * {"m": 60, "h": 3600}.get(unit, 1)
+
+
+# For each kind of option: what reads its value or raises ValueError, and what to tell the user then.
+_KINDS: dict[str, tuple[Callable[[object], object], str]] = {
+    "text": (_text, "text"),
+    "list": (_texts, "text, or a list of it, and not empty"),
+    "switch": (_switch, "true or false"),
+    "optional": (_switch_or_name, "true, false or an agent's name"),
+    "choice": (_permissions, "standard or full"),
+    "count": (_count, "a whole number, 0 or more"),
+    "positive": (_positive_count, "a whole number, 1 or more"),
+    "amount": (_amount, "an amount in dollars, 0 or more"),
+    "duration": (_seconds, "a duration such as 90, 90s, 30m or 8h"),
+}
+
+
 def convert(kind: str, value: object, where: str) -> Any:
     """The value of one option, from a command line, ralph.json or an MCP call."""
-    text = str(value).strip().lower()
-    if kind == "text" and _is_text(value):
-        return value
-    if kind == "list":
-        items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
-        if all(_is_text(item) and str(item).strip() for item in items):
-            return items
-    if kind == "switch" and isinstance(value, bool):
-        return value
-    if kind == "optional" and (isinstance(value, bool) or _is_text(value)):
-        return "" if value is True else None if value is False else value
-    if kind == "choice" and text in ("standard", "full"):
-        return text
-    whole = re.fullmatch(r"([0-9]{1,9})(\.0+)?", text)
-    if kind in ("count", "positive") and whole and (kind == "count" or int(whole[1])):
-        return int(whole[1])
-    number = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) ?([smh]?)", text)
-    if number and math.isfinite(float(number[1])) and (kind == "duration" or (kind == "amount" and not number[2])):
-        return float(number[1]) * {"m": 60, "h": 3600}.get(number[2], 1)
-    raise RalphError("bad_option", f"{where} must be {_EXPECTED[kind]}, not {one_line(repr(value), 60)}.")
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str) and "\0" not in value
+    read, expected = _KINDS[kind]
+    try:
+        return read(value)
+    except ValueError:
+        raise RalphError("bad_option", f"{where} must be {expected}, not {one_line(repr(value), 60)}.") from None
 
 
 def convert_all(given: Mapping[str, object]) -> dict[str, Any]:

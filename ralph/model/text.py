@@ -5,7 +5,10 @@ from __future__ import annotations
 import itertools
 import re
 import time
-from collections.abc import Iterator, Sequence
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 # Whole colour and title sequences, then any other control or direction-override character.
 _UNPRINTABLE = (
@@ -25,9 +28,6 @@ def one_line(text: str, limit: int = 200) -> str:
 
 def slug(text: str) -> str:
     """A short name that is safe in a path and a git ref."""
-    import unicodedata
-    import zlib
-
     plain = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode().lower()
     words = "-".join(re.findall(r"[a-z0-9]+", plain))[:40].strip("-")
     return words or f"{zlib.crc32(text.encode(errors='replace')):08x}"
@@ -37,6 +37,10 @@ def numbered(name: str) -> Iterator[str]:
     """NAME, NAME-2, NAME-3 and so on."""
     yield name
     yield from (f"{name}-{number}" for number in itertools.count(2))
+
+
+def unique(items: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(items))
 
 
 def some(names: Sequence[str], limit: int = 8) -> str:
@@ -54,8 +58,6 @@ def timestamp(epoch: float | None = None) -> str:
 
 
 def epoch_of(stamp: str) -> float:
-    from datetime import datetime
-
     return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..model import order
-from ..model.job import Job, Task, Tone, unique
+from ..model.job import Job, Task, Tone
 from ..model.records import CheckResult
-from ..model.settings import Call
-from ..model.text import count, dollars, duration, epoch_of, one_line, some
+from ..model.settings import Call, Options
+from ..model.text import count, dollars, duration, epoch_of, one_line, some, unique
 
 
 def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
@@ -17,92 +17,114 @@ def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
 
 
 def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
-    options = job.options
-    with_own = sum(bool(task.own_checks) for task in job.tasks)
-    checks = [
-        *shared_check_labels(job, detected),
-        *([f"the own checks of {count(with_own, 'task')}"] if with_own else []),
-        *(f"at the end: {check.label}" for check in job.final_checks),
-        *([f"a review by {options.review or job.agent}"] if options.review is not None else []),
-    ]
-    limits = {
-        f"{options.max_retries} {'retry' if options.max_retries == 1 else 'retries'} a task": True,
-        f"{duration(options.timeout)} a run": options.timeout,
-        f"{dollars(options.max_cost or 0)} in all": options.max_cost is not None,
-        f"{count(call.max_iterations or 0, 'run')} this call": call.max_iterations is not None,
-        f"{duration(call.max_time or 0)} this call": call.max_time,
-        f"{options.parallel} tasks at once": options.parallel > 1,
-    }
     unchecked = "none yet, so tasks will be unverified; add --validate-cmd" if job.tasks else "those of the plan"
     rows = {
         "agent": job.agent,
         "tasks": f"{job.remaining_task_count} of {len(job.tasks)} to do" if job.tasks else "to be planned",
-        "checks": f"\n{'':10}".join(checks) or unchecked,
-        "branch": options.branch if options.commit else "none: commits are off",
-        "limits": ", ".join(text for text, applies in limits.items() if applies),
+        "checks": f"\n{'':10}".join(_checks(job, detected)) or unchecked,
+        "branch": job.options.branch if job.options.commit else "none: commits are off",
+        "limits": ", ".join(_limits(job.options, call)),
     }
     return "\n".join([f"{one_line(job.title)} ({job.id})", *(f"  {name:8}{text}" for name, text in rows.items())])
+
+
+def _checks(job: Job, detected: Iterable[str]) -> Iterator[str]:
+    yield from shared_check_labels(job, detected)
+    if with_own := [task for task in job.tasks if task.story.own_checks]:
+        yield f"the own checks of {count(len(with_own), 'task')}"
+    for check in job.final_checks:
+        yield f"at the end: {check.label}"
+    if job.options.review is not None:
+        yield f"a review by {job.options.review or job.agent}"
+
+
+def _limits(options: Options, call: Call) -> Iterator[str]:
+    yield f"{options.max_retries} {'retry' if options.max_retries == 1 else 'retries'} a task"
+    if options.timeout:
+        yield f"{duration(options.timeout)} a run"
+    if options.max_cost is not None:
+        yield f"{dollars(options.max_cost)} in all"
+    if call.max_iterations is not None:
+        yield f"{count(call.max_iterations, 'run')} this call"
+    if call.max_time:
+        yield f"{duration(call.max_time)} this call"
+    if options.parallel > 1:
+        yield f"{options.parallel} tasks at once"
 
 
 def preview(job: Job, call: Call, detected: Iterable[str], agent_command: str) -> str:
     lines = [introduction(job, call, detected), ""]
     upcoming = order.next_task(job)
     for task in job.tasks:
-        remarks = {
-            f"priority {task.priority}": task.priority is not None,
-            f"after {some(task.depends_on)}": task.depends_on,
-            task.reason: task.hold,
-        }
-        about = "; ".join(remark for remark, applies in remarks.items() if applies)
-        lines.append(f"  {'next' if task is upcoming else task.status:11}{task.label}{about and f' ({about})'}")
-        lines += [f"{'':13}check: {check.label}" for check in task.own_checks]
+        status = "next" if task is upcoming else task.status
+        lines.append(f"  {status:11}{task.label}{_order_remarks(task)}")
+        lines += [f"{'':13}check: {check.label}" for check in task.story.own_checks]
     if not job.options.tasks and job.source_path:
         lines.append(f"{job.source_path} is read as a spec, not as a task file.")
-    return "\n".join(
-        [*lines, "", *job.notices, *warnings(job), f"Agent command: {agent_command}", "Nothing was written."]
-    )
+    lines += ["", *job.notices, *warnings(job), f"Agent command: {agent_command}", "Nothing was written."]
+    return "\n".join(lines)
 
 
-def warnings(job: Job) -> list[str]:
-    options, found = job.options, []
-    waves = [task.wave for task in job.tasks if not task.finished]
-    if options.parallel > 1 and len(waves) > 1 and None not in waves and len(set(waves)) == len(waves):
-        found.append(
+def _order_remarks(task: Task) -> str:
+    remarks = []
+    if task.story.priority is not None:
+        remarks.append(f"priority {task.story.priority}")
+    if task.story.depends_on:
+        remarks.append(f"after {some(task.story.depends_on)}")
+    if task.story.hold:
+        remarks.append(task.reason)
+    return f" ({'; '.join(remarks)})" if remarks else ""
+
+
+def warnings(job: Job) -> Iterator[str]:
+    options = job.options
+    if options.parallel > 1 and _has_one_task_a_wave(job):
+        yield (
             "Nothing can run side by side: the file states no dependencies, so each task waits for the earlier ones. "
             "Add dependsOn, give tasks the same priority, or mark neighbours [P]."
         )
     if options.agent_cmd and "custom-command" not in f"{job.agent} {options.review}":
-        found.append("--agent-cmd is not used, because --agent does not name custom-command.")
-    origin = job.tasks[0].origin if job.tasks else ""
+        yield "--agent-cmd is not used, because --agent does not name custom-command."
+    origin = job.tasks[0].story.origin if job.tasks else ""
     if origin == "request" and job.inputs and options.plan is None:
-        found.append("With custom-command the inputs are one task. To have them split into tasks, add --plan.")
+        yield "With custom-command the inputs are one task. To have them split into tasks, add --plan."
     spec = Path(job.source_path)
     if origin == "plan" and spec.is_file() and spec.stat().st_mtime > epoch_of(job.created_at) + 1:
-        found.append(f"{spec.name} has changed, and the plan has not. For a new one, cancel this job and run again.")
-    return found
+        yield f"{spec.name} has changed, and the plan has not. For a new one, cancel this job and run again."
+
+
+def _has_one_task_a_wave(job: Job) -> bool:
+    waves = [task.story.wave for task in job.tasks if not task.finished]
+    return len(waves) > 1 and None not in waves and len(set(waves)) == len(waves)
 
 
 def check_line(stage: str, task: Task | None, result: CheckResult) -> tuple[str, Tone]:
-    tone: Tone = "good" if result.passed else "bad"
-    verdict = "passed" if result.passed else "FAILED"
-    if stage == "before":
-        tone, verdict = (
-            ("notice", "passes already") if result.passed else ("plain", "fails before the work, as it should")
-        )
-    elif not result.passed and (stage == "baseline" or not result.enforced):
-        tone, verdict = "notice", "was red before any work, so it counts only once it has passed"
+    verdict, tone = _check_verdict(stage, result)
     name = {"setup": "setup", "combined": "check on the combined tree"}.get(stage, "check")
-    name = f"{task.id} {name}" if task else name
-    line = f"  {name} {verdict}: {one_line(result.command)} ({duration(result.duration_seconds)})"
-    ending = [f"      {one_line(text)}" for text in result.output_tail.splitlines() if text.strip()][-5:]
-    return "\n".join([line, *(ending if tone == "bad" else ())]), tone
+    if task:
+        name = f"{task.id} {name}"
+    lines = [f"  {name} {verdict}: {one_line(result.command)} ({duration(result.duration_seconds)})"]
+    if tone == "bad":
+        lines += [f"      {one_line(text)}" for text in result.output_tail.splitlines() if text.strip()][-5:]
+    return "\n".join(lines), tone
+
+
+def _check_verdict(stage: str, result: CheckResult) -> tuple[str, Tone]:
+    if stage == "before":
+        return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
+    if result.passed:
+        return "passed", "good"
+    if stage == "baseline" or not result.enforced:
+        return "was red before any work, so it counts only once it has passed", "notice"
+    return "FAILED", "bad"
 
 
 def failures(results: Sequence[CheckResult]) -> str:
     """What failed, for the next attempt and for the user. Empty if nothing did."""
     failed = [result for result in results if result.enforced and not result.passed]
-    return "\n\n".join(
-        f"{result.command} failed{'' if result.exit_code is None else f' with exit status {result.exit_code}'}:\n"
-        f"{result.output_tail[-max(12_000 // len(failed), 300) :] or '(no output)'}"
-        for result in failed
-    )
+    reports = []
+    for result in failed:
+        how = "" if result.exit_code is None else f" with exit status {result.exit_code}"
+        room = max(12_000 // len(failed), 300)
+        reports.append(f"{result.command} failed{how}:\n{result.output_tail[-room:] or '(no output)'}")
+    return "\n\n".join(reports)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..model.job import Job
+from ..model.job import Job, Task
 from ..model.text import one_line, printable
 
 
@@ -16,16 +16,25 @@ def spec(job: Job) -> str:
 def plan(job: Job) -> str:
     lines = [f"# Plan: {one_line(job.title)}", "", "Ralph rewrites this file, so edits to it have no effect.", ""]
     for heading, checks in (("After every task", job.shared_checks), ("At the end", job.final_checks)):
-        lines += [f"{heading}:", *(f"- `{check.label}`" for check in checks), ""] if checks else []
+        if checks:
+            lines += [f"{heading}:", *(f"- `{check.label}`" for check in checks), ""]
+    by_phase: dict[str, list[str]] = {phase.id: [] for phase in job.phases}
+    for task in job.tasks:
+        by_phase[task.story.phase_id] += _planned(task)
     for phase in job.phases:
-        lines += [f"## {phase.title} (gate {phase.gate})", ""]
-        for task in (task for task in job.tasks if task.phase_id == phase.id):
-            lines.append(f"- [{'x' if task.status == 'completed' else ' '}] {task.label} ({task.status})")
-            # The text of a task file's stories is in that file. A plan's is nowhere else.
-            if task.origin != "file":
-                lines += [f"  {line}" for line in task.description.splitlines()]
-                lines += [f"  - {criterion}" for criterion in task.acceptance_criteria]
-            lines += [f"  - after: {', '.join(task.depends_on)}"] if task.depends_on else []
-            lines += [f"  - check: `{check.label}`" for check in task.own_checks]
-        lines.append("")
-    return printable("\n".join(lines) + ("" if job.phases else "No plan yet.\n"))
+        lines += [f"## {phase.title} (gate {phase.gate})", "", *by_phase[phase.id], ""]
+    if not job.phases:
+        lines += ["No plan yet.", ""]
+    return printable("\n".join(lines))
+
+
+def _planned(task: Task) -> list[str]:
+    story = task.story
+    lines = [f"- [{'x' if task.status == 'completed' else ' '}] {task.label} ({task.status})"]
+    # The text of a task file's stories is in that file. A plan's is nowhere else.
+    if story.origin != "file":
+        lines += [f"  {line}" for line in story.description.splitlines()]
+        lines += [f"  - {criterion}" for criterion in story.acceptance_criteria]
+    if story.depends_on:
+        lines.append(f"  - after: {', '.join(story.depends_on)}")
+    return lines + [f"  - check: `{check.label}`" for check in story.own_checks]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from string import Template
 
+from ..model import order
 from ..model.job import Job, Task
 from ..model.records import RunRecord, Validation
 from ..model.text import dollars, duration, epoch_of, one_line, printable
@@ -40,18 +41,24 @@ def _badge(verdict: str, text: str) -> _Markup:
     return _tag("span", text, kind=f"badge {verdict.replace(' ', '-')}")
 
 
+def _run_span(run: RunRecord, was_rejected: bool) -> tuple[float, float, str, str, str]:
+    """Its start, end, name, text and tone."""
+    verdict = run.error_code or run.status
+    if was_rejected and verdict == "completed":
+        verdict = "rejected"
+    cost = "" if run.usage.cost_usd is None else f", {dollars(run.usage.cost_usd)}"
+    name = " ".join(filter(None, [run.task_id, f"attempt {run.attempt}" if run.role == "work" else run.role]))
+    tones = {"completed": "verified", "blocked": "blocked", "rate_limited": "wait", "interrupted": "wait"}
+    end = epoch_of(run.finished_at) if run.finished_at else time.time()
+    return epoch_of(run.started_at), end, name, f"{verdict}{cost} ({run.id})", tones.get(verdict, "failed")
+
+
 def _timeline(job: Job, runs: Sequence[RunRecord], validations: Mapping[str, Validation]) -> _Markup:
     rejected = {each.run_id for each in validations.values() if each.status == "failed" and each.stage != "before"}
     spans = [
         (epoch_of(wait.started_at), epoch_of(wait.until), "wait", one_line(wait.reason), "wait") for wait in job.waits
     ]
-    for run in runs:
-        verdict = run.error_code or ("rejected" if run.id in rejected and run.status == "completed" else run.status)
-        cost = "" if run.usage.cost_usd is None else f", {dollars(run.usage.cost_usd)}"
-        name = " ".join(filter(None, [run.task_id, f"attempt {run.attempt}" if run.role == "work" else run.role]))
-        tone = {"completed": "verified", "blocked": "blocked", "rate_limited": "wait", "interrupted": "wait"}
-        end = epoch_of(run.finished_at) if run.finished_at else time.time()
-        spans.append((epoch_of(run.started_at), end, name, f"{verdict}{cost} ({run.id})", tone.get(verdict, "failed")))
+    spans += [_run_span(run, run.id in rejected) for run in runs]
     if not spans:
         return _tag("p", "No runs yet.")
     first = min(span[0] for span in spans)
@@ -65,11 +72,12 @@ def _timeline(job: Job, runs: Sequence[RunRecord], validations: Mapping[str, Val
     return _tag("table", *rows, kind="timeline")
 
 
-def _task(job: Job, task: Task, validations: Mapping[str, Validation]) -> _Markup:
+def _task(task: Task, waiting_for: Mapping[str, str], validations: Mapping[str, Validation]) -> _Markup:
     evidence = []
     for validation in (validations[name] for name in task.validations if name in validations):
         for check in validation.checks:
-            tone = "verified" if check.passed else "skipped" if validation.stage == "before" else "failed"
+            tone_of_failure = "skipped" if validation.stage == "before" else "failed"
+            tone = "verified" if check.passed else tone_of_failure
             stage = "before any work" if validation.stage == "before" else validation.run_id or validation.stage
             source = _tag("span", f" {stage}, {validation.id}, {duration(check.duration_seconds)}", kind="quiet")
             head = (_badge(tone, "passed" if check.passed else "failed"), " ", _tag("code", check.command), source)
@@ -80,7 +88,7 @@ def _task(job: Job, task: Task, validations: Mapping[str, Validation]) -> _Marku
         _tag("h3", _badge(verdict, verdict), " ", task.label),
         _tag("p", task.summary) if task.summary else "",
         _tag("pre", task.reason) if task.stuck else "",
-        _list(summary.remarks(job, task)),
+        _list(summary.remarks(task, waiting_for)),
         _tag("p", summary.facts(task), kind="quiet") if task.runs else "",
         *evidence,
     )
@@ -95,6 +103,7 @@ def report(job: Job, runs: Sequence[RunRecord], validations: Mapping[str, Valida
         *summary.job_remarks(job),
     ]
     steps = [_join([f"{label}: ", _tag("code", command)]) for label, command in summary.next_steps(job)]
+    waiting_for = order.waiting_for(job)
     body = (
         _tag("h1", one_line(job.title)),
         _tag("p", summary.outcome(job), kind=f"outcome {job.status}"),
@@ -104,6 +113,6 @@ def report(job: Job, runs: Sequence[RunRecord], validations: Mapping[str, Valida
         _tag("h2", "Timeline"),
         _timeline(job, runs, validations),
         _tag("h2", "Tasks"),
-        *(_task(job, task, validations) for task in job.tasks),
+        *(_task(task, waiting_for, validations) for task in job.tasks),
     )
     return Template(asset("report.html")).substitute(title=_join([one_line(job.title)]), body=_join(body))

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import time
 
-from ..model.job import Job, Task, unique
+from ..model.job import Job, Task
 from ..model.records import WorkResult
-from ..model.text import one_line
+from ..model.text import one_line, unique
 
 MOST_PATTERNS = 20
 _HEADING = "## Codebase Patterns"
@@ -15,23 +15,28 @@ _PATTERNS = re.compile(r"^## Codebase Patterns[^\n]*\n((?:\s*?^(?:[-*] |  ).*\n)
 
 
 def _stamp(job: Job, task: Task) -> str:
-    return f"({job.id} {task.runs[-1] if task.runs else ''}{' closed' * task.awaits_follow_ups})"
+    run_id = task.runs[-1] if task.runs else ""
+    return f"({job.id} {run_id} closed)" if task.awaits_follow_ups else f"({job.id} {run_id})"
 
 
 def with_entry(text: str, job: Job, task: Task, outcome: str, result: WorkResult | None) -> str:
-    learnings = unique(f"- {one_line(learning, 300)}\n" for learning in (result.learnings[:10] if result else ()))
-    entry = f"\n## {time.strftime('%Y-%m-%d %H:%M')} {task.label} {_stamp(job, task)}\nOutcome: {outcome}\n"
-    entry += f"Summary: {one_line(result.summary, 1500)}\n" if result else ""
-    entry += "".join(("Learnings:\n", *learnings)) if learnings else ""
     text = text or f"# Progress\n\n{_HEADING}\n"
-    text += "" if text.endswith("\n") else "\n"
-    return (_with_patterns(text, learnings) if learnings else text) + entry
+    if not text.endswith("\n"):
+        text += "\n"
+    entry = f"\n## {time.strftime('%Y-%m-%d %H:%M')} {task.label} {_stamp(job, task)}\nOutcome: {outcome}\n"
+    if result:
+        entry += f"Summary: {one_line(result.summary, 1500)}\n"
+    if result and result.learnings:
+        learnings = unique(f"- {one_line(learning, 300)}\n" for learning in result.learnings[:10])
+        entry += "".join(("Learnings:\n", *learnings))
+        text = _with_patterns(text, learnings)
+    return text + entry
 
 
 def _with_patterns(text: str, learnings: tuple[str, ...]) -> str:
     found = _PATTERNS.search(text)
     if not found:
-        bom = "\ufeff" * text.startswith("\ufeff")
+        bom = "\ufeff" if text.startswith("\ufeff") else ""
         return f"{bom}{_HEADING}\n{''.join(learnings)}\n{text.removeprefix(bom)}"
     log, lines = text[found.end() :], found[1].splitlines(keepends=True)
     # Only a line that the log also has may drop out, so nothing that the user wrote here is lost.

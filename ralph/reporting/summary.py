@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Mapping
 
 from ..model import order
 from ..model.job import Job, Task
@@ -27,12 +28,14 @@ def verdict(task: Task) -> str:
     if task.stuck:
         return task.status
     if task.status == "cancelled":
-        return "skipped" if task.settled_by or task.hold else "not finished"
+        return "skipped" if task.settled_by or task.story.hold else "not finished"
     if task.status != "completed":
         return "not finished"
     if task.settled_by == "file":
         return "already done"
-    return "unverified" if not task.verified else "flagged" if task.flags else "verified"
+    if not task.verified:
+        return "unverified"
+    return "flagged" if task.flags else "verified"
 
 
 def by_verdict(job: Job) -> dict[str, list[Task]]:
@@ -64,14 +67,19 @@ def totals(job: Job) -> str:
 def why_stopped(job: Job) -> str:
     if job.status == "running" or job.over:
         return ""
-    if job.stop_reason == "blocked" and not any(
-        task.status == "blocked" and task.id in str(job.blocked_reason) for task in job.tasks
-    ):
-        return job.blocked_reason or ""
-    gates = [phase.title for phase in job.phases if phase.gate == "failed"]
-    name = some(gates) if len(job.phases) > 1 else "the job"
-    failing = f"The gate of {name} is failing. If one of its checks is wrong, correct that first." if gates else ""
-    return _STOPS.get(job.stop_reason or "", failing)
+    reason = job.blocked_reason or ""
+    shown_with_a_task = any(task.status == "blocked" and task.id in reason for task in job.tasks)
+    if job.stop_reason == "blocked" and not shown_with_a_task:
+        return reason
+    return _STOPS.get(job.stop_reason or "") or _failing_gates(job)
+
+
+def _failing_gates(job: Job) -> str:
+    titles = [phase.title for phase in job.phases if phase.gate == "failed"]
+    if not titles:
+        return ""
+    name = some(titles) if len(job.phases) > 1 else "the job"
+    return f"The gate of {name} is failing. If one of its checks is wrong, correct that first."
 
 
 def next_steps(job: Job) -> list[tuple[str, str]]:
@@ -80,38 +88,40 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
         return [("Watch", job.command_line("status --watch"))]
     if job.over:
         return []
-    stuck = next((task for status in ("blocked", "failed") for task in job.tasks if task.status == status), None)
-    name = shlex.quote(stuck.id) if stuck else ""
-    retry = job.status == "failed" or any(task.status == "failed" for task in job.tasks)
-    flags = " --retry" * retry + " --max-cost USD" * (job.stop_reason == "max_cost")
-    steps = [
-        ("Answer or advise", f'note "TEXT" --task {name}', stuck),
-        ("Or drop it", f"skip {name}", stuck and stuck.origin != "repair"),
-        ("Go on", f"resume{flags}", True),
-    ]
-    read = [("Read", f"{job.state_directory_path}/jobs/{job.id}/plan.md")] if job.stop_reason == "plan_only" else []
-    return read + [(label, job.command_line(words)) for label, words, applies in steps if applies]
+    steps = []
+    if job.stop_reason == "plan_only":
+        steps.append(("Read", f"{job.state_directory_path}/jobs/{job.id}/plan.md"))
+    stuck = min((task for task in job.tasks if task.stuck), key=lambda task: task.status != "blocked", default=None)
+    if stuck:
+        steps.append(("Answer or advise", job.command_line(f'note "TEXT" --task {shlex.quote(stuck.id)}')))
+    if stuck and stuck.story.origin != "repair":
+        steps.append(("Or drop it", job.command_line(f"skip {shlex.quote(stuck.id)}")))
+    return [*steps, ("Go on", job.command_line(_resume_words(job)))]
+
+
+def _resume_words(job: Job) -> str:
+    words = "resume"
+    if job.status == "failed" or any(task.status == "failed" for task in job.tasks):
+        words += " --retry"
+    if job.stop_reason == "max_cost":
+        words += " --max-cost USD"
+    return words
 
 
 def restore_command(task: Task) -> str:
     return f"git cherry-pick --no-commit {task.parked_ref}"
 
 
-def remarks(job: Job, task: Task) -> list[str]:
+def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     """What the user should know about a task, beyond its verdict."""
     found = [f"Flag: {flag}" for flag in task.flags]
-    if task.status == "completed" and verdict(task) == "unverified":
-        found.append(
-            "Unverified: " + ("you accepted it." if task.settled_by == "user" else "no check or review covered it.")
-        )
+    if verdict(task) == "unverified":
+        why = "you accepted it" if task.settled_by == "user" else "no check or review covered it"
+        found.append(f"Unverified: {why}.")
     if task.status == "cancelled":
         found.append(f"Not done, and unverified: {task.reason}.")
-    if (
-        task.status in ("pending", "partial")
-        and (task.depends_on or task.commit)
-        and (names := order.obstacle(job, task))
-    ):
-        found.append(f"Waits for {names}.")
+    if task.status in ("pending", "partial") and task.id in waiting_for:
+        found.append(f"Waits for {waiting_for[task.id]}.")
     if task.status == "failed" and "failed with exit status 127" in task.reason:
         found.append("A check's program was not found. If the command is mistyped, correct it before you go on.")
     paths = some([change.path for change in task.changes])
@@ -141,12 +151,12 @@ def job_remarks(job: Job) -> list[str]:
     ]
 
 
-def _entry(job: Job, task: Task) -> list[str]:
+def _entry(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     details = [one_line(task.summary, 600)] if task.summary else []
     if task.stuck:
         lines = [one_line(line, 600) for line in task.reason.splitlines() if line.strip()]
         details.append("Why: " + "\n    ".join(lines if len(lines) <= 9 else [lines[0], "...", *lines[-7:]]))
-    details += remarks(job, task)
+    details += remarks(task, waiting_for)
     if task.runs:
         details += [facts(task), f"Evidence: {', '.join([*task.runs[-6:], *task.validations[-6:]])}"]
     return [f"- {task.label}", *(f"  - {detail}" for detail in details)]
@@ -154,31 +164,35 @@ def _entry(job: Job, task: Task) -> list[str]:
 
 def final_summary(job: Job) -> str:
     lines = [f"# {one_line(job.title)}", "", " ".join(filter(None, [outcome(job), why_stopped(job)])), totals(job)]
+    waiting_for = order.waiting_for(job)
     for name, tasks in by_verdict(job).items():
-        entries = (line for task in tasks for line in _entry(job, task))
-        brief = name == "already done" and [
-            f"Ticked in the task file, not by this job: {some([t.id for t in tasks], 30)}"
-        ]
-        lines += ["", f"## {name.capitalize()} ({len(tasks)})", "", *(brief or entries)]
-    sections = {
-        "Also note": [f"- {remark}" for remark in job_remarks(job)],
-        "Next": [f"- {label}: `{command}`" for label, command in next_steps(job)],
-    }
-    lines += [line for heading, body in sections.items() if body for line in ("", f"## {heading}", "", *body)]
+        if name == "already done":
+            body = [f"Ticked in the task file, not by this job: {some([task.id for task in tasks], 30)}"]
+        else:
+            body = [line for task in tasks for line in _entry(task, waiting_for)]
+        lines += _section(f"{name.capitalize()} ({len(tasks)})", body)
+    lines += _section("Also note", [f"- {remark}" for remark in job_remarks(job)])
+    lines += _section("Next", [f"- {label}: `{command}`" for label, command in next_steps(job)])
     return printable("\n".join([*lines, "", f"Runs and validations: {job.state_directory_path}/jobs/{job.id}", ""]))
+
+
+def _section(heading: str, body: list[str]) -> list[str]:
+    return ["", f"## {heading}", "", *body] if body else []
 
 
 def user_check_items(job: Job) -> list[str]:
     items = []
     for task in sorted(job.tasks, key=lambda task: task.status != "blocked"):
         wanted = [*task.user_checks, *(f"Suggested by the agent, and not run: {hint}" for hint in task.hints)]
-        wanted += task.flags if task.finished else ()
-        wanted += ["Check it yourself: nothing verified it."] if verdict(task) == "unverified" else []
-        wanted += [f"Blocked: {task.reason}"] if task.status == "blocked" else []
+        if task.finished:
+            wanted += task.flags
+        if verdict(task) == "unverified":
+            wanted.append("Check it yourself: nothing verified it.")
+        if task.status == "blocked":
+            wanted.append(f"Blocked: {task.reason}")
         items += [f"{task.id}: {one_line(text, 2000)}" for text in wanted]
-    return items + [
-        f"Proposed, but over the job's limit on new tasks: {one_line(text, 2000)}" for text in job.refused_tasks
-    ]
+    refused = [f"Proposed, but over the job's limit on new tasks: {one_line(text, 2000)}" for text in job.refused_tasks]
+    return items + refused
 
 
 def user_checks(job: Job) -> str:

@@ -42,7 +42,7 @@ def as_json(view: View) -> dict[str, Any]:
         "tasks": [
             {
                 "id": task.id,
-                "title": task.title,
+                "title": task.story.title,
                 "status": task.status,
                 "verified": task.verified,
                 "flags": list(task.flags),
@@ -69,20 +69,23 @@ def as_text(view: View) -> str:
     lines = [f"{one_line(job.title)} ({job.id})", summary.outcome(job), summary.why_stopped(job), summary.totals(job)]
     if runner and runner.waiting_until:
         lines.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
-    doing = dict(runner.activities) if runner else {}
-    shown = (
-        job.tasks
-        if len(job.tasks) <= _MOST_LISTED
-        else [task for task in job.tasks if not task.finished][:_MOST_LISTED]
-    )
+    rows = _task_rows(job, dict(runner.activities) if runner else {})
+    steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
+    return "\n\n".join("\n".join(filter(None, block)) for block in (lines, rows, steps) if block)
+
+
+def _task_rows(job: Job, doing: dict[str, str]) -> list[str]:
+    shown = job.tasks
+    if len(shown) > _MOST_LISTED:
+        shown = [task for task in job.tasks if not task.finished][:_MOST_LISTED]
     rows = []
     for task in shown:
         rows.append(f"  {summary.verdict(task) if task.finished else task.status:13}{task.label}")
-        if detail := doing.get(task.id) or (task.reason if task.stuck else ""):
+        if detail := task.reason if task.stuck else doing.get(task.id):
             rows.append(f"{'':15}  {one_line(detail, 300)}")
-    rows += [f"  and {len(job.tasks) - len(shown)} more"] if len(shown) < len(job.tasks) else []
-    steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
-    return "\n\n".join("\n".join(filter(None, block)) for block in (lines, rows, steps) if block)
+    if len(shown) < len(job.tasks):
+        rows.append(f"  and {len(job.tasks) - len(shown)} more")
+    return rows
 
 
 def live_lines(view: View, width: int) -> list[str]:

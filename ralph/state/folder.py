@@ -40,10 +40,12 @@ class JobFolder:
         advice = "Restore it, or delete the job's folder and run again: ticks and commits are not affected."
         document = self._document("tasks.json", advice)
         try:
+            for task in document["tasks"]:
+                task["story"] = dict(task)  # the story's fields stand beside the task's
             job = decode(Job, document)
-            if not {task.phase_id for task in job.tasks} <= {phase.id for phase in job.phases}:
+            if not {task.story.phase_id for task in job.tasks} <= {phase.id for phase in job.phases}:
                 raise ValueError("a task is in an unknown phase")
-        except ValueError as error:
+        except (ValueError, LookupError, TypeError) as error:
             raise RalphError("bad_state", f"{self.path / 'tasks.json'} is damaged ({error}). {advice}") from None
         job.id = self.path.name
         self._follow_move(job)
@@ -88,15 +90,6 @@ class JobFolder:
     def live_runner(self) -> Runner | None:
         runner = self.last_runner()
         return runner if runner and proctable.is_alive(runner.process) else None
-
-    def observe(self) -> tuple[Job, Runner | None]:
-        """The job as a reader should see it: nothing is `running` once its runner has died."""
-        runner, job = self.live_runner(), self.load()
-        if job.status == "running" and not (runner := runner or self.live_runner()):
-            job.status = job.resting_status
-            for task in job.tasks:
-                task.rest()
-        return job, runner
 
 
 def read_json(path: Path) -> Any:

@@ -6,24 +6,31 @@ import contextlib
 import json
 import os
 import shutil
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from ..model import FORMAT_VERSION
 from ..model.codec import encode, encode_fields
 from ..model.job import Job, Task
+from ..model.story import Story
 from ..model.text import timestamp
 from ..system import files
 from .folder import CURRENT_JOB, JobFolder
 
-_ALWAYS_WRITTEN = ("id", "title", "status", "phase_id", "verified")
-_TASK_DEFAULTS = [(name, getattr(Task, name)) for name in Task.__annotations__ if name not in _ALWAYS_WRITTEN]
+_ALWAYS_WRITTEN = ("status", "phase_id", "verified")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 _BY_TASK = ("dependencies", "retryCounts", "evidenceLinks")
 
 
 def _compact(value: object) -> bytes:
     return files.to_bytes(_ENCODER.encode(value))
+
+
+def _without_defaults(record: Story | Task) -> dict[str, Any]:
+    """Leaving those out halves the file."""
+    plain = {field.name for field in fields(record) if getattr(record, field.name) == field.default}
+    return encode_fields(record, skip={"story", *plain.difference(_ALWAYS_WRITTEN)})
 
 
 class Store:
@@ -77,14 +84,13 @@ class Store:
     def _serialised(self, task: Task) -> tuple[bytes, ...]:
         cached = self._task_json.get(task.id)
         if not cached or cached[0] != vars(task):
-            # Fields that hold their default are left out, which halves the file.
-            body = encode_fields(task, skip={n for n, default in _TASK_DEFAULTS if getattr(task, n) == default})
+            body = {**_without_defaults(task.story), **_without_defaults(task)}
             evidence = [
                 *(str(self.folder.validation(name)) for name in task.validations),
                 *(str(self.folder.run(name)) for name in task.runs),
                 *([f"commit:{task.commit}"] if task.commit else []),
             ]
-            keyed = (_compact({task.id: value})[1:-1] for value in (task.depends_on, task.retries, evidence))
+            keyed = (_compact({task.id: value})[1:-1] for value in (task.story.depends_on, task.retries, evidence))
             cached = self._task_json[task.id] = dict(vars(task)), (*keyed, _compact(body))
         return cached[1]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..model.job import Task
+from ..model.story import Story
 from ..model.text import slug
-from .document import Document
+from .entries import TaskFile
 
 _MOST_CRITERIA = 10
 _LONGEST_TEXT = 3000
@@ -16,35 +16,39 @@ _SWEEPING = re.compile(
 )
 
 
-def as_prd(document: Document, fallback_name: str) -> dict[str, Any]:
-    name = document.title or fallback_name
+def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
+    name = task_file.title or fallback_name
     stories: list[dict[str, Any]] = []
-    for story in document.stories:
-        task = story.task
-        optional = {"dependsOn": task.depends_on, "validateCommands": task.validate_commands, "status": task.hold}
+    for position, entry in enumerate(task_file.entries, 1):
+        story = entry.story
+        optional = {"dependsOn": story.depends_on, "validateCommands": story.validate_commands, "status": story.hold}
         stories.append(
             {
-                "id": task.id,
-                "title": task.title,
-                "description": task.description,
-                "acceptanceCriteria": task.acceptance_criteria,
-                "priority": next(p for p in (task.priority, task.wave, len(stories) + 1) if p is not None),
-                "passes": task.ticked,
-                "notes": task.notes,
+                "id": story.id,
+                "title": story.title,
+                "description": story.description,
+                "acceptanceCriteria": story.acceptance_criteria,
+                "priority": next(rank for rank in (story.priority, story.wave, position) if rank is not None),
+                "passes": entry.state == "done",
+                "notes": story.notes,
                 **{key: value for key, value in optional.items() if value},
             }
         )
-    checks = {"validateCommands": document.checks} if document.checks else {}
-    about = {"projectName": name, "branchName": f"ralph/{slug(name)}", "description": document.description}
+    checks = {"validateCommands": task_file.checks} if task_file.checks else {}
+    about = {"projectName": name, "branchName": f"ralph/{slug(name)}", "description": task_file.description}
     return {**about, **checks, "userStories": stories}
 
 
-def size_warning(task: Task) -> str:
-    criteria, length = len(task.acceptance_criteria), len(task.description) + sum(map(len, task.acceptance_criteria))
-    signs = {
-        f"it has {criteria} criteria": criteria > _MOST_CRITERIA,
-        f"its text runs to {length:,} characters": length > _LONGEST_TEXT,
-        "its title covers a whole system": bool(_SWEEPING.search(task.title)),
-    }
-    reasons = " and ".join(reason for reason, present in signs.items() if present and not task.finished)
-    return reasons and f"{task.id} may be too big for one context: {reasons}. Consider splitting it."
+def size_warning(story: Story) -> str:
+    """Empty if the story looks small enough."""
+    length = len(story.description) + sum(map(len, story.acceptance_criteria))
+    signs = []
+    if len(story.acceptance_criteria) > _MOST_CRITERIA:
+        signs.append(f"it has {len(story.acceptance_criteria)} criteria")
+    if length > _LONGEST_TEXT:
+        signs.append(f"its text runs to {length:,} characters")
+    if _SWEEPING.search(story.title):
+        signs.append("its title covers a whole system")
+    if not signs:
+        return ""
+    return f"{story.id} may be too big for one context: {' and '.join(signs)}. Consider splitting it."

@@ -1,160 +1,121 @@
-"""Edits to a task file: honouring the user's between calls, and sifting those made during a run."""
+"""Edits made to a task file during a run: only notes and new stories are accepted."""
 
 from __future__ import annotations
 
 import json
-from copy import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..model.errors import RalphError
-from ..model.job import Job, Phase, Task, free_ids, unique
 from ..model.text import one_line
-from . import json_reader, markdown_reader, taskfile
-from .document import Document, Edit, Story, apply_edits
-
-_DEFINITION = (
-    "title",
-    "description",
-    "acceptance_criteria",
-    "other_fields",
-    "priority",
-    "validate_commands",
-    "expect_files",
-)
+from . import json_reader, markdown_reader
+from .entries import Edit, Entry, TaskFile, apply_edits
+from .taskfile import parse_task_file
 
 
-def adopt(job: Job, document: Document) -> None:
-    """Makes the job's tasks those of the file. The file has the last word on what is done."""
-    old = {task.key: task for task in job.tasks if task.origin == "file"}
-    own = [task for task in job.tasks if task.origin != "file"]
-    taken = {task.id for task in own}
-    stated_ids = (story.task.id for story in document.stories if story.task.key.startswith("id:"))
-    numbers = free_ids([*(task.id for task in job.tasks), *stated_ids])
-    tasks, ids, first_reading = [], {}, not job.tasks
-    for story in document.stories:
-        stated, task = story.task, old.pop(story.task.key, None)
-        if task and task.title != stated.title and not _same_work(task, stated):
-            old[task.key], task = task, None
-        if not task:
-            task = copy(stated)
-            # A position in the file must not give a new story the id, and so the history, of another.
-            if task.id in taken or (not first_reading and stated.key.startswith("title:")):
-                task.id = next(numbers)
-        _update(task, stated)
-        ids[stated.id] = task.id
-        tasks.append(task)
-    for task, story in zip(tasks, document.stories):
-        task.depends_on = tuple(ids[name] for name in story.task.depends_on)
-    titles = {story.task.phase_id: story.phase_title or "Tasks" for story in document.stories}
-    known = {phase.id: phase for phase in job.phases}
-    job.phases = [known.get(name) or Phase(name, title) for name, title in titles.items()]
-    if list(known)[-1:] != [job.phases[-1].id]:
-        job.phases[-1].gate = "pending"  # it has yet to run the checks for the end of the job
-    # A story that was removed stays on record if it was worked on, so that its work is accounted for.
-    for task in (task for task in old.values() if task.runs and task.status != "completed"):
-        task.origin, task.status, task.reason = "request", "cancelled", "it was removed from the task file"
-        task.settled_by = "user"
-        task.id, task.depends_on = next(numbers) if task.id in ids.values() else task.id, ()
-        own.append(task)
-    for task in own:
-        task.phase_id = task.phase_id if task.phase_id in titles else job.phases[-1].id
-    job.tasks = tasks + own
-    job.file_checks, job.description, job.notices = document.checks, document.description, unique(document.notices)
-    reopen_gates(job)
+class Accepted(NamedTuple):
+    """The file as it is to be, and how that differs from what was written."""
 
-
-def _same_work(task: Task, stated: Task) -> bool:
-    """With a new title and nothing else in common, it is another story under an old id."""
-    described = bool(task.description) and task.description == stated.description
-    return described or (bool(task.acceptance_criteria) and task.acceptance_criteria == stated.acceptance_criteria)
-
-
-def _update(task: Task, stated: Task) -> None:
-    if task.own_checks != stated.own_checks:
-        task.prechecked = False
-    for name in (*_DEFINITION, "notes", "phase_id", "wave"):
-        setattr(task, name, getattr(stated, name))
-    if stated.ticked and task.status != "completed":
-        task.status, task.settled_by, task.reason = "completed", "file", ""
-    elif not stated.ticked and (task.ticked or task.hold != stated.hold):
-        task.reopen()
-        task.status, task.reason = stated.status, stated.reason
-    task.ticked, task.hold = stated.ticked, stated.hold
-
-
-def reopen_gates(job: Job) -> None:
-    """A gate that has passed no longer counts once its phase, or an earlier one, has work again."""
-    unfinished, reopened = {task.phase_id for task in job.tasks if not task.finished}, False
-    for phase in job.phases:
-        reopened = reopened or phase.id in unfinished
-        if reopened and phase.gate == "passed":
-            phase.gate, phase.repair_task_id = "pending", None
-
-
-class Sifted(NamedTuple):
     text: str
-    undone: list[str]
-    added: int
-    refused: list[str]
+    undone: Sequence[str] = ()
+    added_count: int = 0
+    refused_titles: Sequence[str] = ()
 
 
-def sift(trusted_text: str, edited_text: str, path: Path, room: int, own_key: str) -> Sifted:
-    """Keeps new notes and up to `room` new stories, unticked and without commands, and nothing else."""
-    trusted = taskfile.read(trusted_text, path)
+def accept_edits(trusted_text: str, edited_text: str, path: Path, most_new: int, own_key: str) -> Accepted:
+    """`own_key` is that of the story being worked. New stories lose their ticks and their commands."""
+    trusted = parse_task_file(trusted_text, path)
     try:
-        edited = taskfile.read(edited_text, path)
+        edited = parse_task_file(edited_text, path)
     except RalphError:
-        return Sifted(trusted_text, ["it was deleted or made unreadable"], 0, [])
-    now = {story.task.key: story for story in edited.stories}
-    undone, edits, own_tick = [], [], False
+        return Accepted(trusted_text, ["it was deleted or made unreadable"])
+    edited_by_key = {entry.story.key: entry for entry in edited.entries}
+    new = _new_entries(trusted, edited)
+    added, refused = new[:most_new], new[most_new:]
+    sources = {entry.story.id: _without_ticks_or_commands(edited, entry) for entry in added}
+
+    undone = _forbidden_edits(trusted, edited, own_key)
+    for entry in added:
+        if sources[entry.story.id] != edited.text[slice(*entry.span)]:
+            undone.append(f"the new story {entry.story.id} came with a tick or commands")
+    # Agents that are used to other loops tick their own story. That is undone too, but is not worth a flag.
+    if not (undone or refused or _forbidden_edits(trusted, edited, own_key="")):
+        return Accepted(edited_text, added_count=len(added))
+
+    notes = _notes_edits(trusted, edited_by_key)
+    reader = json_reader if trusted.is_json else markdown_reader
+    text = apply_edits(apply_edits(trusted_text, [reader.adding(trusted, sources)]), notes)
+    if not _adds_only_harmless_stories(trusted, text, path):
+        return Accepted(apply_edits(trusted_text, notes), undone, 0, [entry.story.title for entry in new])
+    return Accepted(text, undone, len(added), [one_line(entry.story.title) for entry in refused])
+
+
+def definition(entry: Entry) -> tuple[object, ...]:
+    """All that the file says of a story, except its notes and its tick."""
+    story = entry.story
+    stated_dependencies = () if entry.nested else story.depends_on
+    return story.demands, story.priority, story.hold, stated_dependencies
+
+
+def _forbidden_edits(trusted: TaskFile, edited: TaskFile, own_key: str) -> list[str]:
+    found = []
     if (trusted.checks, trusted.branch) != (edited.checks, edited.branch):
-        undone.append("its checks or branch were changed")
-    for story in trusted.stories:
-        other = now.pop(story.task.key, None)
-        if not other or definition(story) != definition(other):
-            undone.append(f"{story.task.id} was {'changed' if other else 'deleted'}")
-        elif [marker.word for marker in story.markers] != [marker.word for marker in other.markers]:
-            # Agents used to other loops tick their own story. That is undone too, but is not worth a flag.
-            own_tick |= story.task.key == own_key
-            undone += [] if story.task.key == own_key else [f"the done marker of {story.task.id} was changed"]
-        if other and other.task.notes != story.task.notes and story.notes_edit:
-            place, lead = story.notes_edit
-            notes = json.dumps(other.task.notes, ensure_ascii=False) if trusted.is_json else other.task.notes
+        found.append("its checks or branch were changed")
+    edited_by_key = {entry.story.key: entry for entry in edited.entries}
+    for entry in trusted.entries:
+        other = edited_by_key.get(entry.story.key)
+        if not other:
+            found.append(f"{entry.story.id} was deleted")
+        elif definition(entry) != definition(other):
+            found.append(f"{entry.story.id} was changed")
+        elif _marker_words(entry) != _marker_words(other) and entry.story.key != own_key:
+            found.append(f"the done marker of {entry.story.id} was changed")
+    return found
+
+
+def _marker_words(entry: Entry) -> list[str]:
+    return [marker.word for marker in entry.markers]
+
+
+def _new_entries(trusted: TaskFile, edited: TaskFile) -> list[Entry]:
+    old_keys = {entry.story.key for entry in trusted.entries}
+    new = [entry for entry in edited.entries if entry.story.key not in old_keys]
+    if old_keys - {entry.story.key for entry in edited.entries}:
+        # A story is gone, so one without an id may be that story in other words.
+        return [entry for entry in new if not entry.story.key.startswith("title:")]
+    return new
+
+
+def _notes_edits(trusted: TaskFile, edited_by_key: dict[str, Entry]) -> list[Edit]:
+    edits = []
+    for entry in trusted.entries:
+        other = edited_by_key.get(entry.story.key)
+        if other and other.story.notes != entry.story.notes and entry.notes_edit:
+            place, lead = entry.notes_edit
+            notes = json.dumps(other.story.notes, ensure_ascii=False) if trusted.is_json else other.story.notes
             edits.append(place._replace(text=lead + notes))
-    # A story without an id that was reworded is not a new one.
-    reworded = any(entry.endswith("was deleted") for entry in undone)
-    new = [story for story in now.values() if not (reworded and story.task.key.startswith("title:"))]
-    added, refused = new[: max(room, 0)], [story.task.title for story in new[max(room, 0) :]]
-    sources = {story.task.id: _harmless(edited, story) for story in added}
-    for story in added:
-        if sources[story.task.id] != edited.text[slice(*story.span)]:
-            undone.append(f"the new story {story.task.id} came with a tick or commands")
-    if not (undone or refused or own_tick):
-        return Sifted(edited_text, [], len(added), [])
-    addition = (json_reader if trusted.is_json else markdown_reader).adding(trusted, sources)
-    text = apply_edits(apply_edits(trusted_text, [addition]), edits)
-    try:
-        result = taskfile.read(text, path)
-    except RalphError:
-        result = None
-    known = {story.task.key for story in trusted.stories}
-    if not result or any(s.task.ticked or s.task.own_checks for s in result.stories if s.task.key not in known):
-        return Sifted(apply_edits(trusted_text, edits), undone, 0, [story.task.title for story in new])
-    return Sifted(text, undone, len(added), [one_line(title) for title in refused])
+    return edits
 
 
-def definition(story: Story) -> tuple[object, ...]:
-    """All that a story asks for, without its notes and its tick."""
-    stated_ids = story.task.depends_on if not story.waits_for else ()
-    return (*(getattr(story.task, name) for name in _DEFINITION), story.task.hold * (not story.task.ticked), stated_ids)
-
-
-def _harmless(document: Document, story: Story) -> str:
-    start, end = story.span
-    source = document.text[start:end]
-    if document.is_json:
+def _without_ticks_or_commands(task_file: TaskFile, entry: Entry) -> str:
+    start, end = entry.span
+    source = task_file.text[start:end]
+    if task_file.is_json:
         return json_reader.without_commands(source)
-    done = (marker for marker in story.markers if marker.state == "done")
-    unticks = (Edit(m.tick.start - start, m.tick.end - start, " " if m.is_box else "todo") for m in done)
+    unticks = [
+        Edit(marker.tick.start - start, marker.tick.end - start, " " if marker.is_box else "todo")
+        for marker in entry.markers
+        if marker.state == "done"
+    ]
     return apply_edits(source, unticks)
+
+
+def _adds_only_harmless_stories(trusted: TaskFile, text: str, path: Path) -> bool:
+    try:
+        result = parse_task_file(text, path)
+    except RalphError:
+        return False
+    old_keys = {entry.story.key for entry in trusted.entries}
+    new = [entry for entry in result.entries if entry.story.key not in old_keys]
+    return not any(entry.state == "done" or entry.story.own_checks for entry in new)

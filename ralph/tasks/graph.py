@@ -2,35 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from graphlib import CycleError, TopologicalSorter
 
-from ..model.job import Task
+from ..model.story import Story
 from ..model.text import some
 
 
-def flaw(tasks: Sequence[Task], phase_ids: Sequence[str]) -> str:
-    """Why these tasks could never all run. Empty if they can."""
-    by_id, order = {task.id: task for task in tasks}, {phase: index for index, phase in enumerate(phase_ids)}
-    dependents: dict[str, list[str]] = {task.id: [] for task in tasks}
-    for task in tasks:
-        for name in task.depends_on:
-            if name not in by_id:
-                return f"{task.id} depends on {name}, which is not a task's id"
-            if order[by_id[name].phase_id] > order[task.phase_id] and not (task.finished or by_id[name].finished):
-                return f"{task.id} depends on {name}, which is in a later phase"
-            dependents[name].append(task.id)
-    waiting = {task.id: len(task.depends_on) for task in tasks}
-    free = [name for name, count in waiting.items() if not count]
-    for name in free:
-        for dependent in dependents[name]:
-            waiting[dependent] -= 1
-            if not waiting[dependent]:
-                free.append(dependent)
-    if len(free) == len(tasks):
-        return ""
-    trail: dict[str, int] = {}
-    name = next(name for name, count in waiting.items() if count)
-    while name not in trail:
-        trail[name] = len(trail)
-        name = next(other for other in by_id[name].depends_on if waiting[other])
-    return f"these tasks depend on each other in a cycle: {some([*list(trail)[trail[name] :], name], 12)}"
+def flaw(stories: Sequence[Story], phase_ids: Sequence[str], finished_ids: Container[str] = ()) -> str:
+    """Why these stories could never all be worked. Empty if they can."""
+    phase_numbers = {phase_id: number for number, phase_id in enumerate(phase_ids)}
+    phase_of = {story.id: phase_numbers[story.phase_id] for story in stories}
+    for story in stories:
+        for name in story.depends_on:
+            if name not in phase_of:
+                return f"{story.id} depends on {name}, which is not a task's id"
+            both_are_open = story.id not in finished_ids and name not in finished_ids
+            if both_are_open and phase_of[name] > phase_of[story.id]:
+                return f"{story.id} depends on {name}, which is in a later phase"
+    try:
+        TopologicalSorter({story.id: story.depends_on for story in stories}).prepare()
+    except CycleError as error:
+        cycle = list(reversed(error.args[1]))
+        return f"these tasks depend on each other in a cycle: {some(cycle, 12)}"
+    return ""

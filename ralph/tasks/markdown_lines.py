@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ..model.errors import RalphError
 from ..model.text import printable
-from . import document as doc
+from . import vocabulary
+from .entries import MAX_TASKS, check_count, refusal
 
 LABELS = {
     "status": ("status",),
@@ -47,7 +48,7 @@ class Line(NamedTuple):
     def label(self) -> tuple[str, str]:
         found = None if self.literal or self.box else _LABEL.match(self.text)
         name, value = found.groups() if found else (self.heading, "")
-        return _LABEL_OF.get(doc.normalise(name), "") if name else "", value.strip()
+        return _LABEL_OF.get(vocabulary.normalise(name), "") if name else "", value.strip()
 
 
 def split(text: str, name: str, notices: list[str]) -> list[Line]:
@@ -67,12 +68,12 @@ def split(text: str, name: str, notices: list[str]) -> list[Line]:
         heading, box = (None, None) if literal else (HEADING.match(line), _BOX.match(line))
         hidden = "\x1b" in line and not (literal or heading or box)
         if hidden and any(form.match(printable(line)) for form in (_BOX, HEADING)):
-            raise doc.refusal(name, number, "terminal colour codes hide this checkbox or heading; remove them")
+            raise refusal(name, number, "terminal colour codes hide this checkbox or heading; remove them")
         level, title = (len(heading[1]), heading[3].rstrip("# \t")) if heading else (0, "")
         lines.append(Line(number, found.start(), line, literal, level, title, box))
         boxes += bool(box)
-        if boxes > 10 * doc.MAX_TASKS:
-            doc.check_count(name, boxes)
+        if boxes > 10 * MAX_TASKS:
+            check_count(name, boxes)
     if closer:
         notices.append(f"Line {opened}: this code fence or comment is never closed, so nothing after it is a task.")
     return lines

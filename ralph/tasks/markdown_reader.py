@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ..model.job import Task
+from ..model.story import Story
 from ..model.text import one_line, some
-from . import document as doc
-from . import markdown_commands, markdown_lines
-from .document import Document, Edit, Marker, Story
+from . import markdown_commands, markdown_lines, vocabulary
+from .entries import Edit, Entry, Marker, NoTasks, TaskFile, check_count, newline_of
 from .markdown_lines import BULLET, HEADING, Line
 
 _NUMBER = r"\d+(?:\.\d+)*[a-z]?"
@@ -76,134 +76,195 @@ def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
     return (*ids.findall(value), *(own[1] + number.zfill(width) for number in numbers if own))
 
 
-def _from_section(heading: re.Match[str], lines: list[Line], done_words: list[str], newline: str) -> Story:
-    head = lines[0]
-    task = Task(heading[1], heading[2].strip("* ") or heading[1])
-    last = next(line for line in reversed(lines) if line.text.strip())
-    story = Story(task, head.number, (head.start, last.end), [], Edit(head.end, head.end, f"{newline}**Status:** done"))
-    story.notes_edit = Edit(last.end, last.end, ""), f"{newline}{newline}**Notes:** "
-    if (own := HEADING.match(head.text)) and own[2]:
-        story.markers.append(_box_marker(head, own[2]))
-    body, criteria, under = list[str](), list[str](), ""
-    for line in lines[1:]:
-        (label, value), bullet = line.label, None if line.literal else BULLET.match(line.text)
-        # In a list, "status: completed" is more likely a field of the feature than of the story.
-        field = bullet and not bullet[1].startswith(("*", "_")) and (body or under == "criteria") and value
-        if bullet and field and (bullet[1][0].islower() or (under, label) == ("criteria", "status")):
+class _Section:
+    """Reads the lines under a story's heading."""
+
+    def __init__(self, heading: re.Match[str], lines: list[Line], done_words: list[str], newline: str) -> None:
+        head = lines[0]
+        end = next(line.end for line in reversed(lines) if line.text.strip())
+        story = Story(heading[1], heading[2].strip("* ") or heading[1])
+        new_marker = Edit(head.end, head.end, f"{newline}**Status:** done")
+        self.entry = Entry(story, head.number, (head.start, end), [], new_marker)
+        self.entry.notes_edit = Edit(end, end, ""), f"{newline}{newline}**Notes:** "
+        if (own := HEADING.match(head.text)) and own[2]:
+            self.entry.markers.append(_box_marker(head, own[2]))
+        self._done_words = done_words
+        self._body: list[str] = []
+        self._criteria: list[str] = []
+        self._under = ""  # the label that the lines so far stand under
+        for line in lines[1:]:
+            self._read(line)
+        self.entry.revise(
+            description="\n".join(self._body).strip().removesuffix("---").strip(),
+            acceptance_criteria=tuple(filter(None, self._criteria)),
+        )
+
+    def _read(self, line: Line) -> None:
+        label, value = line.label
+        bullet = None if line.literal else BULLET.match(line.text)
+        if bullet and value and self._describes_the_feature(bullet[1], label):
             label = ""
-        under = label if label or line.level or (line.text.startswith("**") and not line.literal) else under
-        start = line.start + line.text.rfind(value)
+        if label or line.level or (line.text.startswith("**") and not line.literal):
+            self._under = label
         if line.box:
-            story.markers.append(_box_marker(line, line.box[2]))
-            criteria.append(line.box[4].rstrip())
-        elif label == "status" and value:
+            self.entry.markers.append(_box_marker(line, line.box[2]))
+            self._criteria.append(line.box[4].rstrip())
+        elif not (value and self._read_field(line, label, value)):
+            self._read_text(line, label, value, bullet)
+
+    def _describes_the_feature(self, item: str, label: str) -> bool:
+        """In a list, "status: completed" is more likely a field of the feature than of the story."""
+        if item.startswith(("*", "_")) or not (self._body or self._under == "criteria"):
+            return False
+        return item[0].islower() or (self._under, label) == ("criteria", "status")
+
+    def _read_field(self, line: Line, label: str, value: str) -> bool:
+        """Returns whether the line is one of the story's own fields."""
+        entry, start = self.entry, line.start + line.text.rfind(value)
+        if label == "status":
             word = _status_word(value)
             start += value.index(word)
-            tick = Edit(start, start + len(word), doc.done_word(done_words, word))
-            story.markers.append(Marker(one_line(word, 40).lower(), doc.state_of(word), tick))
-        elif label == "priority" and doc.priority_of(value) is not None:
-            task.priority = doc.priority_of(value)
-        elif label == "depends" and value:
-            task.depends_on += _dependencies(value, task.id)
-            body += [] if task.depends_on else [line.text]
-        elif label == "notes" and value and not task.notes:
-            task.notes, story.notes_edit = value, (Edit(start, start + len(value), ""), "")
-        elif label == "criteria" or (under == "criteria" and bullet):
-            criteria.append(bullet[1].rstrip() if bullet and not label else value)
-        elif body or line.text.strip():
-            body.append(value if label == "description" else line.text.rstrip())
-    task.description = "\n".join(body).strip().removesuffix("---").strip()
-    task.acceptance_criteria = tuple(filter(None, criteria))
-    return story
+            tick = Edit(start, start + len(word), vocabulary.done_word(self._done_words, word))
+            entry.markers.append(Marker(one_line(word, 40).lower(), vocabulary.state_of(word), tick))
+        elif label == "priority" and vocabulary.priority_of(value) is not None:
+            entry.revise(priority=vocabulary.priority_of(value))
+        elif label == "depends":
+            entry.revise(depends_on=entry.story.depends_on + _dependencies(value, entry.story.id))
+            if not entry.story.depends_on:
+                self._body.append(line.text)
+        elif label == "notes" and not entry.story.notes:
+            entry.revise(notes=value)
+            entry.notes_edit = Edit(start, start + len(value), ""), ""
+        else:
+            return False
+        return True
+
+    def _read_text(self, line: Line, label: str, value: str, bullet: re.Match[str] | None) -> None:
+        if label == "criteria":
+            self._criteria.append(value)
+        elif self._under == "criteria" and bullet:
+            self._criteria.append(bullet[1].rstrip())
+        elif self._body or line.text.strip():
+            self._body.append(value if label == "description" else line.text.rstrip())
 
 
-def _headed_stories(lines: list[Line], name: str, newline: str) -> list[Story]:
-    done_words = [_status_word(value) for label, value in (line.label for line in lines) if label == "status"]
-    done_words = [word for word in done_words if doc.state_of(word) == "done"][:1]
-    stories: list[Story] = []
+def _headed_entries(lines: list[Line], name: str, newline: str) -> list[Entry]:
+    statuses = [_status_word(value) for label, value in (line.label for line in lines) if label == "status"]
+    done_words = [word for word in statuses if vocabulary.state_of(word) == "done"][:1]
+    entries: list[Entry] = []
     for heading, section in _sections(lines, f"{STORY_IDS}|{OTHER_IDS}"):
-        story = _from_section(heading, section, done_words, newline)
+        entry = _Section(heading, section, done_words, newline).entry
         # The document's own title may carry a ticket's number.
-        if _is_story_id(heading[1]) or (section[0].level > 1 and (story.markers or story.task.acceptance_criteria)):
-            stories.append(story)
-            doc.check_count(name, len(stories))
-    if stories:
-        return stories
+        looks_like_a_story = section[0].level > 1 and (entry.markers or entry.story.acceptance_criteria)
+        if _is_story_id(heading[1]) or looks_like_a_story:
+            entries.append(entry)
+            check_count(name, len(entries))
+    return entries or _stages(lines, done_words, newline)
+
+
+def _stages(lines: list[Line], done_words: list[str], newline: str) -> list[Entry]:
+    """Stages are tasks only if each has a status."""
     sections = list(_sections(lines, STAGE_IDS))
-    if sections and all(any(line.label[0] == "status" for line in section) for _, section in sections):
-        return [_from_section(heading, section, done_words, newline) for heading, section in sections]
-    return []
+    if not all(any(line.label[0] == "status" for line in section) for _, section in sections):
+        return []
+    return [_Section(heading, section, done_words, newline).entry for heading, section in sections]
 
 
-def _checklist(lines: list[Line], name: str, ids: re.Pattern[str] | None) -> list[Story]:
-    """Every box, or with `ids` only those that carry one. What is indented below a box describes it."""
-    items: list[tuple[Story, int, list[Line]]] = []
-    section, is_open = "", False
+class _Item(NamedTuple):
+    entry: Entry
+    indent: int
+    below: list[Line]  # what is indented below a box describes it
+
+
+def _checklist(lines: list[Line], name: str, ids: re.Pattern[str] | None) -> list[Entry]:
+    """Every box, or with `ids` only those that carry one."""
+    items: list[_Item] = []
+    heading, in_item = "", False
     for line in lines:
         if line.box and (not ids or ids.match(line.box[4])):
-            named = (ids or _NUMBERED).match(line.box[4]) or _PREFIXED.match(line.box[4])
-            task = Task(named[1], named[2].strip()) if named else Task("", line.box[4].strip())
-            task.hold = "optional" if line.box[3] else ""
-            task.description = f"Listed under: {section}" if section else ""
-            marker = _box_marker(line, line.box[2])
-            story = Story(task, line.number, (line.start, line.end), [marker], marker.tick)
-            items.append((story, len(line.box[1].expandtabs(4)), []))
-            doc.check_count(name, len(items) // 2)  # groups are not tasks; the exact count comes later
-            is_open = True
-        elif is_open and (line.text[:1].isspace() or not line.text or (line.literal and items[-1][2])):
-            items[-1][2].append(line)
+            items.append(_item(line, line.box, ids or _NUMBERED, heading))
+            check_count(name, len(items) // 2)  # groups are not tasks; the exact count comes later
+            in_item = True
+        elif in_item and (line.text[:1].isspace() or not line.text or (line.literal and items[-1].below)):
+            items[-1].below.append(line)
         else:
-            is_open, section = False, line.heading or section
-    ancestors: list[tuple[Story, int]] = []
-    for story, indent, body in items:
-        if details := [line for line in body if line.text.strip()]:
-            story.span = story.span[0], details[-1].end
-            story.task.description = "\n".join(
-                [*(line.text.rstrip() for line in details), story.task.description]
-            ).rstrip()
-        ancestors = [(parent, depth) for parent, depth in ancestors if depth < indent]
+            heading, in_item = line.heading or heading, False
+    _describe_and_nest(items)
+    return _without_groups([item.entry for item in items])
+
+
+def _item(line: Line, box: re.Match[str], ids: re.Pattern[str], heading: str) -> _Item:
+    named = ids.match(box[4]) or _PREFIXED.match(box[4])
+    story_id, title = named.group(1, 2) if named else ("", box[4])
+    description = f"Listed under: {heading}" if heading else ""
+    story = Story(story_id, title.strip(), description=description, hold="optional" if box[3] else "")
+    marker = _box_marker(line, box[2])
+    return _Item(
+        Entry(story, line.number, (line.start, line.end), [marker], marker.tick), len(box[1].expandtabs(4)), []
+    )
+
+
+def _describe_and_nest(items: list[_Item]) -> None:
+    ancestors: list[_Item] = []
+    for item in items:
+        entry = item.entry
+        if details := [line for line in item.below if line.text.strip()]:
+            entry.span = entry.span[0], details[-1].end
+            text = [*(line.text.rstrip() for line in details), entry.story.description]
+            entry.revise(description="\n".join(text).rstrip())
+        ancestors = [ancestor for ancestor in ancestors if ancestor.indent < item.indent]
         if ancestors:
-            ancestors[-1][0].waits_for += (story,)
-        ancestors.append((story, indent))
-    # 2 is only a group where 2.1 exists, however they are indented.
-    groups = {story.task.id.rpartition(".")[0] for story, _, _ in items} - {""}
-    titles = {story.task.id: story.task.title for story, _, _ in items if story.task.id in groups}
-    leaves = [story for story, _, _ in items if story.task.id not in groups]
-    for story in leaves:
-        if group := titles.get(story.task.id.rpartition(".")[0]):
-            story.task.description = f"{story.task.description}\nPart of: {group}".lstrip("\n")
+            ancestors[-1].entry.nested += (entry,)
+        ancestors.append(item)
+
+
+def _without_groups(entries: list[Entry]) -> list[Entry]:
+    """2 is only a group where 2.1 exists, however they are indented."""
+    group_ids = {entry.story.id.rpartition(".")[0] for entry in entries} - {""}
+    titles = {entry.story.id: entry.story.title for entry in entries if entry.story.id in group_ids}
+    leaves = [entry for entry in entries if entry.story.id not in group_ids]
+    for entry in leaves:
+        if group := titles.get(entry.story.id.rpartition(".")[0]):
+            entry.revise(description=f"{entry.story.description}\nPart of: {group}".lstrip("\n"))
     return leaves
 
 
-def _stories(lines: list[Line], name: str, newline: str, notices: list[str]) -> list[Story]:
+def _entries(lines: list[Line], name: str, newline: str, notices: list[str]) -> list[Entry]:
     boxes = [line for line in lines if line.box]
-    if 2 * sum(bool(line.box and _SPEC_KIT.match(line.box[4])) for line in boxes) > len(boxes):
-        stories = _checklist(lines, name, _SPEC_KIT)
-    elif not (stories := _headed_stories(lines, name, newline)):
-        stories = _checklist(lines, name, None)
-        prose = sum(len(line.text) for line in lines if not line.level) - sum(s.span[1] - s.span[0] for s in stories)
-        if prose > sum(len(line.text) for line in boxes):
+    spec_kit_boxes = [line for line in boxes if line.box and _SPEC_KIT.match(line.box[4])]
+    if 2 * len(spec_kit_boxes) > len(boxes):
+        entries = _checklist(lines, name, _SPEC_KIT)
+    elif not (entries := _headed_entries(lines, name, newline)):
+        entries = _checklist(lines, name, None)
+        if _is_mostly_prose(lines, entries):
             notices.append("Only the checkboxes of this file are tasks. If it is a spec to be planned, add --plan.")
-        return stories
-    if outside := [str(line.number) for line, owner in zip(boxes, _owners(stories, boxes)) if not owner]:
+        return entries
+    if outside := [str(line.number) for line, owner in zip(boxes, _owners(entries, boxes)) if not owner]:
         notices.append(f"Checkboxes outside every task are not worked: line {some(outside)}.")
-    return stories
+    return entries
 
 
-def _owners(stories: list[Story], lines: Sequence[Line]) -> Iterator[Story | None]:
-    """The story in which each line stands."""
-    ends = [story.span[1] for story in stories]
+def _is_mostly_prose(lines: list[Line], entries: list[Entry]) -> bool:
+    below_headings = sum(len(line.text) for line in lines if not line.level)
+    in_entries = sum(entry.span[1] - entry.span[0] for entry in entries)
+    return below_headings - in_entries > sum(len(line.text) for line in lines if line.box)
+
+
+def _owners(entries: list[Entry], lines: Sequence[Line]) -> Iterator[Entry | None]:
+    """The entry in which each line stands."""
+    ends = [entry.span[1] for entry in entries]
     for line in lines:
         index = bisect_right(ends, line.start)
-        yield stories[index] if index < len(stories) and stories[index].span[0] <= line.start else None
+        yield entries[index] if index < len(entries) and entries[index].span[0] <= line.start else None
 
 
-def _assign_commands(blocks: list[Sequence[Line]], stories: list[Story], notices: list[str]) -> list[str]:
+def _assign_commands(blocks: list[Sequence[Line]], entries: list[Entry], notices: list[str]) -> list[str]:
     """Gives each story those that stand in it. Returns those for the whole file."""
     loose, checks = [], []
-    for block, story in zip(blocks, _owners(stories, [block[0] for block in blocks])):
-        if story:
-            story.task.validate_commands += tuple(markdown_commands.commands(block, notices))
+    for block, entry in zip(blocks, _owners(entries, [block[0] for block in blocks])):
+        if entry:
+            commands = markdown_commands.commands(block, notices)
+            entry.revise(validate_commands=(*entry.story.validate_commands, *commands))
         else:
             loose.append(block)
     for block in loose:
@@ -214,36 +275,47 @@ def _assign_commands(blocks: list[Sequence[Line]], stories: list[Story], notices
     return checks
 
 
-def read(text: str, name: str) -> Document:
+def _assign_waves(entries: list[Entry]) -> None:
+    """Each story is a wave of its own, except that neighbours marked [P] share one."""
+    wave, previous_is_marked = 0, False
+    for entry in entries:
+        is_marked = "[P]" in entry.story.title
+        if not (is_marked and previous_is_marked):
+            wave += 1
+        entry.revise(wave=wave)
+        previous_is_marked = is_marked
+
+
+def read(text: str, name: str) -> TaskFile:
     notices: list[str] = []
     lines = markdown_lines.split(text, name, notices)
     blocks = list(markdown_commands.blocks(lines, _heading_with(f"{STORY_IDS}|{OTHER_IDS}|{STAGE_IDS}")))
-    for line in (line for block in blocks for line in block):
-        lines[line.number - 1] = line._replace(literal=True, box=None)
-    stories = _stories(lines, name, doc.newline_of(text), notices)
-    if not stories:
-        raise doc.NoTasks(name, "headings such as `### US-001: Title` or `### Task 1: Title`, or `- [ ]` checkboxes")
-    doc.check_count(name, len(stories))
-    wave, side_by_side = 0, False
-    for story in stories:
-        marked = "[P]" in story.task.title
-        story.task.wave = wave = wave + (not (marked and side_by_side))
-        side_by_side = marked
-    checks = _assign_commands(blocks, stories, notices)
+    for block in blocks:
+        for line in block:
+            lines[line.number - 1] = line._replace(literal=True, box=None)
+    entries = _entries(lines, name, newline_of(text), notices)
+    if not entries:
+        raise NoTasks(name, "headings such as `### US-001: Title` or `### Task 1: Title`, or `- [ ]` checkboxes")
+    check_count(name, len(entries))
+    _assign_waves(entries)
+    checks = _assign_commands(blocks, entries, notices)
     title = next((line.heading for line in lines if line.level == 1), "")
-    return Document(
+    return TaskFile(
         text,
-        stories,
+        entries,
         is_json=False,
         title=re.sub(r"^(PRD|Plan|Tasks)\s*:\s*", "", title, flags=re.IGNORECASE),
         checks=tuple(checks),
-        states_dependencies=any(story.task.depends_on for story in stories),
+        states_dependencies=any(entry.story.depends_on for entry in entries),
         notices=notices,
     )
 
 
-def adding(document: Document, sources: dict[str, str]) -> Edit:
-    end, newline = document.stories[-1].span[1], doc.newline_of(document.text)
-    return Edit(
-        end, end, "".join(newline * (2 if source.startswith("#") else 1) + source for source in sources.values())
-    )
+def adding(task_file: TaskFile, sources: dict[str, str]) -> Edit:
+    """The edit that puts these stories, given as text by id, after the last one."""
+    end, newline = task_file.entries[-1].span[1], newline_of(task_file.text)
+    text = ""
+    for source in sources.values():
+        blank_line = newline if source.startswith("#") else ""
+        text += newline + blank_line + source
+    return Edit(end, end, text)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from ..model.answers import BadAnswer, strings
-from ..model.job import Phase, Task, free_ids, unique
-from ..model.text import one_line, some
+from ..model.job import Phase, free_ids
+from ..model.story import Story
+from ..model.text import one_line, some, unique
 from . import graph
-from .document import MAX_TASKS
+from .entries import MAX_TASKS
 
 
 def _objects(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
@@ -19,14 +21,14 @@ def _objects(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
     return items
 
 
-def _task(entry: dict[str, Any], phase: Phase) -> Task:
+def _story(entry: dict[str, Any], phase: Phase) -> Story:
     title, description = entry.get("title"), entry.get("description") or ""
     if not isinstance(title, str) or not title.strip() or not isinstance(description, str):
         raise BadAnswer("every task needs a `title`, and a `description` that is a string")
     commands = strings(entry, "validate_commands")
     if any("\0" in command for command in commands):
         raise BadAnswer("a command holds a NUL character")
-    return Task(
+    return Story(
         one_line(str(entry.get("id") or "")),
         title.strip(),
         phase_id=phase.id,
@@ -38,21 +40,24 @@ def _task(entry: dict[str, Any], phase: Phase) -> Task:
     )
 
 
-def read_plan(answer: dict[str, Any]) -> tuple[list[Phase], list[Task]]:
+def read_plan(answer: dict[str, Any]) -> tuple[list[Phase], list[Story]]:
     phases: list[Phase] = []
-    tasks: list[Task] = []
+    stories: list[Story] = []
     for entry in _objects(answer, "phases"):
         if items := _objects(entry, "tasks"):
             number = len(phases) + 1
             phases.append(Phase(f"PHASE-{number}", one_line(str(entry.get("title") or f"Phase {number}"))))
-            tasks += [_task(item, phases[-1]) for item in items]
-    if not 0 < len(tasks) <= MAX_TASKS:
-        raise BadAnswer(f"the plan has {len(tasks) or 'no'} tasks")
-    numbers = free_ids(task.id for task in tasks)
-    for task in tasks:
-        task.id = task.id or next(numbers)
-    if repeated := [name for name, uses in Counter(task.id for task in tasks).items() if uses > 1]:
+            stories += [_story(item, phases[-1]) for item in items]
+    if not 0 < len(stories) <= MAX_TASKS:
+        raise BadAnswer(f"the plan has {len(stories) or 'no'} tasks")
+    return phases, _with_sound_ids(stories, phases)
+
+
+def _with_sound_ids(stories: list[Story], phases: list[Phase]) -> list[Story]:
+    spare_ids = free_ids([story.id for story in stories])
+    stories = [replace(story, id=story.id or next(spare_ids)) for story in stories]
+    if repeated := [name for name, uses in Counter(story.id for story in stories).items() if uses > 1]:
         raise BadAnswer(f"these ids are used twice: {some(repeated)}")
-    if problem := graph.flaw(tasks, [phase.id for phase in phases]):
+    if problem := graph.flaw(stories, [phase.id for phase in phases]):
         raise BadAnswer(problem)
-    return phases, tasks
+    return stories

@@ -2,92 +2,112 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.errors import RalphError
-from ..model.job import free_ids, unique
-from ..model.text import one_line, some
+from ..model.job import free_ids
+from ..model.text import one_line, some, unique
 from ..system import files
-from . import document as doc
 from . import graph, json_reader, markdown_reader
-from .document import Document, Story
+from .entries import Entry, TaskFile, apply_edits
+from .vocabulary import is_deferred, state_of
 
 
 def is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
-def load(path: Path) -> Document:
-    return read(files.read_user_text(path), path)
+def read_task_file(path: Path) -> TaskFile:
+    return parse_task_file(files.read_user_text(path), path)
 
 
-def read(text: str, path: Path) -> Document:
-    name = str(path)
+def parse_task_file(text: str, path: Path) -> TaskFile:
+    reader = json_reader.read if is_json(path) else markdown_reader.read
     try:
-        document = (json_reader.read if is_json(path) else markdown_reader.read)(text, name)
+        task_file = reader(text, str(path))
     except RecursionError:
-        raise RalphError("too_large", f"{name} is over the limits: it nests too deeply.") from None
-    findings: dict[str, list[str]] = {}
-    _identify(document, findings)
-    phases = {title: f"PHASE-{n}" for n, title in enumerate(unique(s.phase_title for s in document.stories), 1)}
-    for story in document.stories:
-        story.task.phase_id = phases[story.phase_title]
-        story.task.wave = None if document.states_dependencies else story.task.wave
-        if finding := _settle(story):
-            findings.setdefault(finding, []).append(f"{story.task.id} (line {story.line})")
-    document.notices += [f"{finding}: {some(places, 5)}." for finding, places in findings.items()]
-    if problem := graph.flaw([story.task for story in document.stories], list(phases.values())):
-        raise RalphError("bad_task_file", f"In {name}, {problem}; correct the dependencies.")
-    return document
+        raise RalphError("too_large", f"{path} is over the limits: it nests too deeply.") from None
+    entries = task_file.entries
+    findings: dict[str, list[Entry]] = defaultdict(list)
+    stated_ids = [entry.story.id for entry in entries]
+    for entry in _assign_ids(entries):
+        findings["An id is used twice, so the later story gets a new one"].append(entry)
+    _resolve_dependencies(entries, stated_ids)
+
+    phase_titles = unique(entry.phase_title for entry in entries)
+    phase_ids = {title: f"PHASE-{number}" for number, title in enumerate(phase_titles, 1)}
+    for entry in entries:
+        wave = None if task_file.states_dependencies else entry.story.wave
+        entry.revise(phase_id=phase_ids[entry.phase_title], wave=wave)
+        if finding := _read_markers(entry):
+            findings[finding].append(entry)
+    for finding, found in findings.items():
+        places = [f"{entry.story.id} (line {entry.line})" for entry in found]
+        task_file.notices.append(f"{finding}: {some(places, 5)}.")
+
+    finished_ids = {entry.story.id for entry in entries if entry.finished}
+    if problem := graph.flaw([entry.story for entry in entries], list(phase_ids.values()), finished_ids):
+        raise RalphError("bad_task_file", f"In {path}, {problem}; correct the dependencies.")
+    return task_file
 
 
-def _identify(document: Document, findings: dict[str, list[str]]) -> None:
-    """Gives each story a key that survives edits to the file, and an id that no other has."""
-    taken = {story.task.id for story in document.stories}
-    numbers, seen = free_ids(taken), Counter[str]()
-    ids_of: dict[str, list[str]] = {}
-    for story in document.stories:
-        task = story.task
-        stated, name = task.id, f"id:{task.id}" if task.id else f"title:{one_line(task.title, 300)}"
-        seen[name] += 1
-        task.key = f"{name}#{seen[name]}"
-        if not stated:
-            task.id = next(numbers)
-        elif seen[name] > 1:
-            task.id = f"{stated}-{seen[name]}"
-            while task.id in taken:
-                task.id += "b"
-            taken.add(task.id)
-            findings.setdefault("An id is used twice, so the later story gets a new one", []).append(
-                f"{task.id} (line {story.line})"
-            )
+def _assign_ids(entries: list[Entry]) -> list[Entry]:
+    """Gives each story a key that survives edits to the file, and an id of its own. Returns those it had to rename."""
+    taken = {entry.story.id for entry in entries}
+    spare_ids = free_ids(taken)
+    uses = Counter[str]()
+    renamed = []
+    for entry in entries:
+        story_id = entry.story.id
+        name = f"id:{story_id}" if story_id else f"title:{one_line(entry.story.title, 300)}"
+        uses[name] += 1
+        if not story_id:
+            story_id = next(spare_ids)
+        elif uses[name] > 1:
+            story_id = f"{story_id}-{uses[name]}"
+            while story_id in taken:
+                story_id += "b"
+            taken.add(story_id)
+            renamed.append(entry)
+        entry.revise(id=story_id, key=f"{name}#{uses[name]}")
+    return renamed
+
+
+def _resolve_dependencies(entries: list[Entry], stated_ids: list[str]) -> None:
+    """A name stands for every story that the file gives it to. Letter case counts only where it tells two apart."""
+    ids_by_name: dict[str, list[str]] = defaultdict(list)
+    for entry, stated in zip(entries, stated_ids):
         for spelling in {stated, stated.lower()}:
-            ids_of.setdefault(spelling, []).append(task.id)
-    worked = set(map(id, document.stories))
-    for story in document.stories:
-        named = (ids_of.get(name) or ids_of.get(name.lower(), [name]) for name in story.task.depends_on if name)
-        nested = (child.task.id for child in story.waits_for if id(child) in worked)
-        story.task.depends_on = unique([*(name for names in named for name in names), *nested])
+            ids_by_name[spelling].append(entry.story.id)
+    worked = set(entries)
+    for entry in entries:
+        ids = []
+        for name in filter(None, entry.story.depends_on):
+            ids += ids_by_name.get(name) or ids_by_name.get(name.lower(), [name])
+        ids += [child.story.id for child in entry.nested if child in worked]
+        if ids or entry.story.depends_on:
+            entry.revise(depends_on=unique(ids))
 
 
-def _settle(story: Story) -> str:
+def _read_markers(entry: Entry) -> str:
     """Takes the safe reading of a story's markers. Returns what the user should be told about it, if anything."""
-    task = story.task
     # A word that Ralph does not know, next to a marker that it does, is about something else.
-    markers = [marker for marker in story.markers if marker.state or marker.is_box] or story.markers
+    markers = [marker for marker in entry.markers if marker.state or marker.is_box] or entry.markers
     states = {marker.state for marker in markers}
-    story.ticks = [marker.tick for marker in markers if marker.state != "done"] if markers else [story.new_marker]
+    entry.ticks = [marker.tick for marker in markers if marker.state != "done"] if markers else [entry.new_marker]
     if states == {"done"}:
-        task.status, task.settled_by, task.ticked, task.hold = "completed", "file", True, ""
+        entry.state = "done"
+        entry.revise(hold="")
         return ""
-    stated = next((marker.word for marker in markers if marker.state in ("skipped", "held")), "")
-    task.hold = stated or task.hold or ("deferred" if doc.is_deferred(task.title) else "")
-    if task.hold:
-        task.status = "blocked" if doc.state_of(task.hold) == "held" else "cancelled"
-        task.reason = f"the task file marks it as {task.hold}"
-        return f"Marked as {task.hold}, so not worked"
+    hold = next((marker.word for marker in markers if marker.state in ("skipped", "held")), entry.story.hold)
+    if not hold and is_deferred(entry.story.title):
+        hold = "deferred"
+    if hold:
+        entry.state = "held" if state_of(hold) == "held" else "skipped"
+        entry.revise(hold=hold)
+        return f"Marked as {hold}, so not worked"
     if None in states:
         unknown = next(marker.word for marker in markers if not marker.state)
         return f"The status '{unknown}' is unknown, so it counts as not done"
@@ -96,6 +116,8 @@ def _settle(story: Story) -> str:
     return ""
 
 
-def with_ticks(document: Document, keys: Iterable[str]) -> str:
+def with_ticks(task_file: TaskFile, keys: Iterable[str]) -> str:
+    """The file's text with the stories of these keys marked as done."""
     ticked = set(keys)
-    return doc.apply_edits(document.text, (edit for s in document.stories if s.task.key in ticked for edit in s.ticks))
+    edits = (edit for entry in task_file.entries if entry.story.key in ticked for edit in entry.ticks)
+    return apply_edits(task_file.text, edits)

@@ -17,7 +17,7 @@ def absolute(path: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     workspace_path: str | None = None
     state_dir: str | None = None
     job_id: str | None = None

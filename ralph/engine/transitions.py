@@ -1,0 +1,218 @@
+"""Every change of status, of a task, a gate or a job. No other module assigns one, and nothing here does I/O."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..model import order
+from ..model.job import Job, JobStatus, Phase, Task, TaskStatus
+from ..model.records import UNAVAILABLE, AgentError, WorkResult
+from ..model.story import FileState
+from ..model.text import one_line
+
+_TOO_MANY_FOLLOW_UPS = "It needs more follow-up tasks than the job accepts; they are in user-checks.md."
+_STATUS_BY_FILE_STATE: dict[FileState, TaskStatus] = {
+    "open": "pending",
+    "done": "completed",
+    "held": "blocked",
+    "skipped": "cancelled",
+}
+
+
+class Outcome(NamedTuple):
+    """How an attempt ended. With neither a result nor an error, it was cut short."""
+
+    result: WorkResult | None = None
+    error: AgentError | None = None
+    problem: str = ""  # what a check, the guard, a review or a hook objected to
+    returned: bool = False  # the problem showed only when the work was combined with parallel work
+
+
+class Policy(NamedTuple):
+    retries_left: int
+    spare_tasks: int
+    returned_before: bool = False
+
+
+class Decision(NamedTuple):
+    status: TaskStatus
+    reason: str = ""
+    spends_retry: bool = False
+
+
+def decide(outcome: Outcome, policy: Policy) -> Decision:
+    """What becomes of a task after an attempt."""
+    result, error = outcome.result, outcome.error
+
+    def retry(reason: str, out_of_retries: TaskStatus) -> Decision:
+        if policy.retries_left > 0:
+            return Decision("pending", reason, spends_retry=True)
+        return Decision(out_of_retries, reason)
+
+    if result is None:
+        if error is None or error.code in (*UNAVAILABLE, "interrupted"):
+            return Decision("pending")
+        return retry(f"{error.code}: {error.message}", "blocked")
+    if result.status == "blocked":
+        return Decision("blocked", "\n".join(result.blockers))
+    if outcome.returned and not policy.returned_before:
+        return Decision("pending", outcome.problem)
+    if outcome.problem:
+        return retry(outcome.problem, "failed")
+    if not result.claims_success:
+        said = "it had failed" if result.status == "failed" else "it was partly done, and named no follow-up"
+        return retry(f"The agent said that {said}: {result.summary}", "failed")
+    if result.status == "partial" and len(set(result.follow_up_tasks)) > policy.spare_tasks:
+        return Decision("blocked", _TOO_MANY_FOLLOW_UPS)
+    return Decision(result.status)
+
+
+def policy_for(job: Job, task: Task) -> Policy:
+    return Policy(job.options.max_retries - task.retries, job.spare_tasks, returned_before=task.returns > 0)
+
+
+# Tasks
+
+
+def start(task: Task) -> None:
+    task.status = "running"
+
+
+def pause(task: Task) -> None:
+    """Nobody is working on it any more, and nothing was decided."""
+    if task.status == "running":
+        task.status = "partial" if task.awaits_follow_ups else "pending"
+
+
+def fall_short(task: Task, outcome: Outcome, decision: Decision) -> None:
+    task.status = decision.status
+    task.awaits_follow_ups = False
+    if decision.spends_retry:
+        task.retries += 1
+    if outcome.returned:
+        task.returns += 1
+    if task.stuck:
+        task.reason = decision.reason[:8000]
+    task.last_failure = "" if outcome.result and outcome.result.status == "blocked" else decision.reason
+
+
+def land(task: Task, result: WorkResult, verified: bool) -> None:
+    task.awaits_follow_ups = result.status == "partial"
+    task.status = "partial" if task.awaits_follow_ups else "completed"
+    task.settled_by = "ralph"
+    task.verified = verified and not task.awaits_follow_ups
+    task.last_failure = task.reason = ""
+
+
+def reopen(task: Task) -> None:
+    """Gives it a fresh retry budget. Its work so far stays."""
+    task.status = "pending"
+    task.retries = task.returns = 0
+    task.reason = ""
+    task.settled_by = ""
+    task.verified = task.awaits_follow_ups = False
+
+
+def accept(task: Task) -> None:
+    """Done on the user's word."""
+    task.status, task.reason = "completed", ""
+    task.settled_by, task.verified = "user", False
+
+
+def skip(task: Task, reason: str) -> None:
+    task.status, task.reason = "cancelled", reason
+    task.settled_by, task.verified = "user", False
+
+
+def follow_file(task: Task, state: FileState) -> None:
+    """Takes over what the task file says of the story."""
+    if state == "done":
+        task.settled_by, task.reason = "file", ""
+    else:
+        reopen(task)
+        task.reason = f"the task file marks it as {task.story.hold}" if task.story.hold else ""
+    task.status = _STATUS_BY_FILE_STATE[state]
+
+
+# Gates
+
+
+def close_gate(phase: Phase, passed: bool) -> None:
+    phase.gate = "passed" if passed else "failed"
+
+
+def reopen_gate(phase: Phase) -> None:
+    phase.gate = "pending"
+
+
+# Jobs
+
+
+def start_job(job: Job) -> None:
+    job.status = "running"
+    job.blocked_reason = job.stop_reason = None
+
+
+def make_resumable(job: Job) -> None:
+    job.status = "planned" if job.tasks else "draft"
+    job.blocked_reason = None
+
+
+def lose_runner(job: Job) -> None:
+    """Nothing is running once the runner has died."""
+    if job.status == "running":
+        make_resumable(job)
+    for task in job.tasks:
+        pause(task)
+
+
+def reopen_for_call(job: Job, failed_too: bool) -> None:
+    """A new call gives blocked tasks another go, except those that only the task file holds back."""
+    for task in job.tasks:
+        held_by_file = bool(task.story.hold) and not task.attempts
+        if (task.status == "blocked" and not held_by_file) or (task.status == "failed" and failed_too):
+            reopen(task)
+    for phase in job.phases:
+        if failed_too and phase.gate == "failed" and phase.repair_task_id and job.task(phase.repair_task_id).finished:
+            phase.repair_task_id = None
+
+
+def cancel_job(job: Job) -> None:
+    job.status = job.stop_reason = "cancelled"
+    job.blocked_reason = None
+    for task in job.tasks:
+        if task.status in ("pending", "running", "partial"):
+            task.status, task.reason = "cancelled", "the job was cancelled"
+
+
+def status_after_call(job: Job, stop_reason: str) -> JobStatus:
+    """`stop_reason` is empty where the loop ran out of things to do."""
+    phase = job.current_phase
+    if job.status == "cancelled":
+        return "cancelled"
+    if job.tasks and not phase:
+        return "completed"
+    if stop_reason == "blocked":
+        return "blocked"
+    if stop_reason not in ("", "too_many_failures"):
+        return "planned" if job.tasks else "draft"
+    gate_failed = phase and phase.gate == "failed" and not job.remaining_task_count
+    if gate_failed or any(task.status == "failed" for task in job.tasks):
+        return "failed"
+    return "blocked"
+
+
+def end_call(job: Job, stop_reason: str) -> None:
+    job.status = status_after_call(job, stop_reason)
+    job.stop_reason = job.status if job.over else stop_reason or job.status
+    if job.status not in ("blocked", "failed"):
+        job.blocked_reason = None
+    elif stop_reason != "blocked":  # there, the step that met the obstacle has given the reason
+        job.blocked_reason = "; ".join(_blockers(job)[:10]) or None
+
+
+def _blockers(job: Job) -> list[str]:
+    questions = [f"{task.id}: {one_line(task.reason, 500)}" for task in job.tasks if task.status == "blocked"]
+    if questions or job.status != "blocked":
+        return questions
+    return [f"{task_id} waits for {names}" for task_id, names in order.waiting_for(job).items()]

@@ -1,0 +1,89 @@
+"""What both task-file readers produce, and how they refuse a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ..model.errors import RalphError
+from ..model.story import FileState, Story
+
+MAX_TASKS = 10_000
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+class Marker(NamedTuple):
+    word: str
+    state: str | None  # None for a word that Ralph does not know
+    tick: Edit
+    is_box: bool = False
+
+
+@dataclass(eq=False)
+class Entry:
+    """A story and its place in the file. Offsets are into the file's text."""
+
+    story: Story
+    line: int
+    span: tuple[int, int]
+    markers: list[Marker]
+    new_marker: Edit  # the tick where there is no marker to change
+    phase_title: str = ""
+    nested: tuple[Entry, ...] = ()  # checklist items indented below this one, which go first
+    notes_edit: tuple[Edit, str] | None = None  # where notes go, and the text that they follow
+    state: FileState = "open"
+    ticks: Sequence[Edit] = ()  # the edits that mark it as done
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("done", "skipped")
+
+    def revise(self, **fields: Any) -> None:
+        self.story = replace(self.story, **fields)
+
+
+@dataclass
+class TaskFile:
+    text: str
+    entries: list[Entry]
+    notices: list[str]
+    is_json: bool
+    title: str = ""
+    description: str = ""
+    branch: str = ""
+    checks: tuple[str, ...] = ()
+    states_dependencies: bool = False
+
+
+class NoTasks(RalphError):
+    def __init__(self, name: str, expected: str) -> None:
+        super().__init__("no_tasks", f"{name} holds no tasks: Ralph looks for {expected}.")
+
+
+def refusal(name: str, line: int, problem: str) -> RalphError:
+    return RalphError("bad_task_file", f"{name}, line {line}: {problem}.")
+
+
+def check_count(name: str, tasks: int) -> None:
+    if tasks > MAX_TASKS:
+        raise RalphError("too_large", f"{name} is over the limit of {MAX_TASKS:,} tasks; split it.")
+
+
+def apply_edits(text: str, edits: Iterable[Edit]) -> str:
+    parts, position = [], 0
+    for start, end, replacement in sorted(edits):
+        parts += [text[position:start], replacement]
+        position = end
+    return "".join([*parts, text[position:]])
+
+
+def newline_of(text: str) -> str:
+    found = re.search(r"\r\n|\n|\r", text)
+    return found[0] if found else "\n"
