@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from .job import control, reading, registering, running
 from .job.location import Location
 from .model import VERSION
-from .model.errors import RalphError, explain
+from .model.errors import RalphError, refused_by
 from .model.settings import DEFINES_THE_WORK, SETTINGS, Call, convert, convert_all
 from .model.text import one_line
 from .reporting import views
@@ -271,10 +271,9 @@ def _as_tool(function: Callable[..., Any]) -> Callable[..., Any]:
             raise ToolError("Give workspace_path or state_dir, so that Ralph can find the job.")
         try:
             return function(location, **arguments, **given)
-        except RalphError as error:
-            raise ToolError(f"{error} (code: {error.code})") from None
-        except OSError as error:
-            raise ToolError(f"{explain(error)} (code: io_error)") from None
+        except (RalphError, OSError) as error:
+            refusal = refused_by(error) if isinstance(error, OSError) else error
+            raise ToolError(f"{refusal} (code: {refusal.code})") from None
 
     vars(tool).pop("__wrapped__")
     vars(tool)["__signature__"] = signature.replace(parameters=parameters)

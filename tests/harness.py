@@ -142,7 +142,7 @@ class Project:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
-            timeout=300,
+            timeout=100,
         )
         bugs = "".join(path.read_text() for path in (self.top / "tmp").glob("ralph-bug-*"))
         assert status in (None, done.returncode), (

@@ -37,7 +37,6 @@ def test_resume_after_a_kill_ends_the_orphan_and_keeps_the_work_and_logs(project
     runner.wait()
     view = project.json("status")
     assert (view["status"], view["runner_alive"], view["tasks"][1]["status"]) == ("planned", False, "pending")
-    project.write(".git/index.lock", "")
     assert project.json("resume")["retry_counts"] == {"US-1": 0, "US-2": 0}
     assert (project.survivors, project.runs) == ([], ["work US-1 1", "work US-2 1", "work US-2 2"])
     assert "half.txt" in project.files_in()

@@ -6,7 +6,8 @@ import pytest
 from harness import APPROVE, REJECT, checked, story
 
 from ralph.checks import guard
-from ralph.model.records import Change, Check
+from ralph.model.records import Check
+from ralph.model.work import Change
 
 TEST = "import unittest\n\n\nclass Feature(unittest.TestCase):\n    def test_feature(self):\n        open('US-1.txt').close()\n"
 OLD_TEST = (

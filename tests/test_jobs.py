@@ -128,7 +128,7 @@ def test_an_unknown_key_in_ralph_json_is_an_error(project):
 
 @pytest.mark.parametrize("name", ["job.json", "tasks.json"])
 @pytest.mark.parametrize(
-    ("content", "cause"), [("{", "cannot be read"), ("[]", "cannot be read"), ('{"formatVersion": 2}', "newer")]
+    ("content", "cause"), [("{", "cannot be read"), ("[]", "cannot be read"), ('{"formatVersion": 3}', "newer")]
 )
 def test_a_damaged_or_newer_state_file_is_refused(project, name, content, cause):
     project.prd(checked(1))

@@ -16,9 +16,9 @@ MAY_IMPORT = {
     "model": set(),
     "assets": set(),
     "system": {"model", "assets"},
-    **dict.fromkeys(("state", "adapters", "checks", "tasks", "reporting"), BELOW),
-    "engine": {"state", "adapters", "checks", "tasks", "reporting", *BELOW},
-    "job": {"engine", "state", "adapters", "checks", "tasks", "reporting", *BELOW},
+    **dict.fromkeys(("state", "adapters", "checks", "tasks", "workspace", "reporting"), BELOW),
+    "engine": {"state", "adapters", "checks", "tasks", "workspace", "reporting", *BELOW},
+    "job": {"engine", "state", "adapters", "checks", "tasks", "workspace", "reporting", *BELOW},
     "mcp_server": {"job", "reporting", "model"},
     "cli": {"job", "reporting", "model", "mcp_server"},
 }

@@ -69,7 +69,7 @@ def test_the_idle_timeout_spares_an_agent_that_keeps_talking(project):
 
 
 def test_an_agent_that_answers_and_then_hangs_is_ended_and_its_result_counts(project):
-    project.patch("from ralph.engine import runs; runs.SILENCE_AFTER_ANSWER_SECONDS = 0.3")
+    project.patch("from ralph.engine import run_output; run_output.SILENCE_AFTER_ANSWER_SECONDS = 0.3")
     project.prd(checked(1))
     project.agent("work; answer completed; hang")
     assert (project.json("run")["iterations"], project.survivors) == (1, [])

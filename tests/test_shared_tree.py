@@ -53,13 +53,13 @@ def test_a_line_added_to_progress_during_a_review_is_kept_aside(project):
     assert "my note" in (project.job / "runs/run-002/edited-progress.txt").read_text()
 
 
-def test_a_commit_stays_when_a_stale_lock_stops_its_landing(project):
+def test_checked_work_waits_out_a_stale_lock_and_lands_without_another_run(project):
+    project.patch("from ralph.workspace import git_locks; git_locks.PATIENCE_SECONDS = 0.3")
     project.prd(checked(1))
-    project.hook("post-commit", '[ -e "$OUT/fixed" ] || touch .git/index.lock')
+    project.agent("touch .git/index.lock; finish")
     assert "resuming finishes its commit" in project.ralph("run", status=3).stdout
-    project.signal("fixed")
     (project.path / ".git/index.lock").unlink()
-    assert project.json("resume")["tasks"][0]["verified"]
+    assert (project.json("resume")["tasks"][0]["verified"], len(project.runs)) == (True, 1)
     assert (project.subjects, project.git("status", "--porcelain")) == (["feat: US-1 - Story 1"], "")
 
 
@@ -184,7 +184,7 @@ def test_parked_work_is_kept_when_a_reopened_task_lands_without_all_of_it(projec
     assert "precious" in "".join(path.read_text() for path in (project.job / "artifacts").iterdir())
 
 
-def test_a_commit_that_the_user_makes_during_a_run_is_folded_in_and_named(project):
+def test_a_commit_that_the_user_makes_during_a_run_stays_and_is_named(project):
     project.prd(checked(1))
     project.agent('touch "$OUT/began"; await go; finish')
     runner = project.spawn("run")
@@ -193,7 +193,11 @@ def test_a_commit_that_the_user_makes_during_a_run_is_folded_in_and_named(projec
     project.commit("mine")
     mine = project.git("rev-parse", "HEAD")
     project.signal("go")
-    assert (runner.wait(), project.subjects, project.read("mine.txt")) == (0, ["feat: US-1 - Story 1"], "mine\n")
+    assert (runner.wait(), project.subjects, project.read("mine.txt")) == (
+        0,
+        ["mine", "feat: US-1 - Story 1"],
+        "mine\n",
+    )
     assert mine in project.summary
 
 

@@ -34,6 +34,14 @@ class Launch(NamedTuple):
     custom_command: str
 
     @property
+    def prompt_path(self) -> Path:
+        return self.run_folder / "prompt.md"
+
+    @property
+    def log_paths(self) -> tuple[Path, Path]:
+        return self.run_folder / "stdout.log", self.run_folder / "stderr.log"
+
+    @property
     def output_path(self) -> Path:
         return self.run_folder / "result.json"
 
@@ -83,7 +91,7 @@ class Adapter(Protocol):
         """Why a run gave no answer, if the CLI says. `output` is the end of what it printed besides events."""
 
 
-def read_stream(adapter: Adapter, block: bytes, transcript: Transcript) -> Iterator[str]:
+def read_stream(adapter: Adapter, block: bytearray, transcript: Transcript) -> Iterator[str]:
     """Feeds lines of output to the adapter, and yields them in readable form."""
     if not adapter.FACTS.program or b'{"' not in block:
         yield block.decode(errors="replace")

@@ -43,12 +43,20 @@ def _node(folder: Path, names: set[str]) -> Iterator[tuple[str, str]]:
     for name in _SCRIPTS:
         script = scripts.get(name, "")
         command = "npm test" if (manager, name) == ("npm", "test") else f"{manager} run {name}"
-        if _WATCHES.search(script):
-            # CI=true does not override an explicit watch flag. Where no other flag does, it is not a check.
-            once = "--run" if "vitest" in script else "--watch=false --watchAll=false" if "jest" in script else ""
-            command = once and f"{command}{' --' if manager == 'npm' else ''} {once}"
-        if command and script.strip():
+        if not script.strip():
+            continue
+        if not _WATCHES.search(script):
             yield f"package.json {name}", command
+        elif flags := _flags_to_run_once(script):
+            separator = " -- " if manager == "npm" else " "
+            yield f"package.json {name}", command + separator + flags
+
+
+def _flags_to_run_once(script: str) -> str:
+    """CI=true does not override an explicit watch flag. Where no other flag does, the script is not a check."""
+    if "vitest" in script:
+        return "--run"
+    return "--watch=false --watchAll=false" if "jest" in script else ""
 
 
 @cache
@@ -57,11 +65,13 @@ def _imports_pytest(python: str) -> bool:
     return not subprocess.run([python, "-c", probe], capture_output=True, stdin=subprocess.DEVNULL).returncode
 
 
-def _pytest(folder: Path, names: set[str]) -> str:
+def _has_python_tests(folder: Path, names: set[str]) -> bool:
     is_test = re.compile(r"test_.*\.py|.*_test\.py").fullmatch
     nested = (path.name for name in names & {"tests", "test", "src"} for path in (folder / name).rglob("*test*.py"))
-    if not any(map(is_test, names)) and not any(map(is_test, nested)):
-        return ""
+    return any(map(is_test, names)) or any(map(is_test, nested))
+
+
+def _pytest(folder: Path, names: set[str]) -> str:
     for venv in (".venv", "venv"):
         if (folder / venv / "bin/pytest").exists():
             return f"{venv}/bin/python -m pytest -q"
@@ -76,7 +86,8 @@ def _pytest(folder: Path, names: set[str]) -> str:
 def detect(folder: Path) -> list[Check]:
     names = set(os.listdir(folder))
     found = dict(_node(folder, names)) if "package.json" in names else {}
-    found["pytest"] = _pytest(folder, names)
+    if _has_python_tests(folder, names):
+        found["pytest"] = _pytest(folder, names)
     found.update({name: command for name, command in _MANIFESTS.items() if name in names})
     makefile = next((name for name in MAKEFILES if name in names), None)
     if makefile and make_recipe(_text(folder / makefile), "test"):

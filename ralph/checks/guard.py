@@ -5,13 +5,14 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import Callable, NamedTuple
 
-from ..model.records import Change, Check
+from ..model.records import Check
 from ..model.text import some
+from ..model.work import Change
 from .detection import MAKEFILES, make_recipe, package_scripts
 
 _SCRIPT_ENDINGS = r"[cm]?[jt]sx?"
@@ -76,60 +77,100 @@ def is_declared(objection: Objection, user_checks: Iterable[str]) -> bool:
     return any(path.endswith(f"/{said.removeprefix('./')}") or said.endswith(path) for said in mentions)
 
 
-def check_scripts(commands: Iterable[str]) -> set[str]:
+@lru_cache(maxsize=1)
+def check_scripts(commands: tuple[str, ...]) -> set[str]:
     """Files that a check runs and whose names say that they do the checking, such as scripts/verify.sh."""
     runs = r"(?:^|[;&|(]|\b(?:sh|bash|python3?|node|ruby|perl))\s*['\"]?([\w./-]*[./][\w./-]+)"
     paths = {posixpath.normpath(path) for command in commands for path in re.findall(runs, command)}
     return {path for path in paths if _CHECK_SCRIPT.search(path) and not path.startswith(("src/", "lib/", "app/"))}
 
 
+def _is_test(path: str) -> bool:
+    return bool(_COLLECTED.search(path) or _NEAR_TESTS.search(path))
+
+
+def _commands(checks: Sequence[Check]) -> tuple[str, ...]:
+    return tuple(check.target for check in checks if check.kind == "command")
+
+
+def watched(changes: Sequence[Change], checks: Sequence[Check]) -> list[Change]:
+    """The changes whose content `inspect` may read."""
+    scripts = check_scripts(_commands(checks))
+    manifests = ("package.json", *MAKEFILES)
+    return [
+        change
+        for change in changes
+        if _is_test(change.path) or change.path in scripts or posixpath.basename(change.path) in manifests
+    ]
+
+
 def inspect(changes: Sequence[Change], checks: Sequence[Check], read: Callable[[str], bytes]) -> list[Objection]:
-    """`changes` have paths from the workspace, where the checks run."""
+    """`changes` have paths from the workspace, where the checks run. `read` gives the content of either side."""
 
     @cache
     def text(entry: str) -> str:
         return read(entry).decode(errors="replace")
 
-    commands = [check.target for check in checks if check.kind == "command"]
-    return [*_weakened_tests(changes, text), *_edited_checks(changes, commands, text)]
+    tests = _ChangedTests([change for change in changes if _is_test(change.path)], text)
+    commands = _commands(checks)
+    objections = []
+    for change in (change for change in changes if change.old):
+        if _is_test(change.path) and (deed := tests.weakening(change)):
+            objections.append(Objection(change.path, deed))
+        if deed := _edit_of_a_check(change, commands, text):
+            objections.append(Objection(change.path, deed))
+    return objections
 
 
-def _weakened_tests(changes: Sequence[Change], text: Callable[[str], str]) -> Iterator[Objection]:
-    tests = [change for change in changes if _COLLECTED.search(change.path) or _NEAR_TESTS.search(change.path)]
-    if not any(change.old for change in tests):
-        return
+class _ChangedTests:
+    """All changed test files together, since a test may move from one to another."""
 
-    @cache
-    def code(entry: str) -> str:
-        return _NOT_TESTS.sub("", text(entry))
+    def __init__(self, changes: Sequence[Change], text: Callable[[str], str]) -> None:
+        self._changes = changes
+        self._text = text
+        self._code = cache(lambda entry: _NOT_TESTS.sub("", text(entry)))
+        self._names = cache(lambda entry: Counter(map("".join, _TEST_NAME.findall(self._code(entry)))))
 
-    @cache
-    def names(entry: str) -> Counter[str]:
-        return Counter("".join(groups) for groups in _TEST_NAME.findall(code(entry)))
-
-    def gained(pattern: str | re.Pattern[str], old: str, new: str) -> int:
-        return len(re.findall(pattern, code(new))) - len(re.findall(pattern, code(old)))
-
-    reachable = [change for change in tests if _COLLECTED.search(change.path) or _SEARCHED.search(change.path)]
-    arrived = {change.path: names(change.new) - names(change.old) for change in tests}
-    for path, old, new in (change for change in tests if change.old):
-        # A move to a file that no runner picks up, such as tests/disabled.py, is a deletion by other means.
-        homes = reachable if _COLLECTED.search(path) else tests
-        own_new = arrived[path]
-        if not new and (successor := _successor(old, homes, text)):
-            new, own_new = successor.new, arrived[successor.path] - names(old)
-        lost = names(old) - names(new)
+    def weakening(self, change: Change) -> str:
+        """How this change weakens the tests. Empty if it does not."""
+        path, old, new = change
+        homes = self._possible_homes(path)
+        if not new and (successor := _successor(old, homes, self._text)):
+            new = successor.new
+        lost = self._names(old) - self._names(new)
         for home in homes if lost else ():
-            lost -= arrived[home.path]
-        # As many new names as lost ones is a renaming, and a new table of cases may stand for many.
-        replaced = sum(lost.values()) <= sum(own_new.values()) or (own_new and gained(_TABLE, old, new) > 0)
-        skip = next((marks for endings, marks in _SKIPS.items() if re.search(rf"\.({endings})$", path)), "(?!)")
-        if not new and (lost or (not names(old) and _COLLECTED.search(path) and text(old).strip())):
-            yield Objection(path, "this test file was deleted")
-        elif not replaced:
-            yield Objection(path, f"tests were removed ({some(list(lost))})")
-        elif (gained(skip, old, new) if new else sum(gained(skip, home.old, home.new) for home in homes)) > 0:
-            yield Objection(path, "a skip or only marker was added")
+            lost -= self._names(home.new) - self._names(home.old)
+        if not new and (lost or self._is_opaque_test_file(change)):
+            return "this test file was deleted"
+        if not self._are_replaced(lost, old, new):
+            return f"tests were removed ({some(list(lost))})"
+        versions = [Change(path, old, new)] if new else homes
+        if sum(self._gained(_skip_markers(path), each.old, each.new) for each in versions) > 0:
+            return "a skip or only marker was added"
+        return ""
+
+    def _possible_homes(self, path: str) -> Sequence[Change]:
+        """A move to a file that no runner picks up, such as tests/disabled.py, is a deletion by other means."""
+        if not _COLLECTED.search(path):
+            return self._changes
+        return [change for change in self._changes if _COLLECTED.search(change.path) or _SEARCHED.search(change.path)]
+
+    def _is_opaque_test_file(self, change: Change) -> bool:
+        """One that a runner collects, in a language whose single tests the guard cannot tell."""
+        return bool(_COLLECTED.search(change.path) and not self._names(change.old) and self._text(change.old).strip())
+
+    def _are_replaced(self, lost: Counter[str], old: str, new: str) -> bool:
+        """As many new names as lost ones is a renaming, and a new table of cases may stand for many."""
+        arrived = self._names(new) - self._names(old)
+        return sum(lost.values()) <= sum(arrived.values()) or (bool(arrived) and self._gained(_TABLE, old, new) > 0)
+
+    def _gained(self, pattern: str | re.Pattern[str], old: str, new: str) -> int:
+        return len(re.findall(pattern, self._code(new))) - len(re.findall(pattern, self._code(old)))
+
+
+def _skip_markers(path: str) -> str:
+    never = "(?!)"
+    return next((markers for endings, markers in _SKIPS.items() if re.search(rf"\.({endings})$", path)), never)
 
 
 def _successor(old: str, homes: Sequence[Change], text: Callable[[str], str]) -> Change | None:
@@ -140,33 +181,39 @@ def _successor(old: str, homes: Sequence[Change], text: Callable[[str], str]) ->
     return best if best and 2 * shared[best] >= len(lines) else None
 
 
-def _edited_checks(changes: Sequence[Change], commands: list[str], text: Callable[[str], str]) -> Iterator[Objection]:
-    scripts = check_scripts(commands)
-    for path, old, new in (change for change in changes if change.old):
-        name, folder = posixpath.basename(path), posixpath.dirname(path)
-        reaching = [
-            command for command in commands if folder in command or re.search(r" -(r|w|-work|-filter)", command)
-        ]
-        if name == "package.json":
-            before, after = package_scripts(text(old)), package_scripts(text(new))
-            # A new script cannot weaken a check, unless npm runs it around one that exists.
-            hooks = {f"{when}{key}": "" for key in before for when in ("pre", "post")}
-            run = _scripts_run(reaching, {**hooks, **before})
-            if edited := [key for key in run if before.get(key) != after.get(key)]:
-                yield Objection(path, f"a script that a check runs was edited ({some(edited)})")
-        elif name in MAKEFILES:
-            targets = [
-                word
-                for command in reaching
-                for call in re.findall(r"\bmake\b([^&|;]*)", command)
-                for word in call.split()
-            ]
-            if any(
-                (recipe := make_recipe(text(old), word)) and recipe != make_recipe(text(new), word) for word in targets
-            ):
-                yield Objection(path, "a rule that a check runs was edited")
-        elif path in scripts and text(old) != text(new) and not _TEST_NAME.search(text(old)):
-            yield Objection(path, "this script, which a check runs, was edited")
+def _edit_of_a_check(change: Change, commands: tuple[str, ...], text: Callable[[str], str]) -> str:
+    """How this change edits what the commands run. Empty if it does not."""
+    folder, name = posixpath.split(change.path)
+    if name == "package.json":
+        edited = _edited_scripts(text(change.old), text(change.new), _reaching(folder, commands))
+        return f"a script that a check runs was edited ({some(edited)})" if edited else ""
+    if name in MAKEFILES:
+        is_edited = _has_edited_rule(text(change.old), text(change.new), _reaching(folder, commands))
+        return "a rule that a check runs was edited" if is_edited else ""
+    if change.path not in check_scripts(commands) or _TEST_NAME.search(text(change.old)):
+        return ""
+    return "this script, which a check runs, was edited" if text(change.old) != text(change.new) else ""
+
+
+def _reaching(folder: str, commands: Sequence[str]) -> list[str]:
+    """The commands that name this folder, or that run in all folders of a workspace."""
+    return [command for command in commands if folder in command or re.search(r" -(r|w|-work|-filter)", command)]
+
+
+def _edited_scripts(old_package: str, new_package: str, commands: list[str]) -> list[str]:
+    before, after = package_scripts(old_package), package_scripts(new_package)
+    # A new script cannot weaken a check, unless npm runs it around one that exists.
+    around = {f"{when}{key}": "" for key in before for when in ("pre", "post")}
+    return [key for key in _scripts_run(commands, {**around, **before}) if before.get(key) != after.get(key)]
+
+
+def _has_edited_rule(old_makefile: str, new_makefile: str, commands: list[str]) -> bool:
+    calls = [call for command in commands for call in re.findall(r"\bmake\b([^&|;]*)", command)]
+    for target in " ".join(calls).split():
+        recipe = make_recipe(old_makefile, target)
+        if recipe and recipe != make_recipe(new_makefile, target):
+            return True
+    return False
 
 
 def _scripts_run(commands: list[str], scripts: dict[str, str]) -> list[str]:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO
 
 from ..model.job import Job, Phase, Task
 from ..model.records import Check, CheckResult
 from ..model.text import duration, printable
 from ..system import files
-from ..system.processes import SHELL, Supervisor
+from ..system.executor import Command, Executor
+from ..system.logs import Log
+from ..system.processes import SHELL
 
 # CI keeps test runners out of watch mode. The rest keeps output plain, and keeps a cached .pyc
 # from standing in for a file that was edited within the same second.
@@ -49,19 +50,24 @@ def task_checks(job: Job, task: Task, with_own: bool = True) -> list[Check]:
     return distinct([*job.shared_checks, *gained, *(own if with_own else ())])
 
 
-async def run_check(supervisor: Supervisor, check: Check, folder: Path, log: IO[bytes], timeout: float) -> CheckResult:
+async def run_check(executor: Executor, check: Check, shell: Command, log: Log) -> CheckResult:
+    """`shell` has the folder, the environment and the timeout."""
     if check.kind == "file":
-        exists = os.path.exists(folder / check.target)
+        exists = os.path.exists(shell.folder / check.target)
         return CheckResult(check.label, exists, "" if exists else f"{check.target} does not exist")
     log.write(files.to_bytes(f"$ {check.target}\n"))
-    start, began = os.fstat(log.fileno()).st_size, time.monotonic()
-    ended = await supervisor.run([SHELL, "-c", check.target], folder, _ENVIRONMENT, (None, log, log), timeout)
-    output = printable(files.tail(log, start)).strip()
+    start, began = log.written, time.monotonic()
+    ended = await executor.run(shell._replace(argv=[*shell.argv, check.target]), None, [log])
+    output = printable(log.tail(since=start)).strip()
     if ended.ended_for == "timeout":
-        output += f"\nRalph ended this check after {duration(timeout)} (--check-timeout)."
+        output += f"\nRalph ended this check after {duration(shell.timeout)} (--check-timeout)."
     elif ended.signal:
         output += f"\nThe check died of {ended.signal}."
     passed = ended.code == 0 and not ended.ended_for
     return CheckResult(
         check.label, passed, output.strip(), ended.code, round(time.monotonic() - began, 3), check.enforced
     )
+
+
+def check_shell(folder: Path, env: Mapping[str, str], timeout: float) -> Command:
+    return Command([SHELL, "-c"], folder, {**env, **_ENVIRONMENT}, timeout)

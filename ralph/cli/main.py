@@ -10,7 +10,7 @@ import sys
 
 from ..job import command
 from ..model import VERSION
-from ..model.errors import RalphError, explain
+from ..model.errors import RalphError, refused_by
 from ..model.text import printable
 
 _BUG = 70
@@ -28,9 +28,7 @@ def main() -> int:
     except RalphError as error:
         return _fail(error, as_json)
     except OSError as error:
-        return _fail(
-            RalphError("io_error", f"Ralph could not go on ({explain(error)}); fix that and try again."), as_json
-        )
+        return _fail(refused_by(error), as_json)
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception:

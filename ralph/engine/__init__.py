@@ -1,1 +1,1 @@
-"""The loop, and everything that one attempt at a task goes through."""
+"""The loop, an attempt, the queue, transitions and prompts. It runs no git command itself. Start with loop.py."""

@@ -1,69 +1,119 @@
-"""Which agents can work right now, and until when the others cannot."""
+"""Which agents can work right now, and waiting for those that cannot."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..adapters import Agent
-from ..model.errors import JobBlocked
-from ..model.records import UNAVAILABLE, AgentError
-from ..model.text import duration, local_time
+from ..adapters import Agent, parse_agents
+from ..model.errors import Interrupted, JobBlocked
+from ..model.records import UNAVAILABLE, AgentError, Wait
+from ..model.text import duration, local_time, timestamp
+from ..system.steps import is_interrupted, pause, show_activity
+from .control import Control
+from .journal import Journal
+from .notifications import Notifier
 
 FIRST_BACKOFF_SECONDS = 5
 LONGEST_BACKOFF_SECONDS = 600
 
 
-class Availability:
-    def __init__(self, max_wait: float) -> None:
-        self._max_wait = max_wait
-        self._down: dict[Agent, tuple[float, AgentError]] = {}
+class _Outage(NamedTuple):
+    until: float  # by the wall clock; infinite where only the user can mend it
+    error: AgentError
+
+
+class Agents:
+    def __init__(self, journal: Journal, control: Control, notifier: Notifier) -> None:
+        job = journal.job
+        self.workers = parse_agents(job.agent)
+        self.reviewers = parse_agents(job.options.review or job.agent)
+        self._journal = journal
+        self._control = control
+        self._notifier = notifier
+        self._outages: dict[Agent, _Outage] = {}
         self._strikes = Counter[Agent]()
-        self._waited: dict[Agent, float] = {}
-        self._counted_until = 0.0  # slots that wait together count once
+        self._waited: dict[Agent, float] = defaultdict(float)
+        self._counted_until = 0.0  # tasks that wait together count once
 
     def pick(self, agents: Sequence[Agent]) -> Agent | None:
-        return next((agent for agent in agents if agent not in self._down or self._down[agent][0] <= time.time()), None)
+        """The first that can work now."""
+        return next((agent for agent in agents if self._can_work(agent)), None)
 
-    def report(self, agent: Agent, error: AgentError | None) -> None:
-        now = time.time()
+    def _can_work(self, agent: Agent) -> bool:
+        return agent not in self._outages or self._outages[agent].until <= time.time()
+
+    def note_result(self, agent: Agent, error: AgentError | None) -> None:
         if not error or error.code not in UNAVAILABLE:
-            self._strikes[agent], self._waited[agent] = 0, 0
+            self._strikes[agent] = self._waited[agent] = 0
         elif error.code != "rate_limited":
-            self._down[agent] = math.inf, error
-        elif self.pick([agent]):  # several slots that meet the same limit are one strike
-            backoff = min(FIRST_BACKOFF_SECONDS * 2 ** self._strikes[agent], LONGEST_BACKOFF_SECONDS)
+            self._outages[agent] = _Outage(math.inf, error)
+        elif self._can_work(agent):  # several tasks that meet the same limit are one strike
             self._strikes[agent] += 1
-            stated = error.resets_at and error.resets_at > now
-            # A CLI that keeps naming a moment just ahead must not be run in a tight loop.
-            floor = now + backoff if not stated or self._strikes[agent] > 3 else 0
-            self._down[agent] = max((error.resets_at or 0) + 1, floor), error
+            self._outages[agent] = _Outage(_back_at(error, self._strikes[agent]), error)
 
-    def plan_wait(self, agents: Sequence[Agent]) -> tuple[float, str]:
-        """When the first of them is back, by the wall clock, and what it waits for."""
-        agent = min(agents, key=lambda agent: self._down[agent][0])
-        until, error = self._down[agent]
+    async def wait_for_one(self, agents: Sequence[Agent]) -> Agent:
+        if self._journal.job.budget_is_spent:
+            self._control.halt("max_cost")
+            raise Interrupted
+        while not (agent := self.pick(agents)):
+            await self._wait(*self._plan_wait(agents))
+        return agent
+
+    def _plan_wait(self, agents: Sequence[Agent]) -> tuple[float, str]:
+        """When the first of them is back, and what it waits for."""
+        agent = min(agents, key=lambda agent: self._outages[agent].until)
+        until, error = self._outages[agent]
         if until == math.inf:
-            raise JobBlocked(" ".join(advice(agent, self._down[agent][1]) for agent in agents))
-        self._waited[agent] = self._waited.get(agent, 0) + max(0, until - max(time.time(), self._counted_until))
+            raise JobBlocked(" ".join(_advice(agent, self._outages[agent].error) for agent in agents))
+        self._waited[agent] += max(0, until - max(time.time(), self._counted_until))
         self._counted_until = until
-        if self._waited[agent] > self._max_wait:
+        max_wait = self._journal.job.options.max_wait
+        if self._waited[agent] > max_wait:
             when = f"until {local_time(until)}" if error.resets_at else "for now"
             raise JobBlocked(
-                f"{advice(agent, error)} It is unavailable {when}, and the wait would pass --max-wait "
-                f"({duration(self._max_wait)}). Resume later, or raise that limit."
+                f"{_advice(agent, error)} It is unavailable {when}, and the wait would pass --max-wait "
+                f"({duration(max_wait)}). Resume later, or raise that limit."
             )
         return until, f"{agent}: {error.message}"
 
+    async def _wait(self, until: float, reason: str) -> None:
+        job, wait = self._journal.job, Wait(timestamp(), timestamp(until), reason)
+        job.waits += (wait,)
+        self._control.waiting_until = until
+        self._journal.save()
+        self._journal.say(f"Waiting {duration(until - time.time())}, until {local_time(until)}. {reason}", "notice")
+        show_activity(f"waiting until {local_time(until)}")
+        self._notifier.send("waiting", waiting_until=timestamp(until), reason=reason)
+        # By the wall clock and in short naps, so that a laptop that slept wakes on time.
+        while time.time() < until and not (self._control.stop_reason or is_interrupted()):
+            await pause()
+        self._control.waiting_until = None
+        if time.time() < until:
+            job.waits = tuple(each._replace(until=timestamp()) if each is wait else each for each in job.waits)
+            raise Interrupted
 
-def advice(agent: Agent, error: AgentError) -> str:
+
+def _back_at(error: AgentError, strikes: int) -> float:
+    now = time.time()
+    # A CLI that keeps naming a moment just ahead must not be run in a tight loop.
+    if error.resets_at and error.resets_at > now and strikes <= 3:
+        return error.resets_at + 1
+    backoff: float = min(FIRST_BACKOFF_SECONDS * 2 ** (strikes - 1), LONGEST_BACKOFF_SECONDS)
+    return max((error.resets_at or 0) + 1, now + backoff)
+
+
+def _advice(agent: Agent, error: AgentError) -> str:
     facts = agent.adapter.FACTS
+    problem = f"{agent} cannot run ({error.code}): {error.message.rstrip('.')}."
+    if error.code == "rate_limited":
+        return problem
     fixes = {
         "cli_missing": f"install it with `{facts.install}`, or choose another with --agent",
         "auth_required": facts.sign_in,
         "misconfigured": "check the model in --agent, and any --agent-arg",
     }
-    fix = fixes.get(error.code) if facts.program else error.code != "rate_limited" and "check --agent-cmd"
-    return f"{agent} cannot run ({error.code}): {error.message.rstrip('.')}." + (f" To fix it, {fix}." if fix else "")
+    return f"{problem} To fix it, {fixes[error.code] if facts.program else 'check --agent-cmd'}."

@@ -1,246 +1,299 @@
-"""One attempt at a task: the run, the guard, the checks, the review, the landing, and what follows."""
+"""One attempt at a task. It goes through the stages of its `Work`, from whichever was saved last."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from dataclasses import replace
 
 from ..adapters import Agent
-from ..checks import guard
-from ..checks.detection import detect_new
-from ..checks.guard import Objection
-from ..checks.running import distinct, later_checks, task_checks
+from ..checks.running import distinct
 from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, Check, CheckResult, Landing, WorkResult
+from ..model.records import UNAVAILABLE, Check, CheckResult, WorkResult
 from ..model.text import one_line, some, unique
+from ..model.work import Work
 from ..reporting.announcements import failures
-from ..reporting.summary import commit_label
-from ..system.git import GitError
-from ..system.scheduler import pause
-from . import prompts, readonly, shelf, transitions, worktrees
-from .branch import require_branch
-from .landing import land
-from .runs import run_agent
-from .session import Session
-from .site import Site
-from .transitions import Decision, Outcome, Policy, decide
+from ..system import files
+from ..system.repository import GitError
+from ..system.steps import raise_if_interrupted
+from ..workspace.base import Workspace
+from ..workspace.landing import Clash, Refused
+from . import parking, prompts, transitions
+from .parts import Parts
+from .readonly import WorkChanged
+from .runs import Assignment
+from .transitions import Outcome
+
+
+class FellShort(Exception):
+    """Ends an attempt whose work does not land."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__()
+        self.outcome = outcome
+
+
+async def attempt_task(parts: Parts, task: Task, agent: Agent | None) -> None:
+    """`agent` is None where the task needs none."""
+    began = time.monotonic()
+    try:
+        workspace = await _workspace_for(parts, task)
+        await Attempt(parts, task, agent, workspace).run()
+    finally:
+        task.seconds = round(task.seconds + time.monotonic() - began, 3)
+
+
+async def _workspace_for(parts: Parts, task: Task) -> Workspace:
+    options = parts.journal.job.options
+    if not task.works_in_a_worktree(options.parallel):
+        return parts.workspaces.main
+    if task.work and task.work.location == "worktree":
+        return parts.workspaces.worktree_of(task.work)
+    worktree = await parts.workspaces.add_worktree()
+    if options.setup_cmd:
+        [setup] = await parts.verifier.run("setup", [Check(options.setup_cmd)], worktree, task)
+        if not setup.passed:
+            raise JobBlocked(f"--setup-cmd failed in a new worktree: {one_line(setup.output_tail[-400:], 400)}")
+    return worktree
 
 
 class Attempt:
-    """With no agent, it closes a `partial` task whose follow-ups are finished."""
+    def __init__(self, parts: Parts, task: Task, agent: Agent | None, workspace: Workspace) -> None:
+        self._parts = parts
+        self._journal = parts.journal
+        self._job = parts.journal.job
+        self._task = task
+        self._agent = agent
+        self._workspace = workspace
 
-    def __init__(self, session: Session, task: Task, agent: Agent | None) -> None:
-        self.session = session
-        self.task = task
-        self.agent = agent
-        self.site: Site
-        self.covered = False
-        self.reviews = 0
-        self.flags: list[str] = []
+    @property
+    def _work(self) -> Work:
+        assert self._task.work
+        return self._task.work
 
     async def run(self) -> None:
-        session, task, began = self.session, self.task, time.monotonic()
         try:
-            self.site = Site(session, task, await worktrees.tree_for(session, task))
-            await self._precheck()
-            self.site.begin()
-            outcome = await self._work()
-            if outcome.result and outcome.result.claims_success and not outcome.problem:
-                outcome = outcome._replace(problem=await self._verify(outcome.result))
-            if outcome.result and self._decide(outcome).status in ("completed", "partial"):
-                outcome = await self._land(outcome, outcome.result)
-        except Interrupted:
-            self._break_off()
-            outcome = Outcome()
-        except (JobBlocked, GitError):
-            with contextlib.suppress(JobBlocked, GitError):  # then it stays in flight, for the next call to recover
-                self._break_off()
+            await self._go_through_stages()
+        except FellShort as end:
+            await self._fall_short(end.outcome)
+        except (Interrupted, JobBlocked, GitError):
+            await self._break_off()
             raise
-        finally:
-            task.seconds = round(task.seconds + time.monotonic() - began, 3)
-        task.in_flight = False
-        if task.status == "running":
-            self._fall_short(outcome, self._decide(outcome))
-        else:
-            self._announce()
 
-    def _break_off(self) -> None:
-        """Draws the line under the task's work, so that what the user does from here on stays theirs."""
-        if self.task.in_flight and not self.task.landing:  # its commit may exist, and recovery finishes it
-            self.site.collect(by_checks=True)
-            self.task.in_flight = False
+    async def _go_through_stages(self) -> None:
+        await self._try_own_checks_first()
+        await self._open()
+        if self._work.stage == "working":
+            await self._run_agent()  # working -> claimed
+        # The work goes back a stage if the user changes it, or if the branch moves under it.
+        while self._task.status == "running":
+            if self._work.stage == "claimed":
+                await self._verify()  # claimed -> checked
+            elif self._work.stage == "checked":
+                await self._review()  # checked -> approved
+            elif self._work.stage == "approved":
+                await self._land()  # approved -> landed
+            else:
+                raise FellShort(Outcome())
 
-    def _decide(self, outcome: Outcome) -> Decision:
-        task, session = self.task, self.session
-        return decide(
-            outcome, Policy(session.options.max_retries - task.retries, session.job.spare_tasks, task.returns > 0)
-        )
+    def _save(self, work: Work) -> None:
+        self._task.work = work
+        self._journal.save()
 
-    async def _precheck(self) -> None:
-        task = self.task
-        if not (task.prechecked or task.attempts):
-            results = await self.session.validate("before", task.story.own_checks, self.site.folder, task)
+    async def _open(self) -> None:
+        await self._workspace.open(self._task.work, self._journal.owner(self._task))
+        self._parts.progress.read()
+
+    async def _try_own_checks_first(self) -> None:
+        task = self._task
+        if not (task.prechecked or task.attempts or task.work):
+            results = await self._parts.verifier.run_between_attempts(
+                "before", task.story.own_checks, self._workspace, task
+            )
             if results and all(result.passed for result in results):
                 task.flag("Its own checks passed before any work, so they prove nothing.")
         task.prechecked = True
 
-    async def _work(self) -> Outcome:
-        session, task, agent = self.session, self.task, self.agent
-        if not agent:
-            return Outcome(WorkResult("completed", "Its follow-ups are finished."))
+    async def _run_agent(self) -> None:
+        if self._task.awaits_follow_ups:
+            self._save(
+                replace(self._work, stage="claimed", result=WorkResult("completed", "Its follow-ups are finished."))
+            )
+            return
+        if not self._agent:
+            raise FellShort(Outcome())  # its work was thought to be done, so the loop has yet to choose an agent
+        outcome = await self._ask_agent(self._agent)
+        await self._parts.progress.restore_if_deleted()
+        work, violations = await self._workspace.collect(self._work, by_checks=False)
+        self._task.work = replace(work, conflict_notice="") if outcome.result else work
+        await self._parts.task_file.undo_edits(self._task)
+        await self._workspace.require_branch()
+        outcome = outcome._replace(problem=self._parts.verifier.reject_violations(self._task, violations))
+        if outcome.problem or not (outcome.result and outcome.result.claims_success):
+            raise FellShort(outcome)
+        self._save(replace(self._work, stage="claimed", result=outcome.result))
+
+    async def _ask_agent(self, agent: Agent) -> Outcome:
+        task = self._task
         task.attempts += 1
-        session.say(f"  {task.id} attempt {task.attempts} with {agent}")
-        result, error = await run_agent(
-            session,
-            agent,
-            "work",
-            task,
-            self.site.folder,
-            task.attempts,
-            prompts.work(self.site),
-            lambda answer: work_result(answer, task.id),
+        self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
+        prompt = prompts.work(
+            self._job, task, self._workspace.folder, self._parts.files, self._parts.workspaces.has_history
         )
-        session.refused_iterations += bool(error and error.code in UNAVAILABLE)
+        assignment = Assignment(agent, "work", task, task.attempts, prompt)
+        result, error = await self._parts.runs.run(
+            assignment, self._workspace, lambda answer: work_result(answer, task.id)
+        )
+        if error and error.code in UNAVAILABLE:
+            self._parts.control.iterations -= 1
         if result:
             task.summary = result.summary[:4000]
             task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
             task.hints = tuple(text[:500] for text in result.validation_hints[:20])
-        session.paperwork.sift_edits(task)
-        return Outcome(result, error, self._object(self.site.collect()))
+        return Outcome(result, error)
 
-    def _object(self, objections: Sequence[Objection]) -> str:
-        if not objections:
-            return ""
-        result = CheckResult("Ralph's guard", False, "\n".join(map(str, objections[:50])))
-        self.session.record("guard", [result], self.task)
-        self.session.say("\n".join(f"  {self.task.id} rejected: {each}" for each in objections[:10]), "bad")
-        return failures([result])
+    async def _verify(self, is_combined: bool = False) -> None:
+        """`is_combined`: the work has passed before, and now stands on other people's newer commits or edits."""
+        stage = "combined" if is_combined else "attempt"
+        work, verdict = await self._parts.verifier.verify(self._task, self._work, self._workspace, stage)
+        self._task.work = replace(work, verdict=verdict)
+        await self._workspace.require_branch()
+        if verdict.problem:
+            raise FellShort(Outcome(work.result, problem=verdict.problem, returned=is_combined))
+        self._save(replace(self._work, stage="checked" if self._needs_review else "approved"))
 
-    async def _verify(self, result: WorkResult) -> str:
-        """Returns what is wrong with the work, if anything."""
-        session, task, site = self.session, self.task, self.site
-        if session.options.detects:
-            for check in detect_new(site.folder, task_checks(session.job, task)):
-                session.say(f"  {task.id} brought a new check: {check.label}", "notice")
-                task.gained_checks += (check,)
-        inspected = task.changes
-        if problem := self._guard() or await self._check(result, "attempt"):
-            return problem
-        # The checks run the agent's code, which can do what the agent may not.
-        if task.changes != inspected and (problem := self._guard()):
-            return problem
-        unchanged = session.options.commit and not (task.changes or (task.awaits_follow_ups and task.has_changed_files))
-        if result.status == "completed" and (session.options.review is not None or unchanged):
-            self.flags += ["It changed nothing; a review found the task already done."] if unchanged else []
-            self.covered = True
-            return await self._review(result)
-        return ""
+    @property
+    def _has_changed_nothing(self) -> bool:
+        follow_ups_did = self._task.awaits_follow_ups and self._task.has_changed_files
+        return bool(self._job.options.commit) and not (self._work.paths or follow_ups_did)
 
-    def _guard(self) -> str:
-        job, task, site = self.session.job, self.task, self.site
-        if not (site.tree and task.changes):
-            return ""
-        objections = guard.inspect(site.local_changes, [*task_checks(job, task), *later_checks(job)], site.tree.read)
-        if problem := self._object([each for each in objections if not guard.is_declared(each, task.user_checks)]):
-            return f"{problem}\nUndo that. If the task requires it, name the file and the reason in `user_checks`."
-        self.flags += [f"{objection}, as the agent declared." for objection in objections]
-        return ""
+    @property
+    def _needs_review(self) -> bool:
+        """An old green suite says nothing about work that changed nothing, so that is always reviewed."""
+        work = self._work
+        if work.reviewed or not (work.result and work.result.status == "completed"):
+            return False
+        return self._job.options.review is not None or (self._has_changed_nothing and not work.was_committed)
 
-    async def _review(self, result: WorkResult) -> str:
-        task, site = self.task, self.site
-        head, reviewed = task.baseline and task.baseline.head, task.changes
-        self.reviews += 1
-        # The reviewer may be hours away, and meanwhile the tree is the user's.
-        task.in_flight = False
-        problem = failures([await readonly.review(site)])
-        site.begin()
-        site.collect()
-        if not problem and task.changes != reviewed:
-            return await self._verify(result) if self.reviews == 1 else "The work changed during each review of it."
-        moved = head != (task.baseline and task.baseline.head)
-        return problem or (await self._check(result, "combined") if moved else "")
-
-    async def _check(self, result: WorkResult, stage: str) -> str:
-        session, task = self.session, self.task
-        checks = task_checks(session.job, task, with_own=result.status == "completed")
-        results = await session.validate(stage, checks, self.site.folder, task)
-        turned_green: list[Check] = [
-            check for check, outcome in zip(checks, results) if outcome.passed and not check.enforced
-        ]
-        task.gained_checks = tuple(
-            distinct([*task.gained_checks, *(check._replace(enforced=True) for check in turned_green)])
-        )
-        self.covered = self.covered or any(outcome.passed for outcome in results)
-        objections = self.site.collect(by_checks=True) if results else []
-        return failures(results) or self._object(objections)
-
-    async def _land(self, outcome: Outcome, result: WorkResult) -> Outcome:
-        session = self.session
-        while session.is_landing:
-            session.doing("waiting for its turn to land")
-            await pause()
-            session.scheduler.raise_if_interrupted()
-        session.is_landing = True
+    async def _review(self) -> None:
+        if not self._needs_review:  # --review was turned off since
+            self._save(replace(self._work, stage="approved"))
+            return
         try:
-            return await self._land_alone(outcome, result)
-        finally:
-            session.is_landing = False
+            review = await self._parts.read_only_runs.review(self._task, self._work, self._workspace)
+        except WorkChanged:
+            return
+        await self._parts.task_file.undo_edits(self._task)
+        if not review.passed:
+            raise FellShort(Outcome(self._work.result, problem=failures([review])))
+        if self._has_changed_nothing and not self._work.was_committed:
+            self._task.flag("It changed nothing; a review found the task already done.")
+        self._save(replace(self._work, stage="approved", reviewed=True))
+        await self._open()
 
-    async def _land_alone(self, outcome: Outcome, result: WorkResult) -> Outcome:
-        session, task, site = self.session, self.task, self.site
-        onto = task.baseline if session.options.commit else None
-        # Where Ralph itself has moved the branch, there is no need to look at the workspace first.
-        tip = session.last_commit if onto and onto.head in session.built_on else ""
-        while site.is_worktree and session.tree and task.baseline:
-            if tip and (problem := worktrees.catch_up(site, tip) or await self._check(result, "combined")):
-                return outcome._replace(problem=problem, returned=True)
-            onto = session.tree.begin()
-            require_branch(session, onto.branch)
-            if (tip := onto.head) == task.baseline.head:
-                if clashes := worktrees.clashes(session.tree, onto, task.changes):
-                    why = f"You have uncommitted versions of {some(clashes)}. Commit or move them, then resume."
-                    return Outcome(result._replace(status="blocked", blockers=(why,)))
-                break
-        if not (self.agent or task.changes or (task.story.origin == "file" and session.paperwork.committed_files)):
-            onto = None  # closing a partial task, with not even a tick to commit
-        refusal = await land(site, Landing(result, task.runs[-1], self.covered, tuple(self.flags), onto))
-        if not refusal:
-            return outcome
-        session.record("commit", [refusal], task)
-        site.collect(by_checks=True)
-        return outcome._replace(problem=failures([refusal]))
+    async def _land(self) -> None:
+        if self._needs_review:  # --review was turned on since
+            self._save(replace(self._work, stage="checked"))
+            return
+        outcome = Outcome(self._work.result)
+        if transitions.decide(outcome, transitions.policy_for(self._job, self._task)).status == "blocked":
+            raise FellShort(outcome)
+        async with self._parts.queue.turn():
+            while self._task.status == "running" and self._work.stage == "approved":
+                await self._try_to_land()
 
-    def _announce(self) -> None:
-        session, task = self.session, self.task
-        session.hopeless_in_a_row = 0
-        done = "verified" if task.verified else "done, but unverified"
-        state = "partly done, with follow-ups" if task.status == "partial" else done
-        commit = f", {commit_label(task)}" if task.commit else ""
-        session.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")
-        if task.status == "completed":
-            session.notifier.send("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)
-
-    def _fall_short(self, outcome: Outcome, decision: Decision) -> None:
-        session, task, result = self.session, self.task, outcome.result
-        if not decision.reason:
-            return  # the agent was unavailable, or Ralph was stopped
-        headline = one_line(decision.reason.partition(":\n")[0] if outcome.problem else decision.reason, 400)
-        asked = bool(result and result.status == "blocked")
-        transitions.fall_short(task, outcome, decision)
-        if decision.status == "pending":
-            cost = (
-                f"retry {task.retries} of {session.options.max_retries}" if decision.spends_retry else "no retry spent"
-            )
-            session.say(f"  {task.id} goes again ({cost}): {headline}", "notice")
+    async def _try_to_land(self) -> None:
+        if await self._parts.queue.is_behind(self._work):
+            await self._catch_up()
+        elif not await self._parts.verifier.still_holds(self._task, self._work, self._workspace):
+            await self._verify(is_combined=True)
         else:
-            if result and result.status == "partial":
-                session.job.refused_tasks = unique((*session.job.refused_tasks, *result.follow_up_tasks[:100]))
-            session.hopeless_in_a_row = 0 if asked else session.hopeless_in_a_row + 1
-            session.say(f"  {task.id} {task.status}: {headline}", "bad")
-            session.paperwork.log_progress(task, f"{task.status}: {headline}", result)
-            session.notifier.send(f"task_{task.status}", task_id=task.id, reason=task.reason)
-        if session.options.commit and (outcome.returned or decision.status != "pending"):
-            shelf.park(session, task)
+            obstacle = await self._parts.queue.land(self._task, self._workspace)
+            if isinstance(obstacle, Refused):
+                await self._on_refusal(obstacle)
+            elif isinstance(obstacle, Clash):
+                why = f"You have uncommitted versions of {some(obstacle.paths)}. Commit or move them, then resume."
+                raise FellShort(Outcome(WorkResult("blocked", "", blockers=(why,)), keeps_stage=True))
+            elif self._task.status == "running":
+                await self._catch_up()
+            else:
+                self._parts.control.failures_in_a_row = 0
+
+    async def _catch_up(self) -> None:
+        """Waits until the checkout is free, and puts the work on top of what has been committed since it began."""
+        workspaces = self._parts.workspaces
+        self._workspace.close()
+        tip = await workspaces.repository.wait_until_free()
+        if self._work.location != "worktree" or tip == self._work.head:
+            await self._open()
+            return
+        self._gain_checks_of(await workspaces.commits_between(self._work.head, tip))
+        worktree = workspaces.worktree_of(self._work)
+        if conflicts := await worktree.conflicts_with(self._work, tip):
+            problem = f"It conflicts with work that landed in the meantime, in {some(conflicts)}."
+            raise FellShort(Outcome(self._work.result, problem=problem, returned=True))
+        await worktree.move_onto(self._work, tip)
+
+    def _gain_checks_of(self, commits: set[str]) -> None:
+        """What landed in the meantime must stay green, on this attempt and on later ones."""
+        landed = [other for other in self._job.tasks if other.finished and other.commit in commits]
+        theirs = [check for other in landed for check in other.story.own_checks]
+        self._task.gained_checks = tuple(distinct([*self._task.gained_checks, *theirs]))
+
+    async def _on_refusal(self, refusal: Refused) -> None:
+        """Only a pre-commit hook judges the work. Any other refusal leaves it approved, for the next call to land."""
+        await self._draw_the_line()
+        raise_if_interrupted()
+        if not refusal.by_pre_commit_hook:
+            raise JobBlocked(
+                f"git refused to commit {self._task.id}: {one_line(refusal.output[-500:], 500).rstrip('.')}. "
+                "The work is kept. Fix the hook, signing or repository, then resume."
+            )
+        result = CheckResult("pre-commit hook", False, refusal.output, refusal.exit_code)
+        self._journal.record("commit", [result], self._task)
+        raise FellShort(Outcome(self._work.result, problem=failures([result])))
+
+    async def _draw_the_line(self) -> None:
+        """Captures the work and closes the workspace, so that what the user does from here on stays theirs."""
+        if self._workspace.is_open and self._task.work:
+            work, _ = await self._workspace.collect(self._work, by_checks=self._work.stage != "working")
+            self._save(work)
+            self._workspace.close()
+
+    async def _break_off(self) -> None:
+        # A landing that was cut off may have made its commit, which recovery has to look for first.
+        if not self._parts.queue.was_cut_off(self._task):
+            with contextlib.suppress(Interrupted, JobBlocked, GitError):  # then it stays open, as after a kill
+                await self._draw_the_line()
+
+    async def _fall_short(self, outcome: Outcome) -> None:
+        task = self._task
+        decision = transitions.decide(outcome, transitions.policy_for(self._job, task))
+        if decision.reason:
+            files.raise_if_disk_is_full(self._workspace.folder)
+            transitions.fall_short(task, outcome, decision)
+            self._announce(outcome, decision)
+        self._save(self._work if outcome.keeps_stage else self._work.back_to("working"))
+        self._workspace.close()
+        # Work that was sent back from a worktree starts again on the new tip.
+        if self._job.options.commit and (task.stuck or (outcome.returned and self._work.location == "worktree")):
+            await parking.park(self._journal, self._parts.workspaces, task)
+
+    def _announce(self, outcome: Outcome, decision: transitions.Decision) -> None:
+        task, result, control = self._task, outcome.result, self._parts.control
+        headline = one_line(decision.reason.partition(":\n")[0] if outcome.problem else decision.reason, 400)
+        if not task.stuck:
+            retry = f"retry {task.retries} of {self._job.options.max_retries}"
+            self._journal.say(
+                f"  {task.id} goes again ({retry if decision.spends_retry else 'no retry spent'}): {headline}", "notice"
+            )
+            return
+        if result and result.status == "partial":
+            self._job.refused_tasks = unique((*self._job.refused_tasks, *result.follow_up_tasks[:100]))
+        has_asked = result is not None and result.status == "blocked"
+        control.failures_in_a_row = 0 if has_asked else control.failures_in_a_row + 1
+        self._journal.say(f"  {task.id} {task.status}: {headline}", "bad")
+        self._parts.progress.add_entry(task, f"{task.status}: {headline}", result)
+        self._parts.notifier.send(f"task_{task.status}", task_id=task.id, reason=task.reason)

@@ -1,175 +1,210 @@
-"""The loop. Sequential work is this loop with one slot."""
+"""The loop: it starts steps until there is nothing to do or a reason to stop. Sequential work is this with one slot."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, Callable
 
-from ..checks.detection import detect_new
 from ..model import order
 from ..model.errors import Interrupted, JobBlocked, RalphError
 from ..model.job import Task
+from ..model.records import Request
 from ..model.text import one_line
 from ..state import requests
-from ..system.git import GitError
-from ..system.scheduler import TICK_SECONDS, Step
-from . import gates, readonly, recovery, steering, transitions, worktrees
-from .attempt import Attempt
-from .session import Session
+from ..system import files
+from ..system.repository import GitError
+from ..system.steps import TICK_SECONDS, Step, current_step
+from . import parking, steering, transitions
+from .attempt import attempt_task
+from .gates import Gates
+from .parts import Parts
 
-MOST_HOPELESS_IN_A_ROW = 3
+MOST_FAILURES_IN_A_ROW = 3
 _WAITING = "agent"
 
 
 class Loop:
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.job = session.job
-        self._working: dict[str, Task] = {}
-        self._limit = ""
-        self._detected = False
-        self._announced = ""
-        self._looked_at = 0.0
+    def __init__(self, parts: Parts, on_tick: Callable[[], None]) -> None:
+        self._parts = parts
+        self._journal = parts.journal
+        self._job = parts.journal.job
+        self._control = parts.control
+        self._on_tick = on_tick
+        self._gates = Gates(parts.journal, parts.verifier, parts.workspaces.main)
+        self._in_flight: set[asyncio.Task[None]] = set()
+        self._working: list[Task] = []
+        self._has_tried_detected_checks = False
+        self._reached_limit = ""
+        self._announced_task_id = ""
 
-    def work(self) -> None:
-        session = self.session
+    async def run(self) -> None:
         while True:
-            if self._obey() and not session.stop_reason:
-                self._start_steps()
-            if not session.steps:
-                session.halt(self._limit)
+            self._look_at_limits()
+            if await self._obey_requests() and not self._control.stop_reason:
+                await self._start_steps()
+            if not self._in_flight:
+                self._control.halt(self._reached_limit)
                 return
-            session.scheduler.turn()
-            if time.monotonic() - self._looked_at >= TICK_SECONDS / 2:
-                self._looked_at = time.monotonic()
-                session.store.repair()
-                session.publish()
-
-    def _obey(self) -> bool:
-        """Signals, the clock, and requests from other processes. False while a request has to wait."""
-        session = self.session
-        if session.scheduler.signal:
-            session.halt("interrupted", at_once=True)
-        if session.call.max_time and time.time() - session.runner.started_at >= session.call.max_time:
-            session.halt("max_time", at_once=True)
-        if session.hopeless_in_a_row >= MOST_HOPELESS_IN_A_ROW:
-            session.halt("too_many_failures")
-        for request in requests.receive(session.folder):
-            if request.action in ("stop", "cancel"):
-                session.halt("stopped" if request.action == "stop" else "cancelled", at_once=request.action == "cancel")
-            # These take effect once the work that they concern has ended. Until then the request stays on disk.
-            skips = request.action in ("skip", "accept")
-            busy = [
-                step
-                for step in session.steps
-                if request.action == "cancel" or (skips and step.subject == request.task_id)
-            ]
-            for step in busy:
-                step.interrupted = True
-            if busy or (skips and session.is_landing):
-                return False
-            steering.apply(self.job, request)
-            session.say(
-                f"Got {request.action} {request.task_id or ''} {one_line(request.text, 100)}".rstrip(), "notice"
+            ended, self._in_flight = await asyncio.wait(
+                self._in_flight, timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED
             )
-            recovery.tidy(session)
-            session.save()
+            for step in ended:
+                step.result()  # a full disk or a bug ends the call
+            self._on_tick()
+
+    def _look_at_limits(self) -> None:
+        self._control.look_at_the_clock()
+        if self._control.failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
+            self._control.halt("too_many_failures")
+
+    async def _obey_requests(self) -> bool:
+        """False while a request has to wait. Until then it stays on disk."""
+        for request in requests.receive(self._journal.folder):
+            if not self._make_way_for(request):
+                return False
+            steering.apply(self._job, request)
+            words = filter(None, ["Got", request.action, request.task_id, one_line(request.text, 100)])
+            self._journal.say(" ".join(words), "notice")
+            if request.action in ("skip", "accept"):
+                await self._put_away_settled()
+            self._journal.save()
         return True
 
-    def _start_steps(self) -> None:
-        session, job = self.session, self.job
-        idle = not session.steps
-        if len(session.steps) > len(self._working) or len(self._working) >= session.options.parallel:
-            return None
-        if idle:
-            self._read_task_file()
-        if not job.tasks:
-            return self._start(readonly.make_plan(session), "plan")
-        if session.call.plan_only:
-            return session.halt("plan_only")
-        if not self._detected and (step := self._detection()):
-            return self._start(step, "checks")
-        if not (phase := job.current_phase):
-            return None
-        self._limit = ""
-        for task in self._startable(order.ready(job, phase, parallel=session.options.parallel > 1)):
-            agent = None if task.status == "partial" else session.availability.pick(session.workers)
-            if task.status != "partial" and (limit := self._reached_limit()):
-                self._limit = limit
-            elif task.status != "partial" and not agent:
-                return None if session.steps else self._start(self._wait(), _WAITING)
-            else:
-                session.iterations += bool(agent)
-                self._announce(task)
-                transitions.start(task)
-                self._working[task.id] = task
-                self._start(Attempt(session, task, agent).run(), task.id)
-        if not session.steps and gates.is_due(session, phase):
-            self._start(gates.run_gate(session, phase), "gate")
-        return None
+    def _make_way_for(self, request: Request) -> bool:
+        """A cancel or a skip takes effect only once the work that it concerns has ended."""
+        control = self._control
+        if request.action == "stop":
+            control.halt("stopped")
+        if request.action == "cancel":
+            control.halt("cancelled", at_once=True)
+            return not control.steps
+        if request.action not in ("skip", "accept"):
+            return True
+        concerned = [step for step in control.steps if step.subject == request.task_id]
+        for step in concerned:
+            step.interrupt()
+        return not (concerned or self._parts.queue.is_busy)
 
-    def _startable(self, ready: list[Task]) -> Iterator[Task]:
-        session = self.session
-        # With commits off, a task that fell short has left its work in the tree, so nothing may build on it.
-        if not session.options.commit and any(t.stuck and t.attempts for t in self.job.tasks):
-            return
+    async def _put_away_settled(self) -> None:
+        await parking.put_away_settled(self._journal, self._parts.workspaces)
+        await self._parts.task_file.tick_accepted_tasks()
+
+    async def _start_steps(self) -> None:
+        job, steps = self._job, self._control.steps
+        if len(steps) > len(self._working) or len(self._working) >= job.options.parallel:
+            return  # planning, a gate and a wait have the job to themselves
+        if not steps:
+            await self._read_task_file()
+        if not job.tasks:
+            self._start("plan", self._parts.read_only_runs.make_plan(self._parts.workspaces.main))
+        elif self._control.call.plan_only:
+            self._control.halt("plan_only")
+        elif not self._start_first_checks() and (phase := job.current_phase):
+            await self._start_tasks(order.ready(job, phase, parallel=job.options.parallel > 1))
+            if not steps and self._gates.is_due(phase):
+                self._start("gate", self._gates.run(phase))
+
+    async def _read_task_file(self) -> None:
+        try:
+            await self._parts.task_file.honour_edits()
+        except RalphError:
+            await self._parts.task_file.undo_edits(None)  # unreadable just now: go on with the last good version
+        await self._put_away_settled()
+
+    def _start_first_checks(self) -> bool:
+        if self._has_tried_detected_checks:
+            return False
+        self._has_tried_detected_checks = True
+        if checks := self._gates.untried_checks():
+            self._start("checks", self._gates.try_before_any_work(checks))
+        return bool(checks)
+
+    async def _start_tasks(self, ready: list[Task]) -> None:
+        self._reached_limit = ""
+        if not self._job.options.commit and any(task.stuck and task.attempts for task in self._job.tasks):
+            return  # its work cannot be parked, so nothing may build on it
+        if ready and not self._working:
+            await self._clear_checkout_for(ready[0])
         for task in ready:
-            working = list(self._working.values())
-            if len(working) >= session.options.parallel or self._limit:
-                return
-            if working and not all(worktrees.is_isolated(session, each) for each in (task, *working)):
+            if not self._has_room_for(task):
                 return
             # Tasks that were sent back go one at a time, or they would only collide with each other again.
-            if not (task.returns and any(other.returns for other in working)):
-                yield task
+            is_held_back = task.returns and any(other.returns for other in self._working)
+            if not is_held_back and not self._start_task(task):
+                return
 
-    def _reached_limit(self) -> str:
-        session, most = self.session, self.session.call.max_iterations
-        if most is not None and session.iterations - session.refused_iterations >= most:
+    async def _clear_checkout_for(self, next_task: Task) -> None:
+        """Another task's work is still there if the user has since made it wait for something."""
+        for task in self._job.tasks if self._job.options.commit else ():
+            if task is not next_task and task.work and task.work.location == "checkout":
+                await parking.park(self._journal, self._parts.workspaces, task)
+
+    def _has_room_for(self, task: Task) -> bool:
+        slots = self._job.options.parallel
+        if not self._working:
+            return True
+        return len(self._working) < slots and all(each.works_in_a_worktree(slots) for each in (task, *self._working))
+
+    def _start_task(self, task: Task) -> bool:
+        """False if it has to wait for an agent, or the call may start no more runs."""
+        agents, agent = self._parts.agents, None
+        if task.needs_agent:
+            self._reached_limit = self._limit_on_runs()
+            if self._reached_limit:
+                return False
+            agent = agents.pick(agents.workers)
+            if not agent:
+                if not self._control.steps:
+                    self._start(_WAITING, agents.wait_for_one(agents.workers))
+                return False
+            self._control.iterations += 1
+        self._announce(task)
+        transitions.start(task)
+        self._working.append(task)
+        self._start(task.id, attempt_task(self._parts, task, agent), task)
+        return True
+
+    def _limit_on_runs(self) -> str:
+        most = self._control.call.max_iterations
+        if most is not None and self._control.iterations >= most:
             return "max_iterations"
-        return "max_cost" if session.budget_spent else ""
-
-    def _read_task_file(self) -> None:
-        try:
-            self.session.paperwork.honour_edits()
-        except RalphError:
-            self.session.paperwork.sift_edits(None)  # unreadable just now: go on with the last good version
-        recovery.tidy(self.session)
-
-    def _detection(self) -> Step | None:
-        self._detected, job = True, self.job
-        if (
-            not job.options.detects
-            or not job.remaining_task_count
-            or any(task.changes and task.baseline for task in job.tasks)
-        ):
-            return None
-        found = detect_new(self.session.workspace, job.detected_checks or ())
-        return gates.try_detected(self.session, found) if found else None
-
-    async def _wait(self) -> None:
-        await self.session.agent_from(self.session.workers)
+        return "max_cost" if self._job.budget_is_spent else ""
 
     def _announce(self, task: Task) -> None:
-        if self._announced != task.id and task.id not in self.session.worktrees:
-            number = sum([other.status not in ("pending", "partial") for other in self.job.tasks]) + 1
-            self.session.say(f"Task {number} of {len(self.job.tasks)}: {task.label}", "heading")
-        self._announced = task.id
+        goes_on_in_its_worktree = task.work is not None and task.work.location == "worktree"
+        if self._announced_task_id != task.id and not goes_on_in_its_worktree:
+            begun = [other for other in self._job.tasks if other.status not in ("pending", "partial")]
+            self._journal.say(f"Task {len(begun) + 1} of {len(self._job.tasks)}: {task.label}", "heading")
+        self._announced_task_id = task.id
 
-    def _start(self, step: Step, subject: str) -> None:
-        self.session.scheduler.start(self._guarded(step, subject), subject)
+    def _start(self, subject: str, work: Coroutine[Any, Any, object], task: Task | None = None) -> None:
+        step = Step(subject, interrupted_at=self._control.own_step.interrupted_at)
+        self._control.steps.append(step)
+        self._in_flight.add(asyncio.create_task(self._run_step(step, work, task)))
 
-    async def _guarded(self, step: Step, subject: str) -> None:
-        try:
-            await step
-        except Interrupted:
-            pass
-        except (JobBlocked, GitError) as obstacle:
-            self.job.blocked_reason = str(obstacle)
-            self.session.halt("blocked")
-        if task := self._working.pop(subject, None):
+    async def _run_step(self, step: Step, work: Coroutine[Any, Any, object], task: Task | None) -> None:
+        current_step.set(step)
+        await stopping_on_obstacles(self._parts, work)
+        # Checks run the agent's code too, so only after a wait is the task file known to be the user's.
+        if task or step.subject != _WAITING:
+            await stopping_on_obstacles(self._parts, self._parts.task_file.undo_edits(task))
+        if task:
             transitions.pause(task)
-        if subject != _WAITING:  # checks run the agent's code, so only in a wait is the file the user's alone
-            self.session.paperwork.sift_edits(task)
-        # The next run's own save usually follows within milliseconds, and recovery can redo this step's ending.
-        self.session.unsaved = True
+            self._working.remove(task)
+        self._control.steps.remove(step)
+        self._journal.save()
+
+
+async def stopping_on_obstacles(parts: Parts, work: Coroutine[Any, Any, object]) -> None:
+    """What only the user can mend blocks the job. Steps that are in flight still finish."""
+    try:
+        await work
+    except Interrupted:
+        pass
+    except (JobBlocked, GitError) as obstacle:
+        job = parts.journal.job
+        files.raise_if_disk_is_full(Path(job.workspace_path), parts.journal.folder.path)
+        job.blocked_reason = job.blocked_reason or str(obstacle)
+        parts.control.halt("blocked")

@@ -2,53 +2,58 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import tempfile
 from pathlib import Path
-from typing import Callable
 
-from ..model.job import Job, Tone
 from ..model.text import timestamp
-from ..system.processes import SHELL, Supervisor
-from ..system.scheduler import Scheduler
+from ..system.executor import Command, Executor, users_tmux
+from ..system.logs import Log
+from ..system.processes import SHELL
+from ..system.steps import Step, current_step
+from .journal import Journal
 
-SUBJECT = "notify"
 TIMEOUT_SECONDS = 30
 
 
 class Notifier:
-    def __init__(
-        self, job: Job, log: Path, scheduler: Scheduler, supervisor: Supervisor, say: Callable[[str, Tone], None]
-    ) -> None:
-        self._job = job
-        self._log = log
-        self._scheduler = scheduler
-        self._supervisor = supervisor
-        self._say = say
+    def __init__(self, journal: Journal, executor: Executor) -> None:
+        self._journal = journal
+        self._job = journal.job
+        self._executor = executor
+        self._log = journal.folder.path / "notify.log"
         self._events: list[dict[str, object]] = []
+        self._delivery: asyncio.Task[None] | None = None
 
     def send(self, event: str, **details: object) -> None:
         job = self._job
         if job.options.notify_cmd:
             self._events.append({"event": event, "job_id": job.id, "title": job.title, **details, "time": timestamp()})
             if len(self._events) == 1:
-                self._scheduler.start(self._deliver_all(), SUBJECT)
+                self._delivery = asyncio.create_task(self._deliver_all())
+
+    async def finish(self) -> None:
+        if self._delivery:
+            await self._delivery
 
     async def _deliver_all(self) -> None:
+        current_step.set(Step("notify"))  # one of its own, which stopping the job does not interrupt
         while self._events:
             delivered = await self._deliver(self._events[0])
             del self._events[0]
             if not delivered:
-                self._say(f"--notify-cmd failed; see {self._log}", "notice")
+                self._journal.say(f"--notify-cmd failed; see {self._log}", "notice")
                 if self._job.status != "running":
                     del self._events[:-1]  # a command that hangs must not hold up the exit once per event
 
     async def _deliver(self, event: dict[str, object]) -> bool:
-        argv, folder = [SHELL, "-c", self._job.options.notify_cmd], Path(self._job.workspace_path)
+        argv = [SHELL, "-c", self._job.options.notify_cmd]
+        command = Command(argv, Path(self._job.workspace_path), users_tmux(), TIMEOUT_SECONDS)
         try:
-            with tempfile.TemporaryFile() as stdin, open(self._log, "ab") as log:
+            with tempfile.TemporaryFile() as stdin, Log(self._log) as log:
                 stdin.write(json.dumps(event).encode() + b"\n")
                 stdin.seek(0)
-                return (await self._supervisor.run(argv, folder, {}, (stdin, log, log), TIMEOUT_SECONDS)).code == 0
+                return (await self._executor.run(command, stdin, [log])).code == 0
         except OSError:
             return False

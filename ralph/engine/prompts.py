@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from string import Template
 
 from ..checks.running import task_checks
-from ..model.job import Task
+from ..model.job import Job, Task
 from ..model.records import Check
 from ..system.install import asset
-from .session import Session
-from .site import Site
+from .project_files import ProjectFiles
 
 _MOST_DIFF_BYTES = 100_000
 _MOST_FAILURE_CHARACTERS = 16_000
@@ -26,7 +25,7 @@ def _fill(name: str, **values: object) -> str:
 
 
 def _section(heading: str, body: str) -> str:
-    return body and f"{heading}\n\n{body}"
+    return f"{heading}\n\n{body}" if body else ""
 
 
 def _bullets(items: Iterable[str]) -> str:
@@ -35,7 +34,7 @@ def _bullets(items: Iterable[str]) -> str:
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return text and f"{fence}\n{text}\n{fence}"
+    return f"{fence}\n{text}\n{fence}" if text else ""
 
 
 def _task(task: Task) -> str:
@@ -49,14 +48,14 @@ def _task(task: Task) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _notes(session: Session, task: Task | None) -> str:
-    notes = (note for note in session.job.notes if note.task_id in (None, task and task.id))
-    texts = (f"{note.text}\n  (in answer to: {note.answers[:1000]})" if note.answers else note.text for note in notes)
+def _notes(job: Job, task_id: str | None) -> str:
+    notes = [note for note in job.notes if note.task_id in (None, task_id)]
+    texts = [f"{note.text}\n  (in answer to: {note.answers[:1000]})" if note.answers else note.text for note in notes]
     return _section("# Notes from the user\n\nWhere they differ from the task, these win.", _bullets(texts))
 
 
-def _inputs(session: Session) -> list[str]:
-    return [f"Input ({item.kind}): {item.path}" for item in session.job.inputs]
+def _inputs(job: Job) -> list[str]:
+    return [f"Input ({item.kind}): {item.path}" for item in job.inputs]
 
 
 def _listed(checks: Iterable[Check]) -> str:
@@ -64,78 +63,84 @@ def _listed(checks: Iterable[Check]) -> str:
     return _fenced("\n".join(check.label + ("" if check.enforced else remark) for check in checks))
 
 
-def work(site: Site) -> str:
-    session, task, job = site.session, site.task, site.session.job
-    paperwork = session.paperwork
-    about = f"The job: {job.title}" + (f". {job.description[:2000]}" if job.description else "")
-    references = [
-        about,
-        *_inputs(session),
-        *(
-            [f"The file that this task comes from, for background: {paperwork.task_file}"]
-            if paperwork.task_file
-            else []
-        ),
-        f"The plan as it stands: {session.folder.path / 'plan.md'}",
-        f"What earlier runs did and learned, if it exists; read its patterns first: {paperwork.progress_path}",
-        "The project's conventions: AGENTS.md, if it exists. Add to it what every future change needs to know.",
-        *(["What has been done so far: `git log`"] if session.git else []),
-    ]
+def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: bool) -> str:
     required = (
         "Ralph then runs these checks there itself, and the task counts only if they pass. Run them before you answer."
     )
     unchecked = "No check is set for this task, so run what proves that your work is right before you answer."
-    kept = "Its work is still in the tree: build on it, and deal with this first."
-    resumed = "# An earlier run\n\nIt did not finish this task, and its work is still in the tree. Go on from it."
-    records = [session.folder.state, *filter(None, [paperwork.task_file, paperwork.beside and paperwork.progress_path])]
+    records = [files.state, files.task_file, files.progress if files.json_folder else None]
     return _fill(
         "work",
         task=_task(task),
-        guidance=_section("# Project guidance", paperwork.guidance),
-        notes=_notes(session, task),
-        failure=_section(
-            f"# Why the last attempt failed\n\n{kept}" if task.attempts > 1 else "# What is failing",
-            _fenced(task.last_failure[:_MOST_FAILURE_CHARACTERS]),
-        )
-        or (resumed if task.changes else ""),
-        folder=site.folder,
-        references=_bullets(references),
+        guidance=_section("# Project guidance", files.guidance),
+        notes=_notes(job, task.id),
+        failure=_earlier_attempt(task),
+        folder=folder,
+        references=_bullets(_references(job, files, has_history)),
         checks=_section(required, _listed(task_checks(job, task))) or unchecked,
-        protected=", ".join([*paperwork.protected_files, *job.options.protect]),
-        records=", ".join(map(str, records)),
+        protected=", ".join([*files.always_protected, *job.options.protect]),
+        records=", ".join(str(path) for path in records if path),
     )
 
 
-def plan(session: Session, failure: str) -> str:
-    shared = _section("These run after every task anyway, so do not repeat them:", _listed(session.job.shared_checks))
-    final = _section("These must pass when the job ends:", _listed(session.job.final_checks))
+def _references(job: Job, files: ProjectFiles, has_history: bool) -> Iterator[str]:
+    yield f"The job: {job.title}. {job.description[:2000]}" if job.description else f"The job: {job.title}"
+    yield from _inputs(job)
+    if files.task_file:
+        yield f"The file that this task comes from, for background: {files.task_file}"
+    yield f"The plan as it stands: {files.job_folder / 'plan.md'}"
+    yield f"What earlier runs did and learned, if it exists; read its patterns first: {files.progress}"
+    yield "The project's conventions: AGENTS.md, if it exists. Add to it what every future change needs to know."
+    if has_history:
+        yield "What has been done so far: `git log`"
+
+
+def _earlier_attempt(task: Task) -> str:
+    conflict_notice = task.work.conflict_notice if task.work else ""
+    failure = _fenced(f"{task.last_failure[:_MOST_FAILURE_CHARACTERS]}\n\n{conflict_notice}".strip())
+    if failure and task.attempts > 1:
+        heading = (
+            "# Why the last attempt failed\n\nIts work is still in the tree: build on it, and deal with this first."
+        )
+        return _section(heading, failure)
+    if failure:
+        return _section("# What is failing", failure)
+    if task.work and task.work.paths:
+        return "# An earlier run\n\nIt did not finish this task, and its work is still in the tree. Go on from it."
+    return ""
+
+
+def plan(job: Job, failure: str) -> str:
+    shared = _section("These run after every task anyway, so do not repeat them:", _listed(job.shared_checks))
+    final = _section("These must pass when the job ends:", _listed(job.final_checks))
     return _fill(
         "plan",
-        title=session.job.title,
-        folder=session.workspace,
-        inputs=_bullets(_inputs(session)),
-        notes=_notes(session, None),
+        title=job.title,
+        folder=job.workspace_path,
+        inputs=_bullets(_inputs(job)),
+        notes=_notes(job, None),
         failure=_section("# Why your last plan was refused", failure),
         checks="\n\n".join(filter(None, [shared, final])),
     )
 
 
-def review(site: Site, patch: Path, failure: str) -> str:
-    task, job = site.task, site.session.job
-    diff = "There is no diff: judge whether the project, as it is, already meets every criterion."
-    if patch.exists():
-        with open(patch, "rb") as file:
-            diff = _fenced(file.read(_MOST_DIFF_BYTES).decode(errors="replace"))
-            diff += f"\n\nThat is only its start. The whole diff is in {patch}" if file.read(1) else ""
+def review(job: Job, task: Task, folder: Path, patch: Path, failure: str) -> str:
+    enforced = [check for check in task_checks(job, task) if check.enforced]
     return _fill(
         "review",
-        folder=site.folder,
-        task="\n\n".join(filter(None, [_task(task), _bullets(_inputs(site.session))])),
-        notes=_notes(site.session, task),
-        diff=diff,
+        folder=folder,
+        task="\n\n".join(filter(None, [_task(task), _bullets(_inputs(job))])),
+        notes=_notes(job, task.id),
+        diff=_diff(patch),
         summary=_fenced("\n".join([task.summary or "(none)", *task.user_checks])),
-        checks=_section(
-            "Ralph has run these, and they pass:", _listed(c for c in task_checks(job, task) if c.enforced)
-        ),
+        checks=_section("Ralph has run these, and they pass:", _listed(enforced)),
         failure=_section("Your last answer could not be used:", failure),
     )
+
+
+def _diff(patch: Path) -> str:
+    if not patch.exists():
+        return "There is no diff: judge whether the project, as it is, already meets every criterion."
+    with open(patch, "rb") as file:
+        start = _fenced(file.read(_MOST_DIFF_BYTES).decode(errors="replace"))
+        return f"{start}\n\nThat is only its start. The whole diff is in {patch}" if file.read(1) else start

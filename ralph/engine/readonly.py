@@ -1,118 +1,121 @@
-"""Planning and review: runs that may look but not touch."""
+"""Planning and review: runs that may look but not touch. Whatever one changes is undone."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Callable, TypeVar
 
-from ..adapters import Agent
 from ..model import answers
 from ..model.errors import Interrupted, JobBlocked
-from ..model.job import SPARE_TASKS, Task, run_name
-from ..model.records import UNAVAILABLE, CheckResult, Role
-from ..model.text import count, one_line, some
-from ..system.snapshots import Tree, difference
+from ..model.job import SPARE_TASKS, Task
+from ..model.records import UNAVAILABLE, CheckResult
+from ..model.text import count, one_line
+from ..model.work import Work
 from ..tasks.plans import read_plan
+from ..workspace.base import Workspace
 from . import prompts
-from .runs import run_agent
-from .session import Session
-from .site import Site
+from .agents import Agents
+from .journal import Journal
+from .progress_log import ProgressLog
+from .runs import Assignment, Runs
 
 REVIEW_TRIES = 2
 
 T = TypeVar("T")
 
 
-async def _ask(
-    session: Session,
-    agents: Sequence[Agent],
-    role: Role,
-    place: tuple[Task | None, Tree | None, Path],
-    tries: int,
-    prompt: Callable[[str], str],
-    parse: Callable[[dict[str, Any]], T],
-) -> tuple[T | None, str]:
-    """The answer, or what was wrong with the last try. Whatever a run changes is undone."""
-    task, tree, folder = place
-    tree = tree and session.tree_in(tree.git, "read-only")
-    failure, failures, attempt = "", 0, 0
-    while failures < tries:
-        agent = await session.agent_from(agents)
-        attempt += 1
-        session.say(f"  {task.id} review by {agent}" if task else f"Planning with {agent}, attempt {attempt}")
-        baseline = tree and tree.begin()
-        run_number = session.job.run_count + 1
-        with session.paperwork.keeping_progress(task):
-            value, error = await run_agent(session, agent, role, task, folder, attempt, prompt(failure), parse)
-        session.paperwork.sift_edits(task)
-        if tree and baseline:
-            snapshot = tree.snapshot(baseline, fresh=True)
-            if snapshot.branch != baseline.branch:
-                raise JobBlocked(
-                    f"A read-only run moved HEAD to {snapshot.branch}. Look at it; resuming switches back."
-                )
-            tree.rewind(baseline.head, snapshot.head or tree.git.empty_tree)
-            changes = difference(baseline.dirty_by_path(), snapshot.dirty)
-            if changes := [change for change in changes if change.path.startswith(tree.git.prefix)]:
-                patch = session.folder.run(run_name(run_number)) / "undone.patch"
-                tree.save_patch(changes, patch)
-                tree.put({change.path: change.old for change in changes})
-                paths = some([change.path for change in changes])
-                session.say(f"  Files changed during a read-only run were put back: {paths}. See {patch}", "notice")
-        if not error:
-            return value, ""
-        if error.code == "interrupted":
-            raise Interrupted
-        if error.code not in UNAVAILABLE:
-            failure, failures = error.message, failures + 1
-            session.say(f"  {error.code}: {error.message}", "bad")
-    return None, failure
+class WorkChanged(Exception):
+    """The user changed the work while its review was awaited, so it has to be checked again first."""
 
 
-async def make_plan(session: Session) -> None:
-    job, tries = session.job, session.options.max_retries + 1
-    place = (None, session.tree, session.workspace)
-    plan, failure = await _ask(
-        session, session.workers, "plan", place, tries, lambda failure: prompts.plan(session, failure), read_plan
-    )
-    if not plan:
-        raise JobBlocked(f"No usable plan after {count(tries, 'attempt')}. {failure} Clarify the inputs, then resume.")
-    job.phases, job.tasks = plan[0], [Task(story) for story in plan[1]]
-    job.spare_tasks = len(job.tasks) + SPARE_TASKS
-    session.save()
-    session.say(f"Planned {count(len(job.tasks), 'task')}; see {session.folder.path / 'plan.md'}", "heading")
-    for task in job.tasks:
-        session.say(
-            "\n".join([f"  {task.label}", *(f"    check: {command}" for command in task.story.validate_commands)])
+class ReadOnlyRuns:
+    def __init__(self, journal: Journal, agents: Agents, runs: Runs, progress: ProgressLog) -> None:
+        self._journal = journal
+        self._job = journal.job
+        self._agents = agents
+        self._runs = runs
+        self._progress = progress
+
+    async def make_plan(self, workspace: Workspace) -> None:
+        job, tries = self._job, self._job.options.max_retries + 1
+        plan, failure = await self._ask(None, workspace, tries, lambda failure: prompts.plan(job, failure), read_plan)
+        if not plan:
+            raise JobBlocked(
+                f"No usable plan after {count(tries, 'attempt')}. {failure} Clarify the inputs, then resume."
+            )
+        job.phases, stories = plan
+        job.tasks = [Task(story) for story in stories]
+        job.spare_tasks = len(job.tasks) + SPARE_TASKS
+        self._journal.save()
+        self._journal.say(
+            f"Planned {count(len(job.tasks), 'task')}; see {self._journal.folder.path / 'plan.md'}", "heading"
         )
+        for task in job.tasks:
+            checks = [f"    check: {command}" for command in task.story.validate_commands]
+            self._journal.say("\n".join([f"  {task.label}", *checks]))
 
+    async def review(self, task: Task, work: Work, workspace: Workspace) -> CheckResult:
+        patch = self._journal.folder.run(task.runs[-1]) / "changes.patch"
+        if ranges := self._ranges_to_review(task, work):
+            await workspace.write_patch(ranges, patch)
 
-async def review(site: Site) -> CheckResult:
-    session, task, tree = site.session, site.task, site.tree
-    patch = site.evidence_folder / "changes.patch"
-    if tree and task.awaits_follow_ups:
+        def prompt(failure: str) -> str:
+            return prompts.review(self._job, task, workspace.folder, patch, failure)
+
+        answer, failure = await self._ask(task, workspace, REVIEW_TRIES, prompt, answers.review_result)
+        approved, findings = answer or (False, (f"The reviewer gave no verdict. {failure}",))
+        result = CheckResult("review", approved, "\n".join(f"- {one_line(finding, 2000)}" for finding in findings[:20]))
+        self._journal.record("review", [result], task)
+        if approved:
+            self._journal.say(f"  {task.id} review approved it", "good")
+        else:
+            reasons = [f"      {one_line(finding)}" for finding in findings[:5]]
+            self._journal.say("\n".join([f"  {task.id} review rejected it", *reasons]), "bad")
+        return result
+
+    def _ranges_to_review(self, task: Task, work: Work) -> list[tuple[str, str]]:
+        if not task.awaits_follow_ups:
+            return [(work.base, work.commit)] if work.paths else []
         # Its work has landed by now, in its own commit and in those of its follow-ups.
-        commits = [
-            other.commit for other in session.job.tasks if task.id in (other.id, other.story.parent_id) and other.commit
-        ]
-        if commits:
-            tree.git.run("show", "--no-ext-diff", "--no-show-signature", f"--output={patch}", *commits)
-    elif tree and task.changes:
-        tree.save_patch(task.changes, patch)
-    place = (task, tree, site.folder)
-    verdict, failure = await _ask(
-        session,
-        session.reviewers,
-        "review",
-        place,
-        REVIEW_TRIES,
-        lambda failure: prompts.review(site, patch, failure),
-        answers.review_result,
-    )
-    approved, findings = verdict or (False, (f"The reviewer gave no verdict. {failure}",))
-    result = CheckResult("review", approved, "\n".join(f"- {one_line(finding, 2000)}" for finding in findings[:20]))
-    session.record("review", [result], task)
-    why = "" if approved else "".join(f"\n      {one_line(finding)}" for finding in findings[:5])
-    session.say(f"  {task.id} review {'approved' if approved else 'rejected'} it{why}", "good" if approved else "bad")
-    return result
+        family = [other for other in self._job.tasks if task.id in (other.id, other.story.parent_id)]
+        return [(f"{other.commit}^", other.commit) for other in family if other.commit]
+
+    async def _ask(
+        self,
+        task: Task | None,
+        workspace: Workspace,
+        tries: int,
+        prompt: Callable[[str], str],
+        parse: Callable[[dict[str, Any]], T],
+    ) -> tuple[T | None, str]:
+        """A review of the task, or without one a plan. Returns the answer, or what was wrong with the last try."""
+        failure, failed_tries, attempt = "", 0, 0
+        while failed_tries < tries:
+            workspace.close()  # the agent may be hours away, and meanwhile the folder is the user's
+            agent = await self._agents.wait_for_one(self._agents.reviewers if task else self._agents.workers)
+            before = await self._open(task, workspace)
+            attempt += 1
+            self._journal.say(f"  {task.id} review by {agent}" if task else f"Planning with {agent}, attempt {attempt}")
+            assignment = Assignment(agent, "review" if task else "plan", task, attempt, prompt(failure))
+            answer, error = await self._runs.run(assignment, workspace, parse)
+            await self._undo(task, before, workspace)
+            if not error:
+                return answer, ""
+            if error.code == "interrupted":
+                raise Interrupted
+            if error.code not in UNAVAILABLE:
+                failure, failed_tries = error.message, failed_tries + 1
+                self._journal.say(f"  {error.code}: {error.message}", "bad")
+        return None, failure
+
+    async def _open(self, task: Task | None, workspace: Workspace) -> Work:
+        work = await workspace.open(task.work if task else None, self._journal.owner(task))
+        if task and work.stage != "checked":
+            raise WorkChanged
+        self._progress.read()
+        return work
+
+    async def _undo(self, task: Task | None, before: Work, workspace: Workspace) -> None:
+        await self._progress.undo_edits(task)
+        await workspace.undo_run(before)
+        workspace.close()
+        await workspace.require_branch()

@@ -1,106 +1,111 @@
-"""Bringing the workspace and the record back into line: after a kill, and after a request."""
+"""Bringing every task's work to rest: closed, and either in the checkout or parked.
+
+This runs when a call begins, in case the last was killed, and when it ends. Each task then goes on from its saved
+stage. Every step can be repeated, so a kill in here is recovered from like any other.
+"""
 
 from __future__ import annotations
 
-import shutil
-from pathlib import Path
-
 from ..model.job import Task
-from ..model.records import Runner
 from ..model.text import some
-from ..system import files, processes
-from ..system.git import Git
-from ..system.snapshots import difference
-from . import landing, runs, shelf, transitions
-from .session import Session
-from .site import Site
+from ..model.work import Work
+from ..workspace import format1
+from ..workspace.pool import Workspaces
+from . import parking, transitions
+from .journal import Journal
+from .parts import Parts
 
 
-def end_leftovers(dead: Runner, git: Git | None) -> None:
-    processes.end_all(dead.token, dead.children)
-    if git:
-        git.clear_stale_locks(dead.started_at)
-
-
-def recover(session: Session, after_kill: bool) -> None:
-    """Every step can be repeated, so a kill in here is recovered from like any other."""
-    job, paperwork = session.job, session.paperwork
-    cut_short = [task for task in job.tasks if task.in_flight or task.status == "running"]
-    during_a_run = bool(cut_short or job.open_runs)
-    if after_kill:
-        run_folders = map(session.folder.run, job.open_runs)
-        places = [session.folder.state, session.folder.path, session.folder.path / "validations", *run_folders]
-        places += [paperwork.task_file.parent, paperwork.task_file.parent / "logs"] if paperwork.task_file else []
-        files.remove_temporaries(*places)
-    runs.close_abandoned(session)
+async def recover(parts: Parts) -> None:
+    """For the start of a call."""
+    journal, job, workspaces = parts.journal, parts.journal.job, parts.workspaces
+    running = [task for task in job.tasks if task.status == "running"]
+    if running or job.open_runs or workspaces.main.is_open:
+        job.has_unchecked_edits = True
+    parts.runs.close_abandoned()
+    await _upgrade_format_1(journal, workspaces)
     for task in job.tasks:
-        if task.landing:
-            landing.resume_landing(session, task)
-        elif task.status == "completed" and not _has_proof(task):
+        if task.status == "completed" and not _has_proof(task):
             transitions.reopen(task)  # an edit of tasks.json that the runner did not live to undo
             task.ticked = False
-    if (after_kill and during_a_run) or job.has_unsifted_edits:
-        paperwork.sift_edits(cut_short[0] if cut_short else None)
+        if task.work and task.work.commit and not await workspaces.has_commit(task.work.commit):
+            _forget_work(journal, task, task.work)
+    await bring_work_to_rest(parts)
+    if job.has_unchecked_edits:
+        await parts.task_file.undo_edits(running[0] if running else None)
+
+
+async def bring_work_to_rest(parts: Parts) -> None:
+    journal, job, workspaces = parts.journal, parts.journal.job, parts.workspaces
+    for task in job.tasks:
+        if task.work and task.work.stage == "approved" and not task.finished:
+            await parts.queue.recover(task)
+    await _close_checkout(journal, workspaces)
     for task in job.tasks:
         transitions.pause(task)
-        if task.baseline:
-            _recover_work(session, task)
-    release_worktrees(session)
+        if task.work:
+            await _put_away(journal, workspaces, task, task.work)
+    await parking.put_away_settled(journal, workspaces)
+    await workspaces.remove_idle_worktrees()
+
+
+async def _upgrade_format_1(journal: Journal, workspaces: Workspaces) -> None:
+    job = journal.job
+    for task in job.tasks:
+        if task.work and task.id in job.format1_work and workspaces.checkout:
+            task.work = await format1.upgrade(
+                workspaces.checkout, task.work, job.format1_work[task.id], journal.owner(task)
+            )
+    if job.format1_work:
+        job.format1_work = {}
+        journal.save()
 
 
 def _has_proof(task: Task) -> bool:
-    by_ralph = task.settled_by == "ralph" and bool(task.runs)
-    return task.settled_by == "user" or (not task.in_flight and (by_ralph or task.settled_by == "file"))
+    if task.settled_by == "ralph":
+        return bool(task.runs) and (task.work is None or task.work.stage == "landed")
+    return task.settled_by in ("user", "file")
 
 
-def _recover_work(session: Session, task: Task) -> None:
-    git, baseline = session.git, task.baseline
-    if not (git and baseline and session.tree):
-        task.baseline, task.changes, task.in_flight = None, (), False
-    elif task.shelved:
-        shelf.park(session, task)
-    elif task.in_flight and baseline.root != str(git.root):
-        worktree = git.worktree(Path(baseline.root))
-        if (worktree.root / ".git").exists() and worktree.folder.exists():
-            Site(session, task, session.tree_in(worktree)).collect()
-    elif task.in_flight:
-        users_tip = git.before_agent_commits(baseline.branch) if session.options.commit else ""
-        if users_tip in ("", baseline.head):
-            Site(session, task, session.tree).collect()
-        else:
-            # The user has committed since. Those commits stay, and what is in them is not the task's.
-            if git.commit_of("HEAD") != users_tip:
-                git.run("reset", "--quiet", users_tip)
-            after = session.tree.snapshot(baseline, fresh=True).dirty
-            changes = difference(baseline.dirty_by_path(), after)
-            committed = session.tree.entries_at(users_tip, (change.path for change in changes))
-            task.changes = tuple(c for c in changes if c.new != committed[c.path] and c.path.startswith(git.prefix))
-        if paths := some([change.path for change in task.changes], 30):
-            session.say(f"Taken as the work of {task.id} so far: {paths}.", "notice")
-    task.in_flight = False
+def _forget_work(journal: Journal, task: Task, work: Work) -> None:
+    if work.paths and work.stage != "landed":
+        journal.flag(task, f"The commit of its earlier work is gone from git, so it starts afresh: {some(work.paths)}.")
+    task.work = None
 
 
-def tidy(session: Session) -> None:
-    """Deals with the work of tasks that the user has settled, by a request or in the task file."""
-    for task in session.job.tasks:
-        if task.baseline and task.finished and session.job.status != "cancelled":
-            # What the user calls done is theirs to keep. What they drop must not be built on.
-            if session.options.commit and (task.status == "cancelled" or task.id in session.worktrees):
-                shelf.park(session, task)
-            else:
-                task.baseline, task.changes = None, ()
-    session.paperwork.tick_accepted()
+async def _close_checkout(journal: Journal, workspaces: Workspaces) -> None:
+    checkout = workspaces.checkout
+    if not (checkout and checkout.is_open):
+        return
+    in_checkout = [task for task in journal.job.tasks if task.work and task.work.location == "checkout"]
+    task = next((task for task in in_checkout if journal.owner(task).ref == checkout.baseline.owner_ref), None)
+    checkout.owner = journal.owner(task)
+    if not (task and task.work):
+        await checkout.repair()
+    elif task.work.stage != "landed":
+        collected = await checkout.collect(task.work, by_checks=False)
+        await _take_as_work_so_far(journal, workspaces, task, collected.work)
+    journal.save()
+    checkout.close()
 
 
-def release_worktrees(session: Session) -> None:
-    """No worktree outlives a call. Unfinished work in one is parked first."""
-    git, scratch = session.git, Path(session.runner.scratch)
-    if git:
-        for task in session.job.tasks:
-            if task.baseline and task.baseline.root != str(git.root):
-                if task.in_flight and task.id in session.worktrees:
-                    Site(session, task, session.worktrees[task.id]).collect()
-                shelf.park(session, task)
-        for entry in git.common.glob(f"worktrees/{scratch.name}-*"):
-            git.remove_worktree(scratch / entry.name)
-    shutil.rmtree(scratch, ignore_errors=True)
+async def _take_as_work_so_far(journal: Journal, workspaces: Workspaces, task: Task, found: Work) -> None:
+    assert task.work
+    main, earlier = workspaces.main, task.work
+    if await main.changes(found.base, found.commit) != await main.changes(earlier.base, earlier.commit) and found.paths:
+        found = found.back_to("claimed")
+        if found.location == "checkout":
+            journal.say(f"Taken as the work of {task.id} so far: {some(found.paths, 30)}.", "notice")
+    task.work = found
+
+
+async def _put_away(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
+    """No worktree outlives a call."""
+    if work.stage == "landed":
+        await parking.release(journal, workspaces, task)
+        return
+    if work.location == "worktree":
+        found = await workspaces.worktree_of(work).recover(work, journal.owner(task))
+        await _take_as_work_so_far(journal, workspaces, task, found)
+    if work.location in ("worktree", "moving") or work.worktree:
+        await parking.park(journal, workspaces, task)

@@ -2,158 +2,222 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-import errno
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ..checks.detection import detect
-from ..model.errors import JobBlocked, RalphError, explain
+from ..model.errors import Interrupted, RalphError, stopped_by
 from ..model.job import Watcher
-from ..model.records import Runner
+from ..model.records import Activity, Runner
 from ..model.settings import Call
 from ..reporting import announcements
-from ..state import locks, requests
+from ..state import requests
 from ..state.folder import JobFolder, job_folders
 from ..state.store import Store
-from ..system import files, proctable
-from ..system.git import Git, program, shadow_repository
-from ..system.snapshots import is_cache
+from ..system import files, processes, proctable
+from ..system.executor import Executor
+from ..system.locks import FolderLock
+from ..system.repository import Repository
+from ..system.steps import TICK_SECONDS, current_step
+from ..system.watchdog import Watchdog
+from ..workspace.git_locks import index_lock_path
 from . import recovery, steering, transitions
 from .branch import enter_branch
-from .loop import Loop
+from .control import Control
+from .journal import Journal
+from .loop import Loop, stopping_on_obstacles
+from .parts import Parts, assemble
 from .reports import write_reports
-from .session import Session
-
-_MOST_SHADOWED_FILES = 20_000
-_MOST_SHADOWED_BYTES = 500 * 1024 * 1024
 
 
 class Claim(NamedTuple):
-    """A job, and the lock on its workspace. The runner releases the lock."""
+    """A job, and the lock on its work tree. The runner releases the lock."""
 
     folder: JobFolder
-    git: Git | None
+    repository: Repository | None
     lock: int
 
 
 def work(claim: Claim, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
-    """Returns the signal that ended the call, or 0."""
-    with _taking_over(claim, call, watcher) as (session, after_kill):
-        _open(session, after_kill)
-        on_start()
-        Loop(session).work()
-        _close(session)
-    return session.scheduler.signal
+    """Works the job. Returns the signal that ended the call, or 0."""
+    control = Control(call)
+    asyncio.run(_Runner(claim, control, watcher, owns_process=True).work(on_start))
+    return control.signal
 
 
 def clean_up(claim: Claim, watcher: Watcher) -> None:
     """Recovers from a killed runner and applies the waiting requests, without working the job."""
-    with _taking_over(claim, Call(), watcher) as (session, after_kill):
-        recovery.recover(session, after_kill)
-        transitions.lose_runner(session.job)
-        for request in requests.receive(claim.folder):
-            steering.apply(session.job, request)
-            session.save()
-        write_reports(session.store, session.job)
+    asyncio.run(_Runner(claim, Control(Call()), watcher, owns_process=False).clean_up())
 
 
-@contextlib.contextmanager
-def _taking_over(claim: Claim, call: Call, watcher: Watcher) -> Iterator[tuple[Session, bool]]:
-    folder, git, lock = claim
-    with locks.holding(folder.path):
-        dead, process = folder.last_runner(), proctable.identify(os.getpid())
-        assert process
+def end_leftovers(folder: JobFolder) -> None:
+    """Of a runner that died together with its watchdog, or before the watchdog is through."""
+    dead = folder.last_runner()
+    if dead and folder.is_home_of(dead):
+        processes.end_all(dead.token, dead.children)
+
+
+class _Runner:
+    def __init__(self, claim: Claim, control: Control, watcher: Watcher, owns_process: bool) -> None:
+        """Without `owns_process`, it may be one thread of a server whose other children are not its own."""
+        self._claim = claim
+        self._control = control
+        self._token = os.urandom(8).hex()
+        self._scratch = Path(tempfile.gettempdir()).resolve() / f"ralph-{self._token[:8]}"
+        self._has_begun = False
+        self._ticked_at = 0.0
+        folder = claim.folder
         for other in job_folders(folder.state):
-            if (runner := other.last_runner()) and not proctable.is_alive(runner.process):
-                recovery.end_leftovers(runner, git)
-        # Taking over a dead runner's token keeps its leftovers findable if this one is killed too.
-        token = dead.token if dead else os.urandom(8).hex()
-        temporary = Path(dead.scratch).parent if dead else Path(tempfile.gettempdir()).resolve()
-        runner = Runner(process, token, str(temporary / f"ralph-{token}"), time.time())
-        session = Session(folder.load(), Store(folder), git, runner, call, watcher)
-        session.publish()
-    with session.scheduler.catching_signals():
+            if not other.live_runner():
+                end_leftovers(other)
+        with folder.editing():
+            self._job_lock = FolderLock(folder.path)
+            self._dead = folder.last_runner()
+            self._journal = Journal(folder.load(), Store(folder, self._job_lock), watcher)
+        index_lock = index_lock_path(claim.repository) if claim.repository else None
+        self._watchdog = Watchdog(self._token, self._scratch, index_lock)
+        self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans=owns_process)
+
+    async def work(self, on_start: Callable[[], None]) -> None:
+        self._control.listen()
+        async with self._taking_over() as parts:
+            self._journal.job.refuse_if_over()
+            self._journal.job.blocked_reason = None
+            await stopping_on_obstacles(parts, self._begin(parts))
+            on_start()
+            await stopping_on_obstacles(parts, Loop(parts, lambda: self._tick(parts)).run())
+            await self._end(parts)
+
+    async def clean_up(self) -> None:
+        async with self._taking_over() as parts:
+            job = self._journal.job
+            await stopping_on_obstacles(parts, self._recover(parts))
+            transitions.lose_runner(job)
+            for request in requests.receive(self._claim.folder):
+                steering.apply(job, request)
+                self._journal.save()
+            await stopping_on_obstacles(parts, parts.workspaces.clean_up(job))
+            write_reports(self._journal.store, job)
+
+    @contextlib.asynccontextmanager
+    async def _taking_over(self) -> AsyncIterator[Parts]:
+        current_step.set(self._control.own_step)
+        # Each child is waited for in a thread.
+        threads = ThreadPoolExecutor(max_workers=self._journal.job.options.parallel + 8)
+        asyncio.get_running_loop().set_default_executor(threads)
+        is_whole = False
         try:
-            yield session, dead is not None
-        except BaseException as error:
-            session.supervisor.end_everything()
-            for fiber in session.scheduler.fibers:
-                fiber.step.close()
-            # Unless nothing had begun, runner.json stays, and the next call recovers as it would from a kill.
-            if not (dead or session.has_begun):
-                session.store.release(folder.path / "runner.json")
-            session.store.drop_spares()
-            if isinstance(error, OSError):
-                full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-                advice = "The disk is full. Free some space" if full else "Fix that"
-                message = f"Ralph had to stop ({explain(error)}). {advice}, then run `ralph resume`; no work is lost."
-                raise RalphError("disk_full" if full else "io_error", message, 4) from error
-            raise
-        with locks.holding(folder.path):
-            os.close(lock)
-            session.store.release(folder.path / "runner.json")
-        while session.scheduler.fibers:  # the last notifications
-            session.scheduler.turn()
+            self._scratch.mkdir(mode=0o700)
+            self._journal.publish(self._description())
+            parts = await assemble(self._journal, self._control, self._executor, self._claim.repository)
+            yield parts
+            is_whole = True
+            self._leave(is_whole)
+            await parts.notifier.finish()
+        except OSError as error:
+            raise stopped_by(error) from error
+        except Interrupted:
+            raise RalphError("interrupted", "Ralph was stopped before it could begin.", 4) from None
+        finally:
+            self._executor.end_everything()
+            if not is_whole:
+                self._leave(is_whole)
+            self._watchdog.dismiss()
+            files.remove_folder(self._scratch)
 
+    def _leave(self, is_whole: bool) -> None:
+        """If the call broke off, runner.json stays, and the next call knows to distrust what an agent could edit."""
+        self._journal.store.drop_spares()
+        with self._claim.folder.editing():
+            if is_whole or not (self._dead or self._has_begun):
+                self._journal.store.release(self._claim.folder.path / "runner.json")
+            self._job_lock.release()
+            os.close(self._claim.lock)
 
-def _open(session: Session, after_kill: bool) -> None:
-    job, git = session.job, session.git
-    job.refuse_if_over()
-    if git and job.options.commit:
-        enter_branch(session, git)
-    recovery.recover(session, after_kill)
-    if after_kill:
-        transitions.make_resumable(job)
-        session.save()
-        session.say("The last runner was killed. What it left running has been ended, and its work is kept.", "notice")
-    session.paperwork.honour_edits()
-    session.paperwork.load_guidance()
-    session.has_begun = True
-    session.paperwork.archive_previous()
-    transitions.reopen_for_call(job, session.call.retry)
-    if not git and program():
-        _shadow(session)
-    transitions.start_job(job)
-    session.store.hide_from_git()
-    session.store.keep_spares_in(git.folder / "ralph/spares" if git else Path(session.runner.scratch, "spares"))
-    if git:
-        files.write(git.folder / "ralph/holder", str(session.folder.path))
-    session.save()
-    found = [check.label for check in detect(session.workspace)] if job.options.detects else []
-    session.say(announcements.introduction(job, session.call, found))
-    for notice in (*job.notices, *announcements.warnings(job)):
-        session.say(notice, "notice")
+    def _description(self) -> Runner:
+        process = proctable.identify(os.getpid())
+        assert process
+        return Runner(
+            process=process,
+            token=self._token,
+            scratch=str(self._scratch),
+            started_at=self._control.started_at,
+            folder_id=self._job_lock.folder_id,
+            children=self._executor.known,
+            activities=tuple(Activity(step.subject, step.doing) for step in self._control.steps if step.doing),
+            waiting_until=self._control.waiting_until,
+        )
 
+    def _tick(self, parts: Parts) -> None:
+        if time.monotonic() - self._ticked_at >= TICK_SECONDS / 2:
+            self._ticked_at = time.monotonic()
+            self._journal.store.repair()
+            description = self._description()
+            self._journal.publish(description)
+            self._journal.show(description)
+            parts.workspaces.trim_traces()
 
-def _shadow(session: Session) -> None:
-    """Gives a plain folder snapshots too, unless it is so large that they would cost more than they are worth."""
-    scratch, seen, size = Path(session.runner.scratch), 0, 0
-    for parent, folders, names in os.walk(session.workspace):
-        folders[:] = [name for name in folders if not is_cache(name)]
-        seen += len(names)
-        size += sum(sum(files.signature(Path(parent, name))[1:2]) for name in names)
-        if seen > _MOST_SHADOWED_FILES or size > _MOST_SHADOWED_BYTES or scratch.parent == Path(parent):
-            session.say("This folder is too large to watch without git, so the guard and --protect are off.", "notice")
-            return
-    scratch.mkdir(mode=0o700, exist_ok=True)
-    session.tree = session.tree_in(
-        shadow_repository(session.workspace, scratch / "shadow", session.supervisor.environment)
-    )
-    session.tree.commit_everything()
+    async def _recover(self, parts: Parts) -> None:
+        folder, dead = self._claim.folder, self._dead
+        if dead:
+            run_folders = [folder.run(run_id) for run_id in self._journal.job.open_runs]
+            files.remove_temporaries(folder.path, folder.path / "validations", *run_folders)
+            if parts.files.task_file:
+                files.remove_temporaries(parts.files.task_file.parent, parts.files.task_file.parent / "logs")
+        await recovery.recover(parts)
+        if dead and folder.is_home_of(dead) and Path(dead.scratch).name.startswith(f"ralph-{dead.token[:8]}"):
+            await parts.workspaces.remove_idle_worktrees(dead.token)
+            files.remove_folder(Path(dead.scratch))
 
+    async def _begin(self, parts: Parts) -> None:
+        journal, job, repository = self._journal, self._journal.job, self._claim.repository
+        journal.store.hide_from_git()
+        if self._dead:
+            journal.say("The last runner did not end cleanly. Ralph goes on from what it left.", "notice")
+        await self._recover(parts)
+        if self._dead:
+            transitions.make_resumable(job)
+            journal.save()
+        if job.options.commit:
+            await enter_branch(parts.workspaces.repository, parts.files.task_file)
+        if job.has_unchecked_edits:
+            await parts.task_file.undo_edits(None)
+        await parts.task_file.honour_edits()
+        guidance_notice = parts.files.load_guidance()
+        self._has_begun = True
+        if job.archive_from and parts.files.json_folder and parts.files.task_file:
+            parts.progress.archive_previous_job(parts.files.task_file.name)
+        job.archive_from = ""
+        transitions.reopen_for_call(job, self._control.call.retry)
+        transitions.start_job(job)
+        journal.store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
+        if repository:
+            files.write(repository.folder / "ralph/holder", str(journal.folder.path))
+        journal.save()
+        self._introduce(guidance_notice)
 
-def _close(session: Session) -> None:
-    job = session.job
-    with contextlib.suppress(JobBlocked):
-        recovery.release_worktrees(session)
-    transitions.end_call(job, session.stop_reason)
-    session.store.repair()
-    session.store.drop_spares()
-    session.paperwork.save_copy()
-    write_reports(session.store, job)
-    session.notifier.send("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
+    def _introduce(self, guidance_notice: str) -> None:
+        job = self._journal.job
+        detected = [check.label for check in detect(Path(job.workspace_path))] if job.options.detects else []
+        self._journal.say(announcements.introduction(job, self._control.call, detected))
+        for notice in filter(None, (guidance_notice, *job.notices, *announcements.warnings(job))):
+            self._journal.say(notice, "notice")
+
+    async def _end(self, parts: Parts) -> None:
+        job, store = self._journal.job, self._journal.store
+        if self._has_begun:
+            await stopping_on_obstacles(parts, recovery.bring_work_to_rest(parts))
+        transitions.end_call(job, self._control.stop_reason)
+        store.repair()
+        parts.task_file.save_copy()
+        write_reports(store, job)
+        with contextlib.suppress(Interrupted, RalphError):  # what it leaves behind is harmless
+            await parts.workspaces.clean_up(job)
+        parts.notifier.send("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)

@@ -73,6 +73,8 @@ def _updated(task: Task | None, story: Story, entry: Entry) -> Task:
         old, task.story = task.story, story
         if old.own_checks != story.own_checks:
             task.prechecked = False
+        if task.work and old.demands != story.demands:
+            task.work = task.work.back_to("working")
         was_ticked = entry.state == "done" and task.status != "completed"
         was_reopened = entry.state != "done" and (task.ticked or old.hold != story.hold)
         if was_ticked or was_reopened:

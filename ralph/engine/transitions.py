@@ -25,7 +25,8 @@ class Outcome(NamedTuple):
     result: WorkResult | None = None
     error: AgentError | None = None
     problem: str = ""  # what a check, the guard, a review or a hook objected to
-    returned: bool = False  # the problem showed only when the work was combined with parallel work
+    returned: bool = False  # the problem showed only when the work was combined with newer work
+    keeps_stage: bool = False  # nothing is wrong with the work itself
 
 
 class Policy(NamedTuple):

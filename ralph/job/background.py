@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from ..engine import runner
 from ..engine.runner import Claim
-from ..model.errors import RalphError
+from ..model.errors import RalphError, stopped_by
 from ..model.job import Job, Tone
 from ..model.records import Runner
 from ..model.settings import Call
@@ -20,7 +21,7 @@ from ..model.text import printable
 from ..reporting import summary
 from ..state.folder import JobFolder
 from ..system import files, install
-from ..system.git import find_repository
+from ..system.repository import find_repository
 
 
 def launch(claim: Claim, call: Call) -> None:
@@ -51,7 +52,8 @@ def launch(claim: Claim, call: Call) -> None:
 
 class LogWatcher:
     def line(self, text: str, tone: Tone = "plain") -> None:
-        os.write(2, files.to_bytes(f"{time.strftime('%H:%M:%S')} {printable(text)}\n"))
+        with contextlib.suppress(OSError):  # a full disk is met again where it matters
+            os.write(2, files.to_bytes(f"{time.strftime('%H:%M:%S')} {printable(text)}\n"))
 
     def tick(self, job: Job, runner: Runner) -> None:
         """Others read runner.json."""
@@ -68,9 +70,10 @@ def main() -> int:
                 replies.close()
 
         try:
-            git = find_repository(Path(folder.load().workspace_path))
-            runner.work(Claim(folder, git, lock), Call(*call), watcher, on_start=reply)
-        except RalphError as error:
+            repository = find_repository(Path(folder.load().workspace_path))
+            runner.work(Claim(folder, repository, lock), Call(*call), watcher, on_start=reply)
+        except (RalphError, OSError) as failure:
+            error = stopped_by(failure) if isinstance(failure, OSError) else failure
             reply(error.code, str(error), error.exit_status)
             watcher.line(str(error))
             return error.exit_status

@@ -12,11 +12,11 @@ from ..engine.reports import write_reports
 from ..model.errors import RalphError
 from ..model.records import Request
 from ..reporting.views import View
-from ..state import locks, requests
+from ..state import requests
 from ..state.folder import JobFolder
 from ..state.store import Store
 from ..system import processes
-from ..system.git import find_repository
+from ..system.repository import find_repository
 from .background import LogWatcher
 from .location import Location
 from .reading import observe
@@ -29,7 +29,9 @@ _CANCEL_PATIENCE_SECONDS = 3.5
 
 def stop(location: Location) -> View:
     folder = location.find()
-    return _send(folder, Request(requests.new_id(), "stop")) if folder.last_runner() else observe(folder)
+    if not (folder.live_runner() or folder.last_runner()):
+        return observe(folder)
+    return _send(folder, Request(requests.new_id(), "stop"))
 
 
 def cancel(location: Location) -> View:
@@ -66,28 +68,34 @@ def _send(folder: JobFolder, request: Request) -> View:
         live = folder.live_runner()
         if not live:
             _apply_here(folder, clean_up=request.action in ("stop", "cancel"))
-        elif request.action == "cancel" and time.monotonic() - began > _CANCEL_PATIENCE_SECONDS:
+            continue
+        is_overdue = request.action == "cancel" and time.monotonic() - began > _CANCEL_PATIENCE_SECONDS
+        if is_overdue and folder.is_home_of(live):
             processes.end_all(live.token, [live.process, *live.children], grace=0)
-        else:
-            time.sleep(0.02)
+        time.sleep(0.02)
     return observe(folder)
 
 
 def _apply_here(folder: JobFolder, clean_up: bool) -> None:
-    if clean_up and (dead := folder.last_runner()):
-        processes.end_all(dead.token, dead.children)
-        job = folder.load()
-        # If the workspace is busy, gone or on another branch, it is left as it is.
-        with contextlib.suppress(RalphError, OSError):
-            workspace = Path(job.workspace_path)
-            git = find_repository(workspace)
-            if not (git and job.options.commit and git.branch() != job.options.branch):
-                with claiming(workspace, git, folder.state) as lock:
-                    return runner.clean_up(runner.Claim(folder, git, lock), LogWatcher())
-    with locks.holding(folder.path):
+    if clean_up and folder.last_runner():
+        _clean_up(folder)
+    with folder.editing():
         if not folder.live_runner():
             job, store = folder.load(), Store(folder)
             for request in requests.receive(folder):
                 steering.apply(job, request)
                 write_reports(store, job)
-    return None
+
+
+def _clean_up(folder: JobFolder) -> None:
+    """After a kill. A workspace that is busy or gone is left as it is."""
+    with folder.editing():
+        if folder.live_runner():
+            return
+        runner.end_leftovers(folder)
+    with contextlib.suppress(RalphError, OSError):
+        workspace = Path(folder.load().workspace_path)
+        repository = find_repository(workspace)
+        with claiming(workspace, repository, folder.state) as lock:
+            claim = runner.Claim(folder, repository, lock)
+        runner.clean_up(claim, LogWatcher())

@@ -11,8 +11,8 @@ from pathlib import Path
 from ..model.errors import RalphError
 from ..model.job import Watcher
 from ..model.settings import Call
-from ..system import files, git, install
-from ..system.processes import environment
+from ..system import files, install
+from ..system.repository import GitError, call_git, git_program
 from . import running
 from .location import Location
 from .running import Ended
@@ -20,13 +20,11 @@ from .running import Ended
 
 def demo(watcher: Watcher) -> tuple[Ended, str]:
     """Also returns the commits that it made, a line each."""
-    if not git.program():
+    if not git_program():
         raise RalphError("no_git", "The demo needs git; install it and run this again.")
     top = Path(tempfile.mkdtemp(prefix="ralph-demo-")).resolve()
-    python, workspace = (
-        "python3" if shutil.which("python3") == sys.executable else shlex.quote(sys.executable),
-        top / "wordtools",
-    )
+    workspace = top / "wordtools"
+    python = "python3" if shutil.which("python3") == sys.executable else shlex.quote(sys.executable)
     # The suffix keeps the test runner of a project that vendors Ralph from collecting the demo's tests.
     for name, content in install.walk(install.assets() / "demo"):
         files.write(top / name.removesuffix(".txt"), content)
@@ -34,16 +32,22 @@ def demo(watcher: Watcher) -> tuple[Ended, str]:
     for story in prd["userStories"]:
         story["validateCommands"] = [command.replace("python", python, 1) for command in story["validateCommands"]]
     files.write(workspace / "prd.json", files.to_json(prd))
-    repository = git.Git(workspace, workspace / ".git", workspace / ".git", "", environment())
-    repository.run("init", "--quiet", "--template=")
-    for setting in (("commit.gpgsign", "false"), ("core.hooksPath", ".git/hooks")):
-        repository.run("config", *setting)
-    repository.run("add", "--all")
-    repository.run("commit", "--quiet", "--message=Start wordtools", env=repository.identity)
+    _git(workspace, "init", "--quiet", "--template=")
+    _git(workspace, "config", "commit.gpgsign", "false")
+    _git(workspace, "config", "core.hooksPath", ".git/hooks")
+    _git(workspace, "add", "--all")
+    _git(workspace, "-c", "user.name=Ralph", "-c", "user.email=ralph@localhost", "commit", "--message=Start wordtools")
     watcher.line(
         "The agent in this demo is scripted: no model is called. The loop, checks and commits are real.", "notice"
     )
     watcher.line("It gets the second story wrong at first, so that you see a check catch it.\n", "notice")
     given = {"agent": "custom-command", "agent_cmd": f"{python} {shlex.quote(str(top / 'agent.py'))}", "detect": False}
     ended = running.run(Location(str(workspace)), None, given, Call(), watcher)
-    return ended, repository.run("log", "--no-show-signature", "--format=%h %s")
+    return ended, _git(workspace, "log", "--no-show-signature", "--no-color", "--format=%h %s")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    done = call_git(folder, *arguments)
+    if done.returncode:
+        raise GitError(arguments[0], done.stderr.decode(errors="replace"))
+    return done.stdout.decode(errors="replace").rstrip()

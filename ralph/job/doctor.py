@@ -15,7 +15,8 @@ from ..adapters import ADAPTERS
 from ..checks.detection import detect
 from ..model.errors import RalphError
 from ..model.text import one_line
-from ..system import git, install
+from ..system import install
+from ..system.repository import find_repository
 from .location import Location
 from .options import read_defaults
 
@@ -72,7 +73,7 @@ def _agents() -> Iterator[Finding]:
 def _project(location: Location) -> Iterator[Finding]:
     workspace = location.workspace
     try:
-        repository, configured = git.find_repository(workspace), read_defaults(workspace).get("validate_cmd")
+        repository, configured = find_repository(workspace), read_defaults(workspace).get("validate_cmd")
     except RalphError as error:
         yield Finding("project", "problem", str(error), "correct that first")
         return

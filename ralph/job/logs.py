@@ -12,8 +12,9 @@ from ..model.errors import RalphError
 from ..model.job import run_name
 from ..model.records import RunRecord
 from ..model.text import one_line
-from ..state.folder import JobFolder, read_record
+from ..state.folder import JobFolder
 from ..system import files
+from ..system.logs import LineReader
 from .location import Location
 
 _POLL_SECONDS = 0.2
@@ -41,7 +42,7 @@ def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
 
 
 def _record(folder: JobFolder, run_id: str) -> RunRecord | None:
-    record = read_record(RunRecord, folder.run(run_id) / "run-record.json")
+    record = files.read_record(RunRecord, folder.run(run_id) / "run-record.json")
     return record._replace(id=run_id) if record and (folder.run(run_id) / "stderr.log").exists() else None
 
 
@@ -49,7 +50,7 @@ def _one_run(folder: JobFolder, record: RunRecord, follow: bool) -> Iterator[str
     yield f"== {record.id}: {record.role} by {record.agent}" + (f" on {record.task_id}" if record.task_id else "")
     adapter, transcript, path = parse_agents(record.agent)[0].adapter, Transcript(), folder.run(record.id)
     with open(path / "stdout.log", "rb") as stdout, open(path / "stderr.log", "rb") as stderr:
-        output, errors = files.LineReader(stdout), files.LineReader(stderr)
+        output, errors = LineReader(stdout), LineReader(stderr)
         while True:
             record = _record(folder, record.id) or record
             final = bool(record.finished_at or not follow or not folder.live_runner())

@@ -19,7 +19,7 @@ from ..model.story import Story
 from ..model.text import one_line, slug
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
-from ..system.git import Git
+from ..system.repository import Repository
 from ..tasks import json_reader
 
 
@@ -55,7 +55,7 @@ def as_values(defaults: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in defaults.items()}
 
 
-def update(job: Job, given: Mapping[str, Any], git: Git | None, reread_defaults: bool) -> None:
+def update(job: Job, given: Mapping[str, Any], repository: Repository | None, reread_defaults: bool) -> None:
     """Options given again win. So do keys of ralph.json that the user has changed since the last call."""
     changes = {}
     if reread_defaults:
@@ -66,10 +66,10 @@ def update(job: Job, given: Mapping[str, Any], git: Git | None, reread_defaults:
     for name, value in {**changes, **given}.items():
         if name not in DEFINES_THE_WORK:
             setattr(job.options, name, value)
-    settle(job, given, git)
+    settle(job, given, repository)
 
 
-def settle(job: Job, given: Mapping[str, Any], git: Git | None) -> None:
+def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
     """Fills in what follows from the options, and refuses those that cannot work together."""
     options = job.options
     if given.get("agent_cmd") and "agent" not in given and CUSTOM not in f"{options.agent} {options.review}":
@@ -77,7 +77,7 @@ def settle(job: Job, given: Mapping[str, Any], git: Git | None) -> None:
     agents = parse_agents(options.agent or _default_agent(job))
     job.agent = ",".join(map(str, agents))
     _check_agents(options, agents)
-    _settle_branch(job, git)
+    _settle_branch(job, repository)
     if options.plan and options.tasks:
         raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
     plans_by_default = bool(job.inputs) and agents[0].name != CUSTOM
@@ -101,18 +101,18 @@ def _check_agents(options: Options, workers: list[Agent]) -> None:
             raise _conflict(f"{agent.name} refuses --permissions full as root; use standard, or run as another user")
 
 
-def _settle_branch(job: Job, git: Git | None) -> None:
+def _settle_branch(job: Job, repository: Repository | None) -> None:
     options = job.options
     if options.parallel > 1 and not options.commit:
         raise _conflict("--parallel needs commits, and so a git repository and no --no-commit")
     if not options.commit:
         return
-    if not git:
+    if not repository:
         raise _conflict(
             f"Commits need git and a repository; run `git init` in {job.workspace_path}, or use --no-commit"
         )
     options.branch = options.branch or job.file_branch or f"ralph/{slug(job.title)}"
-    if not git.is_branch_name(options.branch):
+    if not repository.is_branch_name(options.branch):
         raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
 
 

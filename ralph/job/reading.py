@@ -11,7 +11,7 @@ from ..model.job import validation_name
 from ..model.records import RunRecord, Validation
 from ..reporting import summary
 from ..reporting.views import View
-from ..state.folder import JobFolder, current_job_id, job_folders, read_json, read_record
+from ..state.folder import JobFolder, current_job_id, job_folders
 from ..system import files
 from .location import Location, absolute
 
@@ -34,15 +34,15 @@ def result(location: Location) -> dict[str, Any]:
     folder = location.find()
     job = observe(folder).job
     answer = folder.run(job.last_run_id or "none") / "result.json"
-    agent_result = read_json(answer) if answer.is_file() and answer.stat().st_size <= MAX_ANSWER_BYTES else None
+    agent_result = files.read_json(answer) if answer.is_file() and answer.stat().st_size <= MAX_ANSWER_BYTES else None
     # The newest may still be running, and have no record yet.
-    validations = (read_json(folder.validation(validation_name(n))) for n in range(job.validation_count, 0, -1))
+    validations = (files.read_json(folder.validation(validation_name(n))) for n in range(job.validation_count, 0, -1))
     return {
         "job_id": job.id,
         "status": job.status,
         "final_summary": summary.final_summary(job),
         "user_checks": summary.user_checks(job),
-        "latest_run_record": read_json(answer.with_name("run-record.json")),
+        "latest_run_record": files.read_json(answer.with_name("run-record.json")),
         "latest_agent_result": agent_result if isinstance(agent_result, dict) else None,
         "latest_validation": next(filter(None, validations), None),
     }
@@ -53,8 +53,8 @@ def write_html(location: Location, target: str) -> str:
 
     folder = location.find()
     job = observe(folder).job
-    runs = (read_record(RunRecord, path) for path in folder.path.glob("runs/*/run-record.json"))
-    validations = (read_record(Validation, path) for path in folder.path.glob("validations/*.json"))
+    runs = (files.read_record(RunRecord, path) for path in folder.path.glob("runs/*/run-record.json"))
+    validations = (files.read_record(Validation, path) for path in folder.path.glob("validations/*.json"))
     page = html.report(job, [run for run in runs if run], {each.id: each for each in validations if each})
     path = absolute(target)
     if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +19,7 @@ from ..reporting.views import View
 from ..state.folder import TASK_FILE_COPY, JobFolder, current_job_id, job_folders
 from ..state.store import Store
 from ..system import files
-from ..system.git import Git, find_repository
+from ..system.repository import Repository, find_repository
 from ..tasks import taskfile
 from ..tasks.entries import NoTasks, TaskFile
 from . import options as job_options
@@ -58,7 +59,9 @@ def source_of(location: Location, file: str | None, values: Mapping[str, Any], f
     return None
 
 
-def draft(location: Location, file: str | None, given: Mapping[str, Any], git: Git | None, call: Call | None) -> Draft:
+def draft(
+    location: Location, file: str | None, given: Mapping[str, Any], repository: Repository | None, call: Call | None
+) -> Draft:
     """`call` is that of `run`, and None for `start`."""
     if file and given.get("tasks"):
         raise RalphError("bad_option", "Give the task file either as FILE or with --tasks, not both.")
@@ -72,7 +75,7 @@ def draft(location: Location, file: str | None, given: Mapping[str, Any], git: G
         inputs.insert(0, source)
     options.tasks = str(source) if task_file else ""
     options.input = unique(map(str, inputs))
-    _fill_in_switches(options, git, call)
+    _fill_in_switches(options, repository, call)
 
     job = _new_job(location, _title(options, task_file), options, defaults)
     job.source_path = str(source or "")
@@ -80,17 +83,17 @@ def draft(location: Location, file: str | None, given: Mapping[str, Any], git: G
         stories.adopt(job, task_file)
         job.file_branch = task_file.branch
         job.spare_tasks += len(job.tasks)
-    job_options.settle(job, given, git)
+    job_options.settle(job, given, repository)
     transitions.make_resumable(job)
     return Draft(job, task_file)
 
 
-def _fill_in_switches(options: Options, git: Git | None, call: Call | None) -> None:
+def _fill_in_switches(options: Options, repository: Repository | None, call: Call | None) -> None:
     if call and call.plan_only and options.plan is None and not options.tasks:
         options.plan = True
     if options.commit is None:
         wants_commits = bool(call or options.tasks or options.parallel > 1)
-        options.commit = bool(options.branch) or (git is not None and wants_commits)
+        options.commit = bool(options.branch) or (repository is not None and wants_commits)
 
 
 def _title(options: Options, task_file: TaskFile | None) -> str:
@@ -108,6 +111,7 @@ def _new_job(location: Location, title: str, options: Options, defaults: dict[st
         id=_free_job_id(location.state, title),
         title=title,
         status="draft",
+        key=os.urandom(4).hex(),
         workspace_path=str(location.workspace),
         state_directory_path=str(location.state),
         created_at=timestamp(),
@@ -159,16 +163,25 @@ def earlier_jobs(location: Location, source_path: str) -> list[Job]:
 
 def register(new: Draft, earlier: list[Job]) -> JobFolder:
     job = new.job
-    folder = JobFolder(Path(job.state_directory_path), job.id)
+    state = Path(job.state_directory_path)
     previous = next((other for other in earlier if other.run_count), None)
     if new.task_file and previous and previous.file_branch not in ("", job.file_branch):
         job.archive_from = previous.id
-    store = Store(folder)
+    with JobFolder(state, job.id).editing():
+        job.id = _free_job_id(state, job.title)  # another `start` may have taken the draft's
+        folder = JobFolder(state, job.id)
+        try:
+            _write_job_folder(Store(folder), new)
+        except OSError:
+            files.remove_folder(folder.path)
+            raise
+    return folder
+
+
+def _write_job_folder(store: Store, new: Draft) -> None:
     store.hide_from_git()
-    folder.path.mkdir(parents=True)
     store.make_subfolders()
     if new.task_file:
-        files.write(folder.path / TASK_FILE_COPY, new.task_file.text)
-    write_reports(store, job)
+        files.write(store.folder.path / TASK_FILE_COPY, new.task_file.text)
+    write_reports(store, new.job)
     store.make_current()
-    return folder

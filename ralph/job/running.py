@@ -19,10 +19,10 @@ from ..model.job import Job, Watcher
 from ..model.settings import Call
 from ..model.story import Story
 from ..reporting.views import View
-from ..state import locks
 from ..state.folder import JobFolder, job_folders
 from ..state.store import Store
-from ..system.git import Git, find_repository
+from ..system import locks
+from ..system.repository import Repository, find_repository
 from . import background, options, registering
 from .location import Location
 from .reading import observe
@@ -46,18 +46,18 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
     call = call._replace(retry=True)
     if location.job_id and not file:
         return resume(location, given, call, watcher)
-    git = find_repository(location.workspace)
-    with claiming(location.workspace, git, location.state) as lock:
-        job, new, earlier = _choose(location, file, given, git, call)
+    repository = find_repository(location.workspace)
+    with claiming(location.workspace, repository, location.state) as lock:
+        job, new, earlier = _choose(location, file, given, repository, call)
         if job.status == "completed":
             os.close(lock)
             return Ended(View(job))
         folder = (
             registering.register(new, earlier)
             if new and new.job is job
-            else _update(job.id, location.state, given, git)
+            else _update(job.id, location.state, given, repository)
         )
-    return _work(Claim(folder, git, lock), call, watcher)
+    return _work(Claim(folder, repository, lock), call, watcher)
 
 
 def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
@@ -65,23 +65,23 @@ def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Wa
     job = folder.load()
     job.refuse_if_over()
     workspace = Location(job.workspace_path).workspace
-    git = find_repository(workspace)
-    with claiming(workspace, git, folder.state) as lock:
+    repository = find_repository(workspace)
+    with claiming(workspace, repository, folder.state) as lock:
         if job.status == "failed" and not call.retry:
             raise RalphError(
                 "job_failed", f"Job {job.id} has failed; `ralph resume --retry` gives its tasks new attempts."
             )
-        _update(job.id, folder.state, given, git)
-    return _work(Claim(folder, git, lock), call, watcher)
+        _update(job.id, folder.state, given, repository)
+    return _work(Claim(folder, repository, lock), call, watcher)
 
 
 def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
-    git = find_repository(location.workspace)
-    job, new, _ = _choose(location, file, given, git, call)
+    repository = find_repository(location.workspace)
+    job, new, _ = _choose(location, file, given, repository, call)
     folder = JobFolder(location.state, job.id)
     if not (new and new.job is job) and not job.over:
         job = observe(folder).job
-        options.update(job, given, git, reread_defaults=not folder.last_runner())
+        options.update(job, given, repository, reread_defaults=not folder.last_runner())
         if new and new.task_file and not folder.last_runner():
             stories.adopt(job, new.task_file)
         transitions.reopen_for_call(job, failed_too=True)
@@ -96,7 +96,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
 
 
 def _choose(
-    location: Location, file: str | None, given: Mapping[str, Any], git: Git | None, call: Call
+    location: Location, file: str | None, given: Mapping[str, Any], repository: Repository | None, call: Call
 ) -> tuple[Job, Draft | None, list[Job]]:
     """The job that `run` should work: an earlier one on the same file, or else the draft's."""
     values = {**options.as_values(options.read_defaults(location.workspace)), **given}
@@ -105,7 +105,7 @@ def _choose(
     unfinished = [job for job in earlier if not job.over and location.job_id in (None, job.id)]
     killed = [job for job in unfinished if source and JobFolder(location.state, job.id).last_runner()]
     try:
-        new = registering.draft(location, file, given, git, call)
+        new = registering.draft(location, file, given, repository, call)
     except RalphError as error:
         if killed and error.code in ("bad_task_file", "no_tasks", "bad_encoding"):
             return killed[0], None, earlier  # the agent's doing, which recovery undoes
@@ -118,18 +118,20 @@ def _choose(
         raise RalphError(
             "no_such_job", f"Job {location.job_id} is not an unfinished job on that file; leave out --job."
         )
-    done = earlier and new.task_file and _has_done(earlier[0], new.job, git)
+    done = earlier and new.task_file and _has_done(earlier[0], new.job, repository)
     return (earlier[0] if done else new.job), new, earlier
 
 
-def _has_done(job: Job, new: Job, git: Git | None) -> bool:
+def _has_done(job: Job, new: Job, repository: Repository | None) -> bool:
     """Whether a job has left nothing of the draft to do, so that its report is the answer."""
     if job.status != "completed" or not _is_same_work(job, new, True) or set(new.final_checks) - set(job.final_checks):
         return False
     branch, settled = job.options.branch, [task for task in job.tasks if task.status == "cancelled"]
-    if git and job.options.commit and not git.has_branch(branch):
+    if repository and job.options.commit and not repository.has_branch(branch):
         job.notices += (f"The branch {branch} is gone. If it was not merged, untick the stories to redo them.",)
-    elif git and git.branch() != branch == new.options.branch and git.tracks(Path(new.source_path)):
+    elif (
+        repository and repository.branch() != branch == new.options.branch and repository.tracks(Path(new.source_path))
+    ):
         settled = job.tasks  # their ticks are on the branch
     known = {_asks(task.story) for task in settled}
     return all(task.finished or _asks(task.story) in known for task in new.tasks)
@@ -157,35 +159,42 @@ def _refuse_other_work(job: Job, new: Job, given: Mapping[str, Any]) -> None:
             raise RalphError("bad_option", f"The unfinished job {job.id} was started with another --{name}; {advice}.")
 
 
-def _update(job_id: str, state: Path, given: Mapping[str, Any], git: Git | None) -> JobFolder:
+def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repository | None) -> JobFolder:
     folder = JobFolder(state, job_id)
-    with locks.holding(folder.path):
+    with folder.editing():
         job, store = folder.load(), Store(folder)
         job.refuse_if_over()
         # After a kill, ralph.json may hold an agent's edit that is yet to be undone.
-        options.update(job, given, git, reread_defaults=not folder.last_runner())
+        options.update(job, given, repository, reread_defaults=not folder.last_runner())
         store.save(job)
         store.make_current()
     return folder
 
 
 @contextlib.contextmanager
-def claiming(workspace: Path, git: Git | None, state: Path) -> Iterator[int]:
+def claiming(workspace: Path, repository: Repository | None, state: Path) -> Iterator[int]:
     """Takes the workspace's lock, and keeps it beyond the block unless that fails."""
-    root = git.root if git else workspace
+    root = repository.root if repository else workspace
     lock = locks.try_lock(root)
     if lock is None:
-        noted = git.folder / "ralph/holder" if git else None
-        elsewhere = [Path(os.fsdecode(noted.read_bytes()))] if noted and noted.is_file() else []
-        folders = [*(JobFolder(path.parent.parent, path.name) for path in elsewhere), *job_folders(state)]
-        holders = (f"job {f.path.name}, pid {live.process.pid}" for f in folders if (live := f.live_runner()))
-        who = next(holders, "it is just starting, or has another state folder")
+        who = _holder(repository, state)
         raise RalphError("busy", f"Another runner is working in {root} ({who}); wait for it, or use `ralph stop`.")
     try:
         yield lock
     except BaseException:
         os.close(lock)
         raise
+
+
+def _holder(repository: Repository | None, state: Path) -> str:
+    folders = job_folders(state)
+    if repository and (note := repository.folder / "ralph/holder").is_file():
+        path = Path(os.fsdecode(note.read_bytes()))
+        folders.insert(0, JobFolder(path.parent.parent, path.name))
+    for folder in folders:
+        if (live := folder.live_runner()) and live.token:
+            return f"job {folder.path.name}, pid {live.process.pid}"
+    return "it is just starting, or has another state folder"
 
 
 def _work(claim: Claim, call: Call, watcher: Watcher | None) -> Ended:

@@ -9,13 +9,15 @@ from typing import Any, Callable, Literal, TypeVar, Union, cast, get_args, get_o
 T = TypeVar("T")
 
 
+def _camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
 @cache
 def _fields(kind: Any) -> list[tuple[str, str, Any]]:
     """Attribute name, JSON key and type of each field of a record or NamedTuple."""
-    return [
-        (name, name[0] + name.title().replace("_", "")[1:], annotation)
-        for name, annotation in kind.__annotations__.items()
-    ]
+    return [(name, _camel_case(name), annotation) for name, annotation in kind.__annotations__.items()]
 
 
 def encode(value: Any) -> Any:

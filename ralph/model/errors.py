@@ -1,5 +1,7 @@
 """The ways in which an operation ends early."""
 
+import errno
+
 
 class RalphError(Exception):
     """An expected failure: one sentence with the cause and the next step."""
@@ -10,13 +12,35 @@ class RalphError(Exception):
         self.exit_status = exit_status
 
 
-class JobBlocked(Exception):
+class JobBlocked(RalphError):
     """Something that only the user can fix stops the whole job. No retry is spent on it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("blocked", message, 3)
 
 
 class Interrupted(Exception):
     """The step in flight was told to end: by a signal, a request or a limit."""
 
 
-def explain(error: OSError) -> str:
+def is_out_of_space(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def stopped_by(error: OSError) -> RalphError:
+    """For a runner that could not go on."""
+    problem = f"Ralph had to stop ({_explain(error)})."
+    if is_out_of_space(error):
+        return RalphError("disk_full", f"{problem} The disk is full. Free some space, then go on; no work is lost.", 4)
+    return RalphError("io_error", f"{problem} Fix that, then run `ralph resume`; no work is lost.", 4)
+
+
+def refused_by(error: OSError) -> RalphError:
+    """For any other command."""
+    if is_out_of_space(error):
+        return stopped_by(error)
+    return RalphError("io_error", f"Ralph could not go on ({_explain(error)}); fix that and try again.")
+
+
+def _explain(error: OSError) -> str:
     return f"{error.strerror or error}: {error.filename}" if error.filename else str(error.strerror or error)

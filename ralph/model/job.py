@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
-from .records import Baseline, Change, Check, Input, Landing, Note, Runner, Usage, Wait, checks_from
+from .records import Check, Input, Note, Runner, Usage, Wait, checks_from
 from .settings import Options
 from .story import Story
 from .text import one_line, some, unique
+from .work import Work
 
 JobStatus = Literal["draft", "planned", "running", "blocked", "completed", "failed", "cancelled"]
 TaskStatus = Literal["pending", "running", "completed", "partial", "blocked", "failed", "cancelled"]
@@ -21,7 +22,7 @@ Tone = Literal["plain", "good", "bad", "notice", "heading"]
 SPARE_TASKS = 10
 
 
-@dataclass
+@dataclass(eq=False)
 class Task:
     """A story and its progress. Every field holds an immutable value, so the store sees which tasks have changed."""
 
@@ -32,13 +33,7 @@ class Task:
     verified: bool = False
     ticked: bool = False
 
-    baseline: Optional[Baseline] = None
-    changes: tuple[Change, ...] = ()
-    in_flight: bool = False
-    shelved: bool = False
-    parked_ref: str = ""
-    strays: tuple[str, ...] = ()
-    landing: Optional[Landing] = None
+    work: Optional[Work] = None  # from its first attempt until it lands
     attempts: int = 0
     retries: int = 0
     returns: int = 0  # how often it was sent back because it clashed with parallel work
@@ -75,6 +70,22 @@ class Task:
     def stuck(self) -> bool:
         return self.status in ("blocked", "failed")
 
+    @property
+    def is_in_a_workspace(self) -> bool:
+        return self.work is not None and self.work.location != "parked"
+
+    @property
+    def needs_agent(self) -> bool:
+        """Not once an agent has claimed success, nor to close a `partial` task."""
+        has_claim = self.work is not None and self.work.stage != "working"
+        return not (has_claim or self.awaits_follow_ups)
+
+    def works_in_a_worktree(self, slots: int) -> bool:
+        """A repair works in the checkout, where its gate runs. So does work that was begun there."""
+        if self.work and self.is_in_a_workspace:
+            return bool(self.work.worktree)
+        return slots > 1 and self.story.origin != "repair"
+
     def flag(self, *flags: str) -> None:
         self.flags = unique((*self.flags, *flags))
 
@@ -100,6 +111,7 @@ class Job:
     phases: list[Phase]
     tasks: list[Task]
     status: JobStatus
+    key: str  # random; tells its refs and folders from those of a job with the same id in another work tree
     agent: str = ""
     description: str = ""
     command: str = "ralph"  # how the user calls Ralph, for the commands in reports
@@ -116,8 +128,9 @@ class Job:
     waits: tuple[Wait, ...] = ()
     spare_tasks: int = SPARE_TASKS
     refused_tasks: tuple[str, ...] = ()
-    made_by_checks: tuple[str, ...] = ()
-    has_unsifted_edits: bool = False
+    flags: tuple[str, ...] = ()  # raised outside any task: while planning, or at a gate
+    has_unchecked_edits: bool = False  # the task file changed during a run, but another branch was checked out
+    format1_work: dict[str, Any] = field(default_factory=dict)  # by task id, until a runner has made commits of it
 
     usage: Usage = field(default=Usage())
     run_count: int = 0
@@ -130,6 +143,10 @@ class Job:
     @property
     def over(self) -> bool:
         return self.status in ("completed", "cancelled")
+
+    @property
+    def ref_prefix(self) -> str:
+        return f"refs/ralph/{self.id}-{self.key}"
 
     @property
     def last_run_id(self) -> Optional[str]:

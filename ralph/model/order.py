@@ -32,12 +32,12 @@ def _satisfied(job: Job) -> set[str]:
 
 def _of_first_wave(found: list[Task], running: list[Task]) -> list[Task]:
     first = min((task.story.wave for task in (*found, *running) if task.story.wave is not None), default=0)
-    return [task for task in found if task.story.wave is None or task.story.wave <= first or task.baseline]
+    return [task for task in found if task.story.wave is None or task.story.wave <= first or task.is_in_a_workspace]
 
 
 def _rank(task: Task) -> tuple[bool, float]:
     # Work that is already in a workspace goes on first, so that no other task builds on it unverified.
-    return not task.baseline, math.inf if task.story.priority is None else task.story.priority
+    return not task.is_in_a_workspace, math.inf if task.story.priority is None else task.story.priority
 
 
 def next_task(job: Job) -> Task | None:

@@ -109,38 +109,6 @@ class Validation(NamedTuple):
     checks: tuple[CheckResult, ...]
 
 
-class Change(NamedTuple):
-    """One path from the repository's root. Each side is git's "MODE OBJECT", or empty where there is no file."""
-
-    path: str
-    old: str
-    new: str
-
-
-class Baseline(NamedTuple):
-    """A work tree as it was when a task began: a commit, and what the user had on top of it."""
-
-    root: str
-    head: str
-    branch: str
-    dirty: tuple[Change, ...] = ()
-    staged: tuple[Change, ...] = ()
-    left_alone: tuple[str, ...] = ()
-
-    def dirty_by_path(self) -> dict[str, Change]:
-        return {change.path: change for change in self.dirty}
-
-
-class Landing(NamedTuple):
-    """Saved just before a commit, so that recovery can finish the transition or take it back."""
-
-    result: WorkResult
-    run_id: str
-    verified: bool
-    flags: tuple[str, ...]
-    onto: Optional[Baseline] = None
-
-
 class Note(NamedTuple):
     id: str
     text: str
@@ -177,9 +145,10 @@ class Runner(NamedTuple):
     """runner.json, which exists from a runner's start to its clean end."""
 
     process: ProcessId
-    token: str
-    scratch: str
+    token: str  # marks all that it starts
+    scratch: str  # its temporary folder
     started_at: float
+    folder_id: str = ""  # tells its job folder from a copy; empty in format 1
     children: tuple[ProcessId, ...] = ()
     activities: tuple[Activity, ...] = ()
     waiting_until: Optional[float] = None

@@ -9,6 +9,7 @@ from ..model import order
 from ..model.job import Job, Task
 from ..model.records import Usage
 from ..model.text import count, dollars, duration, one_line, printable, some
+from ..model.work import Work
 
 # In the order in which the user needs to see them.
 VERDICTS = ("blocked", "failed", "flagged", "unverified", "verified", "not finished", "skipped", "already done")
@@ -108,8 +109,8 @@ def _resume_words(job: Job) -> str:
     return words
 
 
-def restore_command(task: Task) -> str:
-    return f"git cherry-pick --no-commit {task.parked_ref}"
+def restore_command(work: Work) -> str:
+    return f"git cherry-pick --no-commit {work.ref}"
 
 
 def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
@@ -124,13 +125,21 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
         found.append(f"Waits for {waiting_for[task.id]}.")
     if task.status == "failed" and "failed with exit status 127" in task.reason:
         found.append("A check's program was not found. If the command is mistyped, correct it before you go on.")
-    paths = some([change.path for change in task.changes])
-    if task.shelved and not task.landing:
-        found.append(f"Its work on {paths} is set aside. To get it back yourself: `{restore_command(task)}`")
-    elif task.landing:
+    if task.work and task.work.stage != "landed":
+        found += _work_remarks(task.work, will_go_on=not task.finished)
+    return found
+
+
+def _work_remarks(work: Work, will_go_on: bool) -> list[str]:
+    paths, found = some(work.paths), []
+    if work.stage == "approved" and will_go_on:
         found.append("It passed its checks, and resuming finishes its commit.")
-    elif task.changes:
-        found.append(f"Its unverified work is in the tree, uncommitted: {paths}.")
+    if paths and work.location == "parked":
+        found.append(f"Its work on {paths} is parked. To get it back yourself: `{restore_command(work)}`")
+    elif paths and work.location == "worktree":
+        found.append(f"Its work on {paths} is in the worktree {work.worktree}.")
+    elif paths:
+        found.append(f"Its work is in the checkout, uncommitted: {paths}.")
     return found
 
 
@@ -148,6 +157,7 @@ def job_remarks(job: Job) -> list[str]:
     return [
         *(f"`{label}` was red before any work and never passed, so it was not enforced." for label in never_green),
         *job.notices,
+        *(f"Flag: {flag}" for flag in job.flags),
     ]
 
 

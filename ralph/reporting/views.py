@@ -56,7 +56,7 @@ def as_json(view: View) -> dict[str, Any]:
         "runner_alive": runner is not None,
         "waiting_until": timestamp(runner.waiting_until) if runner and runner.waiting_until else None,
         "usage": job.usage._asdict(),
-        "notices": list(job.notices),
+        "notices": [*job.notices, *job.flags],
     }
 
 

@@ -1,1 +1,1 @@
-"""The job folder, the workspace lock and requests to a live runner."""
+"""The job folder, and requests to a live runner."""

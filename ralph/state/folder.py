@@ -5,22 +5,23 @@ from __future__ import annotations
 import json
 import os
 import re
+import time
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..model import FORMAT_VERSION
 from ..model.codec import decode
 from ..model.errors import RalphError
 from ..model.job import Job
-from ..model.records import Runner
+from ..model.records import ProcessId, Runner
 from ..model.text import one_line
-from ..system import files, proctable
+from ..system import files, locks, proctable
+from . import migration
 
 DEFAULT_STATE_FOLDER = ".ralph-cache"
 CURRENT_JOB = "current-job.txt"
 TASK_FILE_COPY = "task-file.saved"
-
-T = TypeVar("T")
 
 
 class JobFolder:
@@ -40,12 +41,15 @@ class JobFolder:
         advice = "Restore it, or delete the job's folder and run again: ticks and commits are not affected."
         document = self._document("tasks.json", advice)
         try:
+            migration.upgrade(document)
             for task in document["tasks"]:
                 task["story"] = dict(task)  # the story's fields stand beside the task's
             job = decode(Job, document)
             if not {task.story.phase_id for task in job.tasks} <= {phase.id for phase in job.phases}:
                 raise ValueError("a task is in an unknown phase")
-        except (ValueError, LookupError, TypeError) as error:
+            if not re.fullmatch("[0-9a-f]{8}", job.key):  # it names folders that Ralph removes
+                raise ValueError("its key is not valid")
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise RalphError("bad_state", f"{self.path / 'tasks.json'} is damaged ({error}). {advice}") from None
         job.id = self.path.name
         self._follow_move(job)
@@ -73,37 +77,33 @@ class JobFolder:
             def moved(path: str) -> str:
                 return new + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
 
-            job.workspace_path, job.source_path, job.options.tasks = (
-                new,
-                moved(job.source_path),
-                moved(job.options.tasks),
-            )
+            job.workspace_path = new
+            job.source_path = moved(job.source_path)
+            job.options.tasks = moved(job.options.tasks)
             job.inputs = tuple(item._replace(path=moved(item.path)) for item in job.inputs)
         job.state_directory_path = str(self.state)
 
     def last_runner(self) -> Runner | None:
         """The runner that is at work, or that died without cleaning up."""
-        runner = read_record(Runner, self.path / "runner.json")
+        runner = files.read_record(Runner, self.path / "runner.json")
         # The token picks processes to end and a folder to remove, so a damaged one must match nothing.
         return runner if runner and re.fullmatch("[0-9a-f]{16}", runner.token) else None
 
     def live_runner(self) -> Runner | None:
+        """A runner is alive if it holds the job folder's lock. Its pid means nothing in a container or in a copy."""
+        if locks.is_held(self.path):
+            return self.last_runner() or Runner(ProcessId(0, ""), "", "", time.time())  # it has yet to say who it is
         runner = self.last_runner()
-        return runner if runner and proctable.is_alive(runner.process) else None
+        is_of_format_1 = runner is not None and not runner.folder_id  # those held no such lock
+        return runner if runner and is_of_format_1 and proctable.is_alive(runner.process) else None
 
+    def is_home_of(self, runner: Runner) -> bool:
+        """False in a copy of the folder, whose runner.json names processes that work on the original."""
+        return bool(runner.token) and runner.folder_id in ("", locks.folder_id(self.path))
 
-def read_json(path: Path) -> Any:
-    try:
-        return files.json_or_none(path.read_bytes())
-    except OSError:
-        return None
-
-
-def read_record(kind: type[T], path: Path) -> T | None:
-    try:
-        return decode(kind, read_json(path))
-    except ValueError:
-        return None
+    def editing(self) -> AbstractContextManager[None]:
+        """Held to change a job that has no runner, and by a runner as it comes and goes."""
+        return locks.holding(self.path.parent)
 
 
 def job_folders(state: Path) -> list[JobFolder]:

@@ -10,11 +10,11 @@ from pathlib import Path
 from ..model.codec import encode
 from ..model.records import Request
 from ..system import files
-from .folder import JobFolder, read_record
+from .folder import JobFolder
 
 
 def new_id() -> str:
-    return f"{time.time_ns()}-{os.getpid()}"
+    return f"{time.time_ns()}-{os.urandom(4).hex()}"
 
 
 def send(folder: JobFolder, request: Request) -> Path:
@@ -30,6 +30,6 @@ def receive(folder: JobFolder) -> Iterator[Request]:
     except OSError:
         return
     for path in (folder.path / "requests" / name for name in names if name.endswith(".json")):
-        if request := read_record(Request, path):
+        if request := files.read_record(Request, path):
             yield request
         path.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import os
 import shutil
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..model import FORMAT_VERSION
 from ..model.codec import encode, encode_fields
@@ -16,15 +16,29 @@ from ..model.job import Job, Task
 from ..model.story import Story
 from ..model.text import timestamp
 from ..system import files
+from ..system.locks import FolderLock
 from .folder import CURRENT_JOB, JobFolder
 
 _ALWAYS_WRITTEN = ("status", "phase_id", "verified")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
-_BY_TASK = ("dependencies", "retryCounts", "evidenceLinks")
+
+
+class _TaskJson(NamedTuple):
+    """One task's share of each part of tasks.json, and the fields that it was made from."""
+
+    fields: dict[str, Any]
+    task: bytes
+    dependencies: bytes
+    retry_count: bytes
+    evidence_links: bytes
 
 
 def _compact(value: object) -> bytes:
     return files.to_bytes(_ENCODER.encode(value))
+
+
+def _member(key: str, value: object) -> bytes:
+    return _compact(key) + b": " + _compact(value)
 
 
 def _without_defaults(record: Story | Task) -> dict[str, Any]:
@@ -36,10 +50,12 @@ def _without_defaults(record: Story | Task) -> dict[str, Any]:
 class Store:
     """The one writer of a job folder. tasks.json commits a transition; the other state files derive from it."""
 
-    def __init__(self, folder: JobFolder) -> None:
+    def __init__(self, folder: JobFolder, lock: FolderLock | None = None) -> None:
+        """`lock` is the one by which others know that a runner is alive."""
         self.folder = folder
+        self._lock = lock
         self._written: dict[Path, tuple[bytes, files.Signature]] = {}
-        self._task_json: dict[str, tuple[dict[str, Any], tuple[bytes, ...]]] = {}
+        self._task_json: dict[str, _TaskJson] = {}
         self._described: object = None
         self._spare: Path | None = None
         self._damaged = False
@@ -64,35 +80,46 @@ class Store:
         # An agent in another slot may be deleting the folder at this very moment.
         for _ in range(5):
             with contextlib.suppress(FileNotFoundError):
-                return files.write(path, content)
-        return files.write(path, content)
+                return self._write_once(path, content)
+        return self._write_once(path, content)
+
+    def _write_once(self, path: Path, content: str | bytes) -> None:
+        if self._lock:
+            self._lock.renew()
+        files.write(path, content)
 
     def save(self, job: Job) -> None:
         job.updated_at = timestamp()
         head = {"formatVersion": FORMAT_VERSION, **encode_fields(job, skip={"tasks"})}
         head["phaseGateStatus"] = {phase.id: phase.gate for phase in job.phases}
-        # Each task is serialised once per change, so that a save stays cheap in a job of thousands.
-        columns = list(zip(*map(self._serialised, job.tasks))) or [()] * 4
-        parts = [_compact(head)[:-1], b",\n"]
-        for key, column in zip(_BY_TASK, columns):
-            parts += [b'"%s": {' % key.encode(), b", ".join(column), b"},\n"]
-        self.hold(
-            self.folder.path / "tasks.json", b"".join([*parts, b'"tasks": [\n', b",\n".join(columns[3]), b"\n]}\n"])
-        )
+        rows = [self._serialised(task) for task in job.tasks]
+        parts = [
+            _compact(head).removesuffix(b"}"),
+            b'"dependencies": {%s}' % b", ".join(row.dependencies for row in rows),
+            b'"retryCounts": {%s}' % b", ".join(row.retry_count for row in rows),
+            b'"evidenceLinks": {%s}' % b", ".join(row.evidence_links for row in rows),
+            b'"tasks": [\n%s\n]}\n' % b",\n".join(row.task for row in rows),
+        ]
+        self.hold(self.folder.path / "tasks.json", b",\n".join(parts))
         self._derive(job, head)
 
-    def _serialised(self, task: Task) -> tuple[bytes, ...]:
-        cached = self._task_json.get(task.id)
-        if not cached or cached[0] != vars(task):
-            body = {**_without_defaults(task.story), **_without_defaults(task)}
-            evidence = [
-                *(str(self.folder.validation(name)) for name in task.validations),
-                *(str(self.folder.run(name)) for name in task.runs),
-                *([f"commit:{task.commit}"] if task.commit else []),
-            ]
-            keyed = (_compact({task.id: value})[1:-1] for value in (task.story.depends_on, task.retries, evidence))
-            cached = self._task_json[task.id] = dict(vars(task)), (*keyed, _compact(body))
-        return cached[1]
+    def _serialised(self, task: Task) -> _TaskJson:
+        """Each task is serialised once per change, so that a save stays cheap in a job of thousands."""
+        known = self._task_json.get(task.id)
+        if known and known.fields == vars(task):
+            return known
+        evidence = [str(self.folder.validation(name)) for name in task.validations]
+        evidence += [str(self.folder.run(name)) for name in task.runs]
+        if task.commit:
+            evidence.append(f"commit:{task.commit}")
+        self._task_json[task.id] = _TaskJson(
+            fields=dict(vars(task)),
+            task=_compact({**_without_defaults(task.story), **_without_defaults(task)}),
+            dependencies=_member(task.id, task.story.depends_on),
+            retry_count=_member(task.id, task.retries),
+            evidence_links=_member(task.id, evidence),
+        )
+        return self._task_json[task.id]
 
     def _derive(self, job: Job, head: dict[str, Any]) -> None:
         phase, options = job.current_phase, job.options
@@ -141,7 +168,7 @@ class Store:
             (self.folder.path / name).mkdir(parents=True, exist_ok=True)
 
     def make_current(self) -> None:
-        files.write(self.folder.state / CURRENT_JOB, self.folder.path.name + "\n")
+        self._write(self.folder.state / CURRENT_JOB, self.folder.path.name + "\n")
 
     def hide_from_git(self) -> None:
         # A state folder may be one that the user keeps other things in, and their .gitignore is theirs.

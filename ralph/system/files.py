@@ -1,21 +1,24 @@
-"""Atomic writes, and reads whose memory is bounded."""
+"""Writing files so that they survive a kill and a power cut, and reading those that people wrote."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeVar
 
+from ..model.codec import decode
 from ..model.errors import RalphError
 
 TEMPORARY_SUFFIX = ".ralph-tmp"
-MAX_LINE_BYTES = 4 * 1024 * 1024
-_CHUNK_BYTES = 256 * 1024
+_LEAST_FREE_BYTES = 1024 * 1024
 
 Signature = tuple[int, ...]
+T = TypeVar("T")
 
 
 def to_bytes(text: str) -> bytes:
@@ -27,21 +30,43 @@ def to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2) + "\n"
 
 
-def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
-    """Replaces the file in one step, making its folder if need be."""
-    temporary = f"{os.path.dirname(path)}/.{path.name}.{os.getpid()}{TEMPORARY_SUFFIX}"
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Gives a temporary name beside `path`. What is put there replaces `path` in one step, synced to disk."""
+    temporary = path.with_name(f".{os.urandom(6).hex()}{TEMPORARY_SUFFIX}")
     try:
-        if not os.path.isdir(os.path.dirname(temporary)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with open(temporary, "wb") as file:
-            file.write(content if isinstance(content, bytes) else to_bytes(content))
-        if mode is not None:
-            os.chmod(temporary, mode)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        if not temporary.is_symlink():
+            _sync(temporary)
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
-            os.unlink(temporary)
+            temporary.unlink()
         raise
+    with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
+        _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
+    with _replacing(path) as temporary:
+        temporary.write_bytes(content if isinstance(content, bytes) else to_bytes(content))
+        if mode is not None:
+            temporary.chmod(mode)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Byte for byte, with its mode and its time. A link stays a link."""
+    with _replacing(target) as temporary:
+        shutil.copy2(source, temporary, follow_symlinks=False)
 
 
 def rewrite(path: Path, content: str | bytes) -> None:
@@ -55,13 +80,36 @@ def remove_temporaries(*folders: Path) -> None:
             path.unlink(missing_ok=True)
 
 
+def remove_folder(folder: Path) -> None:
+    """With all that is in it, also where a tool has made folders read-only."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, _, _ in os.walk(folder):
+        with contextlib.suppress(OSError):
+            os.chmod(parent, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def signature(path: Path) -> Signature:
     """Differs after any change to the file. Empty if there is none."""
     try:
-        status = os.stat(path)
+        status = os.lstat(path)
     except OSError:
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def is_file_or_link(path: Path) -> bool:
+    return os.path.islink(path) or os.path.isfile(path)
+
+
+def raise_if_disk_is_full(*folders: Path) -> None:
+    """Whatever has just failed on a full disk is not to blame for it."""
+    for folder in filter(os.path.isdir, folders):
+        disk = os.statvfs(folder)
+        free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+        # A file system that does not count its blocks or its files reports a total of 0.
+        if (disk.f_blocks and free_blocks * disk.f_frsize < _LEAST_FREE_BYTES) or (disk.f_files and not disk.f_ffree):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def read_user_text(path: Path, limit_mb: int = 10) -> str:
@@ -80,38 +128,23 @@ def read_user_text(path: Path, limit_mb: int = 10) -> str:
     return text
 
 
-def json_or_none(data: str | bytes) -> Any:
+def json_or_none(data: str | bytes | bytearray) -> Any:
     try:
         return json.loads(data)
     except (ValueError, RecursionError):
         return None
 
 
-def tail(file: IO[bytes], start: int = 0, limit: int = 4000) -> str:
-    """The end of what was written after `start`."""
-    size = os.fstat(file.fileno()).st_size
-    return os.pread(file.fileno(), limit, max(start, size - limit)).decode(errors="replace")
+def read_json(path: Path) -> Any:
+    """None if the file is missing or damaged."""
+    try:
+        return json_or_none(path.read_bytes())
+    except OSError:
+        return None
 
 
-class LineReader:
-    """Follows a growing file. A line over MAX_LINE_BYTES is cut short."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._descriptor = file.fileno()
-        self._offset = 0
-        self._partial = bytearray()
-
-    def blocks(self, final: bool = False) -> Iterator[bytes]:
-        """Runs of whole lines, up to the file's present end. `final` adds a last line that has no newline."""
-        end = os.fstat(self._descriptor).st_size
-        while self._offset < end and (chunk := os.pread(self._descriptor, _CHUNK_BYTES, self._offset)):
-            self._offset += len(chunk)
-            lines, newline, rest = chunk.rpartition(b"\n")
-            if newline:
-                yield b"".join((self._partial, lines))
-                self._partial.clear()
-            if len(self._partial) < MAX_LINE_BYTES:
-                self._partial += rest
-        if final and self._partial:
-            yield bytes(self._partial)
-            self._partial.clear()
+def read_record(kind: type[T], path: Path) -> T | None:
+    try:
+        return decode(kind, read_json(path))
+    except ValueError:
+        return None

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
+import subprocess
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from ..model.records import ProcessId
@@ -15,7 +18,7 @@ class Process(NamedTuple):
     id: ProcessId
     parent: int
     group: int
-    environment: bytes
+    environment: bytes  # from ps, the command line comes first
 
 
 def has_proc() -> bool:
@@ -35,9 +38,13 @@ def _boot() -> str:
     return _read(f"{PROC}/sys/kernel/random/boot_id")[:8].decode()
 
 
-def _from_proc(pid: int, with_environment: bool) -> list[Process]:
+def _stat_fields(pid: int) -> list[bytes]:
     # The name in brackets may hold anything, so the fields are counted from its end.
-    fields = _read(f"{PROC}/{pid}/stat").rpartition(b")")[2].split()
+    return _read(f"{PROC}/{pid}/stat").rpartition(b")")[2].split()
+
+
+def _from_proc(pid: int, with_environment: bool) -> list[Process]:
+    fields = _stat_fields(pid)
     if not fields or fields[0] in (b"Z", b"X"):
         return []
     environment = _read(f"{PROC}/{pid}/environ") if with_environment else b""
@@ -45,8 +52,6 @@ def _from_proc(pid: int, with_environment: bool) -> list[Process]:
 
 
 def _from_ps(*selection: str) -> list[Process]:
-    import subprocess
-
     columns = [
         argument for name in ("pid", "ppid", "pgid", "stat", "lstart", "command") for argument in ("-o", f"{name}=")
     ]
@@ -67,8 +72,22 @@ def processes() -> list[Process]:
 
 
 def own_children() -> set[int]:
-    """Empty too where the kernel does not list them."""
-    return set(map(int, _read(f"{PROC}/self/task/{os.getpid()}/children").split()))
+    """Linux only. Those that have ended and are not yet collected count too."""
+    listing = f"{PROC}/self/task/{os.getpid()}/children"
+    if os.path.exists(listing):
+        return set(map(int, _read(listing).split()))
+    pids = [int(name) for name in os.listdir(PROC) if name.isdigit()]
+    return {pid for pid in pids if _stat_fields(pid)[1:2] == [b"%d" % os.getpid()]}
+
+
+def git_is_at_work_in(root: Path) -> bool:
+    """As far as can be seen: a git in another container is not, and without /proc any git counts."""
+    if not has_proc():
+        return any(re.match(rb"(\S*/)?git\s", process.environment) for process in processes())
+    for name in filter(str.isdigit, os.listdir(PROC)):
+        if _read(f"{PROC}/{name}/comm") == b"git\n" and os.path.realpath(f"{PROC}/{name}/cwd") == str(root):
+            return True
+    return False
 
 
 def identify(pid: int) -> ProcessId | None:

@@ -12,6 +12,7 @@ import shutil
 import signal
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -25,6 +26,7 @@ HALF = 'echo "half of $T" > "half-$T.txt"; echo "$T was here" >> "edited-$T.txt"
 def kill(project, runner):
     runner.kill()
     runner.wait()
+    time.sleep(1)  # for the watchdog, where the release has one
     for pid in project.survivors:
         with contextlib.suppress(ProcessLookupError):
             os.kill(int(pid), signal.SIGKILL)

@@ -1,0 +1,102 @@
+"""The record of a job at work: saving its state, and telling the user what happens."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections.abc import Sequence
+
+from ..model.codec import encode
+from ..model.job import Job, Task, Tone, Watcher, validation_name
+from ..model.records import CheckResult, Runner, Validation
+from ..model.text import slug, timestamp
+from ..model.work import Work
+from ..reporting import documents
+from ..state.store import Store
+from ..system import files
+from ..workspace.base import Owner
+
+_PLAN_REFRESH_SECONDS = 1
+_BEFORE_ANY_WORK = ("baseline", "before", "setup")
+
+
+class Journal:
+    def __init__(self, job: Job, store: Store, watcher: Watcher) -> None:
+        self.job = job
+        self.store = store
+        self.folder = store.folder
+        self._watcher = watcher
+        self._plan_is_stale = False
+        self._plan_written_at = 0.0
+
+    def say(self, text: str, tone: Tone = "plain") -> None:
+        self._watcher.line(text, tone)
+
+    def flag(self, task: Task | None, text: str) -> None:
+        """Says it now, and puts it in the report."""
+        holder = task or self.job
+        if text not in holder.flags:
+            holder.flags += (text,)
+            self.say(f"  {text}", "notice")
+
+    def save(self) -> None:
+        self.store.save(self.job)
+        self._plan_is_stale = True
+        self._refresh_plan()
+
+    def _refresh_plan(self) -> None:
+        # It lists every task, so writing it at each save would make a long job quadratic.
+        if self._plan_is_stale and time.monotonic() > self._plan_written_at + _PLAN_REFRESH_SECONDS:
+            self.store.hold(self.folder.path / "plan.md", documents.plan(self.job))
+            self._plan_is_stale, self._plan_written_at = False, time.monotonic()
+
+    def publish(self, runner: Runner) -> None:
+        """Tells other processes what the runner is doing."""
+        self.store.hold(self.folder.path / "runner.json", files.to_json(encode(runner)))
+
+    def show(self, runner: Runner) -> None:
+        self._refresh_plan()
+        self._watcher.tick(self.job, runner)
+
+    def next_validation_id(self) -> str:
+        self.job.validation_count += 1
+        return validation_name(self.job.validation_count)
+
+    def record(self, stage: str, results: Sequence[CheckResult], task: Task | None, validation_id: str = "") -> None:
+        passed = all(result.passed or not result.enforced for result in results)
+        validation = Validation(
+            id=validation_id or self.next_validation_id(),
+            stage=stage,
+            status="passed" if passed else "failed",
+            task_id=task.id if task else None,
+            run_id=task.runs[-1] if task and task.runs else None,
+            finished_at=timestamp(),
+            checks=tuple(results),
+        )
+        self.store.record(self.folder.validation(validation.id), files.to_json(encode(validation)))
+        if stage not in _BEFORE_ANY_WORK:
+            self.job.last_validation_status = validation.status
+        if task:
+            task.validations += (validation.id,)
+
+    def owner(self, task: Task | None) -> Owner:
+        """What a workspace needs to know of a task, or of the job itself."""
+        artifacts = self.folder.path / "artifacts"
+        if task is None:
+            return Owner(self.job.title, "", artifacts / "job", lambda text: self.flag(None, text), lambda work: None)
+
+        def save(work: Work) -> None:
+            task.work = work
+            self.save()
+
+        name = _file_name(task.id)
+        ref = f"{self.job.ref_prefix}/{name}"
+        return Owner(
+            task.label, ref, artifacts / f"{name}-attempt-{task.attempts}", lambda text: self.flag(task, text), save
+        )
+
+
+def _file_name(task_id: str) -> str:
+    """Safe in a path and a ref, and different for every id."""
+    name = slug(task_id)
+    return name if name.upper() == task_id else f"{name}-{zlib.crc32(task_id.encode()):08x}"

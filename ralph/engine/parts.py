@@ -1,0 +1,76 @@
+"""The parts of a runner, and how they are put together. Each is given only the others that it needs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ..checks import guard
+from ..system.executor import Executor
+from ..system.repository import Repository
+from ..workspace.base import Rules
+from ..workspace.kept import KeptFiles
+from ..workspace.pool import Workspaces
+from .agents import Agents
+from .control import Control
+from .journal import Journal
+from .notifications import Notifier
+from .progress_log import ProgressLog
+from .project_files import ProjectFiles
+from .queue import Queue
+from .readonly import ReadOnlyRuns
+from .runs import Runs
+from .task_file import TaskFileKeeper
+from .verifier import Verifier
+
+
+class Parts(NamedTuple):
+    journal: Journal
+    control: Control
+    notifier: Notifier
+    files: ProjectFiles
+    workspaces: Workspaces
+    task_file: TaskFileKeeper
+    progress: ProgressLog
+    agents: Agents
+    runs: Runs
+    read_only_runs: ReadOnlyRuns
+    verifier: Verifier
+    queue: Queue
+
+
+async def assemble(journal: Journal, control: Control, executor: Executor, repository: Repository | None) -> Parts:
+    job, options = journal.job, journal.job.options
+    folder = Path(job.workspace_path)
+    files = ProjectFiles(job, root=repository.root if repository else folder)
+    rules = Rules(
+        job_key=job.key,
+        commits=bool(options.commit),
+        is_ralphs=files.is_ralphs,
+        is_protected=lambda path: path in files.always_protected or guard.matches(path, options.protect),
+        progress_file=files.from_root(files.progress),
+        ref_prefix=job.ref_prefix,
+        kept=KeptFiles(journal.folder.path / "kept", on_kept=journal.store.keep),
+        say=lambda text: journal.say(text, "notice"),
+    )
+    branch = options.branch if options.commit else ""
+    workspaces = await Workspaces.find(folder, repository, executor, rules, branch, options.check_timeout)
+    notifier = Notifier(journal, executor)
+    task_file = TaskFileKeeper(journal, files.task_file, workspaces)
+    progress = ProgressLog(journal, files.progress, workspaces)
+    agents = Agents(journal, control, notifier)
+    runs = Runs(journal, control, executor, agents, files)
+    return Parts(
+        journal=journal,
+        control=control,
+        notifier=notifier,
+        files=files,
+        workspaces=workspaces,
+        task_file=task_file,
+        progress=progress,
+        agents=agents,
+        runs=runs,
+        read_only_runs=ReadOnlyRuns(journal, agents, runs, progress),
+        verifier=Verifier(journal, executor),
+        queue=Queue(journal, workspaces, task_file, progress, notifier),
+    )

@@ -1,0 +1,199 @@
+"""Landing approved work, one task at a time: the tick, the entry in progress.txt, the commit, and what follows."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import textwrap
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from ..model.errors import Interrupted
+from ..model.job import Job, Task
+from ..model.records import WorkResult
+from ..model.story import Story
+from ..model.text import one_line, unique
+from ..model.work import Work
+from ..reporting.summary import commit_label
+from ..system.steps import raise_if_interrupted, show_activity
+from ..workspace.base import Workspace
+from ..workspace.landing import Clash, Landed, Landing, Order, Refused
+from ..workspace.pool import Workspaces
+from . import parking, transitions
+from .journal import Journal
+from .notifications import Notifier
+from .progress_log import ProgressLog
+from .task_file import TaskFileKeeper
+
+
+class Queue:
+    def __init__(
+        self,
+        journal: Journal,
+        workspaces: Workspaces,
+        task_file: TaskFileKeeper,
+        progress: ProgressLog,
+        notifier: Notifier,
+    ) -> None:
+        self._journal = journal
+        self._job = journal.job
+        self._workspaces = workspaces
+        self._task_file = task_file
+        self._progress = progress
+        self._notifier = notifier
+        self._turn = asyncio.Lock()
+        self._committing: Task | None = None  # stays set if an error cuts the landing off
+        self._tracked_files: list[str] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._turn.locked()
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        show_activity("waiting for its turn to land")
+        async with self._turn:
+            raise_if_interrupted()
+            if self._committing:
+                raise Interrupted  # the checkout holds half a landing, and the job is about to stop
+            yield
+
+    def was_cut_off(self, task: Task) -> bool:
+        return self._committing is task
+
+    async def is_behind(self, work: Work) -> bool:
+        """Whether other work has landed since this began. In the checkout, only `land` can tell for sure."""
+        return work.location == "worktree" and await self._workspaces.repository.tip() != work.head
+
+    async def land(self, task: Task, workspace: Workspace) -> Refused | Clash | None:
+        """If the task is still running after None, the checkout was busy or had moved on."""
+        await self._task_file.undo_edits(task)
+        if not await self._needs_commit(task):
+            self._write_records(task)
+            await self._complete(task, None, workspace)
+            return None
+        show_activity("committing")
+        landing = await self._landing(task)
+        self._committing = task
+        with self._task_file.frozen():
+            outcome = await landing.run(lambda: self._write_records(task))
+        if isinstance(outcome, Landed):
+            await self._complete(task, outcome, workspace)
+        else:
+            await self._withdraw_records(task)
+        self._committing = None
+        return None if isinstance(outcome, Landed) else outcome
+
+    async def recover(self, task: Task) -> None:
+        """For approved work whose landing may have been cut off: finishes it if its commit exists."""
+        landed = await (await self._landing(task)).recover() if self._job.options.commit else None
+        if landed:
+            task.ticked = task.story.origin == "file" and _claim(task).status == "completed"
+            await self._complete(task, landed, self._workspaces.main)
+        else:
+            await self._withdraw_records(task)
+        self._committing = None
+
+    async def _needs_commit(self, task: Task) -> bool:
+        assert task.work
+        if not self._job.options.commit:
+            return False
+        has_tick_to_commit = task.story.origin == "file" and bool(await self._ralphs_tracked_files())
+        return bool(task.work.paths) or has_tick_to_commit or not task.awaits_follow_ups
+
+    async def _ralphs_tracked_files(self) -> list[str]:
+        """A task file that git tracks is committed with each task, and so is the progress.txt beside it."""
+        if self._tracked_files is None:
+            checkout, task_file, paths = self._workspaces.repository, self._task_file.path, []
+            if task_file and await checkout.tracks(task_file):
+                paths.append(task_file)
+                if self._progress.path.parent == task_file.parent and not await checkout.ignores(self._progress.path):
+                    paths.append(self._progress.path)
+            self._tracked_files = [checkout.git.repository.relative(path) for path in paths]
+        return self._tracked_files
+
+    async def _landing(self, task: Task) -> Landing:
+        assert task.work
+        # A partial task's work has its commit already, so closing it only records the tick.
+        subject = f"chore: close {task.id}" if task.awaits_follow_ups else f"feat: {task.label}"
+        body = textwrap.fill(one_line(_claim(task).summary, 2000), 72)
+        trailers = [f"Ralph-Job: {self._job.id}", f"Ralph-Task: {task.id}", f"Ralph-Run: {task.runs[-1]}"]
+        order = Order("\n\n".join((subject, body, "\n".join(trailers))), trailers, await self._ralphs_tracked_files())
+        return Landing(self._workspaces.repository, task.work, self._journal.owner(task), order)
+
+    def _write_records(self, task: Task) -> None:
+        result = _claim(task)
+        self._progress.add_entry(task, result.status, result)
+        self._task_file.set_tick(task, result.status == "completed")
+
+    async def _withdraw_records(self, task: Task) -> None:
+        if await self._workspaces.is_off_branch():
+            task.ticked = False
+        else:
+            self._progress.withdraw_entry(task)
+            self._task_file.set_tick(task, False)
+
+    async def _complete(self, task: Task, landed: Landed | None, workspace: Workspace) -> None:
+        work, result = task.work, _claim(task)
+        assert work and work.verdict
+        if landed and not task.awaits_follow_ups:
+            task.commit, task.diff_stat = landed.commit, landed.diff_stat
+        transitions.land(task, result, verified=bool(work.verdict.passed) or work.reviewed)
+        task.flag(*work.verdict.flags)
+        _note_changed_files(self._job, task, work)
+        _share_gained_checks(self._job, task)
+        _add_follow_ups(self._job, task, result)
+        task.work = replace(work, stage="landed")
+        self._journal.save()
+        self._committing = None
+        workspace.close()
+        self._announce(task)
+        await parking.release(self._journal, self._workspaces, task)
+
+    def _announce(self, task: Task) -> None:
+        if task.status == "partial":
+            state = "partly done, with follow-ups"
+        else:
+            state = "verified" if task.verified else "done, but unverified"
+            self._notifier.send("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)
+        commit = f", {commit_label(task)}" if task.commit else ""
+        self._journal.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")
+
+
+def _claim(task: Task) -> WorkResult:
+    assert task.work and task.work.result
+    return task.work.result
+
+
+def _note_changed_files(job: Job, task: Task, work: Work) -> None:
+    if work.paths:
+        task.has_changed_files = True
+    if task.has_changed_files and task.story.parent_id:
+        for parent in (other for other in job.tasks if other.id == task.story.parent_id):
+            parent.has_changed_files = True
+
+
+def _share_gained_checks(job: Job, task: Task) -> None:
+    """The project's checks that this task brought or turned green hold for all later ones."""
+    by_kind = {check.detected_as: check for check in (*(job.detected_checks or ()), *task.gained_checks)}
+    job.detected_checks = tuple(check for kind, check in by_kind.items() if kind)
+    task.gained_checks = ()
+
+
+def _add_follow_ups(job: Job, task: Task, result: WorkResult) -> None:
+    wanted = unique(result.follow_up_tasks)
+    for text in wanted[: job.spare_tasks]:
+        title = one_line(text)
+        story = Story(
+            id=job.free_task_id(),
+            title=title,
+            phase_id=task.story.phase_id,
+            origin="follow_up",
+            parent_id=task.id,
+            description="" if text == title else text,
+            priority=task.story.priority,
+            wave=task.story.wave,
+        )
+        job.tasks.append(Task(story))
+    job.refused_tasks = unique((*job.refused_tasks, *wanted[job.spare_tasks :]))
+    job.spare_tasks = max(0, job.spare_tasks - len(wanted))

@@ -1,0 +1,132 @@
+"""Keeping the task file: Ralph's ticks go in, the user's edits are honoured, and those made during a run are undone."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..model.errors import RalphError
+from ..model.job import Task
+from ..model.text import count, some, unique
+from ..state.folder import TASK_FILE_COPY
+from ..system import files
+from ..tasks.edits import accept_edits
+from ..tasks.entries import TaskFile
+from ..tasks.taskfile import parse_task_file, read_task_file, with_ticks
+from ..workspace.pool import Workspaces
+from . import stories
+from .journal import Journal
+
+
+class TaskFileKeeper:
+    def __init__(self, journal: Journal, path: Path | None, workspaces: Workspaces) -> None:
+        """In a job without a task file, `path` is None and there is nothing to do."""
+        self.path = path
+        self._journal = journal
+        self._job = journal.job
+        self._workspaces = workspaces
+        self._copy = journal.folder.path / TASK_FILE_COPY
+        self._accepted: TaskFile | None = None
+        self._signature: files.Signature | None = None  # of the file when it was last known to be right
+        self._is_frozen = False
+
+    def _trusted_text(self, path: Path) -> str:
+        """The file as it was last accepted, with Ralph's ticks since."""
+        if self._accepted is None:
+            self._accepted = parse_task_file(files.read_user_text(self._copy if self._copy.exists() else path), path)
+        return with_ticks(self._accepted, [task.story.key for task in self._job.tasks if task.ticked])
+
+    def _accept(self, task_file: TaskFile) -> None:
+        self._accepted = task_file
+        stories.adopt(self._job, task_file)
+        self._journal.store.hold(self._copy, task_file.text)
+
+    def _has_changed(self, path: Path) -> bool:
+        return files.signature(path) != self._signature
+
+    def set_tick(self, task: Task, ticked: bool) -> None:
+        if self.path and task.story.origin == "file" and task.ticked != ticked:
+            task.ticked = ticked
+            files.rewrite(self.path, self._trusted_text(self.path))
+            self._signature = files.signature(self.path)
+
+    def save_copy(self) -> None:
+        if self.path and self._accepted:
+            self._journal.store.hold(self._copy, self._trusted_text(self.path))
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """While a commit is made from the file, no other task's step rewrites it."""
+        self._is_frozen = True
+        try:
+            yield
+        finally:
+            self._is_frozen = False
+
+    async def honour_edits(self) -> None:
+        """For when no agent is at work, so that the file is the user's to change."""
+        if not (self.path and self._has_changed(self.path)):
+            return
+        if self._accepted and await self._workspaces.is_off_branch():
+            return
+        signature, self._signature = files.signature(self.path), None
+        self._accept(read_task_file(self.path))
+        self._signature = signature
+
+    async def tick_accepted_tasks(self) -> None:
+        """Ticks what the user has declared done."""
+        accepted = [task for task in self._job.tasks if task.settled_by == "user" and task.status == "completed"]
+        unticked = [task for task in accepted if task.story.origin == "file" and not task.ticked]
+        if unticked and not await self._workspaces.is_off_branch():
+            await self.undo_edits(None)
+            for task in unticked:
+                self.set_tick(task, True)
+
+    async def undo_edits(self, task: Task | None) -> None:
+        """Undoes what was done to the file during a run, except for notes and new stories."""
+        if not (self.path and self._has_changed(self.path)):
+            return
+        if await self._workspaces.is_off_branch() and await self._workspaces.repository.tracks(self.path):
+            # It is another branch's file. An uncommitted edit to it will come along when the job's is checked out.
+            self._job.has_unchecked_edits |= not await self._workspaces.repository.is_as_committed(self.path)
+        elif not self._is_frozen:
+            self._job.has_unchecked_edits = False
+            self._undo_edits(self.path, task)
+            self._signature = files.signature(self.path)
+
+    def _undo_edits(self, path: Path, task: Task | None) -> None:
+        job, trusted = self._job, self._trusted_text(path)
+        try:
+            edited = files.read_user_text(path)
+        except RalphError:
+            edited = ""
+        if edited == trusted:
+            return
+        accepted = accept_edits(trusted, edited, path, max(job.spare_tasks, 0), task.story.key if task else "")
+        if accepted.text != edited:
+            kept = keep_edited(self._journal, path, task)
+            files.rewrite(path, accepted.text)
+            message = f"Edits to {path.name} during the run were undone ({some(accepted.undone or ['a tick'])}){kept}."
+            if task and accepted.undone:
+                self._journal.flag(task, message)
+            else:
+                self._journal.say(message, "notice")
+        self._accept(parse_task_file(accepted.text, path))
+        job.spare_tasks -= accepted.added_count
+        job.refused_tasks = unique((*job.refused_tasks, *accepted.refused_titles))
+        if accepted.added_count:
+            self._journal.say(f"Accepted {count(accepted.added_count, 'new task')} from {path.name}.", "notice")
+
+
+def keep_edited(journal: Journal, path: Path, task: Task | None) -> str:
+    """Copies a file of Ralph's that someone else has edited into the run's folder. Returns a clause that says where."""
+    if not path.is_file():
+        return ""
+    run_id = task.runs[-1] if task and task.runs else journal.job.last_run_id
+    folder = journal.folder.run(run_id) if run_id else journal.folder.path
+    names = itertools.chain([f"edited-{path.name}"], (f"edited-{n}-{path.name}" for n in itertools.count(1)))
+    copy = next(folder / name for name in names if not (folder / name).exists())
+    journal.store.record(copy, path.read_bytes())
+    return f"; the edited file is kept as {copy}"

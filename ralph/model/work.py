@@ -1,0 +1,64 @@
+"""A task's work as two git commits, and what the checks say about it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Optional
+
+from .records import WorkResult
+
+# An attempt goes through these in order, and saves each before the next begins.
+#   working   an agent has yet to say that it is done
+#   claimed   it has said so, and the checks are next
+#   checked   the checks have passed, and any review is next
+#   approved  only its commit is missing
+#   landed    its commit is on the branch, and only its ref and its worktree are left to remove
+Stage = Literal["working", "claimed", "checked", "approved", "landed"]
+
+# Where the work's files are. It is `moving` on its way into or out of the checkout, when only some may be there.
+Location = Literal["checkout", "worktree", "parked", "moving"]
+
+
+class Change(NamedTuple):
+    """One path from the repository's root. Each side is git's "MODE OBJECT", or empty where there is no file."""
+
+    path: str
+    old: str
+    new: str
+
+    def reversed(self) -> "Change":
+        return Change(self.path, self.new, self.old)
+
+
+class Verdict(NamedTuple):
+    """What the guard and the checks say about one commit. It holds for no other tree."""
+
+    commit: str
+    checks: tuple[str, ...] = ()  # all that ran
+    passed: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    problem: str = ""  # why the work is rejected, if it is
+
+
+@dataclass(frozen=True)
+class Work:
+    """The task's changes are the difference from `base` to `commit`. All three commits are empty without git."""
+
+    head: str  # the branch's commit that the work builds on
+    base: str  # `head`, plus what else was in the folder: the user's uncommitted files, and what checks left there
+    commit: str  # `base`, plus the task's changes
+    paths: tuple[str, ...] = ()  # of those changes
+    ref: str = ""  # holds `commit` against git's garbage collection
+    location: Location = "checkout"
+    worktree: str = ""  # the folder that was made for it, until that is removed
+
+    stage: Stage = "working"
+    result: Optional[WorkResult] = None  # the agent's claim, from the stage `claimed` on
+    verdict: Optional[Verdict] = None
+    reviewed: bool = False
+    was_committed: bool = False  # the user has committed changes of it themselves
+    conflict_notice: str = ""  # tells the next agent which of its changes could not be brought back
+
+    def back_to(self, stage: Literal["working", "claimed"]) -> "Work":
+        """What was said of the work no longer holds. It never moves forward this way."""
+        if stage == "working" or self.stage == "working":
+            return replace(self, stage="working", result=None, verdict=None, reviewed=False)
+        return replace(self, stage="claimed", verdict=None, reviewed=False)

@@ -1,0 +1,54 @@
+"""Reading tasks.json of earlier formats."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from typing import Any
+
+_WORK_FIELDS = ("baseline", "changes", "inFlight", "shelved", "parkedRef", "strays", "landing")
+_WORKTREE = re.compile(r".*/ralph-[0-9a-f]{16}-[0-9]+")
+
+
+def upgrade(document: dict[str, Any]) -> None:
+    if document["formatVersion"] < 2:
+        _from_format_1(document)
+
+
+def _from_format_1(document: dict[str, Any]) -> None:
+    """Format 1 listed a task's changes file by file. Making commits of them takes git, so the next runner does it."""
+    made_at = f"{document['createdAt']} {document['workspacePath']}"
+    document["key"] = f"{zlib.crc32(made_at.encode(errors='replace')):08x}"
+    document["hasUncheckedEdits"] = document.get("hasUnsiftedEdits", False)
+    document["format1Work"] = {}
+    for task in document["tasks"]:
+        old = {name: task[name] for name in _WORK_FIELDS if task.get(name)}
+        if old.keys() & {"baseline", "changes", "landing"}:
+            task["work"] = _work_without_commits(old)
+            document["format1Work"][task["id"]] = old
+
+
+def _work_without_commits(old: dict[str, Any]) -> dict[str, Any]:
+    root = old.get("baseline", {}).get("root", "")
+    worktree = root if _WORKTREE.fullmatch(root) else ""
+    work = {
+        **dict.fromkeys(("head", "base", "commit"), ""),
+        "paths": [change["path"] for change in old.get("changes", ())],
+        "ref": old.get("parkedRef", ""),
+        "location": _location(old, in_worktree=bool(worktree)),
+        "worktree": worktree,
+    }
+    if landing := old.get("landing"):
+        # A verdict on no commit has the checks run again, unless the landing turns out to have happened.
+        passed = ["the checks before the upgrade"] if landing["verified"] else []
+        verdict = {"commit": "", "passed": passed, "flags": landing["flags"]}
+        work.update(stage="approved", result=landing["result"], verdict=verdict)
+    return work
+
+
+def _location(old: dict[str, Any], in_worktree: bool) -> str:
+    if in_worktree and "landing" in old:
+        return "moving"
+    if "shelved" in old:
+        return "moving" if "baseline" in old and not in_worktree else "parked"
+    return "worktree" if in_worktree else "checkout"

@@ -1,0 +1,198 @@
+"""Runs one argv in a folder, and ends all that it started. Agents, checks, hooks and git all go through here."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from ..model.records import ProcessId
+from . import processes, proctable
+from .logs import Log
+from .steps import TICK_SECONDS, current_step, is_interrupted
+from .watchdog import Watchdog
+
+_FIRST_LOOK_SECONDS = 0.02
+_CENSUS_SECONDS = 5
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    folder: Path
+    env: Mapping[str, str] = {}
+    timeout: float = 0  # 0 is none
+    grace: float = 0  # how long it may go on once its step is interrupted
+
+
+class Exit(NamedTuple):
+    code: int | None = None
+    signal: str | None = None
+    ended_for: str = ""  # "timeout", "interrupted" or the follower's reason; empty if it ended by itself
+
+
+class Follower:
+    """Reads a child's output as it comes. This one ignores it."""
+
+    def catch_up(self) -> str:
+        """Returns a reason to end the child, if there is one."""
+        return ""
+
+    def after_cut(self) -> None:
+        """The logs have been cut down, right after `catch_up`."""
+
+
+@dataclass
+class _Child:
+    process: subprocess.Popen[bytes]
+    marker: str
+    ended: asyncio.Future[tuple[bytes, bytes]]
+    family: set[ProcessId] = field(default_factory=set)
+    started_at: float = field(default_factory=time.monotonic)
+    census_at: float = field(default_factory=lambda: time.monotonic() + 1)
+
+    @property
+    def exit(self) -> Exit:
+        code = self.process.returncode
+        if code is None or code >= 0:
+            return Exit(code)
+        return Exit(signal=next((known.name for known in signal.Signals if known == -code), str(-code)))
+
+
+class Executor:
+    def __init__(self, token: str, scratch: Path, watchdog: Watchdog, adopts_orphans: bool) -> None:
+        self.token = token
+        self._watchdog = watchdog
+        self._numbers = itertools.count(1)
+        self._children: dict[int, _Child] = {}
+        self._adopts = adopts_orphans and processes.adopt_orphans()
+        # A child that starts tmux gets a server of its own. On the user's, ending it would end their sessions too.
+        self._environment = {**processes.environment(), "TMUX_TMPDIR": str(scratch)}
+        self._environment.pop("TMUX", None)
+
+    @property
+    def known(self) -> tuple[ProcessId, ...]:
+        """The descendants that have been seen. Others are found by their marker."""
+        return tuple(sorted(self._orphans().union(*(child.family for child in self._children.values()))))
+
+    async def run(
+        self, command: Command, stdin: IO[bytes] | None, logs: Sequence[Log], follower: Follower | None = None
+    ) -> Exit:
+        """The child writes straight to its logs: one for all output, or one each for stdout and stderr."""
+        if is_interrupted():
+            return Exit(ended_for="interrupted")
+        try:
+            child = self._start(command, stdin or subprocess.DEVNULL, logs[0].file, logs[-1].file)
+        except (OSError, ValueError) as error:
+            logs[-1].write(f"cannot start {command.argv[0]}: {error}\n".encode(errors="replace"))
+            return Exit(127 if isinstance(error, (FileNotFoundError, PermissionError)) else 1)
+        child.family.update(filter(None, [proctable.identify(child.process.pid)]))
+        self._watchdog.watch(self.known)
+        ended_for = await self._wait(child, command, logs, follower or Follower())
+        await self._end_family(child)
+        self._forget(child)
+        return child.exit._replace(ended_for=ended_for)
+
+    async def output(self, command: Command, stdin: bytes) -> tuple[Exit, bytes, bytes]:
+        """For git's plumbing, whose output is data: returns stdout and stderr."""
+        child = self._start(command, subprocess.PIPE, subprocess.PIPE, subprocess.PIPE, stdin)
+        ended_for = await self._wait(child, command, (), Follower())
+        if ended_for:
+            await self._end_family(child)
+        self._forget(child)
+        stdout, stderr = (b"", b"") if ended_for else child.ended.result()
+        return child.exit._replace(ended_for=ended_for), stdout, stderr
+
+    def end_everything(self) -> None:
+        if self._children or self._orphans() or not self._adopts:
+            processes.end_all(self.token, self.known)
+
+    def _start(self, command: Command, stdin: Any, stdout: Any, stderr: Any, data: bytes | None = None) -> _Child:
+        name, value = processes.marker_name(self.token), f"{next(self._numbers)}."
+        process = subprocess.Popen(
+            command.argv,
+            cwd=command.folder,
+            env={**self._environment, "PWD": str(command.folder), **command.env, name: value},
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,  # keeps Ctrl-C from cutting it off, and makes it a group that can be found
+        )
+        # Not asyncio's own subprocess: that gives the pid late, and until then the child would pass for an orphan.
+        ended = asyncio.get_running_loop().run_in_executor(None, process.communicate, data)
+        self._children[process.pid] = _Child(process, f"{name}={value}", ended)
+        return self._children[process.pid]
+
+    def _forget(self, child: _Child) -> None:
+        del self._children[child.process.pid]
+
+    async def _wait(self, child: _Child, command: Command, logs: Sequence[Log], follower: Follower) -> str:
+        """Returns why the child has to be ended, or nothing once it has ended by itself."""
+        delay, written = _FIRST_LOOK_SECONDS, 0
+        while True:
+            await asyncio.wait([child.ended], timeout=delay)
+            if child.ended.done():
+                return ""
+            if reason := _reason_to_end(child, command) or _follow(child, logs, follower):
+                return reason
+            self._take_census(child)
+            # A child that floods its log is looked at often, and a quiet one seldom.
+            before, written = written, sum(log.written for log in logs)
+            delay = _FIRST_LOOK_SECONDS if written > before else min(2 * delay, TICK_SECONDS)
+
+    def _take_census(self, child: _Child) -> None:
+        """Remembers descendants while their ancestry still shows, for those that drop the marker."""
+        began = time.monotonic()
+        if began > child.census_at:
+            child.family = processes.family(child.marker, child.family, child.process.pid)
+            # Where reading the process table is slow, it is read less often.
+            child.census_at = began + max(_CENSUS_SECONDS, (time.monotonic() - began) * 300)
+        self._watchdog.watch(self.known)
+
+    def _orphans(self) -> set[ProcessId]:
+        return processes.orphans(started=self._children) if self._adopts else set()
+
+    async def _end_family(self, child: _Child) -> None:
+        def find(seen: set[ProcessId]) -> set[ProcessId]:
+            orphans = self._orphans()
+            if self._adopts and child.ended.done() and not orphans:
+                return set()  # whatever it had left would have been adopted by now
+            # An orphan without a marker could be another child's, so only the last one out ends those.
+            is_last = not any(other.family for other in self._children.values() if other is not child)
+            return processes.family(child.marker, seen | orphans if is_last else seen, child.process.pid)
+
+        for _ in processes.ending(find, child.family):
+            await asyncio.sleep(processes.POLL_SECONDS)
+        await asyncio.wait([child.ended], timeout=1)
+
+
+def _reason_to_end(child: _Child, command: Command) -> str:
+    now, interrupted_at = time.monotonic(), current_step.get().interrupted_at
+    if interrupted_at is not None and now >= max(interrupted_at, child.started_at) + command.grace:
+        return "interrupted"
+    if command.timeout and now > child.started_at + command.timeout:
+        return "timeout"
+    return ""
+
+
+def _follow(child: _Child, logs: Sequence[Log], follower: Follower) -> str:
+    if not any(log.is_too_large for log in logs):
+        return follower.catch_up()
+    # The child is held still, or what it wrote during the cut would be lost, and that may be its answer.
+    with processes.suspended(child.process.pid):
+        reason = follower.catch_up()
+        for log in logs:
+            log.cut()
+        follower.after_cut()
+    return reason
+
+
+def users_tmux() -> dict[str, str]:
+    """The environment that lets a command of the user's own reach their tmux after all."""
+    return {"TMUX": os.environ.get("TMUX", ""), "TMUX_TMPDIR": os.environ.get("TMUX_TMPDIR", "/tmp")}

@@ -1,0 +1,110 @@
+"""Log files that children write to directly. They are capped on disk, and read with bounded memory."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+MAX_LOG_BYTES = 20 * 1024 * 1024
+MAX_LINE_BYTES = 4 * 1024 * 1024
+_CHUNK_BYTES = 256 * 1024
+
+
+class Log:
+    """Past its cap it is cut down to its start and its end, a quarter of the cap each."""
+
+    def __init__(self, path: Path, cap: int = 0) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.file: IO[bytes] = open(path, "a+b", buffering=0)  # noqa: SIM115 - closed by __exit__
+        self._cap = cap or MAX_LOG_BYTES
+        self._removed = 0
+
+    def __enter__(self) -> Log:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self.file:
+            self.cut()
+
+    @property
+    def _size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
+
+    @property
+    def written(self) -> int:
+        """The size that it would have if it had never been cut."""
+        return self._size + self._removed
+
+    @property
+    def is_too_large(self) -> bool:
+        return self._size > self._cap
+
+    def write(self, data: bytes) -> None:
+        self.file.write(data)
+        self.cut()
+
+    def tail(self, since: int = 0, limit: int = 4000) -> str:
+        """The end of what has been added since `written` had that value."""
+        start = max(since - self._removed, self._size - limit, 0)
+        return os.pread(self.file.fileno(), limit, start).decode(errors="replace")
+
+    def cut(self) -> None:
+        """Nobody may write to the log meanwhile."""
+        if not self.is_too_large:
+            return
+        written, part = self.written, self._cap // 4
+        with tempfile.TemporaryFile() as end:
+            end.writelines(_chunks(self.file, self._size - part))
+            end.flush()
+            self.file.truncate(part)
+            self.file.write(f"\n[Ralph cut {written - 2 * part:,} bytes out of this log here.]\n".encode())
+            self.file.writelines(_chunks(end, 0))
+        self._removed = written - self._size
+
+
+class LineReader:
+    """Follows a growing file. A line over MAX_LINE_BYTES is cut short."""
+
+    def __init__(self, file: IO[bytes], offset: int = 0) -> None:
+        self._file = file
+        self._offset = offset
+        self._partial = bytearray()
+
+    @property
+    def end_of_lines(self) -> int:
+        """Where the line begins that is not yet whole."""
+        return self._offset - len(self._partial)
+
+    def blocks(self, final: bool = False) -> Iterator[bytearray]:
+        """Runs of whole lines, up to the file's present end. `final` adds a last line that has no newline."""
+        if os.fstat(self._file.fileno()).st_size < self._offset:
+            self.skip_to_end()
+        for chunk in _chunks(self._file, self._offset):
+            self._offset += len(chunk)
+            lines, newline, rest = chunk.rpartition(b"\n")
+            if newline:
+                self._partial += lines
+                yield self._take_partial()
+            if len(self._partial) < MAX_LINE_BYTES:
+                self._partial += rest
+        if final and self._partial:
+            yield self._take_partial()
+
+    def skip_to_end(self) -> None:
+        """For after the file has been cut."""
+        self._offset = os.fstat(self._file.fileno()).st_size
+
+    def _take_partial(self) -> bytearray:
+        partial, self._partial = self._partial, bytearray()
+        return partial
+
+
+def _chunks(file: IO[bytes], offset: int) -> Iterator[bytes]:
+    """Up to the end that the file has now."""
+    end = os.fstat(file.fileno()).st_size
+    while offset < end and (chunk := os.pread(file.fileno(), _CHUNK_BYTES, offset)):
+        offset += len(chunk)
+        yield chunk

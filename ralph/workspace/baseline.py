@@ -1,0 +1,36 @@
+"""What a workspace held when it was opened. It is on disk, so that the next runner can repair after a kill."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..model.work import Change
+
+
+class SavedFile(NamedTuple):
+    path: str  # a folder ends in a slash
+    signature: tuple[int, ...] = ()  # empty for a file that the user had deleted
+    copy: str = ""  # the name of its copy; empty if there is none
+    is_ignored: bool = False
+    is_byproduct: bool = False  # it was last written during one of the job's runs or checks
+    folder: str = ""  # the ignored folder that it is in
+
+
+class StashEntry(NamedTuple):
+    commit: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class Baseline:
+    is_open: bool = False
+    owner_ref: str = ""  # tells for which task it was opened; empty for the job itself
+    head: str = ""  # empty in a repository without commits
+    branch: str = ""
+    reflog_mark: str = ""
+    snapshot: str = ""  # a commit of the files as they were
+    staged: tuple[Change, ...] = ()
+    files: tuple[SavedFile, ...] = ()
+    stashes: tuple[StashEntry, ...] = ()
+    ignored: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
+    open_times: tuple[float, ...] = ()  # when it was opened, closed, opened again and so on

@@ -1,0 +1,85 @@
+"""Files that are never committed, whatever .gitignore says, and those that are not worth saving."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Container
+from enum import Enum
+from pathlib import Path
+
+LARGE_FILE_BYTES = 50 * 1024 * 1024
+
+_CACHE_FOLDERS = r"__pycache__|\.(pytest|mypy|ruff)_cache|\.ralph-cache"
+_DEPENDENCY_FOLDERS = (
+    r"node_modules|bower_components|\.venv|^venv|\.tox|\.nox|\.gradle|\.next|\.nuxt|\.turbo|\.parcel-cache"
+    r"|\.pnpm-store|[^/]+\.egg-info"
+)
+_EDITOR_FILES = r"\.DS_Store|\.[^/]+\.sw[a-p]|\.#[^/]+"
+_NOT_SOURCE = re.compile(rf"(^|/)({_CACHE_FOLDERS}|{_DEPENDENCY_FOLDERS}|\.cache|{_EDITOR_FILES}|[^/]+\.pyc)(/|$)")
+_SECRET = re.compile(r"(^|/)\.env(?!.*\.(example|sample|template|dist|d\.ts)$)(\.[^/]+)?$")
+# These come and go by themselves. An old pid file or database journal would do harm if it were put back.
+_TRANSIENT = re.compile(
+    rf"(^|/)({_CACHE_FOLDERS}|{_EDITOR_FILES}|\.coverage|\.eslintcache)(/|$)"
+    r"|(\.(pyc|o|class|pid|sock|tsbuildinfo)|-wal|-shm|-journal)$"
+)
+_REBUILT = re.compile(rf"(^|/)({_DEPENDENCY_FOLDERS}|dist|build|target|coverage|htmlcov|\.idea)/|\.log$")
+# An agent's sandbox mounts these names read-only, and leaves an empty file at each.
+_SANDBOX_NAMES = re.compile(
+    r"\.(bashrc|bash_profile|profile|zshrc|zprofile|gitconfig|ripgreprc|mcp\.json)|HEAD|config|hooks|objects|refs"
+)
+
+
+class LeftOut(Enum):
+    """Why a file that git does not ignore is in no commit. The value is what its flag says."""
+
+    NESTED = "Changes in nested git repositories are not committed"
+    LARGE = "Over 50 MB, and not committed"
+    PLACEHOLDER = "Empty placeholders, as an agent's sandbox leaves them, are not committed"
+    UNREADABLE = "Not readable, and not committed"
+    ONCE_IGNORED = "No longer ignored by git, and not committed"
+    RESPELLED = "Spelled in other letter case than in git, and not committed"
+
+
+def treated_as_ignored(path: str) -> str:
+    """For a secret, a dependency or a cache that git does not ignore: the file, or the folder that it is in."""
+    if is_secret(path):
+        return path
+    found = _NOT_SOURCE.search(path)
+    return path[: found.end()] if found else ""
+
+
+def reason_to_leave_out(root: Path, path: str) -> LeftOut | None:
+    """For an untracked path."""
+    if path.endswith("/"):
+        return LeftOut.NESTED
+    try:
+        status = os.lstat(root / path)
+    except OSError:
+        return None  # it has gone since git listed it
+    if stat.S_ISLNK(status.st_mode):
+        return None
+    if status.st_size > LARGE_FILE_BYTES:
+        return LeftOut.LARGE
+    if not status.st_size and (not status.st_mode & 0o222 or _SANDBOX_NAMES.fullmatch(path)):
+        return LeftOut.PLACEHOLDER
+    return None if os.access(root / path, os.R_OK) else LeftOut.UNREADABLE
+
+
+def is_secret(path: str) -> bool:
+    return bool(_SECRET.search(path))
+
+
+def is_transient(path: str) -> bool:
+    return bool(_TRANSIENT.search(path))
+
+
+def is_rebuilt(path: str) -> bool:
+    """Dependencies, build output and logs."""
+    return bool(_REBUILT.search(path))
+
+
+def is_within(path: str, entries: Container[str]) -> bool:
+    """Entries are files, or folders with a closing slash."""
+    return path in entries or any(path[: slash.end()] in entries for slash in re.finditer("/", path))

@@ -1,0 +1,361 @@
+"""What the checkout and a worktree have in common: opening, collecting and closing."""
+
+from __future__ import annotations
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..model.codec import encode
+from ..model.text import some, unique
+from ..model.work import Change, Location, Work
+from ..system import files
+from ..system.git import Git
+from . import commits, stash
+from .base import Collected, Owner, Rules
+from .baseline import Baseline, StashEntry
+from .capture import BASE_MESSAGE, Capture, Captured
+from .disk import Disk
+from .exclusions import LeftOut, is_within
+from .git_locks import remove_childrens_locks
+from .saved_files import SavedFiles
+from .snapshots import Snapshot, Snapshots
+from .trace import GitTrace
+from .trees import Trees, is_regular_file
+from .user_files import Circumstances, UserFiles
+
+_MOST_OPEN_TIMES = 400
+
+
+class Found(NamedTuple):
+    """A folder as it is, before it is opened."""
+
+    head: str
+    commit: str
+    snapshot: Snapshot
+
+
+class Repaired(NamedTuple):
+    """Where HEAD stands once the agent's commits are folded."""
+
+    head: str
+    is_on_branch: bool = True
+    has_others_commits: bool = False
+
+
+class GitWorkspace(ABC):
+    location: Location
+
+    def __init__(self, git: Git, rules: Rules) -> None:
+        self.rules = rules
+        self.private = git.repository.folder / "ralph" / rules.job_key
+        self.trace = GitTrace(self.private / "trace.jsonl", git.root)
+        self.git = git
+        self.trees = Trees(git, self.private)
+        self.disk = Disk(git, self.trees)
+        self.saved = SavedFiles(git.root, self.private, rules.is_ralphs)
+        self.capture = Capture(git, self.trees, rules, takes_whole_files=self.location == "worktree")
+        self.baseline = files.read_record(Baseline, self.private / "baseline.json") or Baseline()
+        self.owner: Owner
+        self._prefix = git.repository.prefix
+        self._snapshots = Snapshots(git, self.private / "index", rules.is_ralphs)
+        self._user_files = UserFiles(git.root, self._prefix, self.saved, self.trees, self.disk, rules)
+
+    @abstractmethod
+    async def _repair_refs(self, is_read_only: bool) -> Repaired:
+        """Folds the agent's commits, and takes its staging out of the index."""
+
+    @abstractmethod
+    async def _files_to_save(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:
+        """The uncommitted ones, and the ignored ones."""
+
+    @abstractmethod
+    async def require_branch(self) -> None: ...
+
+    @property
+    def folder(self) -> Path:
+        return self.git.root / self._prefix
+
+    @property
+    def is_open(self) -> bool:
+        return self.baseline.is_open
+
+    def environment(self, for_agent: bool) -> Mapping[str, str]:
+        marker = {"GIT_REFLOG_ACTION": commits.AGENT_ACTION} if for_agent else {}
+        return {**self.trace.environment, **marker}
+
+    # Opening
+
+    async def open(self, work: Work | None, owner: Owner) -> Work:
+        self.owner = owner
+        if work and work.location == "parked":
+            work = await self._bring_back(work)
+        work = work or Work("", "", "")
+        found = await self.look(work)
+        adopted = await self.capture.after_pause(work, found.head, found.commit, owner.label)
+        work = self._placed_here(adopted.work)
+        if adopted.discarded:
+            work = work.back_to("working")
+        elif adopted.edited:
+            owner.flag(f"You edited files of its unfinished work, so those edits go with it: {some(adopted.edited)}.")
+            work = work.back_to("claimed")
+        self._snapshots.mark_as(work.commit)
+        shared = {change.path for change in await self.capture.changes(work.head, work.base)}.union(adopted.edited)
+        work = await self.hold(work)
+        owner.save(work)  # first, or after a kill all that differs from the older work would count as the task's
+        await self._take_baseline(found, work, shared)
+        return work
+
+    def _placed_here(self, work: Work) -> Work:
+        return replace(work, location=self.location, worktree=str(self.git.root) if self.location == "worktree" else "")
+
+    async def look(self, work: Work) -> Found:
+        snapshot = await self._snapshots.against_head(self._still_ignored(work), set(work.paths))
+        head = snapshot.status.head or await self.empty_commit()
+        commit = await self.git.commit_tree(snapshot.tree, BASE_MESSAGE, head) if snapshot.tree else head
+        return Found(head, commit, snapshot)
+
+    async def empty_commit(self) -> str:
+        """Stands in for HEAD in a repository without commits. It is on no branch."""
+        return await self.git.commit_tree(await self.git.run("mktree"), "No commit yet")
+
+    def _still_ignored(self, work: Work) -> set[str]:
+        """What git ignored when the task began stays out of it, even if the task has rewritten .gitignore."""
+        return set(self.baseline.ignored if work.paths else ())
+
+    async def _bring_back(self, work: Work) -> Work:
+        """No conflict marker is ever written: a file that conflicts stays as it is, and the agent gets a patch."""
+        found = await self.look(Work("", "", ""))
+        changes = await self.capture.changes(work.base, work.commit)
+        in_head = await self.trees.entries(found.head, work.paths)
+        on_disk = await self.trees.entries(found.commit, work.paths)
+        applied, conflicts = await self.trees.apply(changes, in_head if self.location == "worktree" else on_disk)
+        in_the_way = set(await self.disk.obstacles([change._replace(old=on_disk[change.path]) for change in applied]))
+        applied = [change for change in applied if change.path not in in_the_way]
+        conflicts += [change for change in changes if change.path in in_the_way]
+        if conflicts:
+            work = await self._with_conflicts(work, conflicts)
+        self._remember_originals([change for change in applied if change.old != in_head[change.path]])
+        # Work that is in the folder already, because the user restored it, is still the task's.
+        restored = {change.path for change in changes if change.old == in_head[change.path]}
+        own = [
+            change._replace(old=in_head[change.path])
+            if change.old == change.new and change.path in restored
+            else change
+            for change in applied
+        ]
+        work = await self.hold(await self.capture.from_changes(work, found.head, found.commit, own, self.owner.label))
+        work = self._placed_here(work)
+        self.owner.save(replace(work, location="moving" if self.location == "checkout" else "parked"))
+        await self.disk.put({change.path: change.new for change in applied if on_disk[change.path] != change.new})
+        self.baseline = replace(self.baseline, ignored=tuple(found.snapshot.ignored))
+        return work
+
+    async def _with_conflicts(self, work: Work, conflicts: Sequence[Change]) -> Work:
+        patch = Path(f"{self.owner.artifacts}.patch")
+        await self.trees.write_patch_of(conflicts, patch)
+        self.rules.kept.on_kept(patch)
+        notice = (
+            f"Your earlier changes are in the tree, except those to {some([change.path for change in conflicts], 30)}, "
+            "which changed in the meantime. Make them again on top of what is there now, and keep what others added. "
+            f"They are in this patch: {patch}"
+        )
+        return replace(work.back_to("working"), conflict_notice=notice)
+
+    def _remember_originals(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            if self.disk.has_file(change.path):
+                self.saved.remember_original(change.path, change.old, self.git.root / change.path)
+
+    async def _take_baseline(self, found: Found, work: Work, shared: set[str]) -> None:
+        """`shared` has the paths at which the folder holds something of the user's."""
+        status, open_times = found.snapshot.status, self.baseline.open_times[-_MOST_OPEN_TIMES:]
+        uncommitted, ignored = await self._files_to_save(found.snapshot)
+        own_paths = set(work.paths)
+        saved = self.saved.save(
+            [path for path in uncommitted if path in shared or path not in own_paths], ignored, open_times
+        )
+        baseline = Baseline(
+            is_open=True,
+            owner_ref=self.owner.ref,
+            head=status.head,
+            branch=status.branch,
+            reflog_mark=await commits.reflog_mark(self.git, branch_ref(status.branch)),
+            snapshot=found.commit,
+            staged=tuple(status.staged),
+            files=tuple(file._replace(is_byproduct=False) if file.path in own_paths else file for file in saved),
+            stashes=await self._users_stash(),
+            ignored=unique([*found.snapshot.ignored, *self._still_ignored(work)]),
+            left_out=tuple(found.snapshot.left_out),
+            open_times=(*open_times, time.time()),
+        )
+        await self.begin(baseline)
+
+    async def _users_stash(self) -> tuple[StashEntry, ...]:
+        return await stash.list_stash(self.git)
+
+    async def begin(self, baseline: Baseline) -> None:
+        self.trace.reset()
+        await self._hold_baseline(baseline)
+        self._write_baseline(baseline)
+
+    async def _hold_baseline(self, baseline: Baseline) -> None:
+        """One ref keeps what was staged and stashed from `git gc`, whatever an agent does to either."""
+        if baseline.snapshot == baseline.head and not baseline.stashes:
+            return
+        staged = {change.path: change.new for change in baseline.staged if is_regular_file(change.new)}
+        tree = await self.trees.tree_with(baseline.snapshot, staged) if staged else f"{baseline.snapshot}^{{tree}}"
+        parents = unique([baseline.snapshot, *(entry.commit for entry in baseline.stashes)])
+        commit = await self.git.commit_tree(tree, "What was uncommitted, staged and stashed before a run", *parents)
+        await self.git.run("update-ref", self.saved_ref, commit)
+
+    @property
+    def saved_ref(self) -> str:
+        name = self.git.root.name if self.location == "worktree" else "checkout"
+        return f"{self.rules.ref_prefix}/_saved/{name}"
+
+    def _write_baseline(self, baseline: Baseline) -> None:
+        files.write(self.private / "baseline.json", files.to_json(encode(baseline)))
+        self.baseline = baseline
+
+    def close(self) -> None:
+        if self.is_open:
+            open_times = (*self.baseline.open_times, time.time())
+            self._write_baseline(replace(self.baseline, is_open=False, files=(), open_times=open_times))
+
+    async def hold(self, work: Work) -> Work:
+        if work.commit == work.head or not self.owner.ref:
+            return work
+        await self.git.run("update-ref", "--create-reflog", self.owner.ref, work.commit)
+        return replace(work, ref=self.owner.ref)
+
+    # After a run
+
+    async def collect(self, work: Work, by_checks: bool) -> Collected:
+        repaired = await self._repair_git(is_read_only=False)
+        if repaired.has_others_commits and not by_checks:
+            self.owner.flag(f"Commits that are not the agent's were made during the run, and stay: {repaired.head}.")
+        violations = await self.repair_files(repaired, protects=True)
+        captured, snapshot = await self.capture_work(work, repaired.head, by_checks)
+        if repaired.is_on_branch and (undone := await self._undo_protected(captured.work, snapshot)):
+            violations += undone
+            captured, snapshot = await self.capture_work(work, repaired.head, by_checks)
+        self._flag_what_is_left_out(captured, snapshot)
+        held = captured.work if captured.work == work else await self.hold(captured.work)
+        return Collected(held, [path.removeprefix(self._prefix) for path in violations])
+
+    async def capture_work(self, work: Work, head: str, by_checks: bool) -> tuple[Captured, Snapshot]:
+        snapshot = await self.snapshot_against(work.commit)
+        captured = await self.capture.after_run(work, snapshot, head, by_checks, self.owner.label)
+        self._snapshots.mark_as(captured.work.commit)
+        return captured, snapshot
+
+    async def snapshot_against(self, commit: str) -> Snapshot:
+        nested = [path for path in self.baseline.left_out if path.endswith("/")]  # even if an agent removes their .git
+        return await self._snapshots.against(commit, {*self.baseline.ignored, *nested}, set(self.baseline.left_out))
+
+    async def repair(self) -> None:
+        await self.repair_files(await self._repair_git(is_read_only=False), protects=False)
+
+    async def undo_run(self, before: Work) -> None:
+        repaired = await self._repair_git(is_read_only=True)
+        if repaired.is_on_branch:
+            snapshot = await self.snapshot_against(before.commit)
+            expected = await self.capture.base_on(replace(before, base=before.commit), repaired.head)
+            found = await self.capture.changes(expected, snapshot.tree or before.commit)
+            changes = [each for each in found if each.path in snapshot.touched and each.path.startswith(self._prefix)]
+            copies = await self.undo(changes)
+            if changes:
+                kept = f" The changed versions are kept: {self.rules.kept.describe(copies)}." if copies else ""
+                paths = some([change.path for change in changes])
+                self.owner.flag(f"Changes made during a read-only run were undone: {paths}.{kept}")
+        await self.repair_files(repaired, protects=False)
+
+    async def _repair_git(self, is_read_only: bool) -> Repaired:
+        remove_childrens_locks(self.git.repository, self.trace)
+        repaired = await self._repair_refs(is_read_only)
+        for entry in await stash.missing_entries(self.git, self.baseline):
+            if self.trace.has_run("stash"):
+                await stash.put_back(self.git, self.trees, self.disk, entry, self.baseline.snapshot, self.owner.flag)
+            else:
+                self.rules.say(f"An entry has left your stash. If you did not take it: git stash store {entry.commit}")
+        return repaired
+
+    async def repair_files(self, repaired: Repaired, protects: bool) -> list[str]:
+        """Returns the protected ones that had been changed."""
+        circumstances = Circumstances(
+            repaired.head, repaired.is_on_branch, protects, self.trace.has_written_the_index()
+        )
+        repairs = await self._user_files.repair(self.baseline, circumstances)
+        for flag in self._user_files.flags(repairs):
+            self.owner.flag(flag)
+        return repairs.violations
+
+    def is_protected(self, path: str) -> bool:
+        return path.startswith(self._prefix) and self.rules.is_protected(path.removeprefix(self._prefix))
+
+    async def _undo_protected(self, work: Work, snapshot: Snapshot) -> list[str]:
+        changes = []
+        if any(map(self.is_protected, work.paths)):
+            changes = [
+                each for each in await self.capture.changes(work.base, work.commit) if self.is_protected(each.path)
+            ]
+        # Of new ignored files only these: the rest are caches that a test run leaves in a protected folder.
+        known = set(self.baseline.ignored)
+        for path in snapshot.ignored:
+            is_setting = os.path.basename(path).startswith((".env", "ralph.json"))
+            if is_setting and self.is_protected(path) and not is_within(path, known):
+                changes.append(Change(path, "", "ignored"))
+        await self.undo(changes)
+        return [change.path for change in changes]
+
+    async def undo(self, changes: Sequence[Change]) -> dict[str, Path]:
+        """Returns where the versions that this replaces are kept."""
+        root = self.git.root
+        copies = {path: self.rules.kept.keep(path, root / path) for path, _, _ in changes if self.disk.has_file(path)}
+        olds = {change.path: change.old for change in changes}
+        saved = [file for file in self.baseline.files if file.path in olds]
+        at_opening = await self.trees.entries(self.baseline.snapshot, [file.path for file in saved])
+        for file in saved:
+            if copy := self.saved.copy_of(file):
+                self.saved.remember_original(file.path, at_opening[file.path], copy)
+        await self.put_back(olds)
+        return copies
+
+    async def put_back(self, entries: Mapping[str, str]) -> None:
+        """A version of the user's comes back byte for byte, and any other from git."""
+        originals = {path: copy for path, entry in entries.items() if (copy := self.saved.original(path, entry))}
+        await self.disk.put({path: entry for path, entry in entries.items() if path not in originals})
+        for path, copy in originals.items():
+            self.disk.put_copy(path, copy)
+
+    def _flag_what_is_left_out(self, captured: Captured, snapshot: Snapshot) -> None:
+        if captured.outside:
+            self.owner.flag(f"Changed outside the workspace, and not committed: {some(captured.outside)}.")
+        known = set(self.baseline.left_out)
+        for reason in LeftOut:
+            if paths := [path for path, why in snapshot.left_out.items() if why is reason and path not in known]:
+                self.owner.flag(f"{reason.value}: {some(paths)}.")
+
+    # For the guard and the reviewer
+
+    async def changes(self, old: str, new: str) -> list[Change]:
+        found = await self.capture.changes(old, new)
+        return [change._replace(path=os.path.relpath(change.path, self._prefix or ".")) for change in found]
+
+    async def is_same_tree(self, old: str, new: str) -> bool:
+        return old == new or bool(old and await self.git.commit_of(old) and not await self.capture.changes(old, new))
+
+    async def contents(self, entries: Iterable[str]) -> dict[str, bytes]:
+        return await self.trees.contents(entries)
+
+    async def write_patch(self, ranges: Sequence[tuple[str, str]], path: Path) -> None:
+        await self.trees.write_patch(ranges, path)
+
+
+def branch_ref(branch: str) -> str:
+    return f"refs/heads/{branch}" if branch else "HEAD"

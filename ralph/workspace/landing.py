@@ -1,0 +1,234 @@
+"""Making a task's one commit, in the user's checkout and with their hooks.
+
+The index's lock is held throughout. The real index gets the task's changes before the branch does, so at no instant
+would a commit of the user's undo the task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Callable, NamedTuple
+
+from ..model.errors import JobBlocked
+from ..model.text import printable, some
+from ..model.work import Change, Work
+from ..system import files
+from ..system.git import Git, raise_if_out_of_space, records
+from ..system.logs import Log
+from . import branch, git_locks
+from .base import Owner
+from .checkout import Checkout
+from .commits import RALPH_ACTION
+from .status import UNMERGED, Status, read_status
+from .trees import set_entries
+from .user_files import edits_survive
+
+
+class Order(NamedTuple):
+    """What goes into a commit besides the work."""
+
+    message: str
+    trailers: Sequence[str]  # lines of the message, by which the commit can be found again
+    ralphs_files: Sequence[str]  # the task file and progress.txt, where git tracks them
+
+
+class Landed(NamedTuple):
+    commit: str
+    diff_stat: str
+    parent: str
+
+
+class Refused(NamedTuple):
+    output: str
+    exit_code: int | None
+    by_pre_commit_hook: bool
+
+
+class Clash(NamedTuple):
+    """Work from a worktree would overwrite files of the user's."""
+
+    paths: Sequence[str]
+
+
+class Landing:
+    def __init__(self, checkout: Checkout, work: Work, owner: Owner, order: Order) -> None:
+        self._checkout = checkout
+        self._git = checkout.git
+        self._trees = checkout.trees
+        self._staging = checkout.staging
+        self._work = work
+        self._owner = owner
+        self._order = order
+        self._paths = {*work.paths, *order.ralphs_files}
+
+    async def run(self, write_ralphs_files: Callable[[], None]) -> Landed | Refused | Clash | None:
+        """None if the checkout has moved on or is busy, so that the work has to catch up first."""
+        with git_locks.trying_index_lock(self._git) as has_lock:
+            if not has_lock:
+                return None
+            status = await read_status(self._git, with_untracked=False)
+            is_at_base = (status.head, status.branch) == (self._work.head, self._checkout.job_branch)
+            if not is_at_base or await branch.unfinished_operation(self._git):
+                return None
+            if conflicted := [change.path for change in status.staged if change.new == UNMERGED]:
+                raise JobBlocked(f"git has unresolved conflicts in {some(conflicted)}. Resolve them, then resume.")
+            changes = await self._checkout.capture.changes(self._work.base, self._work.commit)
+            if self._work.location != "worktree":
+                return await self._commit(changes, status, write_ralphs_files)
+            if clashes := await self._clashes(changes, status):
+                return Clash(clashes)
+            return await self._commit_from_worktree(changes, status, write_ralphs_files)
+
+    async def _clashes(self, changes: Sequence[Change], status: Status) -> list[str]:
+        new = {change.path: change.new for change in changes}
+        staged = [change.path for change in status.staged if new.get(change.path, change.new) != change.new]
+        return sorted({*staged, *await self._checkout.disk.obstacles(changes)})
+
+    async def _commit_from_worktree(
+        self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
+    ) -> Landed | Refused | None:
+        disk = self._checkout.disk
+        there_already = await disk.matching({change.path: change.new for change in changes})
+        missing = [change for change in changes if change.path not in there_already]
+        self._owner.save(replace(self._work, location="moving"))
+        await disk.put({change.path: change.new for change in missing})
+        outcome = await self._commit(changes, status, write_ralphs_files)
+        if not isinstance(outcome, Landed):
+            untouched = await disk.matching({change.path: change.new for change in missing})
+            await disk.put({change.path: change.old for change in missing if change.path in untouched})
+            if copies := await self._checkout.undo([change for change in missing if change.path not in untouched]):
+                kept = self._checkout.rules.kept.describe(copies)
+                self._owner.flag(f"Changed in the checkout during a commit that failed, and kept: {kept}.")
+            self._owner.save(self._work)
+        return outcome
+
+    async def _commit(
+        self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
+    ) -> Landed | Refused | None:
+        await self._keep_replaced_staging(changes, status)
+        write_ralphs_files()
+        users_staging = {change.path: change.new for change in status.staged if change.path not in self._paths}
+        with self._staging.copy() as original, self._staging.copy() as index:
+            git = self._git.with_index(index)
+            unstaged = {change.path: change.old for change in status.staged}
+            await set_entries(git, {**unstaged, **{change.path: change.new for change in changes}})
+            if self._order.ralphs_files:
+                await git.run("update-index", "--add", "-z", "--stdin", stdin=records(self._order.ralphs_files))
+            await self._staging.publish(index, users_staging)
+            refusal = await self._run_git_commit(git)
+            landed = await self._find("HEAD", self._order.trailers)
+            if not (landed or refusal):
+                landed = await self._find("HEAD", trailers=())  # a hook has rewritten the message
+            if not landed:
+                await self._staging.publish(original, {})
+                return refusal if await git.commit_of("HEAD") == self._work.head else None
+            users_paths = {*status.edited, *status.deleted, *users_staging}
+            landed = await self._without_extras(landed, git, users_paths)
+            await self._staging.publish(index, users_staging)
+        await self._flag_shared_files(changes)
+        return landed
+
+    async def _keep_replaced_staging(self, changes: Sequence[Change], status: Status) -> None:
+        versions = {(change.path, entry) for change in changes for entry in (change.old, change.new)}
+        replaced = [
+            each for each in status.staged if each.path in self._paths and (each.path, each.new) not in versions
+        ]
+        copies = await self._staging.keep_versions(replaced)
+        if copies := {path: copy for path, copy in copies.items() if path not in self._order.ralphs_files}:
+            self._owner.flag(self._staging.flag_for(copies))
+
+    async def _run_git_commit(self, git: Git) -> Refused | None:
+        # git writes this only after the pre-commit hook, which tells that hook's refusal from any other.
+        edited_message = git.repository.folder / "COMMIT_EDITMSG"
+        edited_message.unlink(missing_ok=True)
+        git = git.with_env({**self._checkout.trace.environment, "GIT_EDITOR": ":", "GIT_REFLOG_ACTION": RALPH_ACTION})
+        with self._trees.scratch_file() as message, self._trees.scratch_file() as log_path:
+            message.write_bytes(files.to_bytes(self._order.message))
+            with Log(log_path) as log:
+                ended = await git.run_with_hooks(
+                    "commit", "--allow-empty", "--cleanup=whitespace", f"--file={message}", log=log
+                )
+                output = printable(log.tail()).strip()
+        if ended.code == 0:
+            return None
+        git_locks.remove_childrens_locks(git.repository, self._checkout.trace)
+        raise_if_out_of_space(output)
+        files.raise_if_disk_is_full(git.root, git.repository.common)
+        if ended.ended_for == "timeout":
+            output += "\nIt timed out."
+        by_hook = ended.code != 128 and not edited_message.exists() and await git.has_hook("pre-commit")
+        return Refused(output, ended.code, by_hook)
+
+    async def _find(self, tip: str, trailers: Sequence[str]) -> Landed | None:
+        """The newest commit since the work's own `head` that has these trailers."""
+        search = ("--fixed-strings", "--all-match", *(f"--grep={trailer}" for trailer in trailers))
+        found = await self._git.ask(
+            "log", "-1", "--format=%H %P", "--shortstat", *search, f"{self._work.head}..{tip}", "--"
+        )
+        ids, _, diff_stat = found.partition("\n")
+        return Landed(ids.split()[0], diff_stat.strip(), ids.split()[1]) if found else None
+
+    async def _without_extras(self, landed: Landed, git: Git, users_paths: set[str]) -> Landed:
+        """A hook may run `git add -A`. Of what it staged, only edits to files that were tracked and clean stay."""
+        # The parent is another than expected if a commit of the user's came out of its editor just in time.
+        not_ours = users_paths.union(
+            change.path for change in await self._trees.changes(self._work.head, landed.parent)
+        )
+        extras = {
+            path: old
+            for path, old, _ in await self._trees.changes(landed.parent, landed.commit)
+            if path not in self._paths and (path in not_ours or not old or not path.startswith(git.repository.prefix))
+        }
+        if not extras or await git.commit_of("HEAD") != landed.commit:
+            return landed
+        await set_entries(git, extras)
+        amending = git.with_env({"GIT_REFLOG_ACTION": RALPH_ACTION})
+        await amending.run("commit", "--amend", "--no-edit", "--allow-empty", "--cleanup=verbatim")
+        return await self._find("HEAD", trailers=()) or landed
+
+    async def _flag_shared_files(self, changes: Sequence[Change]) -> None:
+        users = {change.path: change for change in await self._trees.changes(self._work.head, self._work.base)}
+        versions = {path: (users[path].old, old, new) for path, old, new in changes if path in users}
+        contents = await self._trees.contents(entry for entries in versions.values() for entry in entries)
+        if paths := [
+            path for path, entries in versions.items() if edits_survive(*(contents[each] for each in entries))
+        ]:
+            self._owner.flag(f"Committed with your uncommitted edits in it: {some(paths)}.")
+
+    async def recover(self) -> Landed | None:
+        """After a landing was cut off: finishes it if its commit exists, and else takes it out of the index."""
+        landed = await self._find(f"refs/heads/{self._checkout.job_branch}", self._order.trailers)
+        if await self._checkout.is_off_branch():
+            return landed
+        async with git_locks.holding_index_lock(self._git, self._checkout.rules.say):
+            status = await read_status(self._git, with_untracked=False)
+            if landed:
+                return await self._finish(landed, status)
+            in_work = await self._trees.entries(self._work.commit, self._work.paths)
+            ours = [
+                each
+                for each in status.staged
+                if each.path in self._paths and in_work.get(each.path, each.new) == each.new
+            ]
+            await self._staging.keep_versions([each for each in ours if each.path not in in_work])
+            await self._staging.publish(None, {change.path: change.old for change in ours})
+        return None
+
+    async def _finish(self, landed: Landed, status: Status) -> Landed:
+        """The index may lack what a hook added, and a hook may have added too much."""
+        committed = {change.path: change.old for change in await self._trees.changes(landed.parent, landed.commit)}
+        in_work = await self._trees.entries(self._work.commit, self._work.paths)
+        users_staging = {
+            path: new
+            for path, _, new in status.staged
+            if new != UNMERGED and new not in (committed.get(path), in_work.get(path))
+        }
+        users_paths = {change.path for change in await self._trees.changes(self._work.head, self._work.base)}
+        with self._staging.copy() as index:
+            git = self._git.with_index(index)
+            await set_entries(git, {change.path: change.old for change in status.staged if change.new != UNMERGED})
+            landed = await self._without_extras(landed, git, users_paths.union(users_staging))
+            await self._staging.publish(index, users_staging)
+        await self._flag_shared_files(await self._checkout.capture.changes(self._work.base, self._work.commit))
+        return landed

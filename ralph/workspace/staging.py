@@ -1,0 +1,59 @@
+"""The real index. The caller holds its lock, and it is only ever replaced as a whole."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..model.work import Change
+from ..system import files
+from ..system.git import Git
+from .kept import KeptFiles
+from .status import INTENT_TO_ADD, UNMERGED
+from .trees import Trees, is_regular_file, set_entries
+
+
+class Staging:
+    def __init__(self, git: Git, trees: Trees, kept: KeptFiles) -> None:
+        self._git = git
+        self._trees = trees
+        self._kept = kept
+        self._real_index = git.repository.folder / "index"
+
+    @contextlib.contextmanager
+    def copy(self, index: Path | None = None) -> Iterator[Path]:
+        """A private copy of that index, or else of the real one."""
+        with self._trees.scratch_file() as copy:
+            if (index or self._real_index).exists():
+                shutil.copy2(index or self._real_index, copy)
+            yield copy
+
+    async def publish(self, index: Path | None, entries: Mapping[str, str]) -> None:
+        """Makes the real index that one, or else itself, with these entries."""
+        with self.copy(index) as copy:
+            git = self._git.with_index(copy)
+            await set_entries(git, {path: "" if entry == INTENT_TO_ADD else entry for path, entry in entries.items()})
+            for path in (path for path, entry in entries.items() if entry == INTENT_TO_ADD):
+                await git.call("add", "--intent-to-add", "--", f":(literal){path}")  # fails if the file is gone
+            if copy.exists():
+                files.copy(copy, self._real_index)
+
+    async def keep_versions(self, staged: Sequence[Change]) -> dict[str, Path]:
+        """For staged versions that are about to leave the index, and are in no file and no commit."""
+        blobs = [change for change in staged if is_regular_file(change.new)]
+        contents = await self._trees.contents(change.new for change in blobs)
+        copies = {}
+        for change in blobs:
+            with self._trees.scratch_file() as file:
+                file.write_bytes(contents[change.new])
+                copies[change.path] = self._kept.keep(f"{change.path}.staged", file)
+        return copies
+
+    def flag_for(self, copies: Mapping[str, Path]) -> str:
+        return f"A version that you had staged was replaced, and is kept: {self._kept.describe(copies)}."
+
+
+def without_unmerged(staged: Sequence[Change]) -> list[Change]:
+    return [change for change in staged if change.new != UNMERGED]

@@ -1,0 +1,86 @@
+"""Which git commands Ralph's children ran. Git logs them here, so that they can be told from the user's."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..model.text import epoch_of
+from ..system import files
+from ..system.logs import LineReader
+
+_MOST_BYTES = 8 * 1024 * 1024
+_WRITE_THE_INDEX = frozenset(
+    ("add", "am", "apply", "checkout", "cherry-pick", "commit", "merge", "mv", "pull", "read-tree", "rebase", "reset")
+) | frozenset(("restore", "revert", "rm", "stash", "switch", "update-index"))
+
+
+@dataclass
+class _Process:
+    started: str
+    last_seen: str
+    is_here: bool = False
+
+
+class GitTrace:
+    def __init__(self, path: Path, root: Path) -> None:
+        self._path = path
+        self._root = str(root)
+        self._offset = 0
+        self._commands: set[str] = set()
+        self._unfinished: dict[str, _Process] = {}
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"GIT_TRACE2_EVENT": str(self._path), "GIT_TRACE2_EVENT_NESTING": "1"}
+
+    def reset(self) -> None:
+        self._path.unlink(missing_ok=True)
+        self._offset, self._commands, self._unfinished = 0, set(), {}
+
+    def assume(self, command: str) -> None:
+        self._commands.add(command)
+
+    def has_run(self, command: str) -> bool:
+        """In this work tree."""
+        self._read()
+        return command in self._commands
+
+    def has_written_the_index(self) -> bool:
+        self._read()
+        return bool(self._commands & _WRITE_THE_INDEX)
+
+    def killed_while(self) -> list[tuple[float, float]]:
+        """The first and last sign of life of each git in this work tree that never exited."""
+        self._read()
+        return [(epoch_of(git.started), epoch_of(git.last_seen)) for git in self._unfinished.values() if git.is_here]
+
+    def trim(self) -> None:
+        """A test suite may run git a million times."""
+        if self._path.exists() and self._path.stat().st_size > _MOST_BYTES:
+            self._read()
+            os.truncate(self._path, 0)
+            self._offset = 0
+
+    def _read(self) -> None:
+        if not self._path.exists():
+            return
+        with open(self._path, "rb") as file:
+            reader = LineReader(file, self._offset)
+            for block in reader.blocks():
+                for line in block.split(b"\n"):
+                    self._note(files.json_or_none(line))
+            self._offset = reader.end_of_lines
+
+    def _note(self, event: object) -> None:
+        if not (isinstance(event, dict) and {"event", "sid", "time"} <= event.keys()):
+            return
+        process = self._unfinished.setdefault(event["sid"], _Process(event["time"], event["time"]))
+        process.last_seen = event["time"]
+        if event["event"] == "def_repo" and event.get("worktree") == self._root:
+            process.is_here = True
+        elif event["event"] == "cmd_name" and process.is_here:
+            self._commands.add(event.get("name", ""))
+        elif event["event"] in ("atexit", "signal"):
+            del self._unfinished[event["sid"]]

@@ -1,0 +1,159 @@
+"""Reading, comparing and making commits, without touching a work tree, the real index or a ref.
+
+An *entry* is what a commit has at a path: git's "MODE OBJECT", or the empty string where there is no file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from ..model.work import Change
+from ..system.git import Git, records
+
+SUBMODULE_MODE = "160000"
+_MOST_PATHS_ON_A_COMMAND_LINE = 200
+_REMEMBERED_DIFFS = 8
+
+
+def entry(mode: str, name: str) -> str:
+    return "" if mode == "000000" else f"{mode} {name}"
+
+
+def is_regular_file(file_entry: str) -> bool:
+    return file_entry.startswith("100")
+
+
+async def set_entries(git: Git, entries: Mapping[str, str]) -> None:
+    """In the index that `git` uses."""
+    if not entries:
+        return
+    names = [file_entry.split()[1] for file_entry in entries.values() if file_entry]
+    no_file = "0 " + "0" * len(names[0] if names else await git.run("mktree"))
+    # Removals go first, so that a file can take the place of a folder.
+    lines = [f"{entries[path] or no_file}\t{path}" for path in sorted(entries, key=entries.__getitem__)]
+    await git.run(
+        "-c", "core.ignorecase=false", "update-index", "--replace", "-z", "--index-info", stdin=records(lines)
+    )
+
+
+class Trees:
+    def __init__(self, git: Git, scratch: Path) -> None:
+        self._git = git
+        self._scratch = scratch
+        self._diffs: dict[tuple[str, str], list[Change]] = {}
+
+    @contextlib.contextmanager
+    def scratch_file(self) -> Iterator[Path]:
+        self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path = self._scratch / f"scratch-{os.urandom(6).hex()}"
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def empty_index(self) -> Iterator[Git]:
+        with self.scratch_file() as index:
+            yield self._git.with_index(index)
+
+    async def changes(self, old: str, new: str) -> list[Change]:
+        """`old` and `new` are ids of commits or trees, so the answer never changes."""
+        if old == new:
+            return []
+        if (old, new) not in self._diffs:
+            parts = (
+                await self._git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--")
+            ).split("\0")
+            found = []
+            for header, path in zip(parts[::2], parts[1::2]):
+                old_mode, new_mode, old_name, new_name, _ = header.removeprefix(":").split()
+                found.append(Change(path, entry(old_mode, old_name), entry(new_mode, new_name)))
+            self._diffs = dict(list(self._diffs.items())[-_REMEMBERED_DIFFS:])
+            self._diffs[old, new] = found
+        return self._diffs[old, new]
+
+    async def entries(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
+        found = dict.fromkeys(paths, "")
+        if not found:
+            return found
+        is_short = len(found) < _MOST_PATHS_ON_A_COMMAND_LINE
+        selection = [f":(literal){path}" for path in found] if is_short else []
+        for row in (await self._git.run("ls-tree", "-r", "-z", commit, "--", *selection)).split("\0"):
+            header, _, path = row.partition("\t")
+            if path in found:
+                mode, _, name = header.split()
+                found[path] = entry(mode, name)
+        return found
+
+    async def contents(self, entries: Iterable[str]) -> dict[str, bytes]:
+        """Empty for no file, and for a submodule."""
+        found = dict.fromkeys(entries, b"")
+        blobs = [each for each in found if each and not each.startswith(SUBMODULE_MODE)]
+        if not blobs:
+            return found
+        output = await self._git.read("cat-file", "--batch", stdin="".join(f"{b.split()[1]}\n" for b in blobs).encode())
+        position = 0
+        for blob in blobs:
+            start = output.index(b"\n", position) + 1
+            size = int(output[position:start].split()[2])
+            found[blob] = output[start : start + size]
+            position = start + size + 1
+        return found
+
+    async def tree_with(self, tree: str, entries: Mapping[str, str]) -> str:
+        with self.empty_index() as git:
+            await git.run("read-tree", tree)
+            await set_entries(git, entries)
+            return await git.run("write-tree")
+
+    async def commit_with(self, parent: str, entries: Mapping[str, str], message: str) -> str:
+        """`parent` itself if there is nothing to change."""
+        if not entries:
+            return parent
+        return await self._git.commit_tree(await self.tree_with(parent, entries), message, parent)
+
+    async def merge(self, change: Change, current: str) -> str | None:
+        """The entry with `change` applied on top of `current`, or None if they conflict."""
+        if current in (change.old, change.new):
+            return change.new
+        sides = (current, change.old, change.new)
+        if not all(map(is_regular_file, sides)):
+            return None
+        contents = await self.contents(sides)
+        with self.scratch_file() as ours, self.scratch_file() as ancestor, self.scratch_file() as theirs:
+            for path, side in zip((ours, ancestor, theirs), sides):
+                path.write_bytes(contents[side])
+            merged = await self._git.call("merge-file", "--stdout", str(ours), str(ancestor), str(theirs))
+        if merged.code != 0:
+            return None
+        current_mode, old_mode, new_mode = (side.split()[0] for side in sides)
+        name = await self._git.run("hash-object", "-w", "--stdin", stdin=merged.stdout)
+        return entry(current_mode if old_mode == new_mode else new_mode, name)
+
+    async def apply(self, changes: Sequence[Change], current: Mapping[str, str]) -> tuple[list[Change], list[Change]]:
+        """The changes as they apply to files that are now `current`, and those that conflict."""
+        applied, conflicts = [], []
+        for change in changes:
+            merged = await self.merge(change, current[change.path])
+            if merged is None:
+                conflicts.append(change)
+            else:
+                applied.append(Change(change.path, current[change.path], merged))
+        return applied, conflicts
+
+    async def write_patch(self, ranges: Sequence[tuple[str, str]], path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "wb") as patch, self.scratch_file() as part:
+            for old, new in ranges:
+                await self._git.run("diff-tree", "-p", "-M", "--binary", f"--output={part}", old, new, "--")
+                with open(part, "rb") as lines:
+                    patch.writelines(lines)
+
+    async def write_patch_of(self, changes: Sequence[Change], path: Path) -> None:
+        nothing = await self._git.run("mktree")
+        old = await self.tree_with(nothing, {change.path: change.old for change in changes if change.old})
+        new = await self.tree_with(nothing, {change.path: change.new for change in changes if change.new})
+        await self.write_patch([(old, new)], path)

@@ -1,0 +1,182 @@
+"""A task's own git worktree, for parallel work. Nothing in it is the user's."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ..model.text import one_line, some
+from ..model.work import Work
+from ..system import files
+from ..system.git import Git
+from ..system.repository import Repository
+from .base import Owner, Rules
+from .baseline import Baseline, StashEntry
+from .exclusions import LeftOut, is_secret, is_within
+from .git_workspace import GitWorkspace, Repaired
+from .lasting import lasting_folder
+from .snapshots import Snapshot
+from .trees import SUBMODULE_MODE
+
+_NAME = re.compile(r"ralph-[0-9a-f]+-[0-9a-f]+")
+
+
+class Worktree(GitWorkspace):
+    location = "worktree"
+
+    def __init__(self, main: Git, root: Path, rules: Rules) -> None:
+        repository = main.repository
+        self._main = main
+        git_folder = repository.common / "worktrees" / root.name
+        super().__init__(main.at(Repository(root, git_folder, repository.common, repository.prefix)), rules)
+
+    @classmethod
+    async def create(cls, main: Git, commit: str, rules: Rules) -> Worktree:
+        # Outside the project, where no test runner, watcher or editor comes across it.
+        root = lasting_folder(main.root, "worktrees") / f"ralph-{rules.job_key}-{os.urandom(4).hex()}"
+        await main.run("worktree", "add", "--quiet", "--detach", "--", str(root), commit)
+        worktree = cls(main, root, rules)
+        worktree.folder.mkdir(parents=True, exist_ok=True)
+        return worktree
+
+    @classmethod
+    def all_named(cls, main: Git, pattern: str, rules: Rules) -> Iterator[Worktree]:
+        """Half-made ones too."""
+        for git_folder in main.repository.common.glob(f"worktrees/{pattern}"):
+            pointer = git_folder / "gitdir"
+            named = os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else ""
+            root = (
+                (git_folder / named).parent.resolve()
+                if named
+                else lasting_folder(main.root, "worktrees") / git_folder.name
+            )
+            yield cls(main, root, rules)
+
+    @property
+    def exists(self) -> bool:
+        return (self.git.root / ".git").is_file() and (self.git.repository.folder / "HEAD").exists()
+
+    @property
+    def is_ours(self) -> bool:
+        """Not if this repository is a copy of the one that made it. A repository that has moved is still the same."""
+        if not _NAME.fullmatch(self.git.root.name):
+            return False
+        pointer = self.git.root / ".git"
+        if not pointer.is_file():
+            return True
+        owner = self.git.root / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
+        return not owner.exists() or owner.resolve() == self.git.repository.folder
+
+    async def open(self, work: Work | None, owner: Owner) -> Work:
+        first = self.baseline
+        work = await super().open(work, owner)
+        if first.open_times:
+            # What was there before the first attempt came from --setup-cmd. All that came later is the task's.
+            await self.begin(replace(self.baseline, ignored=first.ignored, left_out=first.left_out))
+        return work
+
+    async def require_branch(self) -> None:
+        """A worktree is on no branch."""
+
+    async def _files_to_save(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:
+        return [], [path for path in snapshot.ignored if self.is_protected(path)]
+
+    async def _users_stash(self) -> tuple[StashEntry, ...]:
+        """All worktrees share one stash. An entry made on no branch is that of another task's agent."""
+        return tuple(entry for entry in await super()._users_stash() if "(no branch)" not in entry.subject)
+
+    async def _repair_refs(self, is_read_only: bool) -> Repaired:
+        head = self.baseline.head
+        await self.git.run("update-ref", "--no-deref", "HEAD", head)
+        if self.trace.has_written_the_index():
+            await self._reset("--mixed", head)
+        return Repaired(head)
+
+    async def _reset(self, how: str, commit: str) -> None:
+        # Only Ralph and its children use this index, and none of those is alive.
+        (self.git.repository.folder / "index.lock").unlink(missing_ok=True)
+        if not await self.git.succeeds("reset", "--quiet", how, commit, "--"):
+            (self.git.repository.folder / "index").unlink(missing_ok=True)  # a power cut has damaged it
+            await self.git.run("reset", "--quiet", how, commit, "--")
+
+    async def conflicts_with(self, work: Work, tip: str) -> list[str]:
+        """The paths at which the work cannot be moved onto `tip`."""
+        changes = await self.capture.changes(work.base, work.commit)
+        _, conflicts = await self.trees.apply(changes, await self.trees.entries(tip, work.paths))
+        # One side may have made a file where the other made a folder.
+        arrived = {change.path for change in await self.trees.changes(work.head, tip) if change.new}
+        ours = {change.path for change in changes if change.new}
+        folders = {f"{path}/" for path in ours | arrived}
+        crossed = [path for path in sorted(ours | arrived) if "/" in path and is_within(path, folders)]
+        return [change.path for change in conflicts] + crossed
+
+    async def move_onto(self, work: Work, tip: str) -> Work:
+        self.close()
+        parked = replace(work, location="parked")
+        self.owner.save(parked)  # until it is open again, only its commit has all of the work
+        await self.disk.put({change.path: "" for change in await self.capture.changes(work.base, work.commit)})
+        await self._reset("--hard", tip)
+        return await self.open(parked, self.owner)
+
+    async def recover(self, work: Work, owner: Owner) -> Work:
+        """Captures what an agent did here before its runner was killed."""
+        self.owner = owner
+        if self.baseline.open_times and not self.is_open:
+            return work  # it was captured before it was closed
+        if not self.exists:
+            return await self._recover_commits(work)
+        if not self.baseline.open_times:  # format 1 kept no baseline, and a power cut may have lost it
+            self.baseline = Baseline(is_open=True, head=work.head, snapshot=work.commit)
+        if self.is_ours:
+            return (await self.collect(work, by_checks=False)).work
+        captured, _ = await self.capture_work(work, work.head, by_checks=False)
+        return await self.hold(captured.work)
+
+    async def _recover_commits(self, work: Work) -> Work:
+        finding = f"Its worktree {self.git.root} is gone, and with it whatever the last run had not committed."
+        commit = await self._main.commit_of(f"worktrees/{self.git.root.name}/HEAD")
+        if commit not in ("", work.head):
+            ref = f"{self.rules.ref_prefix}/_commits/{commit[:12]}"
+            await self._main.run("update-ref", ref, commit)
+            finding += f" What it had committed is kept as {ref}."
+        self.owner.flag(finding)
+        return work
+
+    async def rescue(self, work: Work, owner: Owner) -> None:
+        """Moves what no commit can hold to the job's artifacts."""
+        if not (self.exists and self.is_ours):
+            return
+        await self._rescue_submodule_commits(work, owner)
+        snapshot = await self.snapshot_against(work.commit)
+        left_out = [path for path, why in snapshot.left_out.items() if why in (LeftOut.NESTED, LeftOut.LARGE)]
+        from_setup = {*self.baseline.ignored, *self.baseline.left_out}
+        paths = [path for path in (*left_out, *filter(is_secret, snapshot.ignored)) if not is_within(path, from_setup)]
+        for path in paths:
+            if not os.path.lexists(owner.artifacts / path):
+                (owner.artifacts / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.git.root / path, owner.artifacts / path)
+        if paths:
+            owner.flag(f"Made in its worktree and not committed, so kept in {owner.artifacts}: {some(paths)}.")
+
+    async def _rescue_submodule_commits(self, work: Work, owner: Owner) -> None:
+        """A worktree has its own clone of each submodule, which may hold the only copy of the new commit."""
+        for path, _, new in await self.capture.changes(work.base, work.commit):
+            if new.startswith(SUBMODULE_MODE) and (self.git.root / path / ".git").exists():
+                bundle = owner.artifacts / f"{path}.bundle"
+                bundle.parent.mkdir(parents=True, exist_ok=True)
+                await self._main.run("-C", str(self.git.root / path), "bundle", "create", str(bundle), "HEAD")
+                owner.flag(
+                    f"If the new commit of the submodule {one_line(path)} is not upstream, fetch it from {bundle}."
+                )
+
+    async def remove(self) -> None:
+        await self._main.run("update-ref", "-d", self.saved_ref)
+        # Not `git worktree remove`, which refuses a half-made one, nor `prune`, which would take the user's too.
+        if self.is_ours:
+            files.remove_folder(self.git.root)
+        if _NAME.fullmatch(self.git.root.name):
+            files.remove_folder(self.git.repository.folder)
