@@ -48,11 +48,10 @@ def prepare(top):
 
 
 def resume_until(project, slots, step):
-    plain = project.launcher
     project.ralph("start", "--tasks", "prd.json", "--parallel", slots)
     project.patch(KILLER.format(step=step))
     done = project.ralph("resume", status=None)
-    project.launcher = plain
+    project.patch("")
     return done
 
 

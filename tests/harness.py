@@ -9,7 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+import preloaded
+from preloaded import ROOT
+
 PYTHON = [sys.executable, "-S"]  # the core needs no site-packages, and starts sooner without
 TOOLS = "git sh cat cp mv rm mkdir sleep touch grep env head tr yes chmod ls ln make true false"
 
@@ -27,7 +29,7 @@ await() { while [ ! -e "$OUT/$1" ]; do sleep 0.02; done; }
 hang() { sleep 600 & echo $! >> "$OUT/pids"; echo $$ >> "$OUT/pids"; touch "$OUT/hanging-$T"; wait; exit 1; }
 agent_commit() { git -c user.name=a -c user.email=a@example.com commit "$@"; }
 once() { [ ! -e "$OUT/once-$1" ] && touch "$OUT/once-$1"; }
-edit_json() { python3 -c "import json; d = json.load(open('$1')); s = d.get('userStories'); $2; json.dump(d, open('$1', 'w'))"; }
+edit_json() { python3 -S -c "import json; d = json.load(open('$1')); s = d.get('userStories'); $2; json.dump(d, open('$1', 'w'))"; }
 """
 APPROVE = """reply '{"approved": true, "findings": []}'"""
 REJECT = """reply '{"approved": false, "findings": ["The feature is missing."]}'"""
@@ -81,7 +83,7 @@ class Project:
             "LC_ALL": "C.UTF-8",
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # where pytest is a project's check, it starts much sooner
         }
-        self.launcher = [*PYTHON, "-m", "ralph"]
+        self.patch("")
         self.started = []
 
     def program(self, name, script):
@@ -97,7 +99,16 @@ class Project:
 
     def patch(self, code):
         """Runs the CLI with some Python executed first, to shorten a constant or to kill it at a chosen step."""
-        self.launcher = [*PYTHON, "-c", f"import sys\n{code}\nfrom ralph.cli.main import main\nsys.exit(main())"]
+        script = f"import sys\n{code}\nfrom ralph.cli.main import main\nsys.exit(main())"
+        self.launcher = [*PYTHON, "-c", script] if code else [*PYTHON, "-m", "ralph"]
+        self._patched = self.launcher, code
+
+    def _call(self, arguments):
+        launcher, code = self._patched
+        if self.launcher is launcher and self.env.get("PYTHONPATH") == str(ROOT):
+            return preloaded.run(code, arguments, self.path, self.env, timeout=120)
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "encoding": "utf-8", "timeout": 120}
+        return subprocess.run([*self.launcher, *arguments], cwd=self.path, env=self.env, **options)
 
     def write(self, name, content):
         path = self.path / name
@@ -135,15 +146,7 @@ class Project:
             self.commit()
 
     def ralph(self, *arguments, status=0):
-        done = subprocess.run(
-            [*self.launcher, *map(str, arguments)],
-            cwd=self.path,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=100,
-        )
+        done = self._call(list(map(str, arguments)))
         bugs = "".join(path.read_text() for path in (self.top / "tmp").glob("ralph-bug-*"))
         assert status in (None, done.returncode), (
             f"exit {done.returncode}\n{done.stdout[-6000:]}\n{done.stderr[-6000:]}\n{bugs}"
@@ -213,7 +216,7 @@ class Project:
                 child.terminate()
             child.wait()
         if list(self.path.glob(".ralph-cache/jobs/*/runner.json")):
-            subprocess.run([sys.executable, "-m", "ralph", "cancel"], cwd=self.path, env=self.env, capture_output=True)
+            preloaded.run("", ["cancel"], self.path, self.env, timeout=120)
 
     def tree(self):
         """Every file outside .git, with its content."""

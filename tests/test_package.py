@@ -52,9 +52,10 @@ def test_imports_point_down():
 def test_status_loads_neither_the_loop_nor_the_sdk(folder):
     folder.ralph("start", "--title", "x")
     folder.patch("import atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr))")
+    folder.launcher = list(folder.launcher)  # a new Python, in which nothing is preloaded
     loaded = folder.ralph("status").stderr.split()
     assert "ralph.state.folder" in loaded
-    assert not {"ralph.engine.loop", "ralph.adapters", "mcp"} & set(loaded)
+    assert not {"ralph.engine.loop", "ralph.adapters", "asyncio", "mcp"} & set(loaded)
 
 
 def test_every_command_has_help_with_an_example(folder):

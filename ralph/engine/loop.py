@@ -194,7 +194,8 @@ class Loop:
             transitions.pause(task)
             self._working.remove(task)
         self._control.steps.remove(step)
-        self._journal.save()
+        if not (task and task.finished):  # a landing has just saved all that matters
+            self._journal.save()
 
 
 async def stopping_on_obstacles(parts: Parts, work: Coroutine[Any, Any, object]) -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from ..checks.detection import detect
 from ..model.errors import Interrupted, RalphError, stopped_by
@@ -19,30 +19,22 @@ from ..model.records import Activity, Runner
 from ..model.settings import Call
 from ..reporting import announcements
 from ..state import requests
-from ..state.folder import JobFolder, job_folders
+from ..state.folder import job_folders
 from ..state.store import Store
-from ..system import files, processes, proctable
+from ..system import files, proctable
 from ..system.executor import Executor
 from ..system.locks import FolderLock
-from ..system.repository import Repository
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
 from ..workspace.git_locks import index_lock_path
 from . import recovery, steering, transitions
 from .branch import enter_branch
+from .claim import HOLDER_NOTE, Claim, end_leftovers
 from .control import Control
 from .journal import Journal
 from .loop import Loop, stopping_on_obstacles
 from .parts import Parts, assemble
 from .reports import write_reports
-
-
-class Claim(NamedTuple):
-    """A job, and the lock on its work tree. The runner releases the lock."""
-
-    folder: JobFolder
-    repository: Repository | None
-    lock: int
 
 
 def work(claim: Claim, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
@@ -55,13 +47,6 @@ def work(claim: Claim, call: Call, watcher: Watcher, on_start: Callable[[], None
 def clean_up(claim: Claim, watcher: Watcher) -> None:
     """Recovers from a killed runner and applies the waiting requests, without working the job."""
     asyncio.run(_Runner(claim, Control(Call()), watcher, owns_process=False).clean_up())
-
-
-def end_leftovers(folder: JobFolder) -> None:
-    """Of a runner that died together with its watchdog, or before the watchdog is through."""
-    dead = folder.last_runner()
-    if dead and folder.is_home_of(dead):
-        processes.end_all(dead.token, dead.children)
 
 
 class _Runner:
@@ -199,7 +184,7 @@ class _Runner:
         transitions.start_job(job)
         journal.store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
         if repository:
-            files.write(repository.folder / "ralph/holder", str(journal.folder.path))
+            files.write(repository.folder / HOLDER_NOTE, str(journal.folder.path))
         journal.save()
         self._introduce(guidance_notice)
 

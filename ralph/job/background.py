@@ -11,8 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from ..engine import runner
-from ..engine.runner import Claim
+from ..engine.claim import Claim
 from ..model.errors import RalphError, stopped_by
 from ..model.job import Job, Tone
 from ..model.records import Runner
@@ -60,6 +59,8 @@ class LogWatcher:
 
 
 def main() -> int:
+    from ..engine import runner
+
     state, job_id, lock, writer, call = json.loads(sys.argv[1])
     folder, watcher = JobFolder(Path(state), job_id), LogWatcher()
     with open(writer, "w") as replies:

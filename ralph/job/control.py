@@ -7,7 +7,8 @@ import os
 import time
 from pathlib import Path
 
-from ..engine import runner, steering
+from ..engine import steering
+from ..engine.claim import Claim, claiming, end_leftovers
 from ..engine.reports import write_reports
 from ..model.errors import RalphError
 from ..model.records import Request
@@ -20,7 +21,6 @@ from ..system.repository import find_repository
 from .background import LogWatcher
 from .location import Location
 from .reading import observe
-from .running import claiming
 
 MOST_NOTE_CHARACTERS = 100_000
 _PATIENCE_SECONDS = 10
@@ -89,13 +89,15 @@ def _apply_here(folder: JobFolder, clean_up: bool) -> None:
 
 def _clean_up(folder: JobFolder) -> None:
     """After a kill. A workspace that is busy or gone is left as it is."""
+    from ..engine import runner
+
     with folder.editing():
         if folder.live_runner():
             return
-        runner.end_leftovers(folder)
+        end_leftovers(folder)
     with contextlib.suppress(RalphError, OSError):
         workspace = Path(folder.load().workspace_path)
         repository = find_repository(workspace)
         with claiming(workspace, repository, folder.state) as lock:
-            claim = runner.Claim(folder, repository, lock)
+            claim = Claim(folder, repository, lock)
         runner.clean_up(claim, LogWatcher())

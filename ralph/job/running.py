@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..adapters import parse_agents
 from ..adapters.base import Launch
 from ..checks.detection import detect
-from ..engine import runner, stories, transitions
-from ..engine.runner import Claim
+from ..engine import stories, transitions
+from ..engine.claim import Claim, claiming
 from ..model.errors import RalphError
 from ..model.job import Job, Watcher
 from ..model.settings import Call
 from ..model.story import Story
 from ..reporting.views import View
-from ..state.folder import JobFolder, job_folders
+from ..state.folder import JobFolder
 from ..state.store import Store
-from ..system import locks
 from ..system.repository import Repository, find_repository
 from . import background, options, registering
 from .location import Location
@@ -171,35 +169,11 @@ def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repo
     return folder
 
 
-@contextlib.contextmanager
-def claiming(workspace: Path, repository: Repository | None, state: Path) -> Iterator[int]:
-    """Takes the workspace's lock, and keeps it beyond the block unless that fails."""
-    root = repository.root if repository else workspace
-    lock = locks.try_lock(root)
-    if lock is None:
-        who = _holder(repository, state)
-        raise RalphError("busy", f"Another runner is working in {root} ({who}); wait for it, or use `ralph stop`.")
-    try:
-        yield lock
-    except BaseException:
-        os.close(lock)
-        raise
-
-
-def _holder(repository: Repository | None, state: Path) -> str:
-    folders = job_folders(state)
-    if repository and (note := repository.folder / "ralph/holder").is_file():
-        path = Path(os.fsdecode(note.read_bytes()))
-        folders.insert(0, JobFolder(path.parent.parent, path.name))
-    for folder in folders:
-        if (live := folder.live_runner()) and live.token:
-            return f"job {folder.path.name}, pid {live.process.pid}"
-    return "it is just starting, or has another state folder"
-
-
 def _work(claim: Claim, call: Call, watcher: Watcher | None) -> Ended:
     before, signal = attempts(claim.folder.load()), 0
     if watcher:
+        from ..engine import runner  # late, since it brings in asyncio and all of the engine
+
         signal = runner.work(claim, call, watcher, on_start=lambda: None)
     else:
         background.launch(claim, call)

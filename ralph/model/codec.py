@@ -9,7 +9,8 @@ from typing import Any, Callable, Literal, TypeVar, Union, cast, get_args, get_o
 T = TypeVar("T")
 
 
-def _camel_case(name: str) -> str:
+@cache
+def camel_case(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.capitalize() for word in rest)
 
@@ -17,7 +18,7 @@ def _camel_case(name: str) -> str:
 @cache
 def _fields(kind: Any) -> list[tuple[str, str, Any]]:
     """Attribute name, JSON key and type of each field of a record or NamedTuple."""
-    return [(name, _camel_case(name), annotation) for name, annotation in kind.__annotations__.items()]
+    return [(name, camel_case(name), annotation) for name, annotation in kind.__annotations__.items()]
 
 
 def encode(value: Any) -> Any:

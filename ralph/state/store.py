@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..model import FORMAT_VERSION
-from ..model.codec import encode, encode_fields
+from ..model.codec import camel_case, encode, encode_fields
 from ..model.job import Job, Task
 from ..model.story import Story
 from ..model.text import timestamp
@@ -20,6 +20,12 @@ from ..system.locks import FolderLock
 from .folder import CURRENT_JOB, JobFolder
 
 _ALWAYS_WRITTEN = ("status", "phase_id", "verified")
+_DEFAULTS = {
+    kind: {field.name: field.default for field in fields(kind) if field.name not in _ALWAYS_WRITTEN}
+    for kind in (Story, Task)
+}
+# Nothing is lost with these in a power cut, so they are not worth waiting for the disk.
+_DISPENSABLE = ("runtime.json", "runner.json", "plan.md", "prompt.md")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
@@ -43,8 +49,10 @@ def _member(key: str, value: object) -> bytes:
 
 def _without_defaults(record: Story | Task) -> dict[str, Any]:
     """Leaving those out halves the file."""
-    plain = {field.name for field in fields(record) if getattr(record, field.name) == field.default}
-    return encode_fields(record, skip={"story", *plain.difference(_ALWAYS_WRITTEN)})
+    defaults = _DEFAULTS[type(record)]
+    values = {name: value for name, value in vars(record).items() if name not in defaults or value != defaults[name]}
+    values.pop("story", None)
+    return {camel_case(name): encode(value) for name, value in values.items()}
 
 
 class Store:
@@ -86,7 +94,7 @@ class Store:
     def _write_once(self, path: Path, content: str | bytes) -> None:
         if self._lock:
             self._lock.renew()
-        files.write(path, content)
+        files.write(path, content, synced=path.name not in _DISPENSABLE)
 
     def save(self, job: Job) -> None:
         job.updated_at = timestamp()

@@ -31,21 +31,23 @@ def to_json(value: object) -> str:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Gives a temporary name beside `path`. What is put there replaces `path` in one step, synced to disk."""
+def _replacing(path: Path, synced: bool = True) -> Iterator[Path]:
+    """Gives a temporary name beside `path`. What is put there replaces `path` in one step."""
     temporary = path.with_name(f".{os.urandom(6).hex()}{TEMPORARY_SUFFIX}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        if not temporary.is_symlink():
+        if synced and not temporary.is_symlink():
             _sync(temporary)
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
-    with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-        _sync(path.parent)
+    if synced:
+        with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
+            _sync(path.parent)
 
 
 def _sync(path: Path) -> None:
@@ -56,8 +58,9 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write(path: Path, content: str | bytes, mode: int | None = None) -> None:
-    with _replacing(path) as temporary:
+def write(path: Path, content: str | bytes, mode: int | None = None, synced: bool = True) -> None:
+    """`synced` has it on the disk itself before this returns."""
+    with _replacing(path, synced) as temporary:
         temporary.write_bytes(content if isinstance(content, bytes) else to_bytes(content))
         if mode is not None:
             temporary.chmod(mode)

@@ -26,7 +26,6 @@ class Baseline:
     owner_ref: str = ""  # tells for which task it was opened; empty for the job itself
     head: str = ""  # empty in a repository without commits
     branch: str = ""
-    reflog_mark: str = ""
     snapshot: str = ""  # a commit of the files as they were
     staged: tuple[Change, ...] = ()
     files: tuple[SavedFile, ...] = ()

@@ -18,6 +18,10 @@ class Position(NamedTuple):
     branch: str  # empty if HEAD is detached
 
 
+def branch_ref(branch: str) -> str:
+    return f"refs/heads/{branch}" if branch else "HEAD"
+
+
 async def position(git: Git) -> Position:
     lines = (await git.ask("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")).splitlines()
     if not lines:

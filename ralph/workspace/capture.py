@@ -135,4 +135,5 @@ class Capture:
 
     async def _with_commit(self, work: Work, tree: str, own: Sequence[Change], label: str) -> Work:
         commit = await self._git.commit_tree(tree, f"Unverified work on {label}", work.base) if own else work.base
+        self._trees.remember(work.base, commit, list(own))
         return replace(work, commit=commit, paths=tuple(change.path for change in own))

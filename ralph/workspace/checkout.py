@@ -13,7 +13,8 @@ from ..model.work import Work
 from ..system.git import Git
 from . import branch, commits, git_locks
 from .base import Owner, Rules
-from .git_workspace import GitWorkspace, Repaired, branch_ref
+from .branch import branch_ref
+from .git_workspace import Found, GitWorkspace, Repaired
 from .snapshots import Snapshot
 from .staging import Staging, without_unmerged
 from .status import UNMERGED, read_status
@@ -116,16 +117,16 @@ class Checkout(GitWorkspace):
 
     # Opening and repairing
 
-    async def open(self, work: Work | None, owner: Owner) -> Work:
-        await self.wait_for_branch()
-        return await super().open(work, owner)
+    async def look(self, work: Work) -> Found:
+        while True:
+            found = await super().look(work)
+            is_on_branch = found.snapshot.status.branch == self.job_branch
+            if not self.job_branch or (is_on_branch and not await branch.unfinished_operation(self.git)):
+                return found
+            await self.wait_for_branch()
 
     async def _files_to_save(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:
-        # Edits to a file that is marked skip-worktree or assume-unchanged show in no status.
-        rows = (await self.git.run("ls-files", "-z", "-v")).split("\0")
-        overlooked = [
-            row[2:] for row in rows if row[:1] not in ("", "H", "M") and os.path.lexists(self.git.root / row[2:])
-        ]
+        overlooked = await self.staging.overlooked_paths()
         uncommitted = [path for path in sorted(snapshot.touched.union(overlooked)) if not self.rules.is_ralphs(path)]
         if self.rules.progress_file in (*snapshot.status.edited, *snapshot.status.untracked):
             uncommitted.append(self.rules.progress_file)
@@ -149,10 +150,7 @@ class Checkout(GitWorkspace):
             return await self._fold(is_read_only)
 
     async def _moves(self, now: str) -> tuple[str, list[commits.Move]]:
-        baseline = self.baseline
-        return await commits.moves_since(
-            self.git, branch_ref(baseline.branch), baseline.reflog_mark, baseline.head, now
-        )
+        return await commits.moves_since(self.git, branch_ref(self.baseline.branch), self.baseline.head, now)
 
     async def _agent_has_branched_off(self) -> bool:
         if not (self.job_branch and await commits.agent_moved_last(self.git, "HEAD")):

@@ -13,7 +13,6 @@ from .trees import Trees
 
 AGENT_ACTION = "ralph-agent"
 RALPH_ACTION = "ralph"
-_USUAL_MOVES = 20
 _TAKING_OUT = """chore: take an agent's unverified commits back out
 
 An agent moved this branch during its run, and someone else then built on that. Their commits stay as they are."""
@@ -35,46 +34,45 @@ class Folding(NamedTuple):
     buried: str = ""  # the agent's last commit that lies under someone else's, and so has to stay
 
 
-async def _reflog(git: Git, ref: str, most: int = -1) -> list[str]:
-    """Newest first, as "COMMIT TIME SUBJECT"."""
-    return (await git.ask("log", "-g", f"-n{most}", "--date=unix", "--format=%H %gd %gs", ref, "--")).splitlines()
+class _Entry(NamedTuple):
+    commit: str
+    subject: str
+
+    @property
+    def by_agent(self) -> bool:
+        return self.subject.startswith(AGENT_ACTION)
 
 
-def _subject(line: str) -> str:
-    return line.split(" ", 2)[-1]
-
-
-async def reflog_mark(git: Git, ref: str) -> str:
-    """The present end of the reflog, for `moves_since`."""
-    return "".join(await _reflog(git, ref, 1))
-
-
-async def reflog_mark_at(git: Git, ref: str, commit: str) -> str:
-    lines = await _reflog(git, ref)
-    return next((line for line in lines if line.startswith(commit) and AGENT_ACTION not in _subject(line)), "")
+async def _reflog(git: Git, ref: str) -> list[_Entry]:
+    """Oldest first."""
+    lines = (await git.ask("log", "-g", "--format=%H %gs", ref, "--")).splitlines()
+    return [_Entry(*line.partition(" ")[::2]) for line in reversed(lines)]
 
 
 async def agent_moved_last(git: Git, ref: str) -> bool:
-    return _subject(await reflog_mark(git, ref)).startswith(AGENT_ACTION)
+    return any(entry.by_agent for entry in (await _reflog(git, ref))[-1:])
 
 
-async def moves_since(git: Git, ref: str, mark: str, start: str, now: str) -> tuple[str, list[Move]]:
-    """Where the branch was at the mark or when Ralph last moved it, and its moves from there to `now`."""
-    lines = await _reflog(git, ref, _USUAL_MOVES)
-    if mark not in lines and len(lines) == _USUAL_MOVES:
-        lines = await _reflog(git, ref)
-    recent = lines[: lines.index(mark)] if mark in lines else lines
+def _since(entries: list[_Entry], start: str) -> list[_Entry]:
+    """The entries after the one that brought the branch to `start`. An agent's reset to there is not that one."""
+    positions = [index for index, entry in enumerate(entries) if entry.commit == start]
+    if not positions:
+        return entries
+    by_others = [index for index in positions if not entries[index].by_agent]
+    return entries[(by_others[-1] if by_others else positions[0]) + 1 :]
+
+
+async def moves_since(git: Git, ref: str, start: str, now: str) -> tuple[str, list[Move]]:
+    """How the branch got from `start` to `now`. If Ralph has moved it since, that is the start, which is returned."""
     moves: list[Move] = []
-    for line in reversed(recent):
-        commit, subject = line.partition(" ")[0], _subject(line)
-        by_agent = subject.startswith(AGENT_ACTION)
-        if subject.startswith(f"{RALPH_ACTION}:"):
-            start, moves = commit, []
-        elif by_agent and moves and moves[-1].by_agent:
-            moves[-1] = moves[-1]._replace(after=commit)
+    for entry in _since(await _reflog(git, ref), start):
+        if entry.subject.startswith(f"{RALPH_ACTION}:"):
+            start, moves = entry.commit, []
+        elif entry.by_agent and moves and moves[-1].by_agent:
+            moves[-1] = moves[-1]._replace(after=entry.commit)
         else:
-            is_rebase = "rebase" in subject.partition(":")[0] or "(finish)" in subject
-            moves.append(Move(moves[-1].after if moves else start, commit, by_agent, is_rebase))
+            is_rebase = "rebase" in entry.subject.partition(":")[0] or "(finish)" in entry.subject
+            moves.append(Move(moves[-1].after if moves else start, entry.commit, entry.by_agent, is_rebase))
     logged = moves[-1].after if moves else start
     if logged != now:  # reflogs are switched off, so nothing says that it was the agent
         moves.append(Move(logged, now, by_agent=False))

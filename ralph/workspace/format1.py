@@ -9,12 +9,10 @@ from typing import Any
 
 from ..model.codec import decode
 from ..model.work import Change, Work
-from . import commits
 from .base import Owner
 from .baseline import Baseline, SavedFile
 from .capture import BASE_MESSAGE
 from .checkout import Checkout
-from .git_workspace import branch_ref
 from .trees import SUBMODULE_MODE, is_regular_file
 
 
@@ -74,7 +72,6 @@ async def _reopen(checkout: Checkout, work: Work, old: dict[str, Any], users: li
         owner_ref=checkout.owner.ref,
         head=work.head,
         branch=branch,
-        reflog_mark=await commits.reflog_mark_at(checkout.git, branch_ref(branch), work.head),
         snapshot=work.base,
         staged=tuple([change for change in _changes(old, "staged") if await _is_stored(checkout, change.new)]),
         files=tuple(saved),

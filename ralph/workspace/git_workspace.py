@@ -18,12 +18,14 @@ from ..system.git import Git
 from . import commits, stash
 from .base import Collected, Owner, Rules
 from .baseline import Baseline, StashEntry
+from .branch import unfinished_operation
 from .capture import BASE_MESSAGE, Capture, Captured
 from .disk import Disk
 from .exclusions import LeftOut, is_within
 from .git_locks import remove_childrens_locks
 from .saved_files import SavedFiles
 from .snapshots import Snapshot, Snapshots
+from .status import Status
 from .trace import GitTrace
 from .trees import Trees, is_regular_file
 from .user_files import Circumstances, UserFiles
@@ -184,7 +186,6 @@ class GitWorkspace(ABC):
             owner_ref=self.owner.ref,
             head=status.head,
             branch=status.branch,
-            reflog_mark=await commits.reflog_mark(self.git, branch_ref(status.branch)),
             snapshot=found.commit,
             staged=tuple(status.staged),
             files=tuple(file._replace(is_byproduct=False) if file.path in own_paths else file for file in saved),
@@ -236,17 +237,29 @@ class GitWorkspace(ABC):
     # After a run
 
     async def collect(self, work: Work, by_checks: bool) -> Collected:
-        repaired = await self._repair_git(is_read_only=False)
-        if repaired.has_others_commits and not by_checks:
-            self.owner.flag(f"Commits that are not the agent's were made during the run, and stay: {repaired.head}.")
-        violations = await self.repair_files(repaired, protects=True)
-        captured, snapshot = await self.capture_work(work, repaired.head, by_checks)
+        captured, snapshot = await self.capture_work(work, work.head, by_checks)
+        repaired, violations = Repaired(work.head), []
+        if await self._may_need_repair(snapshot.status, work):
+            repaired = await self._repair_git(is_read_only=False)
+            if repaired.has_others_commits and not by_checks:
+                self.owner.flag(
+                    f"Commits that are not the agent's were made during the run, and stay: {repaired.head}."
+                )
+            violations = await self.repair_files(repaired, protects=True)
+            captured, snapshot = await self.capture_work(work, repaired.head, by_checks)
         if repaired.is_on_branch and (undone := await self._undo_protected(captured.work, snapshot)):
             violations += undone
             captured, snapshot = await self.capture_work(work, repaired.head, by_checks)
         self._flag_what_is_left_out(captured, snapshot)
         held = captured.work if captured.work == work else await self.hold(captured.work)
         return Collected(held, [path.removeprefix(self._prefix) for path in violations])
+
+    async def _may_need_repair(self, now: Status, work: Work) -> bool:
+        baseline = self.baseline
+        has_head_moved = (now.head, now.branch) != (baseline.head, baseline.branch) or now.head != work.head
+        if has_head_moved or self.trace.has_run_any() or baseline.stashes or await unfinished_operation(self.git):
+            return True
+        return any(map(self.saved.has_changed, baseline.files))
 
     async def capture_work(self, work: Work, head: str, by_checks: bool) -> tuple[Captured, Snapshot]:
         snapshot = await self.snapshot_against(work.commit)
@@ -355,7 +368,3 @@ class GitWorkspace(ABC):
 
     async def write_patch(self, ranges: Sequence[tuple[str, str]], path: Path) -> None:
         await self.trees.write_patch(ranges, path)
-
-
-def branch_ref(branch: str) -> str:
-    return f"refs/heads/{branch}" if branch else "HEAD"

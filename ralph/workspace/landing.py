@@ -14,7 +14,7 @@ from ..model.errors import JobBlocked
 from ..model.text import printable, some
 from ..model.work import Change, Work
 from ..system import files
-from ..system.git import Git, raise_if_out_of_space, records
+from ..system.git import Git, raise_if_out_of_space
 from ..system.logs import Log
 from . import branch, git_locks
 from .base import Owner
@@ -111,10 +111,9 @@ class Landing:
         users_staging = {change.path: change.new for change in status.staged if change.path not in self._paths}
         with self._staging.copy() as original, self._staging.copy() as index:
             git = self._git.with_index(index)
-            unstaged = {change.path: change.old for change in status.staged}
-            await set_entries(git, {**unstaged, **{change.path: change.new for change in changes}})
-            if self._order.ralphs_files:
-                await git.run("update-index", "--add", "-z", "--stdin", stdin=records(self._order.ralphs_files))
+            entries = {change.path: change.old for change in status.staged if change.path in users_staging}
+            entries.update({change.path: change.new for change in changes})
+            await set_entries(git, entries, from_disk=self._order.ralphs_files)
             await self._staging.publish(index, users_staging)
             refusal = await self._run_git_commit(git)
             landed = await self._find("HEAD", self._order.trailers)

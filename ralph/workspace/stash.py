@@ -14,6 +14,9 @@ from .trees import Trees
 
 async def list_stash(git: Git) -> tuple[StashEntry, ...]:
     """Oldest first."""
+    common = git.repository.common
+    if not ((common / "logs/refs/stash").exists() or (common / "reftable").is_dir()):
+        return ()
     lines = (await git.ask("log", "-g", "--format=%H %gs", "refs/stash", "--")).splitlines()
     return tuple(StashEntry(*line.partition(" ")[::2]) for line in reversed(lines))
 

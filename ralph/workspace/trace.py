@@ -47,6 +47,10 @@ class GitTrace:
         self._read()
         return command in self._commands
 
+    def has_run_any(self) -> bool:
+        self._read()
+        return bool(self._commands)
+
     def has_written_the_index(self) -> bool:
         self._read()
         return bool(self._commands & _WRITE_THE_INDEX)

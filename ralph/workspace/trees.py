@@ -14,6 +14,7 @@ from ..model.work import Change
 from ..system.git import Git, records
 
 SUBMODULE_MODE = "160000"
+RAW_DIFF = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
 _MOST_PATHS_ON_A_COMMAND_LINE = 200
 _REMEMBERED_DIFFS = 8
 
@@ -22,21 +23,29 @@ def entry(mode: str, name: str) -> str:
     return "" if mode == "000000" else f"{mode} {name}"
 
 
+def parse_raw_diff(parts: Sequence[str]) -> list[Change]:
+    """`parts` is git's output with RAW_DIFF, split at its NUL bytes."""
+    changes = []
+    for header, path in zip(parts[::2], parts[1::2]):
+        old_mode, new_mode, old_name, new_name, _ = header.strip().removeprefix(":").split()
+        changes.append(Change(path, entry(old_mode, old_name), entry(new_mode, new_name)))
+    return changes
+
+
 def is_regular_file(file_entry: str) -> bool:
     return file_entry.startswith("100")
 
 
-async def set_entries(git: Git, entries: Mapping[str, str]) -> None:
-    """In the index that `git` uses."""
-    if not entries:
+async def set_entries(git: Git, entries: Mapping[str, str], from_disk: Sequence[str] = ()) -> None:
+    """In the index that `git` uses. The paths `from_disk` get what their files hold."""
+    if not (entries or from_disk):
         return
     names = [file_entry.split()[1] for file_entry in entries.values() if file_entry]
     no_file = "0 " + "0" * len(names[0] if names else await git.run("mktree"))
     # Removals go first, so that a file can take the place of a folder.
     lines = [f"{entries[path] or no_file}\t{path}" for path in sorted(entries, key=entries.__getitem__)]
-    await git.run(
-        "-c", "core.ignorecase=false", "update-index", "--replace", "-z", "--index-info", stdin=records(lines)
-    )
+    arguments = ("--add", "--replace", *(f"./{path}" for path in from_disk), "-z", "--index-info")
+    await git.run("-c", "core.ignorecase=false", "update-index", *arguments, stdin=records(lines))
 
 
 class Trees:
@@ -64,16 +73,14 @@ class Trees:
         if old == new:
             return []
         if (old, new) not in self._diffs:
-            parts = (
-                await self._git.run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new, "--")
-            ).split("\0")
-            found = []
-            for header, path in zip(parts[::2], parts[1::2]):
-                old_mode, new_mode, old_name, new_name, _ = header.removeprefix(":").split()
-                found.append(Change(path, entry(old_mode, old_name), entry(new_mode, new_name)))
-            self._diffs = dict(list(self._diffs.items())[-_REMEMBERED_DIFFS:])
-            self._diffs[old, new] = found
+            listing = await self._git.run("diff-tree", "-r", *RAW_DIFF, old, new, "--")
+            self.remember(old, new, parse_raw_diff(listing.split("\0")))
         return self._diffs[old, new]
+
+    def remember(self, old: str, new: str, changes: list[Change]) -> None:
+        """An attempt asks for the same few diffs again and again."""
+        self._diffs = dict(list(self._diffs.items())[-_REMEMBERED_DIFFS:])
+        self._diffs[old, new] = changes
 
     async def entries(self, commit: str, paths: Iterable[str]) -> dict[str, str]:
         found = dict.fromkeys(paths, "")

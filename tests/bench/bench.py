@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from harness import ROOT, Project, story
+from harness import PYTHON, ROOT, Project, story
 
 AGENT = """echo "$RALPH_TASK_ID" > "$RALPH_TASK_ID.txt"
 echo '{"status": "completed", "summary": "Done."}' > "$RALPH_OUTPUT_PATH" """
@@ -102,7 +102,7 @@ def large():
 def status():
     with repository(30) as project:
         ralph(project)
-        commands = ([*project.launcher, "status"], [sys.executable, "-c", "import argparse, json, subprocess"])
+        commands = ([*project.launcher, "status"], [*PYTHON, "-c", "import argparse, json, subprocess"])
         times = [[timed(project, *command) * 1000 for command in commands] for _ in range(61)]
     ours, bare = map(median, zip(*times))
     row(
@@ -172,7 +172,8 @@ def limits():
             project.write(name, content)
             project.patch(OWN_USAGE)
             began = time.perf_counter()
-            project.ralph("run", name, "--dry-run", "--agent-cmd", "true", status=None)
+            argv = [*project.launcher, "run", name, "--dry-run", "--agent-cmd", "true"]
+            subprocess.run(argv, cwd=project.path, env=project.env, capture_output=True)
             return time.perf_counter() - began, json.loads((project.out / "usage").read_text())[1]
 
     def medians(*file):
