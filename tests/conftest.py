@@ -1,7 +1,7 @@
 import pytest
 from harness import Project
 
-pytest.register_assert_rewrite("crashes")
+pytest.register_assert_rewrite("crashes", "sharing")
 
 
 @pytest.fixture

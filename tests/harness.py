@@ -1,5 +1,6 @@
 """A project in a sealed HOME and PATH, with real git, driven through the real CLI. Only the agent is scripted."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -27,7 +28,8 @@ finish() { work; answer completed "$1"; exit 0; }
 block() { answer blocked '"blockers": ["Which database?"]'; exit 0; }
 await() { while [ ! -e "$OUT/$1" ]; do sleep 0.02; done; }
 hang() { sleep 600 & echo $! >> "$OUT/pids"; echo $$ >> "$OUT/pids"; touch "$OUT/hanging-$T"; wait; exit 1; }
-agent_commit() { git -c user.name=a -c user.email=a@example.com commit "$@"; }
+agent_git() { git -c user.name=a -c user.email=a@example.com "$@"; }
+agent_commit() { agent_git commit "$@"; }
 once() { [ ! -e "$OUT/once-$1" ] && touch "$OUT/once-$1"; }
 edit_json() { python3 -S -c "import json; d = json.load(open('$1')); s = d.get('userStories'); $2; json.dump(d, open('$1', 'w'))"; }
 """
@@ -127,10 +129,13 @@ class Project:
         self.write(f".git/hooks/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
 
     def git(self, *arguments):
+        return self.git_bytes(*arguments).decode().rstrip("\n")
+
+    def git_bytes(self, *arguments):
         identity = ["-c", "user.name=User", "-c", "user.email=user@example.com", "-c", "core.quotePath=false"]
         done = subprocess.run(["git", *identity, *arguments], cwd=self.path, env=self.env, capture_output=True)
         assert done.returncode == 0, done.stderr
-        return done.stdout.decode().rstrip("\n")
+        return done.stdout
 
     def init(self):
         self.git("init", "-q")
@@ -165,6 +170,36 @@ class Project:
             )
         self.started.append(child)
         return child
+
+    @contextlib.contextmanager
+    def during_a_run(self, *options, agent='touch "$OUT/began"; await go; finish', status=0):
+        """The block runs once `began` exists, and ends by signalling `go`. Then the call must end with `status`."""
+        if agent:
+            self.agent(agent)
+        runner = self.spawn("run", *options)
+        self.wait_for("began")
+        yield runner
+        self.signal("go")
+        assert runner.wait(100) == status, self.said
+
+    @property
+    def said(self):
+        """What the last spawned call has printed."""
+        return (self.out / f"spawned-{len(self.started) - 1}.log").read_text()
+
+    def wait_until_said(self, text):
+        wait_for(lambda: text in self.said)
+
+    def watchdogs(self):
+        """Those of this project's runners, known by its temporary folder in their environment."""
+        listing = subprocess.run(["ps", "axeww", "-o", "pid=", "-o", "command="], capture_output=True, text=True).stdout
+        return [
+            line.split()[0] for line in listing.splitlines() if "system.watchdog" in line and f"OUT={self.out}" in line
+        ]
+
+    @property
+    def worktrees(self):
+        return list(self.top.glob("home/.local/state/ralph/worktrees/*"))
 
     def wait_for(self, name):
         wait_for((self.out / name).exists)

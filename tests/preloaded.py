@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 @cache
-def _server():
+def _server(_one_for_each_pid):
     env = {"PYTHONPATH": str(ROOT), "LC_ALL": "C.UTF-8"}
     server = subprocess.Popen([sys.executable, "-S", __file__], env=env, stdin=-1, stdout=-1, bufsize=0)
     atexit.register(server.communicate)
@@ -30,7 +30,7 @@ def _server():
 
 def run(code, arguments, folder, env, timeout):
     """Like `python -m ralph ARGUMENTS`, with `code` executed first."""
-    server = _server()
+    server = _server(os.getpid())
     with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
         server.stdin.write(json.dumps([code, arguments, str(folder), env, stdout.name, stderr.name]).encode() + b"\n")
         pid = int(server.stdout.readline())

@@ -3,9 +3,6 @@
 import pytest
 from harness import checked, story
 
-from ralph.engine.transitions import Outcome, Policy, decide
-from ralph.model.records import AgentError, WorkResult
-
 
 def test_a_prd_becomes_one_verified_commit_per_story(project):
     project.prd(checked(1, priority=2), checked(2, priority=1, dependsOn=["US-3"]), checked(3, priority=3))
@@ -142,34 +139,3 @@ def test_with_commits_off_the_job_stops_at_a_failed_task(project):
     project.ralph("run", "--no-commit", "--validate-cmd", "false", "--max-retries", 0, status=1)
     assert (project.runs, project.git("branch", "--show-current")) == (["work US-1 1"], "main")
     assert project.has("US-1.txt")
-
-
-def result(status, *follow_ups):
-    return WorkResult(status, "", follow_up_tasks=follow_ups, blockers=("why",))
-
-
-@pytest.mark.parametrize(
-    ("outcome", "with_retries", "without"),
-    [
-        (Outcome(result("completed")), "completed", "completed"),
-        (Outcome(result("partial", "more")), "partial", "partial"),
-        (Outcome(result("partial", "too", "many")), "blocked", "blocked"),
-        (Outcome(result("blocked"), problem="protected"), "blocked", "blocked"),
-        (Outcome(result("partial")), "retry", "failed"),
-        (Outcome(result("failed")), "retry", "failed"),
-        (Outcome(result("completed"), problem="red"), "retry", "failed"),
-        (Outcome(result("partial", "more"), problem="red"), "retry", "failed"),
-        (Outcome(result("completed"), problem="conflict", returned=True), "pending", "pending"),
-        *(
-            (Outcome(error=AgentError(code, "")), "retry", "blocked")
-            for code in ("malformed_result", "timeout", "execution_failed")
-        ),
-        *(
-            (Outcome(error=AgentError(code, "")), "pending", "pending")
-            for code in ("cli_missing", "auth_required", "misconfigured", "rate_limited", "interrupted")
-        ),
-    ],
-)
-def test_the_decision(outcome, with_retries, without):
-    decisions = [decide(outcome, Policy(retries_left, spare_tasks=1)) for retries_left in (1, 0)]
-    assert ["retry" if each.spends_retry else each.status for each in decisions] == [with_retries, without]

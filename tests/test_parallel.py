@@ -5,7 +5,7 @@ from harness import checked, story, together, wait_for
 
 def assert_cleaned_up(project):
     assert len(project.git("worktree", "list").splitlines()) == 1
-    assert list((project.top / "tmp").iterdir()) == []
+    assert (list((project.top / "tmp").iterdir()), project.worktrees) == ([], [])
 
 
 def test_tasks_run_side_by_side_in_prepared_worktrees_outside_the_project(project):

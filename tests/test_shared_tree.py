@@ -186,18 +186,11 @@ def test_parked_work_is_kept_when_a_reopened_task_lands_without_all_of_it(projec
 
 def test_a_commit_that_the_user_makes_during_a_run_stays_and_is_named(project):
     project.prd(checked(1))
-    project.agent('touch "$OUT/began"; await go; finish')
-    runner = project.spawn("run")
-    project.wait_for("began")
-    project.write("mine.txt", "mine\n")
-    project.commit("mine")
-    mine = project.git("rev-parse", "HEAD")
-    project.signal("go")
-    assert (runner.wait(), project.subjects, project.read("mine.txt")) == (
-        0,
-        ["mine", "feat: US-1 - Story 1"],
-        "mine\n",
-    )
+    with project.during_a_run():
+        project.write("mine.txt", "mine\n")
+        project.commit("mine")
+        mine = project.git("rev-parse", "HEAD")
+    assert (project.subjects, project.read("mine.txt")) == (["mine", "feat: US-1 - Story 1"], "mine\n")
     assert mine in project.summary
 
 

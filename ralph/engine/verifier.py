@@ -31,7 +31,7 @@ class Verifier:
         self._executor = executor
 
     async def verify(self, task: Task, work: Work, workspace: Workspace, stage: str) -> tuple[Work, Verdict]:
-        """In an open workspace. Also returns the work as the checks have left it, which is what the verdict is on."""
+        """In an open workspace. Also returns the work as the checks have left it."""
         self._detect_new_checks(task, workspace)
         flags, problem = await self._guard(task, work, workspace)
         if problem:
@@ -45,7 +45,9 @@ class Verifier:
             # The checks run the agent's code, which can do what the agent may not.
             flags, problem = await self._guard(task, checked, workspace)
         passed = tuple(result.command for result in results if result.passed)
-        return checked, Verdict(checked.commit, tuple(check.label for check in checks), passed, flags, problem)
+        # Commits that others made meanwhile were not part of what was checked.
+        judged = checked if checked.head == work.head else work
+        return checked, Verdict(judged.commit, tuple(check.label for check in checks), passed, flags, problem)
 
     async def still_holds(self, task: Task, work: Work, workspace: Workspace) -> bool:
         """Whether the work's verdict is on today's checks, and on a tree that differs in no more than ticks."""

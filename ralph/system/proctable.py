@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import subprocess
@@ -85,8 +86,9 @@ def git_is_at_work_in(root: Path) -> bool:
     if not has_proc():
         return any(re.match(rb"(\S*/)?git\s", process.environment) for process in processes())
     for name in filter(str.isdigit, os.listdir(PROC)):
-        if _read(f"{PROC}/{name}/comm") == b"git\n" and os.path.realpath(f"{PROC}/{name}/cwd") == str(root):
-            return True
+        with contextlib.suppress(OSError):  # gone, or someone else's
+            if _read(f"{PROC}/{name}/comm") == b"git\n" and os.readlink(f"{PROC}/{name}/cwd") == str(root):
+                return True
     return False
 
 

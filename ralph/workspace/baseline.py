@@ -12,6 +12,7 @@ class SavedFile(NamedTuple):
     copy: str = ""  # the name of its copy; empty if there is none
     is_ignored: bool = False
     is_byproduct: bool = False  # it was last written during one of the job's runs or checks
+    is_tasks: bool = False  # it is of an earlier attempt, and may hold what the user wrote during that
     folder: str = ""  # the ignored folder that it is in
 
 

@@ -184,10 +184,10 @@ class Checkout(GitWorkspace):
         await self._traced_git.run("update-ref", "-m", reason, branch_ref(self.baseline.branch), folding.tip, head)
         if folding.has_dropped:
             self.owner.flag("The agent took commits off the branch that were not its own, and Ralph put them back.")
-        if folding.buried:
+        if folding.is_corrected:
             self.owner.flag(
-                f"Someone committed on top of the agent's unverified {folding.buried[:12]}, so that stays in the "
-                f"history. {folding.tip[:12]} takes its changes back out."
+                "Someone committed on top of the agent's unverified commits or resets, so those stay in the history. "
+                f"Ralph undid them in {folding.tip[:12]}."
             )
 
     async def _fold_from_another_branch(self, operation: str) -> None:
@@ -208,7 +208,8 @@ class Checkout(GitWorkspace):
         conflicted = {change.path for change in self.baseline.staged if change.new == UNMERGED}
         wanted = {path: in_head[path] for path in now if unstage_others and path not in conflicted}
         wanted.update({change.path: change.new for change in users if in_head[change.path] == change.old})
-        self._flag_untracking([path for path in wanted if now.get(path) == "" and wanted[path]], now)
+        if self.trace.has_run("rm"):
+            self._flag_untracking([path for path in wanted if now.get(path) == "" and wanted[path]], now)
         superseded = [change for change in users if in_head[change.path] not in (change.old, change.new)]
         on_disk = await self.trees.entries(self.baseline.snapshot, [change.path for change in superseded])
         if copies := await self.staging.keep_versions([each for each in superseded if each.new != on_disk[each.path]]):

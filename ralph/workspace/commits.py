@@ -16,6 +16,7 @@ RALPH_ACTION = "ralph"
 _TAKING_OUT = """chore: take an agent's unverified commits back out
 
 An agent moved this branch during its run, and someone else then built on that. Their commits stay as they are."""
+_MERGING_BACK = "chore: merge back commits that an agent took off the branch"
 
 
 class Move(NamedTuple):
@@ -31,7 +32,7 @@ class Folding(NamedTuple):
     tip: str  # where the branch belongs
     restored: list[Change]  # what the agent's resets took off the branch, and so perhaps off the disk
     has_dropped: bool = False  # the agent took commits off the branch that were not its own
-    buried: str = ""  # the agent's last commit that lies under someone else's, and so has to stay
+    is_corrected: bool = False  # someone built on what the agent did, so it took further commits to undo that
 
 
 class _Entry(NamedTuple):
@@ -92,13 +93,18 @@ async def plan_folding(git: Git, trees: Trees, start: str, moves: list[Move]) ->
     tip = tip_before_agent(start, moves)
     if buried and any(move.is_rebase and move.after == tip for move in moves):
         tip = await _without_replayed(git, tip, buried)
-    corrected = await _with_moves_reversed(git, trees, tip, buried, [move.before for move in dropping])
-    return Folding(corrected, restored, bool(dropping), buried[-1].after if corrected != tip else "")
+    corrected = await _with_moves_reversed(git, trees, tip, buried)
+    return Folding(corrected, restored, bool(dropping), is_corrected=corrected != tip)
+
+
+async def _fork(git: Git, move: Move) -> str:
+    """The last commit that the branch had both before and after. For a move forward, that is where it was."""
+    return await git.ask("merge-base", move.before, move.after) or await git.run("mktree")
 
 
 async def _dropped_changes(git: Git, trees: Trees, move: Move) -> list[Change]:
     """Those of the dropped commits, except in files that the agent's own commits have changed since."""
-    fork = await git.ask("merge-base", move.before, move.after) or await git.run("mktree")
+    fork = await _fork(git, move)
     agents_paths = {change.path for change in await trees.changes(fork, move.after)}
     return [change for change in await trees.changes(fork, move.before) if change.path not in agents_paths]
 
@@ -118,15 +124,35 @@ async def _without_replayed(git: Git, tip: str, agents: list[Move]) -> str:
     return tip
 
 
-async def _with_moves_reversed(git: Git, trees: Trees, tip: str, moves: list[Move], dropped: list[str]) -> str:
-    """Folding these would mean rewriting other people's commits. So one more commit undoes them instead."""
-    tree = tip
+async def _with_moves_reversed(git: Git, trees: Trees, tip: str, moves: list[Move]) -> str:
+    """Folding these would mean rewriting other people's commits. So further commits undo them instead."""
     for move in reversed(moves):
-        undoing = await trees.changes(move.after, move.before)
-        applied, _ = await trees.apply(undoing, await trees.entries(tree, [change.path for change in undoing]))
-        if entries := {path: new for path, old, new in applied if old != new}:
-            tree = await trees.tree_with(tree, entries)
-    missing = [commit for commit in dropped if not await git.is_ancestor(commit, tip)]
-    if tree == tip and not missing:
-        return tip
-    return await git.commit_tree(f"{tree}^{{tree}}", _TAKING_OUT, tip, *missing)
+        fork = await _fork(git, move)
+        tree = await _tree_after(trees, tip, await trees.changes(move.after, fork))
+        if tree != tip:
+            tip = await git.commit_tree(tree, _TAKING_OUT, tip)
+        if fork != move.before and not await git.is_ancestor(move.before, tip):
+            tip = await _with_dropped_commits(git, trees, tip, fork, move.before)
+    return tip
+
+
+async def _with_dropped_commits(git: Git, trees: Trees, tip: str, fork: str, dropped: str) -> str:
+    if await git.is_ancestor(fork, tip):
+        tree = await _tree_after(trees, tip, await trees.changes(fork, dropped))
+        return await git.commit_tree(f"{tree}^{{tree}}", _MERGING_BACK, tip, dropped)
+    # The branch has been rebased since, and a merge would bring back the old copy of each earlier commit.
+    for commit in (await git.run("rev-list", "--reverse", "--no-merges", f"{fork}..{dropped}", "--")).split():
+        name, email, date, message = (await git.run("log", "-1", "--format=%an%n%ae%n%aI%n%B", commit, "--")).split(
+            "\n", 3
+        )
+        author = git.with_env({"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email, "GIT_AUTHOR_DATE": date})
+        tree = await _tree_after(trees, tip, await trees.changes(f"{commit}^", commit))
+        tip = await author.commit_tree(f"{tree}^{{tree}}", f"{message}\n", tip)
+    return tip
+
+
+async def _tree_after(trees: Trees, commit: str, changes: list[Change]) -> str:
+    """The commit itself if they change nothing. One that conflicts is left out."""
+    applied, _ = await trees.apply(changes, await trees.entries(commit, [change.path for change in changes]))
+    entries = {path: new for path, old, new in applied if old != new}
+    return await trees.tree_with(commit, entries) if entries else commit

@@ -178,9 +178,10 @@ class GitWorkspace(ABC):
         status, open_times = found.snapshot.status, self.baseline.open_times[-_MOST_OPEN_TIMES:]
         uncommitted, ignored = await self._files_to_save(found.snapshot)
         own_paths = set(work.paths)
-        saved = self.saved.save(
-            [path for path in uncommitted if path in shared or path not in own_paths], ignored, open_times
-        )
+        saved = [
+            file._replace(is_byproduct=False, is_tasks=file.path not in shared) if file.path in own_paths else file
+            for file in self.saved.save(uncommitted, ignored, open_times)
+        ]
         baseline = Baseline(
             is_open=True,
             owner_ref=self.owner.ref,
@@ -188,7 +189,7 @@ class GitWorkspace(ABC):
             branch=status.branch,
             snapshot=found.commit,
             staged=tuple(status.staged),
-            files=tuple(file._replace(is_byproduct=False) if file.path in own_paths else file for file in saved),
+            files=tuple(saved),
             stashes=await self._users_stash(),
             ignored=unique([*found.snapshot.ignored, *self._still_ignored(work)]),
             left_out=tuple(found.snapshot.left_out),
@@ -306,6 +307,10 @@ class GitWorkspace(ABC):
         repairs = await self._user_files.repair(self.baseline, circumstances)
         for flag in self._user_files.flags(repairs):
             self.owner.flag(flag)
+        if repairs.reverted:
+            self.rules.say(
+                f"  Reverted from the earlier attempt, and kept: {self.rules.kept.describe(repairs.reverted)}."
+            )
         return repairs.violations
 
     def is_protected(self, path: str) -> bool:

@@ -39,6 +39,7 @@ class Repairs:
     put_back: list[str] = field(default_factory=list)
     deleted: dict[str, Path] = field(default_factory=dict)
     overwritten: dict[str, Path] = field(default_factory=dict)
+    reverted: dict[str, Path] = field(default_factory=dict)  # of the task's own earlier work
     lost: list[str] = field(default_factory=list)
     violations: list[str] = field(default_factory=list)
 
@@ -51,6 +52,7 @@ class UserFiles:
         self._trees = trees
         self._disk = disk
         self._rules = rules
+        self._has_told: set[Path] = set()
 
     async def repair(self, baseline: Baseline, circumstances: Circumstances) -> Repairs:
         """Can be repeated."""
@@ -94,10 +96,24 @@ class UserFiles:
 
     def _repair(self, file: SavedFile, facts: _Facts, circumstances: Circumstances, repairs: Repairs) -> None:
         copy = self._saved.copy_of(file)
-        if file.signature and not copy:
-            if not file.is_byproduct:
-                repairs.lost.append(file.path)
-            return
+        if file.is_tasks:
+            self._keep_earlier_attempt(file, copy, facts, repairs)
+        elif copy or not file.signature:
+            self._put_back_or_keep(file, copy, facts, circumstances, repairs)
+        elif not file.is_byproduct:
+            repairs.lost.append(file.path)
+
+    def _keep_earlier_attempt(self, file: SavedFile, copy: Path | None, facts: _Facts, repairs: Repairs) -> None:
+        """An agent may change its mind, so this is neither put back nor flagged."""
+        if copy:
+            kept = self._rules.kept.keep(file.path, copy)
+            if facts.is_like_head and not facts.head_has_moved and kept not in self._has_told:
+                repairs.reverted[file.path] = kept
+                self._has_told.add(kept)
+
+    def _put_back_or_keep(
+        self, file: SavedFile, copy: Path | None, facts: _Facts, circumstances: Circumstances, repairs: Repairs
+    ) -> None:
         can_put_back = circumstances.may_put_back and not (facts.head_has_moved or self._disk.is_in_the_way(file.path))
         if can_put_back and self._was_wiped(file, facts):
             self._put_back(file, copy)

@@ -99,9 +99,7 @@ class Worktree(GitWorkspace):
     async def _reset(self, how: str, commit: str) -> None:
         # Only Ralph and its children use this index, and none of those is alive.
         (self.git.repository.folder / "index.lock").unlink(missing_ok=True)
-        if not await self.git.succeeds("reset", "--quiet", how, commit, "--"):
-            (self.git.repository.folder / "index").unlink(missing_ok=True)  # a power cut has damaged it
-            await self.git.run("reset", "--quiet", how, commit, "--")
+        await self.git.run("reset", "--quiet", how, commit, "--")
 
     async def conflicts_with(self, work: Work, tip: str) -> list[str]:
         """The paths at which the work cannot be moved onto `tip`."""
@@ -125,6 +123,9 @@ class Worktree(GitWorkspace):
     async def recover(self, work: Work, owner: Owner) -> Work:
         """Captures what an agent did here before its runner was killed."""
         self.owner = owner
+        if self.exists and not await self.git.succeeds("ls-files", "--", ".gitignore"):
+            (self.git.repository.folder / "index").unlink(missing_ok=True)  # a power cut has damaged it
+            await self.git.run("read-tree", work.head)
         if self.baseline.open_times and not self.is_open:
             return work  # it was captured before it was closed
         if not self.exists:

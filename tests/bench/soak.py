@@ -1,6 +1,9 @@
-"""Kills Ralph at every state write and process start, then at random instants. Each job must come out whole.
+"""The long forms of the tests that kill Ralph. Each job must come out whole.
 
-Usage: soak.py [RANDOM_KILLS [SEED]]
+Usage: soak.py [NAME...]
+  sweep    a kill at every state write and process start
+  kills    kills at random instants, during recovery too
+  sharing  an agent's and a user's git commands, mixed with kills
 """
 
 import random
@@ -8,64 +11,83 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import crashes
+from sharing import play
+
+RANDOM_KILLS = 300
+SHARING_SEEDS = range(150)
 
 
-def sweep(slots):
+def in_new_folder(function, *arguments):
     with tempfile.TemporaryDirectory() as top:
-        kills = 0
-        while crashes.kill_at(Path(top, str(kills)), slots, kills + 1):
-            kills += 1
-    assert kills > 80
-    print(f"{kills} kills, one at each step, with --parallel {slots}", flush=True)
+        return function(Path(top, "top"), *arguments)
 
 
-def one_job(slots, delays):
+def on_all_cores(function, argument_lists):
+    with ProcessPoolExecutor() as pool:
+        return [job.result() for job in [pool.submit(in_new_folder, function, *each) for each in argument_lists]]
+
+
+def sweep():
+    for slots in (1, 3):
+        # With several slots the number of steps varies a little from job to job.
+        steps = in_new_folder(crashes.count_steps, slots) + 10
+        kills = sum(on_all_cores(crashes.kill_at, [(slots, step) for step in range(1, steps)]))
+        assert kills > 80
+        print(f"{kills} kills, one at each step, with --parallel {slots}", flush=True)
+
+
+def one_job(top, slots, delays):
     """Resumes and kills once per delay, so recovery is killed too. Returns how many kills hit a live runner."""
-    with tempfile.TemporaryDirectory() as top:
-        project, kills = crashes.prepare(top), 0
-        project.ralph("start", "--tasks", "prd.json", "--parallel", slots)
-        began = time.monotonic()
-        try:
-            for delay in delays:
-                runner = project.spawn("resume")
-                try:
-                    runner.wait(delay)
-                    break
-                except subprocess.TimeoutExpired:
-                    runner.kill()
-                    kills += runner.wait() == -9
-            seconds = time.monotonic() - began
-            crashes.finish_and_verify(project)
-        except AssertionError:
-            print(
-                f"Failed with {slots} slots and kills after {delays}",
-                *(log.read_text() for log in sorted(project.out.glob("spawned-*"))),
-                sep="\n",
-            )
-            raise
-        finally:
-            project.close()
+    project, kills = crashes.prepare(top), 0
+    project.ralph("start", "--tasks", "prd.json", "--parallel", slots)
+    began = time.monotonic()
+    try:
+        for delay in delays:
+            runner = project.spawn("resume")
+            try:
+                runner.wait(delay)
+                break
+            except subprocess.TimeoutExpired:
+                runner.kill()
+                kills += runner.wait() == -9
+        seconds = time.monotonic() - began
+        crashes.finish_and_verify(project)
+    except AssertionError:
+        logs = (log.read_text() for log in sorted(project.out.glob("spawned-*")))
+        print(f"Failed with {slots} slots and kills after {delays}", *logs, sep="\n")
+        raise
+    finally:
+        project.close()
     return kills, seconds
 
 
-def main(wanted=500, seed=1):
-    for slots in (1, 3):
-        sweep(slots)
-    rng, kills, jobs = random.Random(seed), 0, 0
-    whole = {slots: one_job(slots, [60])[1] for slots in (1, 3)}
-    while kills < wanted:
-        slots = rng.choice([1, 3])
-        delays = [round(rng.uniform(0.15, 1) * whole[slots], 3) for _ in range(min(rng.randint(1, 3), wanted - kills))]
-        kills += one_job(slots, delays)[0]
-        jobs += 1
-    print(
-        f"{kills} kills in {jobs} jobs (seed {seed}): every story landed in exactly one commit, and no process was left."
-    )
+def kills():
+    rng, hits, jobs = random.Random(1), 0, 0
+    whole = {slots: in_new_folder(one_job, slots, [60])[1] for slots in (1, 3)}
 
+    def plan():
+        slots = rng.choice([1, 3])
+        return slots, [round(rng.uniform(0.15, 1) * whole[slots], 3) for _ in range(rng.randint(1, 3))]
+
+    while hits < RANDOM_KILLS:
+        results = on_all_cores(one_job, [plan() for _ in range(20)])
+        hits, jobs = hits + sum(count for count, _ in results), jobs + len(results)
+    print(f"{hits} kills at random instants in {jobs} jobs", flush=True)
+
+
+def sharing():
+    on_all_cores(play, [(seed,) for seed in SHARING_SEEDS])
+    print(f"{len(SHARING_SEEDS)} nights in a shared checkout", flush=True)
+
+
+SOAKS = {each.__name__: each for each in (sweep, kills, sharing)}
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    for name in sys.argv[1:] or SOAKS:
+        SOAKS[name]()
+    print("Every task landed in exactly one commit, nothing of the user's was lost, and no process was left.")

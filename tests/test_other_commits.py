@@ -1,0 +1,155 @@
+"""Other people's commits stay, whenever they are made. Only the agent's are folded."""
+
+import pytest
+from harness import APPROVE, checked, story
+
+FEAT = "feat: US-1 - Story 1"
+OWN_COMMIT = "echo half > half.txt; git add half.txt; agent_commit -qm wip"
+PAUSE = 'touch "$OUT/began"; await go'
+
+
+def commit_file(project, name, content="mine\n"):
+    project.write(name, content)
+    project.git("add", name)
+    project.git("commit", "-qm", name)
+    return project.git("rev-parse", "HEAD")
+
+
+def commit_on_main(project, name, content="upstream\n"):
+    other = project.top / "other"
+    project.git("worktree", "add", "-q", str(other), "main")
+    (other / name).write_text(content)
+    project.git("-C", str(other), "add", name)
+    project.git("-C", str(other), "commit", "-qm", name)
+    project.git("worktree", "remove", str(other))
+
+
+def assert_landed_on_top(project, *names):
+    assert project.files_in() == ["US-1.txt", *names, "prd.json", "progress.txt"]
+    assert project.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("slots", ["1", "2"])
+def test_the_agents_commit_after_the_users_is_folded(project, slots):
+    project.prd(checked(1))
+    with project.during_a_run("--parallel", slots, agent=f"{PAUSE}; {OWN_COMMIT}; finish"):
+        mine = commit_file(project, "mine.txt")
+    assert (project.subjects, project.git("rev-parse", "HEAD^")) == (["mine.txt", FEAT], mine)
+    assert_landed_on_top(project, "half.txt")
+
+
+def test_the_users_commit_on_top_of_the_agents_is_not_rewritten(project):
+    project.prd(checked(1))
+    with project.during_a_run(agent=f"{OWN_COMMIT}; {PAUSE}; finish"):
+        mine = commit_file(project, "mine.txt")
+    assert project.subjects == ["wip", "mine.txt", "chore: take an agent's unverified commits back out", FEAT]
+    assert project.git("rev-parse", "HEAD~2") == mine
+    assert "on top of the agent's unverified" in project.summary
+    assert_landed_on_top(project, "half.txt")
+
+
+@pytest.mark.parametrize("how", ["rebase -q main", "pull -q --rebase . main", "pull -q --no-rebase --no-edit . main"])
+def test_a_pull_or_a_rebase_during_a_run(project, how):
+    project.prd(checked(1))
+    own_commit = OWN_COMMIT if "--no-rebase" not in how else "echo half > half.txt"
+    with project.during_a_run(agent=f"{own_commit}; {PAUSE}; finish"):
+        commit_on_main(project, "upstream.txt")
+        project.git(*how.split())
+    assert (project.subjects, project.read("upstream.txt")) == ([FEAT], "upstream\n")
+    assert_landed_on_top(project, "half.txt")
+
+
+def test_a_rebase_that_is_under_way_when_the_agent_ends_is_waited_for(project):
+    project.prd(checked(1))
+    with project.during_a_run() as runner:
+        commit_file(project, "mine.txt")
+        project.git("-c", "sequence.editor=echo break >>", "rebase", "-qi", "main")
+        project.signal("go")
+        project.wait_until_said("Waiting for your git rebase")
+        project.git("rebase", "--continue")
+    assert (runner.returncode, project.subjects) == (0, ["mine.txt", FEAT])
+
+
+@pytest.mark.parametrize(
+    "deed", ["git reset -q --hard HEAD~2", "git reset -q --soft HEAD~2", "agent_commit -q --amend -m x"]
+)
+def test_commits_that_the_agent_drops_are_put_back(project, deed):
+    project.prd(checked(1))
+    commit_file(project, "before.txt")
+    with project.during_a_run(agent=f"{PAUSE}; {deed}; finish"):
+        mine = commit_file(project, "during.txt")
+    assert (project.git("rev-parse", "HEAD^"), project.has("before.txt"), project.has("during.txt")) == (
+        mine,
+        True,
+        True,
+    )
+    assert "not its own, and Ralph put them back" in project.summary
+    assert_landed_on_top(project)
+
+
+def test_a_commit_that_the_agent_drops_under_a_later_one_is_merged_back(project):
+    project.prd(checked(1))
+    first = commit_file(project, "first.txt")
+    with project.during_a_run(agent=f"git reset -q --hard HEAD~; {PAUSE}; finish"):
+        second = commit_file(project, "second.txt")
+    assert {first, second} <= set(project.git("rev-list", "HEAD").split())
+    assert project.has("first.txt")
+    assert_landed_on_top(project)
+
+
+def test_work_is_checked_again_on_a_commit_made_during_its_checks(project):
+    project.prd(story(1))
+    check = '[ -e "$OUT/go" ] && { test ! -e poison.txt; exit; }; touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.02; done'
+    with project.during_a_run("--validate-cmd", check, "--max-retries", "0", agent="finish", status=1):
+        commit_file(project, "poison.txt")
+    assert project.subjects == ["poison.txt"]
+
+
+def test_what_the_user_stages_during_a_run_stays_staged(project):
+    project.prd(checked(1))
+    project.write("mine.txt", "mine\n")
+    with project.during_a_run(agent=f"{PAUSE}; git status; finish"):
+        project.git("add", "mine.txt")
+    assert project.git("status", "--porcelain") == "A  mine.txt"
+
+
+@pytest.mark.parametrize("options", [[], ["--no-commit"]])
+def test_a_commit_made_while_a_plan_is_written_stays(project, options):
+    project.write("spec.md", "Build it.\n")
+    project.commit()
+    project.agent(plan=f"""{PAUSE}; reply '{{"phases": [{{"title": "P", "tasks": [{{"title": "A"}}]}}]}}'""")
+    with project.during_a_run("spec.md", "--plan-only", *options, agent=None):
+        mine = commit_file(project, "mine.txt")
+    assert (project.git("rev-parse", "HEAD"), project.read("mine.txt"), project.git("status", "--porcelain")) == (
+        mine,
+        "mine\n",
+        "",
+    )
+
+
+def test_a_review_moves_no_ref(project):
+    project.prd(checked(1))
+    project.agent(review=f"{PAUSE}; {OWN_COMMIT}; {APPROVE}")
+    with project.during_a_run("--review", agent=None):
+        mine = commit_file(project, "mine.txt")
+    assert (project.subjects, project.git("rev-parse", "HEAD^")) == (["mine.txt", FEAT], mine)
+    assert_landed_on_top(project)
+
+
+def test_the_agents_commit_does_not_stay_on_the_branch_when_the_user_switches_away(project):
+    project.prd(checked(1))
+    with project.during_a_run(agent=f"[ $A = 1 ] && {{ {OWN_COMMIT}; }}; {PAUSE}; finish", status=3):
+        project.git("checkout", "-q", "main")
+    [ref] = project.git("for-each-ref", "--format=%(refname)", "refs/ralph/*/_commits/*").split()
+    assert (project.git("show", f"{ref}:half.txt"), ref in project.summary) == ("half", True)
+    project.ralph("resume")
+    assert project.subjects == [FEAT]
+
+
+def test_work_that_the_user_commits_themselves_costs_no_further_run(project):
+    project.prd(checked(1))
+    project.hook("commit-msg", 'test -e "$OUT/fixed"')
+    project.ralph("run", status=3)
+    project.signal("fixed")
+    project.commit("by hand")
+    assert (project.json("resume")["tasks"][0]["verified"], project.runs) == (True, ["work US-1 1"])

@@ -1,0 +1,9 @@
+"""The promise that no work is lost, as a property. `make soak` tries many more seeds."""
+
+import pytest
+import sharing
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_of_the_users_is_lost_and_every_task_lands_once(tmp_path, seed):
+    sharing.play(tmp_path, seed)
