@@ -146,6 +146,8 @@ class Night:
             asking.unlink()
         self.note(f"exit {runner.returncode}\n{project.said}")
         assert runner.returncode in (0, 3, -9)
+        if "You have uncommitted versions of" in project.said:
+            project.commit("as Ralph asks")
         return runner.returncode
 
     def findable(self):

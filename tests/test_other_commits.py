@@ -87,6 +87,13 @@ def test_commits_that_the_agent_drops_are_put_back(project, deed):
     assert_landed_on_top(project)
 
 
+def test_an_agent_that_resets_its_worktree_does_not_undo_an_earlier_task(project):
+    project.prd(checked(1), checked(2, dependsOn=["US-1"]))
+    project.agent("[ $T = US-2 ] && git reset -q --hard HEAD~; finish")
+    project.ralph("run", "--parallel", 2)
+    assert project.files_in() == ["US-2.txt", "prd.json", "progress.txt"]
+
+
 def test_a_commit_that_the_agent_drops_under_a_later_one_is_merged_back(project):
     project.prd(checked(1))
     first = commit_file(project, "first.txt")

@@ -89,7 +89,7 @@ async def plan_folding(git: Git, trees: Trees, start: str, moves: list[Move]) ->
     agents = [move for move in moves if move.by_agent]
     buried = agents[:-1] if moves[-1].by_agent else agents
     dropping = [move for move in agents if not await git.is_ancestor(move.before, move.after)]
-    restored = [change for move in dropping for change in await _dropped_changes(git, trees, move)]
+    restored = [change for move in dropping for change in await dropped_changes(git, trees, move)]
     tip = tip_before_agent(start, moves)
     if buried and any(move.is_rebase and move.after == tip for move in moves):
         tip = await _without_replayed(git, tip, buried)
@@ -102,7 +102,7 @@ async def _fork(git: Git, move: Move) -> str:
     return await git.ask("merge-base", move.before, move.after) or await git.run("mktree")
 
 
-async def _dropped_changes(git: Git, trees: Trees, move: Move) -> list[Change]:
+async def dropped_changes(git: Git, trees: Trees, move: Move) -> list[Change]:
     """Those of the dropped commits, except in files that the agent's own commits have changed since."""
     fork = await _fork(git, move)
     agents_paths = {change.path for change in await trees.changes(fork, move.after)}

@@ -16,6 +16,7 @@ from ..system.git import Git
 from ..system.repository import Repository
 from .base import Owner, Rules
 from .baseline import Baseline, StashEntry
+from .commits import Move, dropped_changes
 from .exclusions import LeftOut, is_secret, is_within
 from .git_workspace import GitWorkspace, Repaired
 from .lasting import lasting_folder
@@ -91,6 +92,9 @@ class Worktree(GitWorkspace):
 
     async def _repair_refs(self, is_read_only: bool) -> Repaired:
         head = self.baseline.head
+        now = await self.git.commit_of("HEAD")
+        if now and not await self.git.is_ancestor(head, now):  # or the task would undo what landed before it
+            await self.disk.apply(await dropped_changes(self.git, self.trees, Move(head, now, by_agent=True)))
         await self.git.run("update-ref", "--no-deref", "HEAD", head)
         if self.trace.has_written_the_index():
             await self._reset("--mixed", head)
