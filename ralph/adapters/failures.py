@@ -57,7 +57,9 @@ def classify(message: str, status: object = None, hint: ErrorCode | None = None)
     if not hint and isinstance(status, int):
         hint = "rate_limited" if status >= 500 else _HTTP_STATUSES.get(status)
     matches = [code for code, pattern in _WORDINGS if re.search(pattern, message, re.IGNORECASE)]
-    code: ErrorCode = hint or ("rate_limited" if resets_at else matches[0] if matches else "execution_failed")
+    if resets_at:
+        matches.insert(0, "rate_limited")
+    code: ErrorCode = hint or (matches[0] if matches else "execution_failed")
     return AgentError(code, text, resets_at if code == "rate_limited" else None)
 
 

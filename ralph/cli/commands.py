@@ -60,9 +60,17 @@ def _ended(ended: Ended, detached: bool = False) -> Reply:
         return Reply(
             data, f"{job.id} is running in the background.\n{how}" if ended.view.runner else views.as_text(ended.view)
         )
-    unfinished = 128 + ended.signal if ended.signal else 0 if job.stop_reason == "plan_only" else _WORK_LEFT
     checks = f"\n{summary.user_checks(job)}" if summary.user_check_items(job) else ""
-    return Reply(data, f"\n{summary.final_summary(job)}{checks}", _EXIT_STATUS.get(job.status, unfinished))
+    return Reply(data, f"\n{summary.final_summary(job)}{checks}", _exit_status(ended))
+
+
+def _exit_status(ended: Ended) -> int:
+    job = ended.view.job
+    if job.status in _EXIT_STATUS:
+        return _EXIT_STATUS[job.status]
+    if ended.signal:
+        return 128 + ended.signal
+    return 0 if job.stop_reason == "plan_only" else _WORK_LEFT
 
 
 def run(args: Namespace, progress: Terminal) -> Reply:

@@ -69,9 +69,16 @@ class Terminal:
         self._redraw("", [])
 
     def markdown(self, text: str) -> None:
-        tones: dict[str, Tone] = {"Blocked": "bad", "Failed": "bad", "Verified": "good", "Completed": "good"}
         for line in text.rstrip().split("\n"):
-            first = line.lstrip("# ").partition(" ")[0].rstrip(":")
-            self.line(
-                line, tones.get(first, "heading" if line.startswith("#") else "plain") if line[:1] != " " else "plain"
-            )
+            self.line(line, _tone_of(line))
+
+
+def _tone_of(line: str) -> Tone:
+    first_word = line.lstrip("# ").partition(" ")[0].rstrip(":")
+    if line.startswith(" "):
+        return "plain"
+    if first_word in ("Blocked", "Failed"):
+        return "bad"
+    if first_word in ("Verified", "Completed"):
+        return "good"
+    return "heading" if line.startswith("#") else "plain"

@@ -23,13 +23,7 @@ _POLL_SECONDS = 0.2
 def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
     """Following the latest run goes on to later ones, until the runner ends."""
     folder = location.find()
-    runs = folder.load().run_count
-    named = re.fullmatch(r"(?:run-)?([0-9]{1,9})", run or str(runs))
-    number = int(named[1]) if named else 0
-    if not 0 < number <= runs and (run or not (follow and folder.live_runner())):
-        known = f"its runs are {run_name(1)} to {run_name(runs)}" if runs else "it has had no run yet"
-        raise RalphError("no_such_run", f"Job {folder.path.name} has no run {one_line(run or 'to show')}; {known}.")
-    number = max(number, 1)
+    number = _first_run_number(folder, run, follow)
     while True:
         alive = folder.live_runner()
         if record := _record(folder, run_name(number)):
@@ -39,6 +33,17 @@ def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
             return
         if not record:
             time.sleep(_POLL_SECONDS)
+
+
+def _first_run_number(folder: JobFolder, run: str | None, follow: bool) -> int:
+    latest = folder.load().run_count
+    if not (run or latest) and follow and folder.live_runner():
+        return 1  # it is about to begin
+    named = re.fullmatch(r"(?:run-)?([0-9]{1,9})", run or str(latest))
+    if named and 0 < int(named[1]) <= latest:
+        return int(named[1])
+    known = f"its runs are {run_name(1)} to {run_name(latest)}" if latest else "it has had no run yet"
+    raise RalphError("no_such_run", f"Job {folder.path.name} has no run {one_line(run or 'to show')}; {known}.")
 
 
 def _record(folder: JobFolder, run_id: str) -> RunRecord | None:

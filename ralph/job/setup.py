@@ -63,7 +63,8 @@ def convert(location: Location, file: str, output: str | None) -> Written:
         raise RalphError("bad_option", f"{source} is JSON already; `ralph run` reads it as it is.")
     task_file = taskfile.read_task_file(source)
     usual = location.workspace / "scripts/ralph"
-    target = absolute(output) if output else (usual if usual.is_dir() else location.workspace) / "prd.json"
+    folder = usual if usual.is_dir() else location.workspace
+    target = absolute(output) if output else folder / "prd.json"
     if os.path.lexists(target):
         raise RalphError("exists", f"{target} exists already; move it away, or name another file with -o.")
     files.write(target, files.to_json(conversion.as_prd(task_file, source.stem)))

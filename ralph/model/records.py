@@ -31,8 +31,12 @@ class Usage(NamedTuple):
     output_tokens: Optional[int] = None
 
     def plus(self, other: "Usage") -> "Usage":
-        pairs = zip(self, other)
-        return Usage._make(b if a is None else a if b is None else round(a + b, 8) for a, b in pairs)
+        return Usage._make(map(_sum_of_reported, self, other))
+
+
+def _sum_of_reported(*amounts: Optional[float]) -> Optional[float]:
+    reported = [amount for amount in amounts if amount is not None]
+    return round(sum(reported), 8) if reported else None
 
 
 class AgentError(NamedTuple):

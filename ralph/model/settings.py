@@ -52,7 +52,7 @@ class Options:
     idle_timeout: Optional[float] = _option(
         None, "duration", "TIME", "limit for a run without output; 0 is off (20m; off for custom-command)"
     )
-    check_timeout: float = _option(1800, "duration", "TIME", "limit for one check; 0 is off (30m)")
+    check_timeout: float = _option(1800, "duration", "TIME", "limit for one check or git command; 0 is off (30m)")
     max_cost: Optional[float] = _option(None, "amount", "USD", "budget for the whole job, across resumes (none)")
     max_wait: float = _option(6 * 3600, "duration", "TIME", "longest wait on a usage limit or an outage (6h)")
     parallel: int = _option(1, "positive", "N", "tasks to work at once, each in its own git worktree (1)")

@@ -43,7 +43,7 @@ def _continues(first: Line, line: Line, task_heading: re.Pattern[str]) -> bool:
 def commands(block: Sequence[Line], notices: list[str]) -> list[str]:
     found: list[str] = []
     fenced: list[str] | None = None
-    said = len(notices)
+    notices_before = len(notices)
     for line in block:
         if line.literal and FENCE.match(line.text):
             found += _script(fenced or [])
@@ -51,22 +51,28 @@ def commands(block: Sequence[Line], notices: list[str]) -> list[str]:
         elif line.literal and fenced is not None:
             fenced.append(line.text)
         elif not (line.literal or line.level):
-            bullet = BULLET.match(line.text)
-            text = (
-                line.label[1] if line is block[0] else line.box[4] if line.box else bullet[1] if bullet else line.text
-            ).strip()
-            listed = bool(line is block[0] or bullet or line.text.startswith(("    ", "\t")))
-            is_remark = line is not block[0] and line.label[0]
-            if stated := [] if is_remark else _commands_in(text, listed):
-                found += stated
-            elif text and (listed or "`" in text):
-                notices.append(
-                    f"Line {line.number} is not run: write a command as a list item of its own, in backticks."
-                )
+            found += _commands_on(line, line is block[0], notices)
     found = [command.strip() for command in found if command.strip()]
-    if not found and len(notices) == said:
+    if not found and len(notices) == notices_before:
         notices.append(f"Line {block[0].number}: no command follows directly, so none is run.")
     return found
+
+
+def _commands_on(line: Line, is_label: bool, notices: list[str]) -> list[str]:
+    text = (line.label[1] if is_label else _item_text(line)).strip()
+    listed = bool(is_label or BULLET.match(line.text) or line.text.startswith(("    ", "\t")))
+    is_remark = not is_label and line.label[0]
+    stated = [] if is_remark else _commands_in(text, listed)
+    if text and not stated and (listed or "`" in text):
+        notices.append(f"Line {line.number} is not run: write a command as a list item of its own, in backticks.")
+    return stated
+
+
+def _item_text(line: Line) -> str:
+    if line.box:
+        return line.box[4]
+    bullet = BULLET.match(line.text)
+    return bullet[1] if bullet else line.text
 
 
 def _commands_in(text: str, listed: bool) -> list[str]:

@@ -11,7 +11,7 @@ from ..model.job import free_ids
 from ..model.text import one_line, some, unique
 from ..system import files
 from . import graph, json_reader, markdown_reader
-from .entries import Entry, TaskFile, apply_edits
+from .entries import Entry, Marker, TaskFile, apply_edits
 from .vocabulary import is_deferred, state_of
 
 
@@ -101,10 +101,7 @@ def _read_markers(entry: Entry) -> str:
         entry.state = "done"
         entry.revise(hold="")
         return ""
-    hold = next((marker.word for marker in markers if marker.state in ("skipped", "held")), entry.story.hold)
-    if not hold and is_deferred(entry.story.title):
-        hold = "deferred"
-    if hold:
+    if hold := _hold(entry, markers):
         entry.state = "held" if state_of(hold) == "held" else "skipped"
         entry.revise(hold=hold)
         return f"Marked as {hold}, so not worked"
@@ -114,6 +111,13 @@ def _read_markers(entry: Entry) -> str:
     if "done" in states and not all(marker.is_box for marker in markers):
         return "Done markers disagree, so the story counts as not done"
     return ""
+
+
+def _hold(entry: Entry, markers: list[Marker]) -> str:
+    for marker in markers:
+        if marker.state in ("skipped", "held"):
+            return marker.word
+    return entry.story.hold or ("deferred" if is_deferred(entry.story.title) else "")
 
 
 def with_ticks(task_file: TaskFile, keys: Iterable[str]) -> str:

@@ -33,7 +33,7 @@ class Capture:
         self._git = git
         self._trees = trees
         self._rules = rules
-        self._takes_whole_files = takes_whole_files
+        self.takes_whole_files = takes_whole_files
 
     async def changes(self, old: str, new: str) -> list[Change]:
         return [change for change in await self._trees.changes(old, new) if not self._rules.is_ralphs(change.path)]
@@ -45,20 +45,22 @@ class Capture:
         tree = snapshot.tree or f"{work.commit}^{{tree}}"
         base = await self.base_on(work, head)
         found = await self.changes(base, tree)
-        uncommitted = {change.path: change.old for change in await self._trees.changes(head, base)}
-        in_head = {change.path: uncommitted.get(change.path, change.old) for change in found}
+        in_head = {change.path: change.old for change in (*found, *await self._trees.changes(head, base))}
         earlier = set(work.paths)
-        in_play = [change for change in found if change.path in earlier or change.path in snapshot.touched]
-        inside = [change for change in in_play if change.path.startswith(self._git.repository.prefix)]
-        own = [change for change in inside if self._is_tasks(change, in_head[change.path], by_checks, earlier)]
+        own, outside = [], []
+        for change in found:
+            if change.path not in earlier and change.path not in snapshot.touched:
+                continue  # it differs only because the branch has moved
+            if not change.path.startswith(self._git.repository.prefix):
+                if change.new != in_head[change.path]:
+                    outside.append(change.path)
+            elif self._is_tasks(change, in_head[change.path], by_checks, earlier):
+                own.append(change._replace(old=in_head[change.path]) if self.takes_whole_files else change)
         own = await self._without_newly_ignored(own, in_head, snapshot)
-        if self._takes_whole_files:
-            own = [change._replace(old=in_head[change.path]) for change in own]
         if head != work.head and not earlier.issubset(change.path for change in own):
             work = replace(work, was_committed=True)
         if own != found or head != work.head:
             base = await self._base_of(tree, own, head)
-        outside = sorted({change.path for change in set(in_play) - set(inside) if change.new != in_head[change.path]})
         return Captured(await self._with_commit(replace(work, head=head, base=base), tree, own, label), outside)
 
     def _is_tasks(self, change: Change, in_head: str, by_checks: bool, earlier: Container[str]) -> bool:
@@ -104,21 +106,24 @@ class Capture:
             path, now = change.path, on_disk[change.path]
             was_committed_to = self._rules.commits and in_head[path] != in_old_head[path]
             old = in_head[path] if was_committed_to else change.old
-            if now == old or (now == in_head[path] and now != change.new):
-                if not was_committed_to:
-                    discarded.append(path)
-                continue
-            if now != change.new:
-                users_part = await self._trees.merge(change.reversed(), now)
+            if now == change.new != old:
+                own.append(Change(path, old, now))
+            elif now not in (old, in_head[path]):
+                users_part = await self._without(change, now)
+                own.append(Change(path, old if users_part is None else users_part, now))
                 if users_part != old:
                     edited.append(path)
-                if users_part not in (None, now):
-                    old = str(users_part)
-            own.append(Change(path, old, now))
+            elif not was_committed_to:
+                discarded.append(path)
         tree = f"{found}^{{tree}}"
         was_committed = work.was_committed or len(own) + len(discarded) < len(work.paths)
         moved = replace(work, head=head, base=await self._base_of(tree, own, head), was_committed=was_committed)
         return Adopted(await self._with_commit(moved, tree, own, label), edited, discarded)
+
+    async def _without(self, change: Change, entry: str) -> str | None:
+        """The file with the change taken out again. None if it is not in there as it was made."""
+        merged = await self._trees.merge(change.reversed(), entry)
+        return None if merged == entry else merged
 
     async def from_changes(self, work: Work, head: str, found: str, changes: Sequence[Change], label: str) -> Work:
         """The work that a folder like the commit `found` holds once these changes are made in it."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +10,13 @@ from ..model.errors import JobBlocked, RalphError
 from ..model.text import some
 from ..model.work import Work
 from ..system.git import Git
-from . import branch, commits, git_locks
+from . import branch, git_locks
 from .base import Owner, Rules
 from .branch import branch_ref
-from .git_workspace import Found, GitWorkspace, Repaired
+from .branch_repair import BranchRepair, Repaired
+from .git_workspace import Found, GitWorkspace
 from .snapshots import Snapshot
-from .staging import Staging, without_unmerged
-from .status import UNMERGED, read_status
+from .staging import Staging
 
 
 class Checkout(GitWorkspace):
@@ -138,91 +137,23 @@ class Checkout(GitWorkspace):
         self._note_obstacle(now.branch, operation)
         if not self.baseline.head:
             return Repaired(now.head or await self.empty_commit())
-        if now.branch != self.baseline.branch and not operation and await self._agent_has_branched_off():
-            now = await self._return_to_branch()
-        if now.branch != self.baseline.branch or operation:
-            await self._fold_from_another_branch(operation)
-            return Repaired(now.head or await self.empty_commit(), is_on_branch=False)
-        start, moves = await self._moves(now.head)
-        if not (any(move.by_agent for move in moves) or self.trace.has_written_the_index()):
-            return Repaired(now.head, has_others_commits=now.head != start)
-        async with git_locks.holding_index_lock(self.git, self.rules.say):
-            return await self._fold(is_read_only)
-
-    async def _moves(self, now: str) -> tuple[str, list[commits.Move]]:
-        return await commits.moves_since(self.git, branch_ref(self.baseline.branch), self.baseline.head, now)
-
-    async def _agent_has_branched_off(self) -> bool:
-        if not (self.job_branch and await commits.agent_moved_last(self.git, "HEAD")):
-            return False
-        return await self.git.is_ancestor(branch_ref(self.job_branch), "HEAD")
-
-    async def _return_to_branch(self) -> branch.Position:
-        """Leaves the files as they are. A checkout would remove what the agent committed, the user's files included."""
-        reason = f"{commits.RALPH_ACTION}: back from an agent's branch"
-        await self._traced_git.run("symbolic-ref", "-m", reason, "HEAD", branch_ref(self.job_branch))
-        self.trace.assume("checkout")
-        return await branch.position(self.git)
-
-    async def _fold(self, is_read_only: bool) -> Repaired:
-        """The caller holds the index's lock, so nobody commits meanwhile."""
-        head = await self.git.commit_of("HEAD")
-        start, moves = await self._moves(head)
-        tip, is_folded = head, self.rules.commits or is_read_only
-        if any(move.by_agent for move in moves):
-            folding = await commits.plan_folding(self.git, self.trees, start, moves)
-            tip, is_folded = folding.tip, is_folded or folding.has_dropped
-            if is_folded:
-                await self.disk.apply(folding.restored)
-                await self._move_branch(head, folding)
-                self.trace.assume("reset")
-        await self._restore_staging(tip if is_folded else head, unstage_others=is_folded)
-        return Repaired(tip, has_others_commits=any(not move.by_agent for move in moves))
-
-    async def _move_branch(self, head: str, folding: commits.Folding) -> None:
-        reason = f"{commits.RALPH_ACTION}: fold the agent's commits"
-        await self._traced_git.run("update-ref", "-m", reason, branch_ref(self.baseline.branch), folding.tip, head)
-        if folding.has_dropped:
-            self.owner.flag("The agent took commits off the branch that were not its own, and Ralph put them back.")
-        if folding.is_corrected:
-            self.owner.flag(
-                "Someone committed on top of the agent's unverified commits or resets, so those stay in the history. "
-                f"Ralph undid them in {folding.tip[:12]}."
-            )
-
-    async def _fold_from_another_branch(self, operation: str) -> None:
-        """The agent's commits must not stay on the job's branch, but their files are no longer on disk to capture."""
-        tip = await self.tip() if self.job_branch and not operation else ""
-        start, moves = await self._moves(tip) if tip else ("", [])
-        if any(move.by_agent for move in moves):
-            ref = f"{self.rules.ref_prefix}/_commits/{tip[:12]}"
-            await self.git.run("update-ref", ref, tip)
-            await self._move_branch(tip, await commits.plan_folding(self.git, self.trees, start, moves))
-            self.owner.flag(f"What the agent committed before HEAD left the branch is kept as {ref}.")
-
-    async def _restore_staging(self, head: str, unstage_others: bool) -> None:
-        """What the user had staged comes back, unless the file has been committed since."""
-        users = without_unmerged(self.baseline.staged)
-        now = {change.path: change.new for change in (await read_status(self.git, with_untracked=False)).staged}
-        in_head = await self.trees.entries(head, [*now, *(change.path for change in users)])
-        conflicted = {change.path for change in self.baseline.staged if change.new == UNMERGED}
-        wanted = {path: in_head[path] for path in now if unstage_others and path not in conflicted}
-        wanted.update({change.path: change.new for change in users if in_head[change.path] == change.old})
-        if self.trace.has_run("rm"):
-            self._flag_untracking([path for path in wanted if now.get(path) == "" and wanted[path]], now)
-        superseded = [change for change in users if in_head[change.path] not in (change.old, change.new)]
-        on_disk = await self.trees.entries(self.baseline.snapshot, [change.path for change in superseded])
-        if copies := await self.staging.keep_versions([each for each in superseded if each.new != on_disk[each.path]]):
-            self.owner.flag(self.staging.flag_for(copies))
-        if entries := {path: entry for path, entry in wanted.items() if now.get(path, in_head[path]) != entry}:
-            await self.staging.publish(None, entries)
-
-    def _flag_untracking(self, unstaged_deletions: list[str], staged: dict[str, str]) -> None:
-        """Work is captured from the disk, which does not show a `git rm --cached`."""
-        renamed = {path.casefold() for path, entry in staged.items() if entry}
-        paths = [path for path in unstaged_deletions if os.path.lexists(self.git.root / path)]
-        if paths := [path for path in paths if path.casefold() not in renamed]:
-            self.owner.flag(f"Still tracked; run `git rm --cached` yourself: {some(paths)}.")
+        repair = BranchRepair(
+            self._traced_git,
+            self.trees,
+            self.disk,
+            self.staging,
+            self.trace,
+            self.baseline,
+            self.rules,
+            self.owner.flag,
+        )
+        if now.branch != self.baseline.branch and not operation and await repair.return_from_agents_branch():
+            now = await branch.position(self.git)
+        if now.branch == self.baseline.branch and not operation:
+            return await repair.on_branch(now.head, is_read_only)
+        if not operation:
+            await repair.from_another_branch()
+        return Repaired(now.head or await self.empty_commit(), is_on_branch=False)
 
     # Putting work away
 

@@ -19,6 +19,7 @@ from . import commits, stash
 from .base import Collected, Owner, Rules
 from .baseline import Baseline, StashEntry
 from .branch import unfinished_operation
+from .branch_repair import Repaired
 from .capture import BASE_MESSAGE, Capture, Captured
 from .disk import Disk
 from .exclusions import LeftOut, is_within
@@ -28,6 +29,7 @@ from .snapshots import Snapshot, Snapshots
 from .status import Status
 from .trace import GitTrace
 from .trees import Trees, is_regular_file
+from .unparking import plan_unparking, with_conflict_patch
 from .user_files import Circumstances, UserFiles
 
 _MOST_OPEN_TIMES = 400
@@ -39,14 +41,6 @@ class Found(NamedTuple):
     head: str
     commit: str
     snapshot: Snapshot
-
-
-class Repaired(NamedTuple):
-    """Where HEAD stands once the agent's commits are folded."""
-
-    head: str
-    is_on_branch: bool = True
-    has_others_commits: bool = False
 
 
 class GitWorkspace(ABC):
@@ -95,7 +89,7 @@ class GitWorkspace(ABC):
     async def open(self, work: Work | None, owner: Owner) -> Work:
         self.owner = owner
         if work and work.location == "parked":
-            work = await self._bring_back(work)
+            work = await self._unpark(work)
         work = work or Work("", "", "")
         found = await self.look(work)
         adopted = await self.capture.after_pause(work, found.head, found.commit, owner.label)
@@ -110,6 +104,23 @@ class GitWorkspace(ABC):
         work = await self.hold(work)
         owner.save(work)  # first, or after a kill all that differs from the older work would count as the task's
         await self._take_baseline(found, work, shared)
+        return work
+
+    async def _unpark(self, work: Work) -> Work:
+        found = await self.look(Work("", "", ""))
+        plan = await plan_unparking(work, found.head, found.commit, self.capture, self.trees, self.disk)
+        if plan.conflicts:
+            work = await with_conflict_patch(
+                work, plan.conflicts, self.trees, Path(f"{self.owner.artifacts}.patch"), self.rules.kept
+            )
+        for change in plan.of_users_files:
+            if self.disk.has_file(change.path):
+                self.saved.remember_original(change.path, change.old, self.git.root / change.path)
+        work = await self.capture.from_changes(work, found.head, found.commit, plan.changes, self.owner.label)
+        work = self._placed_here(await self.hold(work))
+        self.owner.save(replace(work, location="moving" if self.location == "checkout" else "parked"))
+        await self.disk.put(plan.to_write)
+        self.baseline = replace(self.baseline, ignored=tuple(found.snapshot.ignored))
         return work
 
     def _placed_here(self, work: Work) -> Work:
@@ -128,50 +139,6 @@ class GitWorkspace(ABC):
     def _still_ignored(self, work: Work) -> set[str]:
         """What git ignored when the task began stays out of it, even if the task has rewritten .gitignore."""
         return set(self.baseline.ignored if work.paths else ())
-
-    async def _bring_back(self, work: Work) -> Work:
-        """No conflict marker is ever written: a file that conflicts stays as it is, and the agent gets a patch."""
-        found = await self.look(Work("", "", ""))
-        changes = await self.capture.changes(work.base, work.commit)
-        in_head = await self.trees.entries(found.head, work.paths)
-        on_disk = await self.trees.entries(found.commit, work.paths)
-        applied, conflicts = await self.trees.apply(changes, in_head if self.location == "worktree" else on_disk)
-        in_the_way = set(await self.disk.obstacles([change._replace(old=on_disk[change.path]) for change in applied]))
-        applied = [change for change in applied if change.path not in in_the_way]
-        conflicts += [change for change in changes if change.path in in_the_way]
-        if conflicts:
-            work = await self._with_conflicts(work, conflicts)
-        self._remember_originals([change for change in applied if change.old != in_head[change.path]])
-        # Work that is in the folder already, because the user restored it, is still the task's.
-        restored = {change.path for change in changes if change.old == in_head[change.path]}
-        own = [
-            change._replace(old=in_head[change.path])
-            if change.old == change.new and change.path in restored
-            else change
-            for change in applied
-        ]
-        work = await self.hold(await self.capture.from_changes(work, found.head, found.commit, own, self.owner.label))
-        work = self._placed_here(work)
-        self.owner.save(replace(work, location="moving" if self.location == "checkout" else "parked"))
-        await self.disk.put({change.path: change.new for change in applied if on_disk[change.path] != change.new})
-        self.baseline = replace(self.baseline, ignored=tuple(found.snapshot.ignored))
-        return work
-
-    async def _with_conflicts(self, work: Work, conflicts: Sequence[Change]) -> Work:
-        patch = Path(f"{self.owner.artifacts}.patch")
-        await self.trees.write_patch_of(conflicts, patch)
-        self.rules.kept.on_kept(patch)
-        notice = (
-            f"Your earlier changes are in the tree, except those to {some([change.path for change in conflicts], 30)}, "
-            "which changed in the meantime. Make them again on top of what is there now, and keep what others added. "
-            f"They are in this patch: {patch}"
-        )
-        return replace(work.back_to("working"), conflict_notice=notice)
-
-    def _remember_originals(self, changes: Sequence[Change]) -> None:
-        for change in changes:
-            if self.disk.has_file(change.path):
-                self.saved.remember_original(change.path, change.old, self.git.root / change.path)
 
     async def _take_baseline(self, found: Found, work: Work, shared: set[str]) -> None:
         """`shared` has the paths at which the folder holds something of the user's."""

@@ -12,7 +12,7 @@ from ..model.work import Change
 from ..system import files
 from ..system.git import Git
 from .kept import KeptFiles
-from .status import INTENT_TO_ADD, UNMERGED
+from .status import INTENT_TO_ADD
 from .trees import Trees, is_regular_file, set_entries
 
 
@@ -67,7 +67,3 @@ class Staging:
 
     def flag_for(self, copies: Mapping[str, Path]) -> str:
         return f"A version that you had staged was replaced, and is kept: {self._kept.describe(copies)}."
-
-
-def without_unmerged(staged: Sequence[Change]) -> list[Change]:
-    return [change for change in staged if change.new != UNMERGED]

@@ -16,9 +16,10 @@ from ..system.git import Git
 from ..system.repository import Repository
 from .base import Owner, Rules
 from .baseline import Baseline, StashEntry
+from .branch_repair import Repaired
 from .commits import Move, dropped_changes
 from .exclusions import LeftOut, is_secret, is_within
-from .git_workspace import GitWorkspace, Repaired
+from .git_workspace import GitWorkspace
 from .lasting import lasting_folder
 from .snapshots import Snapshot
 from .trees import SUBMODULE_MODE
