@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 
-.PHONY: test lint test-install test-agents bench soak
+.PHONY: test lint test-install test-new-git test-agents bench soak
 
 test: lint
 	$(BIN)/python -m pytest -q -n 5 -m "not network"
@@ -16,6 +16,9 @@ lint: $(VENV)/installed
 
 test-install: $(VENV)/installed
 	$(BIN)/python -m pytest -q -m network
+
+test-new-git: $(VENV)/installed .new-git/bin/git
+	PATH="$(CURDIR)/.new-git/bin:$$PATH" $(BIN)/python -m pytest -q -n 3 tests/test_modern_git.py tests/test_other_commits.py
 
 test-agents: $(VENV)/installed .agent-clis/installed
 	$(BIN)/python tests/agents/isolated.py $(BIN)/python -m pytest -q -n 2 tests/agents
@@ -36,3 +39,6 @@ $(VENV)/installed: pyproject.toml
 	mkdir -p .agent-clis
 	npm install --prefix .agent-clis --no-audit --no-fund --no-package-lock $(AGENT_CLIS)
 	touch $@
+
+.new-git/bin/git:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.new-git" --channel conda-forge 'git>=2.54'
