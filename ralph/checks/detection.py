@@ -62,7 +62,12 @@ def _flags_to_run_once(script: str) -> str:
 @cache
 def _imports_pytest(python: str) -> bool:
     probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
-    return not subprocess.run([python, "-c", probe], capture_output=True, stdin=subprocess.DEVNULL).returncode
+    try:
+        return not subprocess.run(
+            [python, "-c", probe], capture_output=True, stdin=subprocess.DEVNULL, timeout=30
+        ).returncode
+    except subprocess.TimeoutExpired:
+        return False
 
 
 def _has_python_tests(folder: Path, names: set[str]) -> bool:

@@ -54,7 +54,9 @@ async def run_check(executor: Executor, check: Check, shell: Command, log: Log) 
     """`shell` has the folder, the environment and the timeout."""
     if check.kind == "file":
         exists = os.path.exists(shell.folder / check.target)
-        return CheckResult(check.label, exists, "" if exists else f"{check.target} does not exist")
+        return CheckResult(
+            check.label, exists, "" if exists else f"{check.target} does not exist", enforced=check.enforced
+        )
     log.write(files.to_bytes(f"$ {check.target}\n"))
     start, began = log.written, time.monotonic()
     ended = await executor.run(shell._replace(argv=[*shell.argv, check.target]), None, [log])

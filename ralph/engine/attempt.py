@@ -11,7 +11,7 @@ from ..checks.running import distinct
 from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, Check, CheckResult, WorkResult
+from ..model.records import UNAVAILABLE, Check, CheckResult, Occasion, WorkResult
 from ..model.text import one_line, some, unique
 from ..model.work import Work
 from ..reporting.announcements import failures
@@ -19,12 +19,16 @@ from ..system import files
 from ..system.repository import GitError
 from ..system.steps import raise_if_interrupted
 from ..workspace.base import Workspace
-from ..workspace.landing import Clash, Refused
+from ..workspace.landing import Behind, Clash, Landed, Refused
 from . import parking, prompts, transitions
 from .parts import Parts
 from .readonly import WorkChanged
 from .runs import Assignment
 from .transitions import Outcome
+
+# Work that an agent had finished is no longer whole: the user discarded some, or it conflicts with newer commits.
+# The task goes back to the loop, which chooses an agent for it. No retry is spent.
+_NEEDS_AN_AGENT = Outcome()
 
 
 class FellShort(Exception):
@@ -90,20 +94,20 @@ class Attempt:
         # The work goes back a stage if the user changes it, or if the branch moves under it.
         while self._task.status == "running":
             if self._work.stage == "claimed":
-                await self._verify()  # claimed -> checked
+                await self._verify()  # claimed -> checked, or approved if no review is due
             elif self._work.stage == "checked":
                 await self._review()  # checked -> approved
             elif self._work.stage == "approved":
                 await self._land()  # approved -> landed
             else:
-                raise FellShort(Outcome())
+                raise FellShort(_NEEDS_AN_AGENT)
 
     def _save(self, work: Work) -> None:
         self._task.work = work
         self._journal.save()
 
     async def _open(self) -> None:
-        await self._workspace.open(self._task.work, self._journal.owner(self._task))
+        self._task.work = await self._workspace.open(self._task.work, self._journal.owner(self._task))
         self._parts.progress.read()
 
     async def _try_own_checks_first(self) -> None:
@@ -123,13 +127,13 @@ class Attempt:
             )
             return
         if not self._agent:
-            raise FellShort(Outcome())  # its work was thought to be done, so the loop has yet to choose an agent
+            raise FellShort(_NEEDS_AN_AGENT)
         outcome = await self._ask_agent(self._agent)
         await self._parts.progress.restore_if_deleted()
         work, violations = await self._workspace.collect(self._work, by_checks=False)
         self._task.work = replace(work, conflict_notice="") if outcome.result else work
         await self._parts.task_file.undo_edits(self._task)
-        await self._workspace.require_branch()
+        await self._workspace.raise_if_obstructed()
         outcome = outcome._replace(problem=self._parts.verifier.reject_violations(self._task, violations))
         if outcome.problem or not (outcome.result and outcome.result.claims_success):
             raise FellShort(outcome)
@@ -156,10 +160,10 @@ class Attempt:
 
     async def _verify(self, is_combined: bool = False) -> None:
         """`is_combined`: the work has passed before, and now stands on other people's newer commits or edits."""
-        stage = "combined" if is_combined else "attempt"
-        work, verdict = await self._parts.verifier.verify(self._task, self._work, self._workspace, stage)
+        occasion: Occasion = "combined" if is_combined else "attempt"
+        work, verdict = await self._parts.verifier.verify(self._task, self._work, self._workspace, occasion)
         self._task.work = replace(work, verdict=verdict)
-        await self._workspace.require_branch()
+        await self._workspace.raise_if_obstructed()
         if verdict.problem:
             raise FellShort(Outcome(work.result, problem=verdict.problem, returned=is_combined))
         self._save(replace(self._work, stage="checked" if self._needs_review else "approved"))
@@ -210,22 +214,24 @@ class Attempt:
         elif not await self._parts.verifier.still_holds(self._task, self._work, self._workspace):
             await self._verify(is_combined=True)
         else:
-            obstacle = await self._parts.queue.land(self._task, self._workspace)
-            if isinstance(obstacle, Refused):
-                await self._on_refusal(obstacle)
-            elif isinstance(obstacle, Clash):
-                why = f"You have uncommitted versions of {some(obstacle.paths)}. Commit or move them, then resume."
-                raise FellShort(Outcome(WorkResult("blocked", "", blockers=(why,)), keeps_stage=True))
-            elif self._task.status == "running":
-                await self._catch_up()
-            else:
-                self._parts.control.failures_in_a_row = 0
+            await self._act_on(await self._parts.queue.land(self._task, self._workspace))
+
+    async def _act_on(self, outcome: Landed | Behind | Refused | Clash) -> None:
+        if isinstance(outcome, Landed):
+            self._parts.control.failures_in_a_row = 0
+        elif isinstance(outcome, Behind):
+            await self._catch_up()
+        elif isinstance(outcome, Refused):
+            await self._on_refusal(outcome)
+        else:
+            why = f"You have uncommitted versions of {some(outcome.paths)}. Commit or move them, then resume."
+            raise FellShort(Outcome(WorkResult("blocked", "", blockers=(why,)), keeps_stage=True))
 
     async def _catch_up(self) -> None:
         """Waits until the checkout is free, and puts the work on top of what has been committed since it began."""
         workspaces = self._parts.workspaces
         self._workspace.close()
-        tip = await workspaces.repository.wait_until_free()
+        tip = await workspaces.required_checkout.wait_until_free()
         if self._work.location != "worktree" or tip == self._work.head:
             await self._open()
             return
@@ -234,7 +240,7 @@ class Attempt:
         if conflicts := await worktree.conflicts_with(self._work, tip):
             problem = f"It conflicts with work that landed in the meantime, in {some(conflicts)}."
             raise FellShort(Outcome(self._work.result, problem=problem, returned=True))
-        await worktree.move_onto(self._work, tip)
+        self._task.work = await worktree.move_onto(self._work, tip)
 
     def _gain_checks_of(self, commits: set[str]) -> None:
         """What landed in the meantime must stay green, on this attempt and on later ones."""
@@ -244,7 +250,7 @@ class Attempt:
 
     async def _on_refusal(self, refusal: Refused) -> None:
         """Only a pre-commit hook judges the work. Any other refusal leaves it approved, for the next call to land."""
-        await self._draw_the_line()
+        await self._collect_and_close()
         raise_if_interrupted()
         if not refusal.by_pre_commit_hook:
             raise JobBlocked(
@@ -255,7 +261,7 @@ class Attempt:
         self._journal.record("commit", [result], self._task)
         raise FellShort(Outcome(self._work.result, problem=failures([result])))
 
-    async def _draw_the_line(self) -> None:
+    async def _collect_and_close(self) -> None:
         """Captures the work and closes the workspace, so that what the user does from here on stays theirs."""
         if self._workspace.is_open and self._task.work:
             work, _ = await self._workspace.collect(self._work, by_checks=self._work.stage != "working")
@@ -266,7 +272,7 @@ class Attempt:
         # A landing that was cut off may have made its commit, which recovery has to look for first.
         if not self._parts.queue.was_cut_off(self._task):
             with contextlib.suppress(Interrupted, JobBlocked, GitError):  # then it stays open, as after a kill
-                await self._draw_the_line()
+                await self._collect_and_close()
 
     async def _fall_short(self, outcome: Outcome) -> None:
         task = self._task

@@ -33,14 +33,14 @@ class Gates:
         has_work = any(task.work and task.work.paths and task.is_in_a_workspace for task in job.tasks)
         if not job.options.detects or not job.remaining_task_count or has_work:
             return []
-        return detect_new(self._workspace.folder, job.detected_checks or ())
+        return detect_new(self._workspace.folder, job.detected_checks)
 
     async def try_before_any_work(self, checks: list[Check]) -> None:
         """A check that is red before any work cannot be held against a task, until the first time it passes."""
         self._journal.say("Running the project's own checks before any work", "heading")
         results = await self._verifier.run_between_attempts("baseline", checks, self._workspace)
         tried = [check._replace(enforced=result.passed) for check, result in zip(checks, results)]
-        self._job.detected_checks = (*(self._job.detected_checks or ()), *tried)
+        self._job.detected_checks = (*self._job.detected_checks, *tried)
 
     def is_due(self, phase: Phase) -> bool:
         """A gate runs again after its one repair. If it fails then too, the job has failed."""
@@ -56,7 +56,7 @@ class Gates:
         if checks := gate_checks(job, phase):
             self._journal.say(f"Gate of {phase.title if len(job.phases) > 1 else 'the job'}", "heading")
         problem = failures(await self._verifier.run_between_attempts("gate", checks, self._workspace))
-        await self._workspace.require_branch()
+        await self._workspace.raise_if_obstructed()
         transitions.close_gate(phase, passed=not problem)
         if problem and not phase.repair_task_id:
             phase.repair_task_id = _add_repair_task(job, phase, problem)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..model.codec import encode
 from ..model.job import Job, Task, Tone, Watcher, validation_name
-from ..model.records import CheckResult, Runner, Validation
+from ..model.records import CheckResult, Occasion, Runner, Validation
 from ..model.text import slug, timestamp
 from ..model.work import Work
 from ..reporting import documents
@@ -62,11 +62,13 @@ class Journal:
         self.job.validation_count += 1
         return validation_name(self.job.validation_count)
 
-    def record(self, stage: str, results: Sequence[CheckResult], task: Task | None, validation_id: str = "") -> None:
+    def record(
+        self, occasion: Occasion, results: Sequence[CheckResult], task: Task | None, validation_id: str = ""
+    ) -> None:
         passed = all(result.passed or not result.enforced for result in results)
         validation = Validation(
             id=validation_id or self.next_validation_id(),
-            stage=stage,
+            stage=occasion,
             status="passed" if passed else "failed",
             task_id=task.id if task else None,
             run_id=task.runs[-1] if task and task.runs else None,
@@ -74,7 +76,7 @@ class Journal:
             checks=tuple(results),
         )
         self.store.record(self.folder.validation(validation.id), files.to_json(encode(validation)))
-        if stage not in _BEFORE_ANY_WORK:
+        if occasion not in _BEFORE_ANY_WORK:
             self.job.last_validation_status = validation.status
         if task:
             task.validations += (validation.id,)

@@ -10,7 +10,7 @@ from .journal import Journal
 
 
 async def park(journal: Journal, workspaces: Workspaces, task: Task) -> None:
-    """Can be repeated."""
+    """Takes the task's work out of its workspace, and leaves it under its ref. Can be repeated after a kill."""
     assert task.work
     work = task.work = await workspaces.park(task.work, journal.owner(task))
     if not work.paths and work.stage == "working" and not work.conflict_notice:

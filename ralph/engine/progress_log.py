@@ -33,7 +33,7 @@ class ProgressLog:
         files.rewrite(self.path, text.encode(errors="surrogateescape"))
 
     def add_entry(self, task: Task, outcome: str, result: WorkResult | None) -> None:
-        """Can be repeated."""
+        """Replaces the entry that the same attempt wrote before a kill, if there is one."""
         text = progress.without_entry(self.read(), self._journal.job, task)
         self._write(progress.with_entry(text, self._journal.job, task, outcome, result))
 

@@ -17,7 +17,7 @@ from ..model.work import Work
 from ..reporting.summary import commit_label
 from ..system.steps import raise_if_interrupted, show_activity
 from ..workspace.base import Workspace
-from ..workspace.landing import Clash, Landed, Landing, Order, Refused
+from ..workspace.landing import Behind, Clash, CommitSpec, Landed, Landing, Refused
 from ..workspace.pool import Workspaces
 from . import parking, transitions
 from .journal import Journal
@@ -63,15 +63,14 @@ class Queue:
 
     async def is_behind(self, work: Work) -> bool:
         """Whether other work has landed since this began. In the checkout, only `land` can tell for sure."""
-        return work.location == "worktree" and await self._workspaces.repository.tip() != work.head
+        return work.location == "worktree" and await self._workspaces.required_checkout.tip() != work.head
 
-    async def land(self, task: Task, workspace: Workspace) -> Refused | Clash | None:
-        """If the task is still running after None, the checkout was busy or had moved on."""
+    async def land(self, task: Task, workspace: Workspace) -> Landed | Behind | Refused | Clash:
         await self._task_file.undo_edits(task)
         if not await self._needs_commit(task):
             self._write_records(task)
-            await self._complete(task, None, workspace)
-            return None
+            await self._complete(task, Landed(), workspace)
+            return Landed()
         show_activity("committing")
         landing = await self._landing(task)
         self._committing = task
@@ -81,14 +80,14 @@ class Queue:
             await self._complete(task, outcome, workspace)
         else:
             await self._withdraw_records(task)
-        self._committing = None
-        return None if isinstance(outcome, Landed) else outcome
+            self._committing = None
+        return outcome
 
     async def recover(self, task: Task) -> None:
         """For approved work whose landing may have been cut off: finishes it if its commit exists."""
         landed = await (await self._landing(task)).recover() if self._job.options.commit else None
         if landed:
-            task.ticked = task.story.origin == "file" and _claim(task).status == "completed"
+            task.ticked = task.story.origin == "file" and _result_of(task).status == "completed"
             await self._complete(task, landed, self._workspaces.main)
         else:
             await self._withdraw_records(task)
@@ -104,7 +103,7 @@ class Queue:
     async def _ralphs_tracked_files(self) -> list[str]:
         """A task file that git tracks is committed with each task, and so is the progress.txt beside it."""
         if self._tracked_files is None:
-            checkout, task_file, paths = self._workspaces.repository, self._task_file.path, []
+            checkout, task_file, paths = self._workspaces.required_checkout, self._task_file.path, []
             if task_file and await checkout.tracks(task_file):
                 paths.append(task_file)
                 if self._progress.path.parent == task_file.parent and not await checkout.ignores(self._progress.path):
@@ -116,13 +115,15 @@ class Queue:
         assert task.work
         # A partial task's work has its commit already, so closing it only records the tick.
         subject = f"chore: close {task.id}" if task.awaits_follow_ups else f"feat: {task.label}"
-        body = textwrap.fill(one_line(_claim(task).summary, 2000), 72)
+        body = textwrap.fill(one_line(_result_of(task).summary, 2000), 72)
         trailers = [f"Ralph-Job: {self._job.id}", f"Ralph-Task: {task.id}", f"Ralph-Run: {task.runs[-1]}"]
-        order = Order("\n\n".join((subject, body, "\n".join(trailers))), trailers, await self._ralphs_tracked_files())
-        return Landing(self._workspaces.repository, task.work, self._journal.owner(task), order)
+        spec = CommitSpec(
+            "\n\n".join((subject, body, "\n".join(trailers))), trailers, await self._ralphs_tracked_files()
+        )
+        return Landing(self._workspaces.required_checkout, task.work, self._journal.owner(task), spec)
 
     def _write_records(self, task: Task) -> None:
-        result = _claim(task)
+        result = _result_of(task)
         self._progress.add_entry(task, result.status, result)
         self._task_file.set_tick(task, result.status == "completed")
 
@@ -133,10 +134,10 @@ class Queue:
             self._progress.withdraw_entry(task)
             self._task_file.set_tick(task, False)
 
-    async def _complete(self, task: Task, landed: Landed | None, workspace: Workspace) -> None:
-        work, result = task.work, _claim(task)
+    async def _complete(self, task: Task, landed: Landed, workspace: Workspace) -> None:
+        work, result = task.work, _result_of(task)
         assert work and work.verdict
-        if landed and not task.awaits_follow_ups:
+        if landed.commit and not task.awaits_follow_ups:
             task.commit, task.diff_stat = landed.commit, landed.diff_stat
         transitions.land(task, result, verified=bool(work.verdict.passed) or work.reviewed)
         task.flag(*work.verdict.flags)
@@ -160,7 +161,7 @@ class Queue:
         self._journal.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")
 
 
-def _claim(task: Task) -> WorkResult:
+def _result_of(task: Task) -> WorkResult:
     assert task.work and task.work.result
     return task.work.result
 
@@ -175,8 +176,8 @@ def _note_changed_files(job: Job, task: Task, work: Work) -> None:
 
 def _share_gained_checks(job: Job, task: Task) -> None:
     """The project's checks that this task brought or turned green hold for all later ones."""
-    by_kind = {check.detected_as: check for check in (*(job.detected_checks or ()), *task.gained_checks)}
-    job.detected_checks = tuple(check for kind, check in by_kind.items() if kind)
+    detected = [check for check in (*job.detected_checks, *task.gained_checks) if check.detected_as]
+    job.detected_checks = tuple({check.detected_as: check for check in detected}.values())
     task.gained_checks = ()
 
 

@@ -118,4 +118,4 @@ class ReadOnlyRuns:
         await self._progress.undo_edits(task)
         await workspace.undo_run(before)
         workspace.close()
-        await workspace.require_branch()
+        await workspace.raise_if_obstructed()

@@ -29,36 +29,36 @@ from ..system.watchdog import Watchdog
 from ..workspace.git_locks import index_lock_path
 from . import recovery, steering, transitions
 from .branch import enter_branch
-from .claim import HOLDER_NOTE, Claim, end_leftovers
 from .control import Control
+from .job_lock import HOLDER_NOTE, LockedJob, end_leftovers
 from .journal import Journal
 from .loop import Loop, stopping_on_obstacles
 from .parts import Parts, assemble
 from .reports import write_reports
 
 
-def work(claim: Claim, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
+def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
     """Works the job. Returns the signal that ended the call, or 0."""
     control = Control(call)
-    asyncio.run(_Runner(claim, control, watcher, owns_process=True).work(on_start))
+    asyncio.run(_Runner(locked, control, watcher, owns_process=True).work(on_start))
     return control.signal
 
 
-def clean_up(claim: Claim, watcher: Watcher) -> None:
+def clean_up(locked: LockedJob, watcher: Watcher) -> None:
     """Recovers from a killed runner and applies the waiting requests, without working the job."""
-    asyncio.run(_Runner(claim, Control(Call()), watcher, owns_process=False).clean_up())
+    asyncio.run(_Runner(locked, Control(Call()), watcher, owns_process=False).clean_up())
 
 
 class _Runner:
-    def __init__(self, claim: Claim, control: Control, watcher: Watcher, owns_process: bool) -> None:
+    def __init__(self, locked: LockedJob, control: Control, watcher: Watcher, owns_process: bool) -> None:
         """Without `owns_process`, it may be one thread of a server whose other children are not its own."""
-        self._claim = claim
+        self._locked = locked
         self._control = control
         self._token = os.urandom(8).hex()
         self._scratch = Path(tempfile.gettempdir()).resolve() / f"ralph-{self._token[:8]}"
         self._has_begun = False
         self._ticked_at = 0.0
-        folder = claim.folder
+        folder = locked.folder
         for other in job_folders(folder.state):
             if not other.live_runner():
                 end_leftovers(other)
@@ -66,7 +66,7 @@ class _Runner:
             self._job_lock = FolderLock(folder.path)
             self._dead = folder.last_runner()
             self._journal = Journal(folder.load(), Store(folder, self._job_lock), watcher)
-        index_lock = index_lock_path(claim.repository) if claim.repository else None
+        index_lock = index_lock_path(locked.repository) if locked.repository else None
         self._watchdog = Watchdog(self._token, self._scratch, index_lock)
         self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans=owns_process)
 
@@ -85,7 +85,7 @@ class _Runner:
             job = self._journal.job
             await stopping_on_obstacles(parts, self._recover(parts))
             transitions.lose_runner(job)
-            for request in requests.receive(self._claim.folder):
+            for request in requests.receive(self._locked.folder):
                 steering.apply(job, request)
                 self._journal.save()
             await stopping_on_obstacles(parts, parts.workspaces.clean_up(job))
@@ -101,7 +101,7 @@ class _Runner:
         try:
             self._scratch.mkdir(mode=0o700)
             self._journal.publish(self._description())
-            parts = await assemble(self._journal, self._control, self._executor, self._claim.repository)
+            parts = await assemble(self._journal, self._control, self._executor, self._locked.repository)
             yield parts
             is_whole = True
             self._leave(is_whole)
@@ -120,11 +120,11 @@ class _Runner:
     def _leave(self, is_whole: bool) -> None:
         """If the call broke off, runner.json stays, and the next call knows to distrust what an agent could edit."""
         self._journal.store.drop_spares()
-        with self._claim.folder.editing():
+        with self._locked.folder.editing():
             if is_whole or not (self._dead or self._has_begun):
-                self._journal.store.release(self._claim.folder.path / "runner.json")
+                self._journal.store.release(self._locked.folder.path / "runner.json")
             self._job_lock.release()
-            os.close(self._claim.lock)
+            os.close(self._locked.lock)
 
     def _description(self) -> Runner:
         process = proctable.identify(os.getpid())
@@ -150,7 +150,7 @@ class _Runner:
             parts.workspaces.trim_traces()
 
     async def _recover(self, parts: Parts) -> None:
-        folder, dead = self._claim.folder, self._dead
+        folder, dead = self._locked.folder, self._dead
         if dead:
             run_folders = [folder.run(run_id) for run_id in self._journal.job.open_runs]
             files.remove_temporaries(folder.path, folder.path / "validations", *run_folders)
@@ -162,7 +162,7 @@ class _Runner:
             files.remove_folder(Path(dead.scratch))
 
     async def _begin(self, parts: Parts) -> None:
-        journal, job, repository = self._journal, self._journal.job, self._claim.repository
+        journal, job, repository = self._journal, self._journal.job, self._locked.repository
         journal.store.hide_from_git()
         if self._dead:
             journal.say("The last runner did not end cleanly. Ralph goes on from what it left.", "notice")
@@ -171,7 +171,7 @@ class _Runner:
             transitions.make_resumable(job)
             journal.save()
         if job.options.commit:
-            await enter_branch(parts.workspaces.repository, parts.files.task_file)
+            await enter_branch(parts.workspaces.required_checkout, parts.files.task_file)
         if job.has_unchecked_edits:
             await parts.task_file.undo_edits(None)
         await parts.task_file.honour_edits()

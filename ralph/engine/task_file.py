@@ -88,9 +88,9 @@ class TaskFileKeeper:
         """Undoes what was done to the file during a run, except for notes and new stories."""
         if not (self.path and self._has_changed(self.path)):
             return
-        if await self._workspaces.is_off_branch() and await self._workspaces.repository.tracks(self.path):
+        if await self._workspaces.is_off_branch() and await self._workspaces.required_checkout.tracks(self.path):
             # It is another branch's file. An uncommitted edit to it will come along when the job's is checked out.
-            self._job.has_unchecked_edits |= not await self._workspaces.repository.is_as_committed(self.path)
+            self._job.has_unchecked_edits |= not await self._workspaces.required_checkout.is_as_committed(self.path)
         elif not self._is_frozen:
             self._job.has_unchecked_edits = False
             self._undo_edits(self.path, task)

@@ -11,7 +11,7 @@ from ..checks.guard import Objection
 from ..checks.running import check_shell, distinct, later_checks, run_check, task_checks
 from ..model.errors import Interrupted
 from ..model.job import Task
-from ..model.records import Check, CheckResult
+from ..model.records import Check, CheckResult, Occasion
 from ..model.work import Verdict, Work
 from ..reporting.announcements import check_line, failures
 from ..system import files
@@ -30,14 +30,14 @@ class Verifier:
         self._job = journal.job
         self._executor = executor
 
-    async def verify(self, task: Task, work: Work, workspace: Workspace, stage: str) -> tuple[Work, Verdict]:
+    async def verify(self, task: Task, work: Work, workspace: Workspace, occasion: Occasion) -> tuple[Work, Verdict]:
         """In an open workspace. Also returns the work as the checks have left it."""
         self._detect_new_checks(task, workspace)
         flags, problem = await self._guard(task, work, workspace)
         if problem:
             return work, Verdict(work.commit, problem=problem)
         checks = self._checks_for(task, work)
-        results = await self.run(stage, checks, workspace, task)
+        results = await self.run(occasion, checks, workspace, task)
         self._enforce_from_now_on(task, [check for check, result in zip(checks, results) if result.passed])
         checked, violations = await workspace.collect(work, by_checks=True)
         problem = failures(results) or self.reject_violations(task, violations)
@@ -92,7 +92,7 @@ class Verifier:
         return failures([result])
 
     async def run_between_attempts(
-        self, stage: str, checks: Sequence[Check], workspace: Workspace, task: Task | None = None
+        self, occasion: Occasion, checks: Sequence[Check], workspace: Workspace, task: Task | None = None
     ) -> list[CheckResult]:
         """In a closed workspace. The user's files are looked after as they are in an attempt."""
         if not checks:
@@ -100,14 +100,14 @@ class Verifier:
         await workspace.open(None, self._journal.owner(None))
         results = []
         with contextlib.suppress(Interrupted):
-            results = await self.run(stage, checks, workspace, task)
+            results = await self.run(occasion, checks, workspace, task)
         await workspace.repair()
         workspace.close()
         raise_if_interrupted()
         return results
 
     async def run(
-        self, stage: str, checks: Sequence[Check], workspace: Workspace, task: Task | None
+        self, occasion: Occasion, checks: Sequence[Check], workspace: Workspace, task: Task | None
     ) -> list[CheckResult]:
         """Runs all the checks, and records them."""
         if not checks:
@@ -125,6 +125,6 @@ class Verifier:
                 if not result.passed:
                     files.raise_if_disk_is_full(workspace.folder, log_path.parent)
                 results.append(result)
-                self._journal.say(*check_line(stage, task, result))
-        self._journal.record(stage, results, task, validation_id)
+                self._journal.say(*check_line(occasion, task, result))
+        self._journal.record(occasion, results, task, validation_id)
         return results

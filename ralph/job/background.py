@@ -11,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from ..engine.claim import Claim
+from ..engine.job_lock import LockedJob
 from ..model.errors import RalphError, stopped_by
 from ..model.job import Job, Tone
 from ..model.records import Runner
@@ -23,11 +23,11 @@ from ..system import files, install
 from ..system.repository import find_repository
 
 
-def launch(claim: Claim, call: Call) -> None:
+def launch(locked: LockedJob, call: Call) -> None:
     """Hands over the lock, and returns once the runner is under way. Its refusal to start is raised here."""
-    log_path = claim.folder.path / "runner.log"
+    log_path = locked.folder.path / "runner.log"
     reader, writer = os.pipe()
-    order = json.dumps([str(claim.folder.state), claim.folder.path.name, claim.lock, writer, call])
+    order = json.dumps([str(locked.folder.state), locked.folder.path.name, locked.lock, writer, call])
     with open(reader, "rb") as replies, open(log_path, "ab") as log:
         try:
             child = subprocess.Popen(
@@ -35,12 +35,12 @@ def launch(claim: Claim, call: Call) -> None:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=(claim.lock, writer),
+                pass_fds=(locked.lock, writer),
                 start_new_session=True,
             )
         finally:
             os.close(writer)
-            os.close(claim.lock)
+            os.close(locked.lock)
         reply = files.json_or_none(replies.read())
     threading.Thread(target=child.wait, daemon=True).start()  # a long-lived server must not collect zombies
     if reply is None:
@@ -72,7 +72,7 @@ def main() -> int:
 
         try:
             repository = find_repository(Path(folder.load().workspace_path))
-            runner.work(Claim(folder, repository, lock), Call(*call), watcher, on_start=reply)
+            runner.work(LockedJob(folder, repository, lock), Call(*call), watcher, on_start=reply)
         except (RalphError, OSError) as failure:
             error = stopped_by(failure) if isinstance(failure, OSError) else failure
             reply(error.code, str(error), error.exit_status)

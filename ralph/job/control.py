@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from ..engine import steering
-from ..engine.claim import Claim, claiming, end_leftovers
+from ..engine.job_lock import LockedJob, end_leftovers, locking_work_tree
 from ..engine.reports import write_reports
 from ..model.errors import RalphError
 from ..model.records import Request
@@ -98,6 +98,6 @@ def _clean_up(folder: JobFolder) -> None:
     with contextlib.suppress(RalphError, OSError):
         workspace = Path(folder.load().workspace_path)
         repository = find_repository(workspace)
-        with claiming(workspace, repository, folder.state) as lock:
-            claim = Claim(folder, repository, lock)
-        runner.clean_up(claim, LogWatcher())
+        with locking_work_tree(workspace, repository, folder.state) as lock:
+            locked = LockedJob(folder, repository, lock)
+        runner.clean_up(locked, LogWatcher())

@@ -1,4 +1,4 @@
-"""run and resume: choosing the job, claiming its workspace, and working it here or in the background."""
+"""run and resume: choosing the job, locking_work_tree its workspace, and working it here or in the background."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..adapters import parse_agents
 from ..adapters.base import Launch
 from ..checks.detection import detect
 from ..engine import stories, transitions
-from ..engine.claim import Claim, claiming
+from ..engine.job_lock import LockedJob, locking_work_tree
 from ..model.errors import RalphError
 from ..model.job import Job, Watcher
 from ..model.settings import Call
@@ -45,7 +45,7 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
     if location.job_id and not file:
         return resume(location, given, call, watcher)
     repository = find_repository(location.workspace)
-    with claiming(location.workspace, repository, location.state) as lock:
+    with locking_work_tree(location.workspace, repository, location.state) as lock:
         job, new, earlier = _choose(location, file, given, repository, call)
         if job.status == "completed":
             os.close(lock)
@@ -55,7 +55,7 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
             if new and new.job is job
             else _update(job.id, location.state, given, repository)
         )
-    return _work(Claim(folder, repository, lock), call, watcher)
+    return _work(LockedJob(folder, repository, lock), call, watcher)
 
 
 def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
@@ -64,13 +64,13 @@ def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Wa
     job.refuse_if_over()
     workspace = Location(job.workspace_path).workspace
     repository = find_repository(workspace)
-    with claiming(workspace, repository, folder.state) as lock:
+    with locking_work_tree(workspace, repository, folder.state) as lock:
         if job.status == "failed" and not call.retry:
             raise RalphError(
                 "job_failed", f"Job {job.id} has failed; `ralph resume --retry` gives its tasks new attempts."
             )
         _update(job.id, folder.state, given, repository)
-    return _work(Claim(folder, repository, lock), call, watcher)
+    return _work(LockedJob(folder, repository, lock), call, watcher)
 
 
 def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
@@ -169,15 +169,15 @@ def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repo
     return folder
 
 
-def _work(claim: Claim, call: Call, watcher: Watcher | None) -> Ended:
-    before, signal = attempts(claim.folder.load()), 0
+def _work(locked: LockedJob, call: Call, watcher: Watcher | None) -> Ended:
+    before, signal = attempts(locked.folder.load()), 0
     if watcher:
         from ..engine import runner  # late, since it brings in asyncio and all of the engine
 
-        signal = runner.work(claim, call, watcher, on_start=lambda: None)
+        signal = runner.work(locked, call, watcher, on_start=lambda: None)
     else:
-        background.launch(claim, call)
-    view = observe(claim.folder)
+        background.launch(locked, call)
+    view = observe(locked.folder)
     return Ended(view, attempts(view.job) - before, signal)
 
 

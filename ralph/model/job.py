@@ -39,7 +39,9 @@ class Task:
     returns: int = 0  # how often it was sent back because it clashed with parallel work
     last_failure: str = ""
     prechecked: bool = False  # its own checks have been tried before any work
-    gained_checks: tuple[Check, ...] = ()  # checks that its work brought along, or that it must not break
+    # Project checks that its work brought or turned green, which become the job's when it lands. In parallel work also
+    # the own checks of tasks that landed before it, which do not.
+    gained_checks: tuple[Check, ...] = ()
     awaits_follow_ups: bool = False
 
     summary: str = ""
@@ -122,14 +124,14 @@ class Job:
     inputs: tuple[Input, ...] = ()
 
     file_checks: tuple[str, ...] = ()
-    detected_checks: Optional[tuple[Check, ...]] = None  # None until their run before any work
+    detected_checks: tuple[Check, ...] = ()
     notices: tuple[str, ...] = ()  # on how the task file was read
     notes: tuple[Note, ...] = ()
     waits: tuple[Wait, ...] = ()
     spare_tasks: int = SPARE_TASKS
     refused_tasks: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()  # raised outside any task: while planning, or at a gate
-    has_unchecked_edits: bool = False  # the task file changed during a run, but another branch was checked out
+    has_unchecked_edits: bool = False  # the task file may hold an agent's edits that are not yet undone
     format1_work: dict[str, Any] = field(default_factory=dict)  # by task id, until a runner has made commits of it
 
     usage: Usage = field(default=Usage())
@@ -184,7 +186,7 @@ class Job:
         """What runs after every attempt, whatever the task."""
         checks = [Check(command) for command in (*self.options.validate_cmd, *self.file_checks)]
         if self.options.detects:
-            checks += self.detected_checks or ()
+            checks += self.detected_checks
         return checks
 
     @property

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional
 
 Role = Literal["work", "plan", "review"]
+# Why something was checked. `baseline` is before any work of the job, and `before` is before that of a task.
+Occasion = Literal["baseline", "before", "setup", "guard", "attempt", "combined", "review", "commit", "gate"]
 ErrorCode = Literal[
     "malformed_result",
     "timeout",
@@ -82,12 +84,12 @@ class Check(NamedTuple):
 
     target: str
     kind: Literal["command", "file"] = "command"
-    enforced: bool = True
-    detected_as: str = ""
+    enforced: bool = True  # False for one that was red before any work, until it has passed
+    detected_as: str = ""  # such as "pytest", where Ralph found it in the project; there is one check for each
 
     @property
     def label(self) -> str:
-        return self.target if self.kind == "command" else f"file exists: {self.target}"
+        return {"command": "", "file": "file exists: "}[self.kind] + self.target
 
 
 def checks_from(commands: Iterable[str], expected_files: Iterable[str]) -> list[Check]:
@@ -105,7 +107,7 @@ class CheckResult(NamedTuple):
 
 class Validation(NamedTuple):
     id: str
-    stage: str
+    stage: Occasion  # the name that the public JSON gives it; not a stage of `Work`
     status: Literal["passed", "failed"]
     task_id: Optional[str]
     run_id: Optional[str]

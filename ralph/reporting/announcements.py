@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..model import order
 from ..model.job import Job, Task, Tone
-from ..model.records import CheckResult
+from ..model.records import CheckResult, Occasion
 from ..model.settings import Call, Options
 from ..model.text import count, dollars, duration, epoch_of, one_line, some, unique
 
@@ -98,9 +98,9 @@ def _has_one_task_a_wave(job: Job) -> bool:
     return len(waves) > 1 and None not in waves and len(set(waves)) == len(waves)
 
 
-def check_line(stage: str, task: Task | None, result: CheckResult) -> tuple[str, Tone]:
-    verdict, tone = _check_verdict(stage, result)
-    name = {"setup": "setup", "combined": "check on the combined tree"}.get(stage, "check")
+def check_line(occasion: Occasion, task: Task | None, result: CheckResult) -> tuple[str, Tone]:
+    verdict, tone = _check_verdict(occasion, result)
+    name = {"setup": "setup", "combined": "check on the combined tree"}.get(occasion, "check")
     if task:
         name = f"{task.id} {name}"
     lines = [f"  {name} {verdict}: {one_line(result.command)} ({duration(result.duration_seconds)})"]
@@ -109,12 +109,12 @@ def check_line(stage: str, task: Task | None, result: CheckResult) -> tuple[str,
     return "\n".join(lines), tone
 
 
-def _check_verdict(stage: str, result: CheckResult) -> tuple[str, Tone]:
-    if stage == "before":
+def _check_verdict(occasion: Occasion, result: CheckResult) -> tuple[str, Tone]:
+    if occasion == "before":
         return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
     if result.passed:
         return "passed", "good"
-    if stage == "baseline" or not result.enforced:
+    if occasion == "baseline" or not result.enforced:
         return "was red before any work, so it counts only once it has passed", "notice"
     return "FAILED", "bad"
 

@@ -20,6 +20,7 @@ def _from_format_1(document: dict[str, Any]) -> None:
     made_at = f"{document['createdAt']} {document['workspacePath']}"
     document["key"] = f"{zlib.crc32(made_at.encode(errors='replace')):08x}"
     document["hasUncheckedEdits"] = document.get("hasUnsiftedEdits", False)
+    document["detectedChecks"] = document.get("detectedChecks") or []
     document["format1Work"] = {}
     for task in document["tasks"]:
         old = {name: task[name] for name in _WORK_FIELDS if task.get(name)}

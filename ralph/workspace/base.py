@@ -67,8 +67,8 @@ class Workspace(Protocol):
 
     def close(self) -> None: ...
 
-    async def require_branch(self) -> None:
-        """Raises JobBlocked if HEAD has left the job's branch."""
+    async def raise_if_obstructed(self) -> None:
+        """Raises JobBlocked if a repair found HEAD off the job's branch. For after the work has been saved."""
 
     async def changes(self, old: str, new: str) -> list[Change]:
         """Between two commits, with paths from the workspace's folder, and without Ralph's own files."""

@@ -57,7 +57,7 @@ class Checkout(GitWorkspace):
     async def is_off_branch(self) -> bool:
         return bool(self.job_branch) and await self.git.branch() != self.job_branch
 
-    async def require_branch(self) -> None:
+    async def raise_if_obstructed(self) -> None:
         if self._obstacle:
             raise JobBlocked(self._obstacle)
 
@@ -66,7 +66,7 @@ class Checkout(GitWorkspace):
         if self.job_branch:
             operation = await self._wait_for_operation()
             self._note_obstacle(await self.git.branch(), operation)
-            await self.require_branch()
+            await self.raise_if_obstructed()
 
     async def wait_until_free(self) -> str:
         """Until no git of the user's is at work here. Returns the branch's commit."""

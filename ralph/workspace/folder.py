@@ -75,8 +75,8 @@ class UnwatchedFolder:
     def close(self) -> None:
         """It is never open."""
 
-    async def require_branch(self) -> None:
-        """It has no branches."""
+    async def raise_if_obstructed(self) -> None:
+        """It has no branch to leave."""
 
     async def changes(self, old: str, new: str) -> list[Change]:
         return []

@@ -70,7 +70,7 @@ class GitWorkspace(ABC):
         """The uncommitted ones, and the ignored ones."""
 
     @abstractmethod
-    async def require_branch(self) -> None: ...
+    async def raise_if_obstructed(self) -> None: ...
 
     @property
     def folder(self) -> Path:

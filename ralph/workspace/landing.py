@@ -25,7 +25,7 @@ from .trees import set_entries
 from .user_files import edits_survive
 
 
-class Order(NamedTuple):
+class CommitSpec(NamedTuple):
     """What goes into a commit besides the work."""
 
     message: str
@@ -34,9 +34,13 @@ class Order(NamedTuple):
 
 
 class Landed(NamedTuple):
-    commit: str
-    diff_stat: str
-    parent: str
+    commit: str = ""  # empty where there was nothing to commit
+    diff_stat: str = ""
+    parent: str = ""
+
+
+class Behind:
+    """The checkout is busy or has moved on, so the work has to catch up first."""
 
 
 class Refused(NamedTuple):
@@ -52,25 +56,24 @@ class Clash(NamedTuple):
 
 
 class Landing:
-    def __init__(self, checkout: Checkout, work: Work, owner: Owner, order: Order) -> None:
+    def __init__(self, checkout: Checkout, work: Work, owner: Owner, spec: CommitSpec) -> None:
         self._checkout = checkout
         self._git = checkout.git
         self._trees = checkout.trees
         self._staging = checkout.staging
         self._work = work
         self._owner = owner
-        self._order = order
-        self._paths = {*work.paths, *order.ralphs_files}
+        self._spec = spec
+        self._paths = {*work.paths, *spec.ralphs_files}
 
-    async def run(self, write_ralphs_files: Callable[[], None]) -> Landed | Refused | Clash | None:
-        """None if the checkout has moved on or is busy, so that the work has to catch up first."""
+    async def run(self, write_ralphs_files: Callable[[], None]) -> Landed | Refused | Clash | Behind:
         with git_locks.trying_index_lock(self._git) as has_lock:
             if not has_lock:
-                return None
+                return Behind()
             status = await read_status(self._git, with_untracked=False)
             is_at_base = (status.head, status.branch) == (self._work.head, self._checkout.job_branch)
             if not is_at_base or await branch.unfinished_operation(self._git):
-                return None
+                return Behind()
             if conflicted := [change.path for change in status.staged if change.new == UNMERGED]:
                 raise JobBlocked(f"git has unresolved conflicts in {some(conflicted)}. Resolve them, then resume.")
             changes = await self._checkout.capture.changes(self._work.base, self._work.commit)
@@ -87,7 +90,7 @@ class Landing:
 
     async def _commit_from_worktree(
         self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
-    ) -> Landed | Refused | None:
+    ) -> Landed | Refused | Behind:
         disk = self._checkout.disk
         there_already = await disk.matching({change.path: change.new for change in changes})
         missing = [change for change in changes if change.path not in there_already]
@@ -105,7 +108,7 @@ class Landing:
 
     async def _commit(
         self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
-    ) -> Landed | Refused | None:
+    ) -> Landed | Refused | Behind:
         await self._keep_replaced_staging(changes, status)
         write_ralphs_files()
         users_staging = {change.path: change.new for change in status.staged if change.path not in self._paths}
@@ -113,15 +116,15 @@ class Landing:
             git = self._git.with_index(index)
             entries = {change.path: change.old for change in status.staged if change.path in users_staging}
             entries.update({change.path: change.new for change in changes})
-            await set_entries(git, entries, from_disk=self._order.ralphs_files)
+            await set_entries(git, entries, from_disk=self._spec.ralphs_files)
             await self._staging.publish(index, users_staging)
             refusal = await self._run_git_commit(git)
-            landed = await self._find("HEAD", self._order.trailers)
+            landed = await self._find("HEAD", self._spec.trailers)
             if not (landed or refusal):
                 landed = await self._find("HEAD", trailers=())  # a hook has rewritten the message
             if not landed:
                 await self._staging.publish(original, {})
-                return refusal if await git.commit_of("HEAD") == self._work.head else None
+                return refusal if refusal and await git.commit_of("HEAD") == self._work.head else Behind()
             users_paths = {*status.edited, *status.deleted, *users_staging}
             landed = await self._without_extras(landed, git, users_paths)
             await self._staging.publish(index, users_staging)
@@ -134,7 +137,7 @@ class Landing:
             each for each in status.staged if each.path in self._paths and (each.path, each.new) not in versions
         ]
         copies = await self._staging.keep_versions(replaced)
-        if copies := {path: copy for path, copy in copies.items() if path not in self._order.ralphs_files}:
+        if copies := {path: copy for path, copy in copies.items() if path not in self._spec.ralphs_files}:
             self._owner.flag(self._staging.flag_for(copies))
 
     async def _run_git_commit(self, git: Git) -> Refused | None:
@@ -143,7 +146,7 @@ class Landing:
         edited_message.unlink(missing_ok=True)
         git = git.with_env({**self._checkout.trace.environment, "GIT_EDITOR": ":", "GIT_REFLOG_ACTION": RALPH_ACTION})
         with self._trees.scratch_file() as message, self._trees.scratch_file() as log_path:
-            message.write_bytes(files.to_bytes(self._order.message))
+            message.write_bytes(files.to_bytes(self._spec.message))
             with Log(log_path) as log:
                 ended = await git.run_with_hooks(
                     "commit", "--allow-empty", "--cleanup=whitespace", f"--file={message}", log=log
@@ -197,7 +200,7 @@ class Landing:
 
     async def recover(self) -> Landed | None:
         """After a landing was cut off: finishes it if its commit exists, and else takes it out of the index."""
-        landed = await self._find(f"refs/heads/{self._checkout.job_branch}", self._order.trailers)
+        landed = await self._find(f"refs/heads/{self._checkout.job_branch}", self._spec.trailers)
         if await self._checkout.is_off_branch():
             return landed
         async with git_locks.holding_index_lock(self._git, self._checkout.rules.say):

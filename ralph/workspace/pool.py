@@ -48,7 +48,7 @@ class Workspaces:
         return cls(watched, rules)
 
     @property
-    def repository(self) -> Checkout:
+    def required_checkout(self) -> Checkout:
         """For what only a job with commits does, which always has one."""
         assert self.checkout
         return self.checkout
@@ -62,19 +62,19 @@ class Workspaces:
         return self.checkout is not None and await self.checkout.is_off_branch()
 
     async def add_worktree(self) -> Worktree:
-        worktree = await Worktree.create(self.repository.git, await self.repository.tip(), self._rules)
+        worktree = await Worktree.create(self.required_checkout.git, await self.required_checkout.tip(), self._rules)
         self._worktrees[str(worktree.git.root)] = worktree
         return worktree
 
     def worktree_of(self, work: Work) -> Worktree:
         if work.worktree not in self._worktrees:
-            self._worktrees[work.worktree] = Worktree(self.repository.git, Path(work.worktree), self._rules)
+            self._worktrees[work.worktree] = Worktree(self.required_checkout.git, Path(work.worktree), self._rules)
         return self._worktrees[work.worktree]
 
     async def park(self, work: Work, owner: Owner) -> Work:
         """Takes the work out of wherever it is. Its ref holds it."""
         if work.location in ("checkout", "moving"):
-            work = await self.repository.park(work, owner)
+            work = await self.required_checkout.park(work, owner)
         work = replace(work, location="parked")
         owner.save(work)
         return await self.remove_worktree(work, owner)
@@ -97,7 +97,7 @@ class Workspaces:
         """For when no task has work in one. Format 1 named them after the runner's token."""
         names = filter(None, [self._rules.job_key, dead_runners_token])
         for name in names if self.checkout else ():
-            for worktree in list(Worktree.all_named(self.repository.git, f"ralph-{name}-*", self._rules)):
+            for worktree in list(Worktree.all_named(self.required_checkout.git, f"ralph-{name}-*", self._rules)):
                 await worktree.remove()
         self._worktrees.clear()
 
@@ -105,7 +105,7 @@ class Workspaces:
         return bool(self.checkout and commit and await self.checkout.git.commit_of(commit))
 
     async def commits_between(self, old: str, new: str) -> set[str]:
-        return set((await self.repository.git.run("rev-list", f"{old}..{new}", "--")).split())
+        return set((await self.required_checkout.git.run("rev-list", f"{old}..{new}", "--")).split())
 
     async def clean_up(self, job: Job) -> None:
         if self.checkout:

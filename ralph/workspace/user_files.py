@@ -55,7 +55,7 @@ class UserFiles:
         self._has_told: set[Path] = set()
 
     async def repair(self, baseline: Baseline, circumstances: Circumstances) -> Repairs:
-        """Can be repeated."""
+        """Deals with each saved file that has changed. Doing it twice does no harm."""
         repairs = Repairs()
         changed = [file for file in baseline.files if self._saved.has_changed(file)]
         facts = await self._facts([file for file in changed if not file.is_ignored], baseline, circumstances.head)

@@ -47,7 +47,7 @@ class Worktree(GitWorkspace):
 
     @classmethod
     def all_named(cls, main: Git, pattern: str, rules: Rules) -> Iterator[Worktree]:
-        """Half-made ones too."""
+        """The repository's worktrees whose names match, half-made ones too."""
         for git_folder in main.repository.common.glob(f"worktrees/{pattern}"):
             pointer = git_folder / "gitdir"
             named = os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else ""
@@ -81,7 +81,7 @@ class Worktree(GitWorkspace):
             await self.begin(replace(self.baseline, ignored=first.ignored, left_out=first.left_out))
         return work
 
-    async def require_branch(self) -> None:
+    async def raise_if_obstructed(self) -> None:
         """A worktree is on no branch."""
 
     async def _files_to_save(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:

@@ -17,7 +17,7 @@ from ..system.repository import Repository
 HOLDER_NOTE = "ralph/holder"
 
 
-class Claim(NamedTuple):
+class LockedJob(NamedTuple):
     """A job, and the lock on its work tree. The runner releases the lock."""
 
     folder: JobFolder
@@ -26,7 +26,7 @@ class Claim(NamedTuple):
 
 
 @contextlib.contextmanager
-def claiming(workspace: Path, repository: Repository | None, state: Path) -> Iterator[int]:
+def locking_work_tree(workspace: Path, repository: Repository | None, state: Path) -> Iterator[int]:
     """Takes the workspace's lock, and keeps it beyond the block unless that fails."""
     root = repository.root if repository else workspace
     lock = locks.try_lock(root)
