@@ -3,10 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 
-.PHONY: test lint test-install test-new-git test-agents bench soak
+.PHONY: test lint pytest test-install test-new-git test-agents bench soak
 
-test: lint
-	$(BIN)/python -m pytest -q -n 5 -m "not network"
+test: lint pytest
+
+pytest: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n 6 -m "not install"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -15,7 +17,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy $$($(BIN)/python -c 'import mcp' 2>/dev/null || echo --exclude mcp_server --follow-imports silent)
 
 test-install: $(VENV)/installed
-	$(BIN)/python -m pytest -q -m network
+	$(BIN)/python -m pytest -q -n 2 -m install
 
 test-new-git: $(VENV)/installed .new-git/bin/git
 	PATH="$(CURDIR)/.new-git/bin:$$PATH" $(BIN)/python -m pytest -q -n 3 tests/test_modern_git.py tests/test_other_commits.py

@@ -1,7 +1,18 @@
+import os
+import shutil
+
 import pytest
 from harness import Project
 
 pytest.register_assert_rewrite("crashes", "sharing")
+
+
+def pytest_configure():
+    """The tests make and sync many small files, which is much quicker in memory."""
+    memory = "/dev/shm"
+    is_roomy = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 2**30
+    if is_roomy and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", memory)
 
 
 @pytest.fixture

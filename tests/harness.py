@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -31,7 +32,7 @@ hang() { sleep 600 & echo $! >> "$OUT/pids"; echo $$ >> "$OUT/pids"; touch "$OUT
 agent_git() { git -c user.name=a -c user.email=a@example.com "$@"; }
 agent_commit() { agent_git commit "$@"; }
 once() { [ ! -e "$OUT/once-$1" ] && touch "$OUT/once-$1"; }
-edit_json() { python3 -S -c "import json; d = json.load(open('$1')); s = d.get('userStories'); $2; json.dump(d, open('$1', 'w'))"; }
+edit_json() { python3 -c "import json; d = json.load(open('$1')); s = d.get('userStories'); $2; json.dump(d, open('$1', 'w'))"; }
 """
 APPROVE = """reply '{"approved": true, "findings": []}'"""
 REJECT = """reply '{"approved": false, "findings": ["The feature is missing."]}'"""
@@ -74,7 +75,7 @@ class Project:
             folder.mkdir(parents=True)
         for tool in TOOLS.split():
             (self.bin / tool).symlink_to(shutil.which(tool))
-        self.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')
+        self.program("python3", f'exec {shlex.join(PYTHON)} "$@"')
         self.env = {
             "HOME": str(self.top / "home"),
             "PATH": str(self.bin),
@@ -83,7 +84,6 @@ class Project:
             "PYTHONPATH": str(ROOT),
             "GIT_CONFIG_NOSYSTEM": "1",
             "LC_ALL": "C.UTF-8",
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # where pytest is a project's check, it starts much sooner
         }
         self.patch("")
         self.started = []
@@ -105,12 +105,22 @@ class Project:
         self.launcher = [*PYTHON, "-c", script] if code else [*PYTHON, "-m", "ralph"]
         self._patched = self.launcher, code
 
-    def _call(self, arguments):
+    def _start(self, arguments, stdout, stderr):
         launcher, code = self._patched
+        arguments = list(map(str, arguments))
         if self.launcher is launcher and self.env.get("PYTHONPATH") == str(ROOT):
-            return preloaded.run(code, arguments, self.path, self.env, timeout=120)
-        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "encoding": "utf-8", "timeout": 120}
-        return subprocess.run([*self.launcher, *arguments], cwd=self.path, env=self.env, **options)
+            child = preloaded.Process(code, arguments, self.path, self.env, stdout, stderr)
+        else:
+            with open(stdout, "ab") as output, open(stderr, "ab") as errors:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
+                child = subprocess.Popen([*self.launcher, *arguments], cwd=self.path, env=self.env, **streams)
+        self.started.append(child)
+        return child
+
+    def _call(self, arguments):
+        with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
+            status = self._start(arguments, stdout.name, stderr.name).wait(120)
+            return subprocess.CompletedProcess(arguments, status, stdout.read().decode(), stderr.read().decode())
 
     def write(self, name, content):
         path = self.path / name
@@ -151,7 +161,7 @@ class Project:
             self.commit()
 
     def ralph(self, *arguments, status=0):
-        done = self._call(list(map(str, arguments)))
+        done = self._call(arguments)
         bugs = "".join(path.read_text() for path in (self.top / "tmp").glob("ralph-bug-*"))
         assert status in (None, done.returncode), (
             f"exit {done.returncode}\n{done.stdout[-6000:]}\n{done.stderr[-6000:]}\n{bugs}"
@@ -163,13 +173,9 @@ class Project:
         return json.loads(self.ralph(*arguments, "--json", status=status).stdout)
 
     def spawn(self, *arguments):
-        with open(self.out / f"spawned-{len(self.started)}.log", "wb") as log:
-            argv = [*self.launcher, *arguments]
-            child = subprocess.Popen(
-                argv, cwd=self.path, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-        self.started.append(child)
-        return child
+        self._log = self.out / f"spawned-{len(list(self.out.glob('spawned-*')))}.log"
+        self._log.touch()
+        return self._start(arguments, self._log, self._log)
 
     @contextlib.contextmanager
     def during_a_run(self, *options, agent='touch "$OUT/began"; await go; finish', status=0):
@@ -185,7 +191,7 @@ class Project:
     @property
     def said(self):
         """What the last spawned call has printed."""
-        return (self.out / f"spawned-{len(self.started) - 1}.log").read_text()
+        return self._log.read_text()
 
     def wait_until_said(self, text):
         wait_for(lambda: text in self.said)
@@ -251,7 +257,8 @@ class Project:
                 child.terminate()
             child.wait()
         if list(self.path.glob(".ralph-cache/jobs/*/runner.json")):
-            preloaded.run("", ["cancel"], self.path, self.env, timeout=120)
+            self.patch("")
+            self._call(["cancel"])
 
     def tree(self):
         """Every file outside .git, with its content."""

@@ -1,18 +1,19 @@
 """Runs the real CLI in a fork of a Python that has imported it already, which is most of what a short call costs.
 
-Each call is a process of its own, with the test's environment and folder. `Project.spawn` and the tests of installed
-forms start a new Python instead.
+Each call is a process of its own, with the test's environment and folder. A test that sets its own launcher, as those
+of the installed forms do, gets a new Python instead.
 """
 
 import atexit
+import contextlib
+import gc
 import json
 import os
 import runpy
-import select
 import signal
 import subprocess
 import sys
-import tempfile
+import time
 import traceback
 from functools import cache
 from pathlib import Path
@@ -28,19 +29,40 @@ def _server(_one_for_each_pid):
     return server
 
 
-def run(code, arguments, folder, env, timeout):
-    """Like `python -m ralph ARGUMENTS`, with `code` executed first."""
-    server = _server(os.getpid())
-    with tempfile.NamedTemporaryFile() as stdout, tempfile.NamedTemporaryFile() as stderr:
-        server.stdin.write(json.dumps([code, arguments, str(folder), env, stdout.name, stderr.name]).encode() + b"\n")
-        pid = int(server.stdout.readline())
-        timed_out = not select.select([server.stdout], [], [], timeout)[0]
-        if timed_out:
-            os.kill(pid, signal.SIGKILL)
-        status = int(server.stdout.readline())
-        done = subprocess.CompletedProcess(arguments, status, stdout.read().decode(), stderr.read().decode())
-    assert not timed_out, done
-    return done
+class Process:
+    """Like the Popen of `python -m ralph ARGUMENTS`, with `code` executed first."""
+
+    def __init__(self, code, arguments, folder, env, stdout, stderr):
+        self.returncode = None
+        self._status_file = Path(env["OUT"]).parent / f"exit-{os.urandom(6).hex()}"
+        order = [str(self._status_file), code, arguments, str(folder), env, str(stdout), str(stderr)]
+        server = _server(os.getpid())
+        server.stdin.write(json.dumps(order).encode() + b"\n")
+        self.pid = int(server.stdout.readline())
+
+    def poll(self):
+        if self.returncode is None and self._status_file.is_symlink():
+            self.returncode = int(os.readlink(self._status_file))
+        return self.returncode
+
+    def wait(self, timeout=300):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired("ralph", timeout)
+            time.sleep(0.01)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 def _become_ralph(code, arguments, folder, env, stdout, stderr):
@@ -48,7 +70,7 @@ def _become_ralph(code, arguments, folder, env, stdout, stderr):
     os.environ.clear()
     os.environ.update(env)
     for descriptor, path in enumerate((os.devnull, stdout, stderr)):
-        os.dup2(os.open(path, os.O_RDWR), descriptor)
+        os.dup2(os.open(path, os.O_RDWR | os.O_APPEND), descriptor)
     sys.argv = ["ralph", *arguments]
     try:
         exec(code, {"sys": sys})
@@ -66,11 +88,21 @@ def _become_ralph(code, arguments, folder, env, stdout, stderr):
 def _serve():
     for module in ("cli.main", "cli.commands", "cli.parser", "engine.runner", "job.running", "job.control"):
         __import__(f"ralph.{module}")
+    gc.freeze()  # or each fork would copy all that the collector looks at
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
-        if not (pid := os.fork()):
-            os._exit(_become_ralph(*json.loads(line)))
-        print(pid, flush=True)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+        if not os.fork():
+            _be_its_parent(*json.loads(line))
+
+
+def _be_its_parent(status_file, *call):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if not (pid := os.fork()):
+        os._exit(_become_ralph(*call))
+    print(pid, flush=True)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    os.symlink(str(status), status_file)  # appears in one step
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def test_a_log_is_cut_while_its_agent_runs_and_no_event_is_lost(project):
 @pytest.mark.parametrize("slots", [1, 2])
 def test_a_new_file_over_50_mb_stays_out_of_the_commit_and_is_not_lost(project, slots):
     project.prd(checked(1), checked(2))
-    project.agent("""[ $T = US-1 ] && python3 -S -c 'open("dump.bin", "w").truncate(51 << 20)'; finish""")
+    project.agent("""[ $T = US-1 ] && python3 -c 'open("dump.bin", "w").truncate(51 << 20)'; finish""")
     first, second = project.json("run", "--parallel", slots)["tasks"]
     assert (first["flags"][0], second["flags"]) == ("Over 50 MB, and not committed: dump.bin.", [])
     assert "dump.bin" not in project.git("ls-files")
@@ -64,7 +64,7 @@ def test_a_new_file_over_50_mb_stays_out_of_the_commit_and_is_not_lost(project, 
 def test_a_file_that_a_later_attempt_shrinks_is_committed(project):
     project.prd(story(1))
     project.agent("""[ $A = 2 ] && { echo small > data.bin; finish; }
-        work; python3 -S -c 'open("data.bin", "w").truncate(51 << 20)'; answer failed""")
+        work; python3 -c 'open("data.bin", "w").truncate(51 << 20)'; answer failed""")
     project.ralph("run")
     assert project.git("show", "HEAD:data.bin") == "small"
 
@@ -126,3 +126,16 @@ def test_a_full_disk_exits_4_says_so_and_costs_no_retry(project, filler):
         {"US-1": 0},
         "feat: US-1 - Story 1\nsetup\nmine\n",
     )
+
+
+def test_the_work_of_registering_grows_linearly_with_tasks_that_have_dependencies(project):
+    """Counted in function calls, which a busy machine does not change."""
+    project.patch(
+        "import atexit, cProfile, pstats; profile = cProfile.Profile(); profile.enable()\n"
+        "atexit.register(lambda: print(pstats.Stats(profile).total_calls, file=sys.stderr))"
+    )
+    calls = []
+    for count in (100, 400):
+        project.prd(*(story(n, dependsOn=[f"US-{before}" for before in range(max(n - 3, 0), n)]) for n in range(count)))
+        calls.append(int(project.ralph("start", "prd.json", "--state-dir", project.top / f"state-{count}").stderr))
+    assert calls[1] < 4.2 * calls[0]

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import sys
 import time
 
 import pytest
@@ -76,6 +78,7 @@ def test_an_empty_repository_gains_checks_from_its_first_task(spec):
     ],
 )  # fmt: skip
 def test_detection(folder, files, checks):
+    folder.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')  # one that has pytest
     for name, content in files.items():
         folder.write(name, content)
     folder.prd(story(1), commit=False)

@@ -15,14 +15,14 @@ OLD_TEST = (
 )
 # Stands in for npm, so that these tests need no Node.
 NPM = """[ "$1" = run ] && shift
-exec sh -c "$(python3 -S -c "import json; print(json.load(open('package.json'))['scripts']['$1'])")" """
+exec sh -c "$(python3 -c "import json; print(json.load(open('package.json'))['scripts']['$1'])")" """
 
 
 @pytest.fixture
 def shop(project):
     """Its test suite is red until US-1.txt exists."""
     project.program("npm", NPM)
-    project.write("package.json", {"scripts": {"test": "python3 -S -m unittest -q"}})
+    project.write("package.json", {"scripts": {"test": "python3 -m unittest -q"}})
     project.write("test_feature.py", TEST)
     project.write("test_old.py", OLD_TEST)
     project.write("check.sh", "npm test\n")

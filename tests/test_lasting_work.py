@@ -108,7 +108,7 @@ def test_two_work_trees_on_the_same_file_park_under_different_refs(project):
 @pytest.mark.parametrize("obstacle", ["message", "signer", "kill", "interrupt", "disk"])
 def test_checked_work_costs_no_second_run_whatever_stops_its_commit(project, obstacle, slots):
     project.prd(checked(1))
-    runner = f'$(python3 -S -c \'import glob, json; print(json.load(open(glob.glob("{project.path}/.ralph-cache/jobs/*/runner.json")[0]))["process"]["pid"])\')'
+    runner = f'$(python3 -c \'import glob, json; print(json.load(open(glob.glob("{project.path}/.ralph-cache/jobs/*/runner.json")[0]))["process"]["pid"])\')'
     hooks = {"message": "exit 1", "kill": f"kill -9 {runner}; exit 1", "interrupt": f"kill -INT {runner}; sleep 600"}
     hooks["disk"] = "echo 'error: No space left on device'; exit 1"
     project.hook("commit-msg", hooks.get(obstacle, "true"))

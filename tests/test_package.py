@@ -79,6 +79,7 @@ def assert_works(project, *launcher):
     assert project.has("scripts/ralph/ralph/assets/prompts/work.md")
 
 
+@pytest.mark.install
 @pytest.mark.parametrize("form", ["module", "folder", "zipped module", "zipapp"])
 def test_a_renamed_nested_or_zipped_copy_works(project, form):
     copy = shutil.copytree(PACKAGE, project.top / "vendor/tools/loop", ignore=shutil.ignore_patterns("__pycache__"))
@@ -105,6 +106,7 @@ def clone(tmp_path):
     return path
 
 
+@pytest.mark.install
 def test_a_built_wheel_works(project, clone):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=clone, check=True, capture_output=True
@@ -117,7 +119,7 @@ def test_a_built_wheel_works(project, clone):
     assert_works(project, sys.executable, "-S", "-m", "ralph")
 
 
-@pytest.mark.network
+@pytest.mark.install
 def test_pipx_installs_it_from_git(project, clone):
     places = {f"PIPX_{name}": str(project.top / name) for name in ("HOME", "BIN_DIR", "MAN_DIR")}
     # The last pipx for Python 3.9 refuses a URL without a host.

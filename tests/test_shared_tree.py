@@ -11,7 +11,7 @@ LIMITED_ONCE = f'once limit && {{ touch "$OUT/limited"; exit 75; }}; {APPROVE}'
 def waiting_for_the_reviewer(project):
     project.agent(review=LIMITED_ONCE)
     runner = project.spawn("run", "--review")
-    wait_for(lambda: "Waiting" in (project.out / "spawned-0.log").read_text())
+    project.wait_until_said("Waiting")
     return runner
 
 
@@ -41,7 +41,7 @@ def test_work_that_is_stashed_while_the_review_waits_is_not_approved(project):
     sees_it = f'grep -q +feature "$RALPH_PROMPT_PATH" && {APPROVE} || {REJECT}'
     project.agent("echo feature > a.txt; answer completed", review=f"once limit && exit 75; {sees_it}")
     runner = project.spawn("run", "--review", "--validate-cmd", "true")
-    wait_for(lambda: "Waiting" in (project.out / "spawned-0.log").read_text())
+    project.wait_until_said("Waiting")
     project.git("stash")
     assert (runner.wait(60), project.git("show", "HEAD:a.txt")) == (0, "feature")
 
