@@ -157,3 +157,33 @@ def test_a_virtualenv_of_any_name_stays_out(project):
     project.agent("mkdir -p api/env/lib; touch api/env/pyvenv.cfg api/env/lib/six.py; finish")
     project.ralph("run")
     assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
+
+
+def test_the_users_work_in_a_submodule_cannot_be_saved_so_its_loss_is_named(project):
+    with_submodule(project)
+    project.prd(checked(1))
+    pinned = project.git("rev-parse", "HEAD:lib")
+    project.git("-C", "lib", "commit", "-q", "--allow-empty", "-m", "mine")
+    mine = project.git("-C", "lib", "rev-parse", "HEAD")
+    project.write("lib/version", "my edit")
+    project.agent(f"git -C lib checkout -qf {pinned}; finish")
+    project.ralph("run")
+    assert f"moved off your commit {mine}" in project.summary
+    assert "has no copy, in: lib/" in project.summary
+
+
+def test_work_that_a_check_removes_is_kept_and_the_rest_is_checked_without_it(project):
+    project.write("a.txt", "old\n")
+    project.prd(story(1))
+    project.agent("echo new > a.txt; finish")
+    project.ralph(
+        "run",
+        "--validate-cmd",
+        "test -f US-1.txt && git clean -fdq",
+        "--max-retries",
+        0,
+        "--max-iterations",
+        1,
+        status=4,
+    )
+    assert (project.subjects, (project.job / "kept/US-1.txt.orig").read_text()) == ([], "US-1\n")

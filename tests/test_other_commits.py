@@ -160,3 +160,31 @@ def test_work_that_the_user_commits_themselves_costs_no_further_run(project):
     project.signal("fixed")
     project.commit("by hand")
     assert (project.json("resume")["tasks"][0]["verified"], project.runs) == (True, ["work US-1 1"])
+
+
+def test_a_commit_that_a_check_makes_is_folded(project):
+    project.prd(story(1))
+    project.write("mine.txt", "mine\n")
+    project.ralph(
+        "run", "--validate-cmd", "git add -A; git -c user.name=c -c user.email=c@example.com commit -qm check"
+    )
+    assert (project.subjects, project.git("status", "--porcelain")) == ([FEAT], "?? mine.txt")
+
+
+@pytest.mark.parametrize("role", ["work", "review"])
+def test_another_branch_that_the_agent_deletes_or_commits_to_is_put_back(project, role):
+    project.prd(checked(1))
+    project.git("branch", "mine")
+    before = project.git("rev-parse", "main", "mine")
+    deed = "git branch -qD mine; git checkout -q main; agent_commit -q --allow-empty -m x; git checkout -q ralph/work"
+    project.agent(**{role: f"{deed}; {'finish' if role == 'work' else APPROVE}"})
+    assert len(project.json("run", "--review")["tasks"][0]["flags"]) == 2
+    assert project.git("rev-parse", "main", "mine") == before
+
+
+def test_work_finished_on_the_agents_own_branch_is_not_asked_for_again(project):
+    project.prd(checked(1))
+    project.agent("git checkout -qb feature; finish")
+    project.ralph("run", status=3)
+    project.ralph("resume")
+    assert (project.subjects, project.runs) == ([FEAT], ["work US-1 1"])

@@ -76,3 +76,13 @@ def test_what_no_commit_can_hold_outlives_the_worktree(project):
     assert sorted(path.name for path in kept.iterdir()) == [".env.test", "web"]
     assert (kept / "web/app.js").exists()
     assert str(kept) in project.summary
+
+
+def test_work_lands_outside_the_cone_of_a_sparse_checkout(project):
+    project.write("a/a", "old\n")
+    project.write("b/b", "old\n")
+    project.prd(story(1))
+    project.git("sparse-checkout", "set", "--cone", "a")
+    project.agent("git sparse-checkout add b; echo new > b/b; answer completed")
+    project.ralph("run", "--parallel", 2)
+    assert project.git("show", "HEAD:b/b") == "new"

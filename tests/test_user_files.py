@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import stat
 from pathlib import Path
 
@@ -247,3 +248,79 @@ def test_an_edit_made_while_a_plan_is_written_is_kept_and_named_in_the_report(pr
     with project.during_a_run("spec.md", "--plan-only", agent=None):
         project.write("spec.md", "Build it well.\n")
     assert Path(re.search(r"spec\.md as (\S+)\.", project.summary)[1]).read_text() == "Build it well.\n"
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_with_commits_off_a_task_may_undo_an_earlier_ones_change(folder, in_git):
+    folder.write("app.txt", "base\n")
+    if in_git:
+        folder.init()
+    folder.prd(story(1), story(2), commit=in_git)
+    folder.agent(
+        "if [ $T = US-1 ]; then echo DEBUG >> app.txt; touch made; else echo base > app.txt; rm made; fi; finish"
+    )
+    assert (flags(folder.json("run", "--no-commit")), folder.read("app.txt"), folder.has("made")) == (
+        "",
+        "base\n",
+        False,
+    )
+
+
+def test_a_file_stays_the_users_though_they_edit_it_during_the_checks(project):
+    project.prd(story(1), story(2))
+    project.write("notes.txt", "mine\n")
+    check = 'touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.02; done'
+    with project.during_a_run("--validate-cmd", check, agent="[ $T = US-2 ] && echo theirs > notes.txt; finish"):
+        project.write("notes.txt", "mine\nmore\n")
+    assert kept(project.json("status"), "notes.txt").read_text() == "mine\nmore\n"
+
+
+def test_a_stash_that_the_agent_applies_stays_out_of_the_commit(project):
+    project.write("a.txt", "committed\n")
+    project.prd(checked(1))
+    project.write("a.txt", "my experiment\n")
+    project.git("stash", "-q")
+    project.agent("work; agent_git stash -q; agent_git stash apply -q; answer completed")
+    assert "(a.txt) was applied" in flags(project.json("run"))
+    assert (project.files_in(), len(project.git("stash", "list").splitlines())) == (
+        ["US-1.txt", "prd.json", "progress.txt"],
+        1,
+    )
+
+
+def test_emptying_a_folder_too_large_to_save_is_named(project):
+    project.write(".gitignore", "data/\n")
+    project.prd(checked(1))
+    for number in range(501):
+        project.write(f"data/{number}", "")
+    project.agent("rm data/*; finish")
+    assert flags(project.json("run")).endswith("no copy to put back: data/.")
+
+
+def test_an_edit_that_a_hook_writes_over_is_kept_even_under_a_long_name(project):
+    name = "n" * 252
+    project.write(name, "old\n")
+    project.prd(checked(1))
+    project.write(name, "mine\n")
+    project.hook("pre-commit", f"echo generated > {name}")
+    assert "overwritten" in flags(project.json("run"))
+    assert [path.read_text() for path in (project.job / "kept").iterdir()] == ["mine\n"]
+
+
+@pytest.mark.parametrize(("deed", "name"), [("git mv a.txt b.txt", "b.txt"), ("echo theirs >> a.txt", "a.txt")])
+def test_edits_that_reach_the_commit_are_flagged_when_renamed_or_repeating_a_line(project, deed, name):
+    project.write("a.txt", "line\n")
+    project.prd(story(1))
+    project.write("a.txt", "line\nline\n")
+    project.agent(f"{deed}; answer completed")
+    assert f"with your uncommitted edits in it: {name}" in flags(project.json("run"))
+
+
+def test_an_unreadable_ignored_folder_does_not_stop_the_job(project):
+    project.write(".gitignore", "pgdata/\n")
+    project.prd(checked(1))
+    project.write("pgdata/base", "rows").parent.chmod(0)
+    if os.geteuid() == 0:  # root reads everything, unless it gives that up
+        project.launcher = [shutil.which("setpriv"), "--bounding-set=-dac_override,-dac_read_search", *project.launcher]
+    assert flags(project.json("run")) == ""
+    (project.path / "pgdata").chmod(0o700)

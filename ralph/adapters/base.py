@@ -96,7 +96,7 @@ def read_stream(adapter: Adapter, block: bytearray, transcript: Transcript) -> I
     if not adapter.FACTS.program or b'{"' not in block:
         yield block.decode(errors="replace")
         return
-    for line in block.split(b"\n"):
+    for line in block.split(b"\n") if b"\n" in block else [block]:
         parsed = files.json_or_none(line) if line.startswith((b"{", b"[{")) else None
         for event in parsed if isinstance(parsed, list) else [parsed]:
             if not isinstance(event, dict):

@@ -29,6 +29,7 @@ from .transitions import Outcome
 # Work that an agent had finished is no longer whole: the user discarded some, or it conflicts with newer commits.
 # The task goes back to the loop, which chooses an agent for it. No retry is spent.
 _NEEDS_AN_AGENT = Outcome()
+_MOST_TRIES_TO_LAND = 30
 
 
 class FellShort(Exception):
@@ -133,11 +134,13 @@ class Attempt:
         work, violations = await self._workspace.collect(self._work, by_checks=False)
         self._task.work = replace(work, conflict_notice="") if outcome.result else work
         await self._parts.task_file.undo_edits(self._task)
-        await self._workspace.raise_if_obstructed()
         outcome = outcome._replace(problem=self._parts.verifier.reject_violations(self._task, violations))
-        if outcome.problem or not (outcome.result and outcome.result.claims_success):
+        is_claimed = not outcome.problem and outcome.result is not None and outcome.result.claims_success
+        if is_claimed:
+            self._save(replace(self._work, stage="claimed", result=outcome.result))
+        await self._workspace.raise_if_obstructed()
+        if not is_claimed:
             raise FellShort(outcome)
-        self._save(replace(self._work, stage="claimed", result=outcome.result))
 
     async def _ask_agent(self, agent: Agent) -> Outcome:
         task = self._task
@@ -205,8 +208,13 @@ class Attempt:
         if transitions.decide(outcome, transitions.policy_for(self._job, self._task)).status == "blocked":
             raise FellShort(outcome)
         async with self._parts.queue.turn():
-            while self._task.status == "running" and self._work.stage == "approved":
+            for _ in range(_MOST_TRIES_TO_LAND):
                 await self._try_to_land()
+                if self._task.status != "running" or self._work.stage != "approved":
+                    return
+        raise JobBlocked(
+            f"The checkout keeps changing while {self._task.id} is checked. Its work is kept; resume later."
+        )
 
     async def _try_to_land(self) -> None:
         if await self._parts.queue.is_behind(self._work):

@@ -68,6 +68,8 @@ class Queue:
     async def land(self, task: Task, workspace: Workspace) -> Landed | Behind | Refused | Clash:
         await self._task_file.undo_edits(task)
         if not await self._needs_commit(task):
+            if task.work and self._workspaces.checkout and not self._job.options.commit:
+                await self._workspaces.checkout.note_landed(task.work)
             self._write_records(task)
             await self._complete(task, Landed(), workspace)
             return Landed()

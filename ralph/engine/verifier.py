@@ -45,8 +45,8 @@ class Verifier:
             # The checks run the agent's code, which can do what the agent may not.
             flags, problem = await self._guard(task, checked, workspace)
         passed = tuple(result.command for result in results if result.passed)
-        # Commits that others made meanwhile were not part of what was checked.
-        judged = checked if checked.head == work.head else work
+        # What was checked lacked any commit that others made meanwhile, and had any file that the checks removed.
+        judged = checked if checked.head == work.head and set(checked.paths) >= set(work.paths) else work
         return checked, Verdict(judged.commit, tuple(check.label for check in checks), passed, flags, problem)
 
     async def still_holds(self, task: Task, work: Work, workspace: Workspace) -> bool:

@@ -86,8 +86,12 @@ class LineReader:
             self._offset += len(chunk)
             lines, newline, rest = chunk.rpartition(b"\n")
             if newline:
-                self._partial += lines
+                # The line that was under way goes by itself, so that nobody has to copy a long one to split it off.
+                first, has_more, others = lines.partition(b"\n")
+                self._partial += first
                 yield self._take_partial()
+                if has_more:
+                    yield bytearray(others)
             if len(self._partial) < MAX_LINE_BYTES:
                 self._partial += rest
         if final and self._partial:

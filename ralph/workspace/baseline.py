@@ -12,13 +12,19 @@ class SavedFile(NamedTuple):
     copy: str = ""  # the name of its copy; empty if there is none
     is_ignored: bool = False
     is_byproduct: bool = False  # it was last written during one of the job's runs or checks
-    is_tasks: bool = False  # it is of an earlier attempt, and may hold what the user wrote during that
+    is_tasks: bool = False  # an earlier attempt or task wrote it, perhaps while the user did too
+    name_count: int = 0  # of a folder that is too large to save: how many names it holds
     folder: str = ""  # the ignored folder that it is in
 
 
 class StashEntry(NamedTuple):
     commit: str
     subject: str
+
+
+class Branch(NamedTuple):
+    commit: str
+    ref: str
 
 
 @dataclass(frozen=True)
@@ -33,4 +39,8 @@ class Baseline:
     stashes: tuple[StashEntry, ...] = ()
     ignored: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
+    branches: tuple[Branch, ...] = ()
+    # These three are carried over from one baseline to the next.
+    users_paths: tuple[str, ...] = ()  # uncommitted files that no later edit makes byproducts
+    landed: tuple[Change, ...] = ()  # with commits off: what earlier tasks have left in the folder
     open_times: tuple[float, ...] = ()  # when it was opened, closed, opened again and so on

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..model.errors import RalphError
 from ..model.text import one_line
 from ..system.git import Git
+from .baseline import Branch
 
 _OPERATION_FILES = {"MERGE_HEAD": "merge", "rebase-merge": "rebase", "rebase-apply": "rebase"}
 _OPERATION_REFS = {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
@@ -20,6 +21,11 @@ class Position(NamedTuple):
 
 def branch_ref(branch: str) -> str:
     return f"refs/heads/{branch}" if branch else "HEAD"
+
+
+async def list_branches(git: Git) -> tuple[Branch, ...]:
+    lines = (await git.run("for-each-ref", "--format=%(objectname) %(refname)", "refs/heads")).splitlines()
+    return tuple(Branch(*line.split(" ", 1)) for line in lines)
 
 
 async def position(git: Git) -> Position:

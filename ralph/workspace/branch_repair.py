@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Callable, NamedTuple
 
-from ..model.text import some
+from ..model.text import one_line, some
 from ..model.work import Change
 from ..system.git import Git
 from . import commits
 from .base import Rules
 from .baseline import Baseline
-from .branch import branch_ref
+from .branch import branch_ref, list_branches
 from .disk import Disk
 from .git_locks import holding_index_lock
 from .staging import Staging
@@ -47,7 +47,7 @@ class BranchRepair:
 
     async def return_from_agents_branch(self) -> bool:
         """If the agent made a branch and moved to it. A checkout would remove its files, so only HEAD goes back."""
-        if not (self.rules.commits and await commits.agent_moved_last(self.git, "HEAD")):
+        if not (self.rules.commits and await commits.agent_moved_last(self.git, "HEAD", self.trace)):
             return False
         if not await self.git.is_ancestor(self._ref, "HEAD"):
             return False
@@ -58,7 +58,7 @@ class BranchRepair:
         return True
 
     async def on_branch(self, head: str, is_read_only: bool) -> Repaired:
-        start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, head)
+        start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, head, self.trace)
         if not (any(move.by_agent for move in moves) or self.trace.has_written_the_index()):
             return Repaired(head, has_others_commits=head != start)
         async with holding_index_lock(self.git, self.rules.say):
@@ -67,7 +67,7 @@ class BranchRepair:
     async def _fold(self, is_read_only: bool) -> Repaired:
         """With commits off, the agent's commits stay, unless it dropped someone else's."""
         head = await self.git.commit_of("HEAD")  # someone may have committed during the wait for the lock
-        start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, head)
+        start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, head, self.trace)
         tip, folds = head, self.rules.commits or is_read_only
         if any(move.by_agent for move in moves):
             folding = await commits.plan_folding(self.git, self.trees, start, moves)
@@ -84,7 +84,7 @@ class BranchRepair:
         tip = await self.git.commit_of(self._ref)
         if not (tip and self.rules.commits):
             return
-        start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, tip)
+        start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, tip, self.trace)
         if any(move.by_agent for move in moves):
             ref = f"{self.rules.ref_prefix}/_commits/{tip[:12]}"
             await self.git.run("update-ref", ref, tip)
@@ -132,3 +132,29 @@ class BranchRepair:
         paths = [path for path in restored if staged.get(path) == "" and os.path.lexists(self.git.root / path)]
         if paths and self.trace.has_run("rm"):
             self.flag(f"Still tracked; run `git rm --cached` yourself: {some(paths)}.")
+
+
+async def restore_other_branches(
+    git: Git, trace: GitTrace, baseline: Baseline, ref_prefix: str, flag: Callable[[str], None]
+) -> None:
+    """Puts back the user's other branches that an agent has deleted or moved, unless HEAD is on one."""
+    now = {branch.ref: branch.commit for branch in await list_branches(git)}
+    in_use = {branch_ref(baseline.branch), branch_ref(await git.branch())}
+    for commit, ref in baseline.branches:
+        if ref in in_use or now.get(ref) == commit:
+            continue
+        name = one_line(ref.removeprefix("refs/heads/"))
+        if ref in now:
+            _, moves = await commits.moves_since(git, ref, commit, now[ref], trace)
+            if moves and all(move.by_agent for move in moves):
+                kept = f"{ref_prefix}/_commits/{now[ref][:12]}"
+                await git.run("update-ref", kept, now[ref])
+                await git.run(
+                    "update-ref", "-m", f"{commits.RALPH_ACTION}: undo an agent's move", ref, commit, now[ref]
+                )
+                flag(f"The agent moved your branch {name}, and Ralph put it back. Its commits are kept as {kept}.")
+        elif trace.has_run("branch") or trace.has_run("update-ref"):
+            is_back = await git.succeeds("update-ref", "--create-reflog", ref, commit, "")
+            flag(
+                f"Your branch {name} ({commit}) was deleted, and Ralph {'put' if is_back else 'could not put'} it back."
+            )

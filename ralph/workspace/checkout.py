@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
@@ -154,6 +155,14 @@ class Checkout(GitWorkspace):
         if not operation:
             await repair.from_another_branch()
         return Repaired(now.head or await self.empty_commit(), is_on_branch=False)
+
+    async def repair_after_hooks(self, commit: str, committed: Container[str]) -> None:
+        """A hook may rewrite or wipe files of the user's, as an agent may."""
+        files = tuple(file for file in self.baseline.files if file.path not in committed and not file.is_tasks)
+        self.baseline = replace(
+            self.baseline, files=tuple(file for file in files if file.path != self.rules.progress_file)
+        )
+        await self.repair_files(Repaired(commit), protects=False)
 
     # Putting work away
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ..model.work import Change
 from ..system.git import Git
+from .trace import GitTrace
 from .trees import Trees
 
 AGENT_ACTION = "ralph-agent"
@@ -38,20 +39,22 @@ class Folding(NamedTuple):
 class _Entry(NamedTuple):
     commit: str
     subject: str
-
-    @property
-    def by_agent(self) -> bool:
-        return self.subject.startswith(AGENT_ACTION)
+    by_agent: bool  # a check runs the agent's code, so its commits count as the agent's
 
 
-async def _reflog(git: Git, ref: str) -> list[_Entry]:
+async def _reflog(git: Git, ref: str, trace: GitTrace) -> list[_Entry]:
     """Oldest first."""
-    lines = (await git.ask("log", "-g", "--format=%H %gs", ref, "--")).splitlines()
-    return [_Entry(*line.partition(" ")[::2]) for line in reversed(lines)]
+    entries = []
+    for line in reversed((await git.ask("log", "-g", "--date=unix", "--format=%H %gd %gs", ref, "--")).splitlines()):
+        commit, selector, subject = f"{line} ".split(" ", 2)
+        second = int(selector.rpartition("{")[2].removesuffix("}"))
+        by_check = trace.was_run_by_a_check(subject.split(" ")[0].removesuffix(":"), second)
+        entries.append(_Entry(commit, subject, subject.startswith(AGENT_ACTION) or by_check))
+    return entries
 
 
-async def agent_moved_last(git: Git, ref: str) -> bool:
-    return any(entry.by_agent for entry in (await _reflog(git, ref))[-1:])
+async def agent_moved_last(git: Git, ref: str, trace: GitTrace) -> bool:
+    return any(entry.by_agent for entry in (await _reflog(git, ref, trace))[-1:])
 
 
 def _since(entries: list[_Entry], start: str) -> list[_Entry]:
@@ -59,14 +62,14 @@ def _since(entries: list[_Entry], start: str) -> list[_Entry]:
     positions = [index for index, entry in enumerate(entries) if entry.commit == start]
     if not positions:
         return entries
-    by_others = [index for index in positions if not entries[index].by_agent]
+    by_others = [index for index in positions if not entries[index].subject.startswith(AGENT_ACTION)]
     return entries[(by_others[-1] if by_others else positions[0]) + 1 :]
 
 
-async def moves_since(git: Git, ref: str, start: str, now: str) -> tuple[str, list[Move]]:
+async def moves_since(git: Git, ref: str, start: str, now: str, trace: GitTrace) -> tuple[str, list[Move]]:
     """How the branch got from `start` to `now`. If Ralph has moved it since, that is the start, which is returned."""
     moves: list[Move] = []
-    for entry in _since(await _reflog(git, ref), start):
+    for entry in _since(await _reflog(git, ref, trace), start):
         if entry.subject.startswith(f"{RALPH_ACTION}:"):
             start, moves = entry.commit, []
         elif entry.by_agent and moves and moves[-1].by_agent:

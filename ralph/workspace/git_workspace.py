@@ -11,24 +11,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model.codec import encode
-from ..model.text import some, unique
+from ..model.text import one_line, some, unique
 from ..model.work import Change, Location, Work
 from ..system import files
 from ..system.git import Git
 from . import commits, stash
 from .base import Collected, Owner, Rules
 from .baseline import Baseline, StashEntry
-from .branch import unfinished_operation
-from .branch_repair import Repaired
+from .branch import list_branches, unfinished_operation
+from .branch_repair import Repaired, restore_other_branches
 from .capture import BASE_MESSAGE, Capture, Captured
 from .disk import Disk
 from .exclusions import LeftOut, is_within
 from .git_locks import remove_childrens_locks
+from .kept import keep_blobs
 from .saved_files import SavedFiles
 from .snapshots import Snapshot, Snapshots
 from .status import Status
 from .trace import GitTrace
-from .trees import Trees, is_regular_file
+from .trees import SUBMODULE_MODE, Trees, is_regular_file
 from .unparking import plan_unparking, with_conflict_patch
 from .user_files import Circumstances, UserFiles
 
@@ -81,8 +82,9 @@ class GitWorkspace(ABC):
         return self.baseline.is_open
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
-        marker = {"GIT_REFLOG_ACTION": commits.AGENT_ACTION} if for_agent else {}
-        return {**self.trace.environment, **marker}
+        if for_agent:
+            return {**self.trace.environment, "GIT_REFLOG_ACTION": commits.AGENT_ACTION}
+        return self.trace.environment_for_checks
 
     # Opening
 
@@ -100,10 +102,9 @@ class GitWorkspace(ABC):
             owner.flag(f"You edited files of its unfinished work, so those edits go with it: {some(adopted.edited)}.")
             work = work.back_to("claimed")
         self._snapshots.mark_as(work.commit)
-        shared = {change.path for change in await self.capture.changes(work.head, work.base)}.union(adopted.edited)
         work = await self.hold(work)
         owner.save(work)  # first, or after a kill all that differs from the older work would count as the task's
-        await self._take_baseline(found, work, shared)
+        await self._take_baseline(found, work, adopted.edited)
         return work
 
     async def _unpark(self, work: Work) -> Work:
@@ -140,13 +141,20 @@ class GitWorkspace(ABC):
         """What git ignored when the task began stays out of it, even if the task has rewritten .gitignore."""
         return set(self.baseline.ignored if work.paths else ())
 
-    async def _take_baseline(self, found: Found, work: Work, shared: set[str]) -> None:
-        """`shared` has the paths at which the folder holds something of the user's."""
+    async def _take_baseline(self, found: Found, work: Work, edited: Sequence[str]) -> None:
+        """`edited` has the paths of the work in which the user has written."""
+        others = await self.capture.changes(work.head, work.base)
         status, open_times = found.snapshot.status, self.baseline.open_times[-_MOST_OPEN_TIMES:]
         uncommitted, ignored = await self._files_to_save(found.snapshot)
-        own_paths = set(work.paths)
+        landed = {(change.path, change.new) for change in self.baseline.landed}
+        by_earlier_tasks = {change.path for change in others if (change.path, change.new) in landed}
+        shared = {change.path for change in others}.union(edited) - by_earlier_tasks
+        never_byproducts = {*work.paths, *by_earlier_tasks, *self.baseline.users_paths}
+        tasks_alone = by_earlier_tasks.union(work.paths) - shared
         saved = [
-            file._replace(is_byproduct=False, is_tasks=file.path not in shared) if file.path in own_paths else file
+            file._replace(is_byproduct=False, is_tasks=file.path in tasks_alone)
+            if file.path in never_byproducts
+            else file
             for file in self.saved.save(uncommitted, ignored, open_times)
         ]
         baseline = Baseline(
@@ -160,6 +168,11 @@ class GitWorkspace(ABC):
             stashes=await self._users_stash(),
             ignored=unique([*found.snapshot.ignored, *self._still_ignored(work)]),
             left_out=tuple(found.snapshot.left_out),
+            branches=await list_branches(self.git),
+            users_paths=tuple(
+                file.path for file in saved if not (file.is_ignored or file.is_byproduct or file.is_tasks)
+            ),
+            landed=self.baseline.landed,
             open_times=(*open_times, time.time()),
         )
         await self.begin(baseline)
@@ -191,6 +204,13 @@ class GitWorkspace(ABC):
         files.write(self.private / "baseline.json", files.to_json(encode(baseline)))
         self.baseline = baseline
 
+    async def note_landed(self, work: Work) -> None:
+        """With commits off the work stays uncommitted, and must not pass for the user's."""
+        users = set(self.baseline.users_paths)
+        changes = (*self.baseline.landed, *await self.capture.changes(work.base, work.commit))
+        landed = {change.path: change for change in changes if change.path not in users}
+        self._write_baseline(replace(self.baseline, landed=tuple(landed.values())))
+
     def close(self) -> None:
         if self.is_open:
             open_times = (*self.baseline.open_times, time.time())
@@ -219,6 +239,9 @@ class GitWorkspace(ABC):
             violations += undone
             captured, snapshot = await self.capture_work(work, repaired.head, by_checks)
         self._flag_what_is_left_out(captured, snapshot)
+        await self._flag_losses_in_submodules(work, snapshot)
+        if by_checks and captured.work.head == work.head:
+            await self._keep_what_checks_removed(work, captured.work)
         held = captured.work if captured.work == work else await self.hold(captured.work)
         return Collected(held, [path.removeprefix(self._prefix) for path in violations])
 
@@ -259,11 +282,9 @@ class GitWorkspace(ABC):
     async def _repair_git(self, is_read_only: bool) -> Repaired:
         remove_childrens_locks(self.git.repository, self.trace)
         repaired = await self._repair_refs(is_read_only)
-        for entry in await stash.missing_entries(self.git, self.baseline):
-            if self.trace.has_run("stash"):
-                await stash.put_back(self.git, self.trees, self.disk, entry, self.baseline.snapshot, self.owner.flag)
-            else:
-                self.rules.say(f"An entry has left your stash. If you did not take it: git stash store {entry.commit}")
+        await stash.repair(self.git, self.trees, self.disk, self.trace, self.baseline, self.owner.flag, self.rules.say)
+        if self.trace.has_run_any():
+            await restore_other_branches(self.git, self.trace, self.baseline, self.rules.ref_prefix, self.owner.flag)
         return repaired
 
     async def repair_files(self, repaired: Repaired, protects: bool) -> list[str]:
@@ -275,9 +296,7 @@ class GitWorkspace(ABC):
         for flag in self._user_files.flags(repairs):
             self.owner.flag(flag)
         if repairs.reverted:
-            self.rules.say(
-                f"  Reverted from the earlier attempt, and kept: {self.rules.kept.describe(repairs.reverted)}."
-            )
+            self.rules.say(f"  Earlier work was reverted, and is kept: {self.rules.kept.describe(repairs.reverted)}.")
         return repairs.violations
 
     def is_protected(self, path: str) -> bool:
@@ -325,6 +344,23 @@ class GitWorkspace(ABC):
         for reason in LeftOut:
             if paths := [path for path, why in snapshot.left_out.items() if why is reason and path not in known]:
                 self.owner.flag(f"{reason.value}: {some(paths)}.")
+
+    async def _flag_losses_in_submodules(self, before: Work, snapshot: Snapshot) -> None:
+        """They are other repositories, so Ralph has saved nothing of theirs."""
+        for path, _, entry in await self.capture.changes(before.head, before.base):
+            if entry.startswith(SUBMODULE_MODE) and path in snapshot.touched:
+                self.owner.flag(f"The submodule {one_line(path)} was moved off your commit {entry.split()[1]}.")
+        had_edits = [path for path in self.baseline.left_out if path.endswith("/") and (self.git.root / path).is_dir()]
+        if cleaned := [path for path in had_edits if path not in snapshot.left_out and path not in snapshot.ignored]:
+            self.owner.flag(f"Your uncommitted edits are no longer there, and Ralph has no copy, in: {some(cleaned)}.")
+
+    async def _keep_what_checks_removed(self, before: Work, after: Work) -> None:
+        gone = set(before.paths).difference(after.paths)
+        changes = [each for each in await self.capture.changes(before.base, before.commit) if each.path in gone]
+        if copies := await keep_blobs(self.trees, self.rules.kept, changes, suffix=""):
+            self.owner.flag(
+                f"The checks took files out of the work, which are kept: {self.rules.kept.describe(copies)}."
+            )
 
     # For the guard and the reviewer
 

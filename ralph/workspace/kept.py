@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import filecmp
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 
 from ..model.text import numbered, one_line
+from ..model.work import Change
 from ..system import files
+from .trees import Trees, is_regular_file
 
 _MOST_NAMED = 8
+_LONGEST_NAME_BYTES = 230
 
 
 class KeptFiles:
@@ -22,12 +26,12 @@ class KeptFiles:
     def keep(self, path: str, source: Path) -> Path:
         """Keeps `source` as a version of the project's `path`. A version that is there already is not kept twice."""
         # With the added ending, no test runner takes the copy of a test for a test.
-        names = (self._folder / name for name in numbered(f"{path}.orig"))
+        names = (self._folder / name for name in numbered(f"{_with_room_for_an_ending(path)}.orig"))
         return self._copy(source, next(name for name in names if not os.path.lexists(name) or same_file(name, source)))
 
     def keep_latest(self, path: str, source: Path) -> Path:
         """For a file that every run rewrites, of which all versions would fill the disk."""
-        return self._copy(source, self._folder / f"{path}.latest")
+        return self._copy(source, self._folder / f"{_with_room_for_an_ending(path)}.latest")
 
     def _copy(self, source: Path, target: Path) -> Path:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -53,3 +57,22 @@ def same_file(one: Path, other: Path) -> bool:
         return os.readlink(one) == os.readlink(other)
     filecmp.clear_cache()  # it goes by size and time, which a file that was put back shares with its former self
     return filecmp.cmp(one, other, shallow=False)
+
+
+async def keep_blobs(trees: Trees, kept: KeptFiles, changes: Sequence[Change], suffix: str) -> dict[str, Path]:
+    """Keeps the new side of each change, for versions that only git has."""
+    blobs = [change for change in changes if is_regular_file(change.new)]
+    contents = await trees.contents(change.new for change in blobs)
+    copies = {}
+    for change in blobs:
+        with trees.scratch_file() as file:
+            file.write_bytes(contents[change.new])
+            copies[change.path] = kept.keep(change.path + suffix, file)
+    return copies
+
+
+def _with_room_for_an_ending(path: str) -> str:
+    folder, slash, name = path.rpartition("/")
+    if len(os.fsencode(name)) <= _LONGEST_NAME_BYTES:
+        return path
+    return f"{folder}{slash}{name[:40]}-{zlib.crc32(os.fsencode(name)):08x}"

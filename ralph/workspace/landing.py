@@ -6,6 +6,7 @@ would a commit of the user's undo the task.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Callable, NamedTuple
@@ -86,7 +87,14 @@ class Landing:
     async def _clashes(self, changes: Sequence[Change], status: Status) -> list[str]:
         new = {change.path: change.new for change in changes}
         staged = [change.path for change in status.staged if new.get(change.path, change.new) != change.new]
-        return sorted({*staged, *await self._checkout.disk.obstacles(changes)})
+        disk = self._checkout.disk
+        # A sparse checkout lacks files that the user has not deleted.
+        present = [
+            change
+            for change in changes
+            if not change.old or change.path in status.deleted or disk.has_file(change.path)
+        ]
+        return sorted({*staged, *await disk.obstacles(present)})
 
     async def _commit_from_worktree(
         self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
@@ -129,6 +137,8 @@ class Landing:
             landed = await self._without_extras(landed, git, users_paths)
             await self._staging.publish(index, users_staging)
         await self._flag_shared_files(changes)
+        if self._work.location == "checkout":
+            await self._checkout.repair_after_hooks(landed.commit, self._paths)
         return landed
 
     async def _keep_replaced_staging(self, changes: Sequence[Change], status: Status) -> None:
@@ -193,9 +203,10 @@ class Landing:
         users = {change.path: change for change in await self._trees.changes(self._work.head, self._work.base)}
         versions = {path: (users[path].old, old, new) for path, old, new in changes if path in users}
         contents = await self._trees.contents(entry for entries in versions.values() for entry in entries)
-        if paths := [
-            path for path, entries in versions.items() if edits_survive(*(contents[each] for each in entries))
-        ]:
+        paths = [path for path, entries in versions.items() if edits_survive(*(contents[each] for each in entries))]
+        users_versions = {change.new for change in users.values() if change.new and not _is_empty_file(change.new)}
+        paths += [path for path, old, new in changes if not old and new in users_versions]  # renamed or copied
+        if paths:
             self._owner.flag(f"Committed with your uncommitted edits in it: {some(paths)}.")
 
     async def recover(self) -> Landed | None:
@@ -234,3 +245,7 @@ class Landing:
             await self._staging.publish(index, users_staging)
         await self._flag_shared_files(await self._checkout.capture.changes(self._work.base, self._work.commit))
         return landed
+
+
+def _is_empty_file(entry: str) -> bool:
+    return entry.split()[1] in (hashlib.sha1(b"blob 0\0").hexdigest(), hashlib.sha256(b"blob 0\0").hexdigest())

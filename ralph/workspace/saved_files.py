@@ -49,7 +49,12 @@ class SavedFiles:
         """The files of a small folder, and else the name itself."""
         if is_transient(name):
             return []
-        if not name.endswith("/") or is_rebuilt(name) or (self._root / name / ".git").exists():
+        if (
+            not name.endswith("/")
+            or is_rebuilt(name)
+            or os.path.exists(self._root / name / ".git")
+            or not os.access(self._root / name, os.R_OK | os.X_OK)
+        ):
             return [name]
         paths = []
         for path in self._walk(name):
@@ -67,8 +72,16 @@ class SavedFiles:
         signature = files.signature(self._root / path)
         if not signature or not (path.endswith("/") or files.is_file_or_link(self._root / path)):
             return SavedFile(path)
+        if path.endswith("/"):
+            return SavedFile(path, signature, name_count=self._name_count(path))
         was_written_while_open = bisect.bisect(open_times, signature[2] / 1e9) % 2 == 1
-        return SavedFile(path, signature, is_byproduct=was_written_while_open and not path.endswith("/"))
+        return SavedFile(path, signature, is_byproduct=was_written_while_open)
+
+    def _name_count(self, folder: str) -> int:
+        try:
+            return 0 if is_rebuilt(folder) else len(os.listdir(self._root / folder))
+        except OSError:
+            return 0
 
     def _with_copy(self, file: SavedFile, most_bytes: int) -> SavedFile:
         if not file.signature or file.path.endswith("/") or _size(file) > most_bytes:
@@ -106,7 +119,9 @@ class SavedFiles:
             return False
         if copy := self.copy_of(file):
             return not same_file(copy, path)
-        if file.path.endswith("/") or is_rebuilt(file.path):
+        if file.path.endswith("/"):
+            return not now or self._name_count(file.path) < file.name_count
+        if is_rebuilt(file.path):
             return not now
         return now[1:3] != file.signature[1:3]  # size and time, which a move of the project keeps
 

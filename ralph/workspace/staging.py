@@ -11,9 +11,9 @@ from pathlib import Path
 from ..model.work import Change
 from ..system import files
 from ..system.git import Git
-from .kept import KeptFiles
+from .kept import KeptFiles, keep_blobs
 from .status import INTENT_TO_ADD
-from .trees import Trees, is_regular_file, set_entries
+from .trees import Trees, set_entries
 
 
 class Staging:
@@ -56,14 +56,7 @@ class Staging:
 
     async def keep_versions(self, staged: Sequence[Change]) -> dict[str, Path]:
         """For staged versions that are about to leave the index, and are in no file and no commit."""
-        blobs = [change for change in staged if is_regular_file(change.new)]
-        contents = await self._trees.contents(change.new for change in blobs)
-        copies = {}
-        for change in blobs:
-            with self._trees.scratch_file() as file:
-                file.write_bytes(contents[change.new])
-                copies[change.path] = self._kept.keep(f"{change.path}.staged", file)
-        return copies
+        return await keep_blobs(self._trees, self._kept, staged, suffix=".staged")
 
     def flag_for(self, copies: Mapping[str, Path]) -> str:
         return f"A version that you had staged was replaced, and is kept: {self._kept.describe(copies)}."

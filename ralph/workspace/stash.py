@@ -9,6 +9,7 @@ from ..model.work import Change
 from ..system.git import Git
 from .baseline import Baseline, StashEntry
 from .disk import Disk
+from .trace import GitTrace
 from .trees import Trees
 
 
@@ -21,25 +22,44 @@ async def list_stash(git: Git) -> tuple[StashEntry, ...]:
     return tuple(StashEntry(*line.partition(" ")[::2]) for line in reversed(lines))
 
 
-async def missing_entries(git: Git, baseline: Baseline) -> list[StashEntry]:
-    if not baseline.stashes:
-        return []
-    present = {entry.commit for entry in await list_stash(git)}
-    return [entry for entry in baseline.stashes if entry.commit not in present]
-
-
-async def put_back(
-    git: Git, trees: Trees, disk: Disk, entry: StashEntry, snapshot: str, flag: Callable[[str], None]
+async def repair(
+    git: Git,
+    trees: Trees,
+    disk: Disk,
+    trace: GitTrace,
+    baseline: Baseline,
+    flag: Callable[[str], None],
+    say: Callable[[str], None],
 ) -> None:
-    """Also takes its changes out of the files again, so that they are not committed as the task's."""
-    changes = await _changes_in(git, trees, entry)
+    """Puts back the entries that an agent took, and takes their changes out of the files again."""
+    present = {entry.commit for entry in await list_stash(git)} if baseline.stashes else set()
+    for entry in baseline.stashes:
+        if not trace.has_run("stash"):
+            if entry.commit not in present:
+                say(f"An entry has left your stash. If you did not take it: git stash store {entry.commit}")
+            continue
+        changes = await _changes_in(git, trees, entry)
+        applied = await _applied_during_run(trees, disk, changes, baseline.snapshot)
+        name = f'Your stash "{one_line(entry.subject)}" ({some([change.path for change in changes])})'
+        if entry.commit not in present:
+            await disk.apply([change.reversed() for change in applied])
+            await git.run("update-ref", "--create-reflog", "-m", entry.subject or "stash", "refs/stash", entry.commit)
+            flag(f"{name} was taken, and Ralph put it back in `git stash list`.")
+        elif applied and applied == changes:
+            await disk.apply([change.reversed() for change in applied])
+            flag(f"{name} was applied, and Ralph took its changes out of the files again.")
+
+
+async def _applied_during_run(trees: Trees, disk: Disk, changes: list[Change], snapshot: str) -> list[Change]:
     paths = [change.path for change in changes]
-    untouched = await disk.matching(await trees.entries(snapshot, paths))
-    await disk.apply([change.reversed() for change in changes if change.path not in untouched])
-    await git.run("update-ref", "--create-reflog", "-m", entry.subject or "stash", "refs/stash", entry.commit)
-    flag(
-        f'Your stash "{one_line(entry.subject)}" ({some(paths)}) was taken, and Ralph put it back in `git stash list`.'
-    )
+    before, now = await trees.entries(snapshot, paths), await disk.entries(paths)
+    touched = [change for change in changes if before[change.path] != now[change.path]]
+    missing_before = [change for change in touched if not await _is_in(trees, change, before[change.path])]
+    return [change for change in missing_before if await _is_in(trees, change, now[change.path])]
+
+
+async def _is_in(trees: Trees, change: Change, entry: str) -> bool:
+    return await trees.merge(change, entry) == entry
 
 
 async def _changes_in(git: Git, trees: Trees, entry: StashEntry) -> list[Change]:

@@ -10,6 +10,7 @@ from ..model.text import epoch_of
 from ..system import files
 from ..system.logs import LineReader
 
+_CHECK = "ralph-check"
 _MOST_BYTES = 8 * 1024 * 1024
 _WRITE_THE_INDEX = frozenset(
     ("add", "am", "apply", "checkout", "cherry-pick", "commit", "merge", "mv", "pull", "read-tree", "rebase", "reset")
@@ -21,6 +22,7 @@ class _Process:
     started: str
     last_seen: str
     is_here: bool = False
+    command: str = ""
 
 
 class GitTrace:
@@ -29,15 +31,28 @@ class GitTrace:
         self._root = str(root)
         self._offset = 0
         self._commands: set[str] = set()
+        self._of_checks: list[_Process] = []
         self._unfinished: dict[str, _Process] = {}
 
     @property
     def environment(self) -> dict[str, str]:
         return {"GIT_TRACE2_EVENT": str(self._path), "GIT_TRACE2_EVENT_NESTING": "1"}
 
+    @property
+    def environment_for_checks(self) -> dict[str, str]:
+        """Not GIT_REFLOG_ACTION, which would change what a project's own tests see of git."""
+        return {**self.environment, "GIT_TRACE2_PARENT_SID": _CHECK}
+
+    def was_run_by_a_check(self, command: str, second: int) -> bool:
+        """Whether a check ran that git command here at that time, which is as exact as a reflog has it."""
+        self._read()
+        alike = [git for git in self._of_checks if git.command == command]
+        return any(int(epoch_of(git.started)) <= second <= epoch_of(git.last_seen) for git in alike)
+
     def reset(self) -> None:
         self._path.unlink(missing_ok=True)
         self._offset, self._commands, self._unfinished = 0, set(), {}
+        self._of_checks = []
 
     def assume(self, command: str) -> None:
         self._commands.add(command)
@@ -85,6 +100,9 @@ class GitTrace:
         if event["event"] == "def_repo" and event.get("worktree") == self._root:
             process.is_here = True
         elif event["event"] == "cmd_name" and process.is_here:
-            self._commands.add(event.get("name", ""))
+            process.command = event.get("name", "")
+            self._commands.add(process.command)
+            if event["sid"].startswith(_CHECK) and process.command in _WRITE_THE_INDEX:
+                self._of_checks.append(process)
         elif event["event"] in ("atexit", "signal"):
             del self._unfinished[event["sid"]]

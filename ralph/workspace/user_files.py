@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -165,11 +166,15 @@ class UserFiles:
 
 def edits_survive(committed: bytes, edited: bytes, now: bytes) -> bool:
     """Whether the lines that the user added are still there, and those that they removed are still gone."""
-    old_lines, edited_lines, lines = (set(text.splitlines()) for text in (committed, edited, now))
+    old_lines, edited_lines, lines = (Counter(text.splitlines()) for text in (committed, edited, now))
     added, removed = edited_lines - old_lines, old_lines - edited_lines
     if not (added or removed):
         return edited in (committed, now)
-    return added <= lines and lines.isdisjoint(removed)
+    # A closing brace comes and goes with any edit, so lines that occur nowhere else decide, if there are any.
+    distinct = [line for line in added if line not in old_lines]
+    if any(lines[line] < edited_lines[line] for line in distinct or added):
+        return False
+    return not any(line in lines for line in removed if line not in edited_lines)
 
 
 def _content(path: Path) -> bytes:
