@@ -8,7 +8,7 @@ AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/ge
 test: lint pytest
 
 pytest: $(VENV)/installed
-	$(BIN)/python -m pytest -q -n 6 -m "not install"
+	$(BIN)/python -m pytest -q -n 5 --dist worksteal -m "not install"
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

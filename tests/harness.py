@@ -27,7 +27,7 @@ answer() { reply "{\"status\": \"$1\", \"summary\": \"Did $T.\"${2:+, $2}}"; }
 work() { echo "$T" > "$T.txt"; }
 finish() { work; answer completed "$1"; exit 0; }
 block() { answer blocked '"blockers": ["Which database?"]'; exit 0; }
-await() { while [ ! -e "$OUT/$1" ]; do sleep 0.02; done; }
+await() { while [ ! -e "$OUT/$1" ]; do sleep 0.1; done; }
 hang() { sleep 600 & echo $! >> "$OUT/pids"; echo $$ >> "$OUT/pids"; touch "$OUT/hanging-$T"; wait; exit 1; }
 agent_git() { git -c user.name=a -c user.email=a@example.com "$@"; }
 agent_commit() { agent_git commit "$@"; }
@@ -56,15 +56,21 @@ def together(count):
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return value
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
+        assert began < deadline, "gave up waiting"
+        time.sleep(max(0.02, 2 * (time.monotonic() - began)))  # a costly question is asked less often
+
+
+def running(pids):
+    listing = subprocess.run(["ps", "-o", "pid=,stat=", "-p", ",".join(map(str, pids))], capture_output=True, text=True)
+    return [line.split()[0] for line in listing.stdout.splitlines() if not line.split()[1].startswith("Z")]
 
 
 def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return bool(state) and not state.startswith("Z")
+    return bool(running([pid]))
 
 
 class Project:
@@ -143,13 +149,13 @@ class Project:
 
     def git_bytes(self, *arguments):
         identity = ["-c", "user.name=User", "-c", "user.email=user@example.com", "-c", "core.quotePath=false"]
+        identity += ["-c", "maintenance.auto=false"]  # or each commit starts one more git
         done = subprocess.run(["git", *identity, *arguments], cwd=self.path, env=self.env, capture_output=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
     def init(self):
-        self.git("init", "-q")
-        self.git("symbolic-ref", "HEAD", "refs/heads/main")
+        self.git("init", "-q", "--template=", "--initial-branch=main")
 
     def commit(self, message="setup"):
         self.git("add", "-A")
@@ -249,7 +255,7 @@ class Project:
     @property
     def survivors(self):
         pids = (self.out / "pids").read_text().split() if (self.out / "pids").exists() else []
-        return [pid for pid in pids if is_running(pid)]
+        return running(pids) if pids else []
 
     def close(self):
         for child in self.started:

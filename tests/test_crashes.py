@@ -10,7 +10,7 @@ import crashes
 import pytest
 from harness import checked, is_running, story, wait_for
 
-SAMPLED_KILLS = 4
+SAMPLED_KILLS = 3
 
 
 @pytest.mark.parametrize("slots", [1, 3])

@@ -10,7 +10,7 @@ def test_a_commit_that_is_open_in_an_editor_keeps_its_lock_and_goes_first(projec
     project.write("a.txt", "old\n")
     project.prd(checked(1))
     project.write("a.txt", "mine\n")
-    editor = 'touch "$OUT/go"; until [ -e "$OUT/saved" ]; do sleep 0.02; done; test -e .git/index.lock && echo mine >'
+    editor = 'touch "$OUT/go"; until [ -e "$OUT/saved" ]; do sleep 0.1; done; test -e .git/index.lock && echo mine >'
     with project.during_a_run():
         argv = [
             "git",

@@ -50,7 +50,7 @@ def test_a_job_goes_from_start_to_result_across_two_servers(project):
 
     async def finish(call, client):
         while (status := await call("get_status"))["runner_alive"]:
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.5)
         assert (status["next_action"], status["blocked_reason"]) == ("unblock", "US-2: Which database?")
         await call("add_note", text="SQLite", task_id="US-2")
         resumed = await call("resume_job", wait_seconds=50)

@@ -106,7 +106,7 @@ def test_a_commit_that_the_agent_drops_under_a_later_one_is_merged_back(project)
 
 def test_work_is_checked_again_on_a_commit_made_during_its_checks(project):
     project.prd(story(1))
-    check = '[ -e "$OUT/go" ] && { test ! -e poison.txt; exit; }; touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.02; done'
+    check = '[ -e "$OUT/go" ] && { test ! -e poison.txt; exit; }; touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.1; done'
     with project.during_a_run("--validate-cmd", check, "--max-retries", "0", agent="finish", status=1):
         commit_file(project, "poison.txt")
     assert project.subjects == ["poison.txt"]

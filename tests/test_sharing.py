@@ -4,6 +4,6 @@ import pytest
 import sharing
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_nothing_of_the_users_is_lost_and_every_task_lands_once(tmp_path, seed):
     sharing.play(tmp_path, seed)

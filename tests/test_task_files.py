@@ -111,8 +111,12 @@ def test_colour_codes_do_not_hide_a_task(folder):
     assert "line 2: terminal colour codes" in folder.ralph("run", "todo.md", status=2).stderr
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_a_json_tick_changes_its_marker_and_nothing_else(seed):
+def test_a_json_tick_changes_its_marker_and_nothing_else():
+    for seed in range(200):
+        check_a_json_tick(seed)
+
+
+def check_a_json_tick(seed):
     rng = random.Random(seed)
     key, open_value, done_value = rng.choice(
         [("passes", False, True), ("Done", False, True), ("status", "todo", "done")]
@@ -146,8 +150,12 @@ def test_a_json_tick_changes_its_marker_and_nothing_else(seed):
     assert taskfile.with_ticks(document, [document.entries[chosen].story.key]) == render()
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_a_markdown_tick_changes_its_boxes_and_nothing_else(seed):
+def test_a_markdown_tick_changes_its_boxes_and_nothing_else():
+    for seed in range(200):
+        check_a_markdown_tick(seed)
+
+
+def check_a_markdown_tick(seed):
     rng = random.Random(seed)
     headed, bullet, count = rng.random() < 0.5, rng.choice(["-", "*", "1."]), rng.randint(1, 6)
     template = rng.choice(["", "\ufeff"]) + "# Plän\n"

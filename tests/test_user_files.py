@@ -269,7 +269,7 @@ def test_with_commits_off_a_task_may_undo_an_earlier_ones_change(folder, in_git)
 def test_a_file_stays_the_users_though_they_edit_it_during_the_checks(project):
     project.prd(story(1), story(2))
     project.write("notes.txt", "mine\n")
-    check = 'touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.02; done'
+    check = 'touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.1; done'
     with project.during_a_run("--validate-cmd", check, agent="[ $T = US-2 ] && echo theirs > notes.txt; finish"):
         project.write("notes.txt", "mine\nmore\n")
     assert kept(project.json("status"), "notes.txt").read_text() == "mine\nmore\n"

@@ -116,14 +116,12 @@ class Git:
         return await self.executor.run(command, None, [log])
 
     async def configured(self) -> Git:
-        listing = await self.ask("config", "-z", "--get-regexp", r"^(hook\..*\.event|core\.ignorecase)$")
+        keys = r"^(hook\..*\.event|core\.ignorecase|(user|author|committer)\.(name|email))$"
+        listing = await self.ask("config", "-z", "--get-regexp", keys)
         pairs = [entry.partition("\n")[::2] for entry in listing.split("\0") if entry]
         hooks = tuple((key[len("hook.") : -len(".event")], event) for key, event in pairs if key.startswith("hook."))
         ignores_case = dict(pairs).get("core.ignorecase", "false").lower() not in ("false", "no", "off", "0")
-        identity = {}
-        for role in ("AUTHOR", "COMMITTER"):
-            if not await self.ask("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT"):
-                identity.update({f"GIT_{role}_NAME": "Ralph", f"GIT_{role}_EMAIL": "ralph@localhost"})
+        identity = _missing_identity(dict(pairs))
         return replace(self, config=Config(identity, hooks, ignores_case))
 
     async def has_hook(self, event: str) -> bool:
@@ -146,6 +144,19 @@ class Git:
     async def commit_tree(self, tree: str, message: str, *parents: str) -> str:
         links = [part for parent in parents for part in ("-p", parent)]
         return await self.run("commit-tree", "--no-gpg-sign", *links, tree, stdin=message.encode(errors="replace"))
+
+
+def _missing_identity(config: Mapping[str, str]) -> dict[str, str]:
+    def is_set(role: str, part: str) -> bool:
+        return bool(
+            os.environ.get(f"GIT_{role}_{part}".upper()) or config.get(f"{role}.{part}") or config.get(f"user.{part}")
+        )
+
+    identity = {}
+    for role in ("author", "committer"):
+        if not (is_set(role, "name") and is_set(role, "email")):
+            identity.update({f"GIT_{role.upper()}_NAME": "Ralph", f"GIT_{role.upper()}_EMAIL": "ralph@localhost"})
+    return identity
 
 
 def records(lines: Iterable[str]) -> bytes:

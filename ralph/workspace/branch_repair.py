@@ -58,6 +58,8 @@ class BranchRepair:
         return True
 
     async def on_branch(self, head: str, is_read_only: bool) -> Repaired:
+        if head == self.baseline.head and not self.trace.has_run_any():
+            return Repaired(head)
         start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, head, self.trace)
         if not (any(move.by_agent for move in moves) or self.trace.has_written_the_index()):
             return Repaired(head, has_others_commits=head != start)

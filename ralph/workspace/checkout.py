@@ -39,9 +39,10 @@ class Checkout(GitWorkspace):
             raise RalphError(
                 "git_busy", f"A git {operation} is in progress in {self.git.root}; finish or abort it first."
             )
-        if not await self.git.commit_of("HEAD"):
-            await branch.make_first_commit(self.git)
         now = await branch.position(self.git)
+        if not now.head:
+            await branch.make_first_commit(self.git)
+            now = await branch.position(self.git)
         if now.branch == self.job_branch:
             return True
         if await self.tip():

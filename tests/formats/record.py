@@ -89,7 +89,7 @@ JOBS = {
 def prepare(release):
     project = Project(TOP)
     project.env["PYTHONPATH"] = release
-    project.git("init", "-q", "--template=", "--initial-branch=main")
+    project.init()
     project.git("config", "user.name", "User")
     project.git("config", "user.email", "user@example.com")
     for name in ("mine.txt", "edited-US-1.txt", "edited-US-2.txt", "deleted-US-1.txt", "deleted-US-2.txt"):
