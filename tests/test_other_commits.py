@@ -188,3 +188,24 @@ def test_work_finished_on_the_agents_own_branch_is_not_asked_for_again(project):
     project.ralph("run", status=3)
     project.ralph("resume")
     assert (project.subjects, project.runs) == ([FEAT], ["work US-1 1"])
+
+
+DIES_ONCE_THE_BRANCH_IS_BACK = """
+import os
+from ralph.workspace.branch_repair import BranchRepair
+move = BranchRepair._move_branch
+async def move_and_die(*arguments):
+    await move(*arguments)
+    os.kill(os.getpid(), 9)
+BranchRepair._move_branch = move_and_die
+"""
+
+
+@pytest.mark.parametrize("deed", ["git reset -q --hard HEAD~", "work; git add -A; agent_commit -qm mine"])
+def test_a_kill_while_the_branch_is_put_back_leaves_nothing_staged_for_the_users_next_commit(project, deed):
+    project.prd(checked(1), checked(2))
+    project.agent(f"[ $T = US-2 ] && {{ {deed}; }}; finish")
+    project.patch(DIES_ONCE_THE_BRANCH_IS_BACK)
+    project.ralph("run", status=-9)
+    assert project.git("log", "-1", "--format=%s").startswith("feat: US-1")
+    assert project.git("diff", "--cached", "--name-only") == ""

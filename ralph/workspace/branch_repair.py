@@ -70,15 +70,18 @@ class BranchRepair:
         """With commits off, the agent's commits stay, unless it dropped someone else's."""
         head = await self.git.commit_of("HEAD")  # someone may have committed during the wait for the lock
         start, moves = await commits.moves_since(self.git, self._ref, self.baseline.head, head, self.trace)
-        tip, folds = head, self.rules.commits or is_read_only
+        tip, folds, folding = head, self.rules.commits or is_read_only, None
         if any(move.by_agent for move in moves):
             folding = await commits.plan_folding(self.git, self.trees, start, moves)
             tip, folds = folding.tip, folds or folding.has_dropped
-            if folds:
-                await self.disk.apply(folding.restored)
-                await self._move_branch(head, folding)
-                self.trace.assume("reset")
-        await self._restore_staging(tip if folds else head, unstage_others=folds)
+        if folding and folds:
+            await self.disk.apply(folding.restored)
+            # The index goes first. After a kill in between, the user's next commit must not redo what the agent did.
+            await self._restore_staging(head, tip, unstage_others=True)
+            await self._move_branch(head, folding)
+            self.trace.assume("reset")
+        else:
+            await self._restore_staging(head, head, unstage_others=folds)
         return Repaired(tip, has_others_commits=any(not move.by_agent for move in moves))
 
     async def from_another_branch(self) -> None:
@@ -104,11 +107,12 @@ class BranchRepair:
                 f"Ralph undid them in {folding.tip[:12]}."
             )
 
-    async def _restore_staging(self, head: str, unstage_others: bool) -> None:
-        """What the user had staged comes back, unless the file has been committed since."""
+    async def _restore_staging(self, head: str, tip: str, unstage_others: bool) -> None:
+        """Readies the index for a move from `head` to `tip`. What the user had staged comes back, unless committed."""
         users = {change.path: change for change in self.baseline.staged}
-        now = {change.path: change.new for change in (await read_status(self.git, with_untracked=False)).staged}
-        in_head = await self.trees.entries(head, [*now, *users])
+        staged = (await read_status(self.git, with_untracked=False)).staged
+        now = {change.path: change.new for change in (*await self.trees.changes(tip, head), *staged)}
+        in_head = await self.trees.entries(tip, [*now, *users])
         wanted = {path: in_head[path] for path in now} if unstage_others else {}
         superseded = []
         for path, change in users.items():
