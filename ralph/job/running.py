@@ -1,4 +1,4 @@
-"""run and resume: choosing the job, locking_work_tree its workspace, and working it here or in the background."""
+"""run and resume: choosing the job, locking its workspace, and working it here or in the background."""
 
 from __future__ import annotations
 

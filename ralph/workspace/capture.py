@@ -47,21 +47,30 @@ class Capture:
         found = await self.changes(base, tree)
         in_head = {change.path: change.old for change in (*found, *await self._trees.changes(head, base))}
         earlier = set(work.paths)
-        own, outside = [], []
-        for change in found:
-            if change.path not in earlier and change.path not in snapshot.touched:
-                continue  # it differs only because the branch has moved
-            if not change.path.startswith(self._git.repository.prefix):
-                if change.new != in_head[change.path]:
-                    outside.append(change.path)
-            elif self._is_tasks(change, in_head[change.path], by_checks, earlier):
-                own.append(change._replace(old=in_head[change.path]) if self.takes_whole_files else change)
+        # Any other path differs only because the branch has moved.
+        made = [change for change in found if change.path in earlier or change.path in snapshot.touched]
+        inside, outside = self._split_at_the_workspace(made, in_head)
+        own = [change for change in inside if self._is_tasks(change, in_head[change.path], by_checks, earlier)]
+        if self.takes_whole_files:
+            own = [change._replace(old=in_head[change.path]) for change in own]
         own = await self._without_newly_ignored(own, in_head, snapshot)
         if head != work.head and not earlier.issubset(change.path for change in own):
             work = replace(work, was_committed=True)
         if own != found or head != work.head:
             base = await self._base_of(tree, own, head)
         return Captured(await self._with_commit(replace(work, head=head, base=base), tree, own, label), outside)
+
+    def _split_at_the_workspace(
+        self, changes: Sequence[Change], in_head: Mapping[str, str]
+    ) -> tuple[list[Change], list[str]]:
+        """The changes in the workspace's folder, and the paths outside it that differ from the branch."""
+        inside, outside = [], []
+        for change in changes:
+            if change.path.startswith(self._git.repository.prefix):
+                inside.append(change)
+            elif change.new != in_head[change.path]:
+                outside.append(change.path)
+        return inside, outside
 
     def _is_tasks(self, change: Change, in_head: str, by_checks: bool, earlier: Container[str]) -> bool:
         if self._rules.commits and change.new == in_head:
