@@ -71,6 +71,7 @@ def _become_ralph(code, arguments, folder, env, stdout, stderr):
     os.environ.update(env)
     for descriptor, path in enumerate((os.devnull, stdout, stderr)):
         os.dup2(os.open(path, os.O_RDWR | os.O_APPEND), descriptor)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
     sys.argv = ["ralph", *arguments]
     try:
         exec(code, {"sys": sys})
