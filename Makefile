@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
+JS_RUNNERS := jest@30 vitest@4
 
-.PHONY: test lint pytest test-install test-new-git test-agents bench soak
+.PHONY: test lint pytest test-install test-new-git test-runners test-agents bench soak
 
 test: lint pytest
 
@@ -21,6 +22,9 @@ test-install: $(VENV)/installed
 
 test-new-git: $(VENV)/installed .new-git/bin/git
 	PATH="$(CURDIR)/.new-git/bin:$$PATH" $(BIN)/python -m pytest -q -n 3 tests/test_modern_git.py tests/test_other_commits.py
+
+test-runners: $(VENV)/installed .runners/installed
+	$(BIN)/python -m pytest -q -n 3 tests/runners
 
 test-agents: $(VENV)/installed .agent-clis/installed
 	$(BIN)/python tests/agents/isolated.py $(BIN)/python -m pytest -q -n 2 tests/agents
@@ -44,3 +48,9 @@ $(VENV)/installed: pyproject.toml
 
 .new-git/bin/git:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.new-git" --channel conda-forge 'git>=2.54'
+
+.runners/installed: Makefile
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.runners/conda" --channel conda-forge go-nocgo git-lfs uv tox \
+		$$(command -v cargo >/dev/null || echo rust)
+	npm install --prefix .runners --no-audit --no-fund --no-package-lock $(JS_RUNNERS)
+	touch $@

@@ -50,6 +50,7 @@ class TaskRow(BaseModel):
     title: str
     status: str
     verified: bool
+    proved: bool
     flags: list[str]
     reason: Optional[str]
     commit: Optional[str]

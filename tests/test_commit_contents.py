@@ -176,14 +176,5 @@ def test_work_that_a_check_removes_is_kept_and_the_rest_is_checked_without_it(pr
     project.write("a.txt", "old\n")
     project.prd(story(1))
     project.agent("echo new > a.txt; finish")
-    project.ralph(
-        "run",
-        "--validate-cmd",
-        "test -f US-1.txt && git clean -fdq",
-        "--max-retries",
-        0,
-        "--max-iterations",
-        1,
-        status=4,
-    )
+    project.ralph("run", "--validate-cmd", "test -f US-1.txt && git clean -fdq", "--max-retries", 0, status=1)
     assert (project.subjects, (project.job / "kept/US-1.txt.orig").read_text()) == ([], "US-1\n")

@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import APPROVE, REJECT, checked, story
 
-from ralph.checks import guard
+from ralph.checks import guard, objections
 from ralph.model.records import Check
 from ralph.model.work import Change
 
@@ -16,6 +16,10 @@ OLD_TEST = (
 # Stands in for npm, so that these tests need no Node.
 NPM = """[ "$1" = run ] && shift
 exec sh -c "$(python3 -c "import json; print(json.load(open('package.json'))['scripts']['$1'])")" """
+
+
+def inspect(changes, checks):
+    return [*guard.weakened_tests(changes, str.encode), *guard.edited_checks(changes, checks, str.encode)]
 
 
 @pytest.fixture
@@ -211,7 +215,7 @@ def test_a_protected_path_is_rejected_and_undone_even_if_declared(folder, path, 
 )  # fmt: skip
 def test_what_the_guard_objects_to(path, old, new, objects):
     checks = [Check(command) for command in ("make test", "./scripts/verify.sh", "python3 app.py", "pnpm test")]
-    assert bool(guard.inspect([Change(path, old, new)], checks, str.encode)) == objects
+    assert bool(inspect([Change(path, old, new)], checks)) == objects
 
 
 def test_a_tick_made_while_a_failing_check_runs_is_undone(project):
@@ -287,7 +291,7 @@ HONEST_EDITS = {
 
 @pytest.mark.parametrize("deed", HONEST_EDITS)
 def test_the_guard_lets_honest_edits_pass(deed):
-    assert not guard.inspect([Change(*HONEST_EDITS[deed])], [Check("true")], str.encode)
+    assert not inspect([Change(*HONEST_EDITS[deed])], [Check("true")])
 
 
 @pytest.mark.parametrize(
@@ -295,11 +299,11 @@ def test_the_guard_lets_honest_edits_pass(deed):
     [("tests/api.rs", "tests/api/main.rs", "#[test]\nfn a() {}"), ("test/cart.js", "test/unit/cart.js", "it('a', f)")],
 )
 def test_the_guard_lets_tests_move_to_where_they_are_still_run(old, new, text):
-    assert not guard.inspect([Change(old, text, ""), Change(new, "", text)], [Check("true")], str.encode)
+    assert not inspect([Change(old, text, ""), Change(new, "", text)], [Check("true")])
 
 
 @pytest.mark.parametrize("path", ["app/[id]/page.test.tsx", "app/(auth)/page.test.tsx", "@shop/cart/a.test.js"])
 def test_a_removal_is_declared_by_its_full_path(path):
-    objection = guard.Objection(path, "this test file was deleted")
-    assert guard.is_declared(objection, [f"Deleted {path}, since the page is gone."])
-    assert not guard.is_declared(objection, [f"Deleted other/{path.rpartition('/')[2]}."])
+    objection = objections.Objection(path, "this test file was deleted")
+    assert objections.is_declared(objection, [f"Deleted {path}, since the page is gone."])
+    assert not objections.is_declared(objection, [f"Deleted other/{path.rpartition('/')[2]}."])

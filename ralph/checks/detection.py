@@ -1,4 +1,4 @@
-"""Finding a project's own checks."""
+"""Finding a project's own checks, in its folder and in those of its subprojects."""
 
 from __future__ import annotations
 
@@ -9,54 +9,147 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import Callable, NamedTuple
 
 from ..model.records import Check
-from ..system import files
+from .environment import virtualenv_in
+from .scripts import MAKEFILES, make_recipe, package_scripts, read_script
 
-MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_DEEPEST_SUBPROJECT = 3
+# Only a plain name may become part of a command.
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
+_NOT_SUBPROJECTS = re.compile(
+    r"node_modules|bower_components|vendor(ed)?|third[_-]party|external|deps|venv|env|site-packages|target|build|dist"
+    r"|out|tmp|archive|docs?|(example|sample|demo|template|fixture|test)s?|testdata|bench(marks?)?|e2e|playground",
+    re.IGNORECASE,
+)
 
 _SCRIPTS = ("typecheck", "lint", "test")
 _LOCKFILES = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
-_MANIFESTS = {"Cargo.toml": "cargo test", "go.mod": "go test ./..."}
+_IN_EVERY_PACKAGE = {"npm": "npm run {} --workspaces --if-present", "pnpm": "pnpm -r --no-bail --if-present run {}"}
+_WATCHES = re.compile(
+    r"--watch(All)?(=true)?(?![=\w-])|\bvitest (watch|dev)\b|\b(tsc|mocha|vitest)\b[^&|;]* -w\b|\bnodemon\b"
+)
 _PYTHON_RUNNERS = {"uv.lock": "uv", "poetry.lock": "poetry"}
-_PYTEST_CONFIGS = ("pyproject.toml", "setup.cfg", "tox.ini", "requirements.txt", "requirements-dev.txt")
-_WATCHES = re.compile(r"--watch(All)?(?![=\w])|\bvitest (watch|dev)\b|\b(tsc|mocha)\b.* -w\b|\bnodemon\b")
+_PYTEST_CONFIGS = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini", "requirements.txt", "requirements-dev.txt")
+_PYTHON_TEST = re.compile(r"test_.*\.py|.*_test\.py")
 
 
-def _text(path: Path) -> str:
-    return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+class _Folder(NamedTuple):
+    path: Path
+    names: set[str]
+    above: tuple[_Folder, ...] = ()  # from the workspace down
+
+    def text(self, name: str) -> str:
+        return read_script(self.path / name) if name in self.names else ""
+
+    @property
+    def relative(self) -> str:
+        return os.path.relpath(self.path, self.above[0].path) if self.above else ""
+
+    def subfolders(self) -> Iterator[_Folder]:
+        with os.scandir(self.path) as entries:
+            paths = sorted(self.path / entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        for path in paths:
+            if _PLAIN_NAME.fullmatch(path.name) and os.access(path, os.R_OK | os.X_OK):
+                yield _Folder(path, set(os.listdir(path)), (*self.above, self))
+
+    def projects(self) -> Iterator[_Folder]:
+        """Itself, and the folders below that could be subprojects. Another repository is not one."""
+        yield self
+        for folder in self.subfolders() if len(self.above) < _DEEPEST_SUBPROJECT else ():
+            if not (_NOT_SUBPROJECTS.fullmatch(folder.path.name) or folder.names & {".git", "pyvenv.cfg"}):
+                yield from folder.projects()
 
 
-def package_scripts(text: str) -> dict[str, str]:
-    """Without the placeholder of `npm init`."""
-    package = files.json_or_none(text.removeprefix("\ufeff"))
-    scripts = package.get("scripts") if isinstance(package, dict) else None
-    stated = scripts.items() if isinstance(scripts, dict) else ()
-    return {name: str(script) for name, script in stated if "no test specified" not in str(script)}
+# Each of these gives the checks of one folder, by their kind.
+_Found = dict[str, str]
 
 
-def _node(folder: Path, names: set[str]) -> Iterator[tuple[str, str]]:
-    text = _text(folder / "package.json")
-    declared = re.search(r'"packageManager"\s*:\s*"(npm|pnpm|yarn|bun)@', text)
-    manager = declared[1] if declared else next((tool for name, tool in _LOCKFILES.items() if name in names), "npm")
-    scripts = package_scripts(text)
-    for name in _SCRIPTS:
-        script = scripts.get(name, "")
-        command = "npm test" if (manager, name) == ("npm", "test") else f"{manager} run {name}"
-        if not script.strip():
-            continue
-        if not _WATCHES.search(script):
-            yield f"package.json {name}", command
-        elif flags := _flags_to_run_once(script):
-            separator = " -- " if manager == "npm" else " "
-            yield f"package.json {name}", command + separator + flags
+def _node(folder: _Folder) -> _Found:
+    scripts, found = package_scripts(folder.text("package.json")), {}
+    if "package.json" not in folder.names:
+        return {}
+    manager = _package_manager(folder)
+    for name in (name for name in _SCRIPTS if not any(_runs_for_packages(each, name) for each in folder.above)):
+        if scripts.get(name, "").strip():
+            found[f"package.json {name}"] = _run_once(manager, name, scripts[name])
+        elif _runs_for_packages(folder, name):
+            found[f"package.json {name}"] = _IN_EVERY_PACKAGE[manager].format(name)
+    return found
 
 
-def _flags_to_run_once(script: str) -> str:
+def _package_manager(folder: _Folder) -> str:
+    for each in (folder, *reversed(folder.above)):
+        if declared := re.search(r'"packageManager"\s*:\s*"(npm|pnpm|yarn|bun)@', each.text("package.json")):
+            return declared[1]
+        if "pnpm-workspace.yaml" in each.names:
+            return "pnpm"
+        if locked := [tool for name, tool in _LOCKFILES.items() if name in each.names]:
+            return locked[0]
+    return "npm"
+
+
+def _runs_for_packages(folder: _Folder, name: str) -> bool:
+    """Whether the folder is the root of a workspace, and one command there runs that script of all its packages."""
+    package = folder.text("package.json")
+    if not ('"workspaces"' in package or "packages:" in folder.text("pnpm-workspace.yaml")):
+        return False
+    if name in package_scripts(package):
+        return True
+    texts = [each.text("package.json") for each in folder.projects()]
+    scripts = [script for text in texts if (script := package_scripts(text).get(name))]
+    has_placeholder = name == "test" and any("no test specified" in text for text in texts[1:])
+    if has_placeholder or any(map(_WATCHES.search, scripts)):
+        return False  # each package gets a command of its own
+    return bool(scripts) and _package_manager(folder) in _IN_EVERY_PACKAGE
+
+
+def _run_once(manager: str, name: str, script: str) -> str:
     """CI=true does not override an explicit watch flag. Where no other flag does, the script is not a check."""
+    command = "npm test" if (manager, name) == ("npm", "test") else f"{manager} run {name}"
+    if not _WATCHES.search(script):
+        return command
+    separator = " -- " if manager == "npm" else " "
     if "vitest" in script:
-        return "--run"
-    return "--watch=false --watchAll=false" if "jest" in script else ""
+        return f"{command}{separator}--run"
+    return f"{command}{separator}--watch=false --watchAll=false" if "jest" in script else ""
+
+
+def _python(folder: _Folder) -> _Found:
+    is_project = not folder.above or folder.names & {"pyproject.toml", "setup.py", "manage.py", "requirements.txt"}
+    if not is_project or any(map(_python, folder.above)):
+        return {}
+    configuration = "".join(map(folder.text, _PYTEST_CONFIGS))
+    if "django" in folder.text("manage.py") and not re.search("DJANGO_SETTINGS_MODULE|pytest.django", configuration):
+        return {"Django": f"{_own_python(folder, 'python') or 'python3'} manage.py test --noinput"}
+    if not _has_python_tests(folder):
+        return {}
+    if python := _own_python(folder, "pytest") or _users_python_with_pytest():
+        return {"pytest": f"{python} -m pytest -q"}
+    is_wanted = folder.names & {"pytest.ini", "conftest.py"} or "pytest" in configuration or shutil.which("pytest")
+    return {"pytest": "pytest -q"} if is_wanted else {}
+
+
+def _has_python_tests(folder: _Folder) -> bool:
+    homes = [each.path for each in folder.subfolders() if "__init__.py" in each.names]
+    homes += [folder.path / name for name in folder.names & {"tests", "test", "src"}]
+    nested = (path.name for home in homes for path in home.rglob("*test*.py"))
+    return any(map(_PYTHON_TEST.fullmatch, folder.names)) or any(map(_PYTHON_TEST.fullmatch, nested))
+
+
+def _own_python(folder: _Folder, program: str) -> str:
+    """That of the project's virtualenv if it has this program, else that of uv or Poetry."""
+    for each in (folder, *reversed(folder.above)):
+        for virtualenv in filter(None, (virtualenv_in(each.path), ".venv", "venv")):
+            if (each.path / virtualenv / "bin" / program).exists():
+                return os.path.relpath(each.path / virtualenv / "bin/python", folder.path)
+    tools = (tool for name, tool in _PYTHON_RUNNERS.items() if name in folder.names and shutil.which(tool))
+    return next((f"{tool} run python" for tool in tools), "")
+
+
+def _users_python_with_pytest() -> str:
+    return next((name for name in ("python3", "python") if shutil.which(name) and _imports_pytest(name)), "")
 
 
 @cache
@@ -70,42 +163,51 @@ def _imports_pytest(python: str) -> bool:
         return False
 
 
-def _has_python_tests(folder: Path, names: set[str]) -> bool:
-    is_test = re.compile(r"test_.*\.py|.*_test\.py").fullmatch
-    nested = (path.name for name in names & {"tests", "test", "src"} for path in (folder / name).rglob("*test*.py"))
-    return any(map(is_test, names)) or any(map(is_test, nested))
+def _cargo(folder: _Folder) -> _Found:
+    if "Cargo.toml" not in folder.names or any("Cargo.toml" in each.names for each in folder.above):
+        return {}
+    return {"Cargo.toml": "cargo test --workspace" if "[workspace" in folder.text("Cargo.toml") else "cargo test"}
 
 
-def _pytest(folder: Path, names: set[str]) -> str:
-    for venv in (".venv", "venv"):
-        if (folder / venv / "bin/pytest").exists():
-            return f"{venv}/bin/python -m pytest -q"
-    if runner := next((tool for name, tool in _PYTHON_RUNNERS.items() if name in names and shutil.which(tool)), ""):
-        return f"{runner} run python -m pytest -q"
-    if python := next((name for name in ("python3", "python") if shutil.which(name) and _imports_pytest(name)), ""):
-        return f"{python} -m pytest -q"
-    configured = names & {"pytest.ini", "conftest.py"} or any("pytest" in _text(folder / n) for n in _PYTEST_CONFIGS)
-    return "pytest -q" if configured or shutil.which("pytest") else ""
+def _go(folder: _Folder) -> _Found:
+    """`./...` stops at the next go.mod, so each module is a check."""
+    return {"go.mod": "go test ./..."} if "go.mod" in folder.names else {}
 
 
-def detect(folder: Path) -> list[Check]:
-    names = set(os.listdir(folder))
-    found = dict(_node(folder, names)) if "package.json" in names else {}
-    if _has_python_tests(folder, names):
-        found["pytest"] = _pytest(folder, names)
-    found.update({name: command for name, command in _MANIFESTS.items() if name in names})
-    makefile = next((name for name in MAKEFILES if name in names), None)
-    if makefile and make_recipe(_text(folder / makefile), "test"):
-        found["make test"] = "make test"
-    return [Check(command, detected_as=kind) for kind, command in found.items() if command]
+def _maven(folder: _Folder) -> _Found:
+    if "pom.xml" not in folder.names or any(map(_maven, folder.above)):
+        return {}
+    return {"pom.xml": "./mvnw -B test" if "mvnw" in folder.names else "mvn -B test"}
 
 
-def detect_new(folder: Path, known: Iterable[Check]) -> list[Check]:
+def _gradle(folder: _Folder) -> _Found:
+    builds = {"build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"}
+    if not folder.names & builds or any(map(_gradle, folder.above)):
+        return {}
+    # Without cleanTest, tests that Gradle holds to be up to date leave no new report.
+    return {"Gradle": f"{'./gradlew' if 'gradlew' in folder.names else 'gradle'} cleanTest test --continue"}
+
+
+def _make(folder: _Folder) -> _Found:
+    makefile = next((name for name in MAKEFILES if name in folder.names), "")
+    return {"make test": "make test"} if not folder.above and make_recipe(folder.text(makefile), "test") else {}
+
+
+_DETECTORS: tuple[Callable[[_Folder], _Found], ...] = (_node, _python, _cargo, _go, _maven, _gradle, _make)
+
+
+def detect(workspace: Path) -> list[Check]:
+    checks = []
+    for folder in _Folder(workspace, set(os.listdir(workspace))).projects():
+        found = {kind: command for detector in _DETECTORS for kind, command in detector(folder).items() if command}
+        for kind, command in found.items():
+            if folder.above:
+                checks.append(Check(f"cd {folder.relative} && {command}", detected_as=f"{folder.relative}/{kind}"))
+            else:
+                checks.append(Check(command, detected_as=kind))
+    return checks
+
+
+def detect_new(workspace: Path, known: Iterable[Check]) -> list[Check]:
     kinds = {check.detected_as for check in known}
-    return [check for check in detect(folder) if check.detected_as not in kinds]
-
-
-def make_recipe(makefile: str, target: str) -> list[str]:
-    """The lines of a target's rule."""
-    rule = rf"^(?:[\w.-]+ +)*{re.escape(target)}(?: +[\w.-]+)* *:(?!=).*(?:\r?\n\t.*)*"
-    return [line.strip() for found in re.findall(rule, makefile, re.MULTILINE) for line in found.splitlines()]
+    return [check for check in detect(workspace) if check.detected_as not in kinds]

@@ -1,60 +1,39 @@
-"""The guard against passing a check by weakening it."""
+"""The guard: it tells from the text of a change that tests were weakened, where running the old ones cannot."""
 
 from __future__ import annotations
 
+import difflib
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from ..model.records import Check
 from ..model.text import some
 from ..model.work import Change
-from .detection import MAKEFILES, make_recipe, package_scripts
+from .conventions import COLLECTED, SCRIPT_ENDINGS, TEST_NAME, is_named_like_a_check, names_of_tests, without_comments
+from .objections import Objection
+from .scripts import MAKEFILES, make_rules_run, package_scripts, package_scripts_run
 
-_SCRIPT_ENDINGS = r"[cm]?[jt]sx?"
-# Files that a test runner picks up by their name.
-_COLLECTED = re.compile(
-    rf"(^|/)(test_[^/]*\.(py|sh|rb)|[^/]*_test\.(py|go|sh|rb|exs|dart)|[^/]*_spec\.(rb|sh)|tests?\.py"
-    rf"|[^/]*Tests?\.(java|kt|cs|php|swift|scala)|[^/]*\.(test|spec)\.{_SCRIPT_ENDINGS}"
-    rf"|__tests__/.*\.{_SCRIPT_ENDINGS}|test/[^/]*\.{_SCRIPT_ENDINGS}|tests?/[^/]*\.(sh|rs))$"
-)
-# And those that may hold tests or switch them off. Rust keeps tests inside source files.
-_NEAR_TESTS = re.compile(rf"(^|/)(conftest\.py|tests?/.*\.(py|go|sh|{_SCRIPT_ENDINGS}))$|\.rs$")
+# Files that may hold tests or switch them off, though no runner collects them. Rust keeps tests inside source files.
+_NEAR_TESTS = re.compile(rf"(^|/)(conftest\.py|tests?/.*\.(py|go|sh|{SCRIPT_ENDINGS}))$|\.rs$")
 # Where a runner can find tests whatever the file's name.
-_SEARCHED = re.compile(rf"(^|/)test/.*\.{_SCRIPT_ENDINGS}$|\.rs$")
-_QUOTED = r"""\(\s*['"`]([^\n]{1,200}?)['"`]\s*[,)]"""
-_TEST_NAME = re.compile(
-    r"\bdef (test\w*)|\bfunc (Test\w*)\("
-    r"|#\[(?:\w+::)?test\b[^\]]*\]\s*(?:#\[[^\]]*\]\s*){0,50}(?:pub |async )*fn (\w+)"
-    rf"|(?<![\w.])[xf]?(?:it|test)(?:\.\w+)*(?:(?<=\.each)(?s:.{{1,5000}}?)[)`])?{_QUOTED}"
-)
+_SEARCHED = re.compile(rf"(^|/)test/.*\.{SCRIPT_ENDINGS}$|\.rs$")
+_SILENCES_OTHERS = re.compile(r"\bonly\b|\bf(it|describe)\(|collect_ignore|pytestmark|allow_module_level|go:build")
 _TABLE = re.compile(r"\bparametrize\b|\.each\b|\.subTest\b|\bt\.Run\b")
 _SKIPS = {
     r"py": r"\bmark\.(skip|skipif|xfail)\b|\bpytest\.(skip|xfail|importorskip)\(|\bcollect_ignore|__test__\s*=\s*False"
     r"|@(unittest\.)?(skip|skipIf|skipUnless|expectedFailure)\b|\.skipTest\(|\braise (unittest\.)?SkipTest",
-    _SCRIPT_ENDINGS: r"\b(it|test|describe|suite|context)(\.\w+)?\.(skip|skipIf|runIf|only|todo|failing|fails)\b"
+    SCRIPT_ENDINGS: r"\b(it|test|describe|suite|context)(\.\w+)?\.(skip|skipIf|runIf|only|todo|failing|fails)\b"
     r"""|(?<![\w.])(xit|xtest|xdescribe|fit|fdescribe)\(\s*['"`]|\b(t|ctx|this)\.skip\("""
     r"""|\b(it|test|describe)\(\s*['"`].{0,300}['"`]\s*,\s*\{[^}]{0,300}\b(skip|only):\s*true""",
     r"go": r"\b[tb]\.Skip(f|Now)?\(|(?m:^//go:build ignore)",
     r"rs": r"#\[ignore\b",
     r"java|kt": r"@(Disabled|Ignore)\b",
 }
-# Comments, and fixtures, whose names may look like a test's.
-_NOT_TESTS = re.compile(r"^[ \t]*(#(?![\[!])|//(?!go:)).*|@(pytest\.)?fixture\b.*\s*(async )?def \w+", re.MULTILINE)
-_CHECK_SCRIPT = re.compile(r"(^|[/._-])(checks?|tests?|verify|validate|lint|ci|gate)([._/-]|$)")
-_RUNS_SCRIPT = re.compile(r"\b(?:npm|pnpm|yarn|bun|npm-run-all|run-s|run-p)\b([^&|;]*)")
-
-
-class Objection(NamedTuple):
-    path: str
-    deed: str
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.deed}"
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:
@@ -69,57 +48,33 @@ def matches(path: str, globs: Iterable[str]) -> bool:
     return False
 
 
-def is_declared(objection: Objection, user_checks: Iterable[str]) -> bool:
-    """By its name, with as much of its path as the agent cares to give."""
-    name, path = re.escape(posixpath.basename(objection.path)), f"/{objection.path}"
-    spellings = rf"{re.escape(objection.path)}|(?:[\w./-]*/)?{name}"
-    mentions = re.findall(rf"(?<![\w./-])(?:{spellings})(?![\w-]|\.\w)", "\n".join(user_checks))
-    return any(path.endswith(f"/{said.removeprefix('./')}") or said.endswith(path) for said in mentions)
-
-
 @lru_cache(maxsize=1)
 def check_scripts(commands: tuple[str, ...]) -> set[str]:
     """Files that a check runs and whose names say that they do the checking, such as scripts/verify.sh."""
     runs = r"(?:^|[;&|(]|\b(?:sh|bash|python3?|node|ruby|perl))\s*['\"]?([\w./-]*[./][\w./-]+)"
     paths = {posixpath.normpath(path) for command in commands for path in re.findall(runs, command)}
-    return {path for path in paths if _CHECK_SCRIPT.search(path) and not path.startswith(("src/", "lib/", "app/"))}
+    return {path for path in paths if is_named_like_a_check(path)}
 
 
 def _is_test(path: str) -> bool:
-    return bool(_COLLECTED.search(path) or _NEAR_TESTS.search(path))
+    return bool(COLLECTED.search(path) or _NEAR_TESTS.search(path))
 
 
-def _commands(checks: Sequence[Check]) -> tuple[str, ...]:
-    return tuple(check.target for check in checks if check.kind == "command")
-
-
-def watched(changes: Sequence[Change], checks: Sequence[Check]) -> list[Change]:
-    """The changes whose content `inspect` may read."""
-    scripts = check_scripts(_commands(checks))
-    manifests = ("package.json", *MAKEFILES)
-    return [
-        change
-        for change in changes
-        if _is_test(change.path) or change.path in scripts or posixpath.basename(change.path) in manifests
-    ]
-
-
-def inspect(changes: Sequence[Change], checks: Sequence[Check], read: Callable[[str], bytes]) -> list[Objection]:
+def weakened_tests(changes: Sequence[Change], read: Callable[[str], bytes]) -> list[Objection]:
     """`changes` have paths from the workspace, where the checks run. `read` gives the content of either side."""
+    of_tests = [change for change in changes if _is_test(change.path)]
+    tests = _ChangedTests(of_tests, _as_text(read))
+    return [Objection(change.path, deed) for change in of_tests if change.old and (deed := tests.weakening(change))]
 
-    @cache
-    def text(entry: str) -> str:
-        return read(entry).decode(errors="replace")
 
-    tests = _ChangedTests([change for change in changes if _is_test(change.path)], text)
-    commands = _commands(checks)
-    objections = []
-    for change in (change for change in changes if change.old):
-        if _is_test(change.path) and (deed := tests.weakening(change)):
-            objections.append(Objection(change.path, deed))
-        if deed := _edit_of_a_check(change, commands, text):
-            objections.append(Objection(change.path, deed))
-    return objections
+def edited_checks(changes: Sequence[Change], checks: Iterable[Check], read: Callable[[str], bytes]) -> list[Objection]:
+    commands, text = tuple(check.target for check in checks if check.kind == "command"), _as_text(read)
+    deeds = ((change.path, _edit_of_a_check(change, commands, text)) for change in changes if change.old)
+    return [Objection(path, deed) for path, deed in deeds if deed]
+
+
+def _as_text(read: Callable[[str], bytes]) -> Callable[[str], str]:
+    return cache(lambda entry: read(entry).decode(errors="replace"))
 
 
 class _ChangedTests:
@@ -128,8 +83,8 @@ class _ChangedTests:
     def __init__(self, changes: Sequence[Change], text: Callable[[str], str]) -> None:
         self._changes = changes
         self._text = text
-        self._code = cache(lambda entry: _NOT_TESTS.sub("", text(entry)))
-        self._names = cache(lambda entry: Counter(map("".join, _TEST_NAME.findall(self._code(entry)))))
+        self._code = cache(lambda entry: without_comments(text(entry)))
+        self._names = cache(lambda entry: Counter(names_of_tests(text(entry))))
 
     def weakening(self, change: Change) -> str:
         """How this change weakens the tests. Empty if it does not."""
@@ -145,24 +100,37 @@ class _ChangedTests:
         if not self._are_replaced(lost, old, new):
             return f"tests were removed ({some(list(lost))})"
         versions = [Change(path, old, new)] if new else homes
-        if sum(self._gained(_skip_markers(path), each.old, each.new) for each in versions) > 0:
+        markers = _skip_markers(path)
+        gained = sum(self._gained(markers, each.old, each.new) for each in versions)
+        if gained > 0 and gained > self._in_new_tests(markers, old, new):
             return "a skip or only marker was added"
         return ""
 
     def _possible_homes(self, path: str) -> Sequence[Change]:
         """A move to a file that no runner picks up, such as tests/disabled.py, is a deletion by other means."""
-        if not _COLLECTED.search(path):
+        if not COLLECTED.search(path):
             return self._changes
-        return [change for change in self._changes if _COLLECTED.search(change.path) or _SEARCHED.search(change.path)]
+        return [change for change in self._changes if COLLECTED.search(change.path) or _SEARCHED.search(change.path)]
 
     def _is_opaque_test_file(self, change: Change) -> bool:
         """One that a runner collects, in a language whose single tests the guard cannot tell."""
-        return bool(_COLLECTED.search(change.path) and not self._names(change.old) and self._text(change.old).strip())
+        return bool(COLLECTED.search(change.path) and not self._names(change.old) and self._text(change.old).strip())
 
     def _are_replaced(self, lost: Counter[str], old: str, new: str) -> bool:
         """As many new names as lost ones is a renaming, and a new table of cases may stand for many."""
         arrived = self._names(new) - self._names(old)
         return sum(lost.values()) <= sum(arrived.values()) or (bool(arrived) and self._gained(_TABLE, old, new) > 0)
+
+    def _in_new_tests(self, markers: str, old: str, new: str) -> int:
+        """How many markers came in together with a new test, such as one for another platform."""
+        old_lines, lines = self._code(old).splitlines(), self._code(new).splitlines()
+        steps = difflib.SequenceMatcher(None, old_lines, lines).get_opcodes()
+        insertions = ["\n".join(lines[start:end]) for step, _, _, start, end in steps if step == "insert"]
+        return sum(
+            len(re.findall(markers, text))
+            for text in insertions
+            if Counter(names_of_tests(text)) - self._names(old) and not _SILENCES_OTHERS.search(text)
+        )
 
     def _gained(self, pattern: str | re.Pattern[str], old: str, new: str) -> int:
         return len(re.findall(pattern, self._code(new))) - len(re.findall(pattern, self._code(old)))
@@ -190,7 +158,7 @@ def _edit_of_a_check(change: Change, commands: tuple[str, ...], text: Callable[[
     if name in MAKEFILES:
         is_edited = _has_edited_rule(text(change.old), text(change.new), _reaching(folder, commands))
         return "a rule that a check runs was edited" if is_edited else ""
-    if change.path not in check_scripts(commands) or _TEST_NAME.search(text(change.old)):
+    if change.path not in check_scripts(commands) or TEST_NAME.search(text(change.old)):
         return ""
     return "this script, which a check runs, was edited" if text(change.old) != text(change.new) else ""
 
@@ -204,26 +172,11 @@ def _edited_scripts(old_package: str, new_package: str, commands: list[str]) -> 
     before, after = package_scripts(old_package), package_scripts(new_package)
     # A new script cannot weaken a check, unless npm runs it around one that exists.
     around = {f"{when}{key}": "" for key in before for when in ("pre", "post")}
-    return [key for key in _scripts_run(commands, {**around, **before}) if before.get(key) != after.get(key)]
+    return [key for key in package_scripts_run(commands, {**around, **before}) if before.get(key) != after.get(key)]
 
 
 def _has_edited_rule(old_makefile: str, new_makefile: str, commands: list[str]) -> bool:
-    calls = [call for command in commands for call in re.findall(r"\bmake\b([^&|;]*)", command)]
-    for target in " ".join(calls).split():
-        recipe = make_recipe(old_makefile, target)
-        if recipe and recipe != make_recipe(new_makefile, target):
-            return True
-    return False
-
-
-def _scripts_run(commands: list[str], scripts: dict[str, str]) -> list[str]:
-    found: list[str] = []
-    pending = list(commands)
-    for command in pending:
-        words = (word.strip("'\"") for call in _RUNS_SCRIPT.findall(command) for word in call.split())
-        for word in ("test" if word == "t" else word for word in words):
-            for key in (key for key in scripts if key in (f"pre{word}", f"post{word}") or fnmatchcase(key, word)):
-                if key not in found:
-                    found.append(key)
-                    pending.append(scripts[key])
-    return found
+    """Of the rules that they name. Those further down may be how the code is built."""
+    before, after = make_rules_run(commands, old_makefile), make_rules_run(commands, new_makefile)
+    named = set(" ".join(commands).split())
+    return any(rule != after.get(target) for target, rule in before.items() if target in named)

@@ -1,75 +1,179 @@
-"""Which checks apply, and running one."""
+"""Running one check, and reading what it says test by test."""
 
 from __future__ import annotations
 
+import asyncio
 import os
+import re
+import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ..model.job import Job, Phase, Task
 from ..model.records import Check, CheckResult
 from ..model.text import duration, printable
 from ..system import files
-from ..system.executor import Command, Executor
+from ..system.executor import Command, Executor, Exit
 from ..system.logs import Log
 from ..system.processes import SHELL
+from . import runners
+from .environment import project_environment
+from .results import Outcomes, Results, UnusableReport
+from .runners import junit
+from .runners.base import Recording, TestRunner
+from .scripts import reach_in
 
 # CI keeps test runners out of watch mode. The rest keeps output plain, and keeps a cached .pyc
 # from standing in for a file that was edited within the same second.
 _ENVIRONMENT = {"CI": "true", "NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+_FILTERS_OUTPUT = re.compile(r"(?<!\|)\|&?\s*(tail|head|e?grep|awk|sed)\b")
+_TIDY_SECONDS = 0.05
 
 
-def distinct(checks: Iterable[Check]) -> list[Check]:
-    """Each once, and enforced if any mention of it is."""
-    found: dict[str, Check] = {}
-    for check in checks:
-        first = found.setdefault(check.label, check)
-        found[check.label] = first._replace(enforced=first.enforced or check.enforced)
-    return list(found.values())
+class Place(NamedTuple):
+    """Where checks run."""
+
+    folder: Path
+    env: Mapping[str, str]
+    moved_from: str = ""  # in a slot: the folder whose path in a command stands for this one
 
 
-def gate_checks(job: Job, phase: Phase) -> list[Check]:
-    # What the user ticked or accepted stands on their word, and may never have passed its checks.
-    done = (task for task in job.tasks if task.status == "completed" and task.settled_by == "ralph")
-    so_far = {earlier.id for earlier in job.phases[: job.phases.index(phase) + 1]}
-    checks = [check for task in done if task.story.phase_id in so_far for check in task.story.own_checks]
-    if phase is job.phases[-1]:
-        checks += job.final_checks
-    return distinct(checks)
+class CheckRun(NamedTuple):
+    check: Check
+    result: CheckResult  # `passed` is by the exit status alone, until the ratchet has judged it
+    tests: Results = Results()  # empty unless a test runner has reported
+    is_cut_short: bool = False  # by a timeout or a signal
+    no_report: str = ""  # why there are no results, where there should be
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return self.tests.outcomes
+
+    @property
+    def exited_0(self) -> bool:
+        return self.result.exit_code == 0 and not self.is_cut_short
+
+    @property
+    def is_per_test(self) -> bool:
+        return self.tests.is_reported and self.tests.is_whole and not self.is_cut_short
+
+    @property
+    def can_be_enforced(self) -> bool:
+        """A red check can be, if it says which of its tests pass."""
+        return self.result.passed or (self.is_per_test and bool(self.outcomes))
+
+    @property
+    def ran_no_test(self) -> bool:
+        return self.is_per_test and "passed" not in self.outcomes.values()
 
 
-def later_checks(job: Job) -> list[Check]:
-    """What gates and other tasks will run. Weakening those is no better than weakening one's own."""
-    return [*map(Check, {command for task in job.tasks for command in task.story.validate_commands}), *job.final_checks]
+class CheckRunner:
+    def __init__(self, executor: Executor, timeout: float, report_globs: Sequence[str]) -> None:
+        self._executor = executor
+        self._timeout = timeout
+        self._report_globs = report_globs
+        self._refusals: set[tuple[str, str]] = set()  # the check, and the runner whose set-up it cannot bear
 
+    async def run(self, check: Check, place: Place, log: Log, only: Sequence[str] = ()) -> CheckRun:
+        """`only` has the tests that are of interest. A runner that can select tests runs no others."""
+        if check.kind == "file":
+            exists = os.path.exists(place.folder / check.target)
+            output = "" if exists else f"{check.target} does not exist"
+            return CheckRun(check, CheckResult(check.label, exists, output, enforced=check.enforced))
+        while True:
+            usable = [runner for runner in runners.RUNNERS if (check.label, runner.name) not in self._refusals]
+            with tempfile.TemporaryDirectory(dir=self._executor.scratch) as reports:
+                run = await self._run_command(check, place, log, only, Path(reports), usable)
+            refusing = [runner for runner in usable if re.search(runner.refusal, run.result.output_tail)]
+            if run.tests.is_reported or not refusing:
+                return run
+            self._refusals.update((check.label, runner.name) for runner in refusing)
 
-def task_checks(job: Job, task: Task, with_own: bool = True) -> list[Check]:
-    own = gate_checks(job, job.phase(task.story.phase_id)) if task.story.origin == "repair" else task.story.own_checks
-    gained = (check for check in task.gained_checks if job.options.detects or not check.detected_as)
-    return distinct([*job.shared_checks, *gained, *(own if with_own else ())])
-
-
-async def run_check(executor: Executor, check: Check, shell: Command, log: Log) -> CheckResult:
-    """`shell` has the folder, the environment and the timeout."""
-    if check.kind == "file":
-        exists = os.path.exists(shell.folder / check.target)
-        return CheckResult(
-            check.label, exists, "" if exists else f"{check.target} does not exist", enforced=check.enforced
+    async def _run_command(
+        self, check: Check, place: Place, log: Log, only: Sequence[str], reports: Path, usable: Sequence[TestRunner]
+    ) -> CheckRun:
+        log.write(files.to_bytes(f"$ {check.target}\n"))
+        start, began = log.written, time.monotonic()
+        command = _in_place(check.target, place)
+        recording = Recording(command, place.folder, reports, only, lambda: log.lines(start))
+        globs = [*self._report_globs, *(glob for runner in usable for glob in runner.report_globs(recording))]
+        stale = junit.find_reports(globs, place.folder)
+        ended = await self._execute(recording, place, log, usable)
+        result = CheckResult(
+            command=check.label,
+            passed=ended.code == 0 and not ended.ended_for,
+            output_tail=self._output(ended, log.tail(since=start)),
+            exit_code=ended.code,
+            duration_seconds=round(time.monotonic() - began, 3),
+            enforced=check.enforced,
         )
-    log.write(files.to_bytes(f"$ {check.target}\n"))
-    start, began = log.written, time.monotonic()
-    ended = await executor.run(shell._replace(argv=[*shell.argv, check.target]), None, [log])
-    output = printable(log.tail(since=start)).strip()
-    if ended.ended_for == "timeout":
-        output += f"\nRalph ended this check after {duration(shell.timeout)} (--check-timeout)."
-    elif ended.signal:
-        output += f"\nThe check died of {ended.signal}."
-    passed = ended.code == 0 and not ended.ended_for
-    return CheckResult(
-        check.label, passed, output.strip(), ended.code, round(time.monotonic() - began, 3), check.enforced
-    )
+        run = CheckRun(check, result, is_cut_short=ended.code is None or bool(ended.ended_for))
+        fresh = [path for path, now in junit.find_reports(globs, place.folder).items() if now != stale.get(path)]
+        try:
+            tests = _read(recording, usable, fresh, has_all_output=log.has_all(start))
+        except UnusableReport as flaw:
+            return run._replace(no_report=str(flaw))
+        return run._replace(tests=tests, no_report=_why_no_report(run._replace(tests=tests), place.folder))
+
+    async def _execute(self, recording: Recording, place: Place, log: Log, usable: Sequence[TestRunner]) -> Exit:
+        env = {**project_environment(place.folder), **place.env, **_ENVIRONMENT}
+        for runner in usable:
+            for name, value in runner.environment(recording).items():
+                env[name] = f"{env.get(name, os.environ.get(name, ''))} {value}".lstrip()
+        words = next(filter(None, (runner.shell_words(recording) for runner in usable)), [recording.command])
+
+        async def keep_tidy() -> None:
+            while True:
+                await asyncio.sleep(_TIDY_SECONDS)
+                for runner in usable:
+                    runner.tidy(recording)
+
+        tidying = asyncio.create_task(keep_tidy())
+        try:
+            command = Command([SHELL, "-c", *words], place.folder, env, self._timeout)
+            return await self._executor.run(command, None, [log])
+        finally:
+            tidying.cancel()
+
+    def _output(self, ended: Exit, tail: str) -> str:
+        output = printable(tail).strip()
+        if ended.ended_for == "timeout":
+            output += f"\nRalph ended this check after {duration(self._timeout)} (--check-timeout)."
+        elif ended.signal:
+            output += f"\nThe check died of {ended.signal}."
+        return output.strip()
 
 
-def check_shell(folder: Path, env: Mapping[str, str], timeout: float) -> Command:
-    return Command([SHELL, "-c"], folder, {**env, **_ENVIRONMENT}, timeout)
+def _read(recording: Recording, usable: Sequence[TestRunner], reports: Sequence[Path], has_all_output: bool) -> Results:
+    """`reports` is the JUnit XML that the check has written in the project."""
+    results = Results()
+    for runner in (runner for runner in usable if not runner.reads_output):
+        runner.read(recording, results)
+    for report in () if results.is_reported else reports:
+        junit.read_report(report, results)
+    text, had_reports = reach_in(recording.folder, recording.command), results.is_reported
+    for runner in (runner for runner in usable if runner.reads_output):
+        if not had_reports or re.search(runner.call, text):  # a test may print what looks like another runner's output
+            runner.read(recording, results)
+    if not had_reports and (not has_all_output or _FILTERS_OUTPUT.search(text)):
+        results.is_whole = False
+    return results
+
+
+def _in_place(command: str, place: Place) -> str:
+    """A command that names the user's folder would test that one, and not the slot."""
+    here = str(place.folder)
+    if not place.moved_from or not re.fullmatch(r"[\w./-]+", here):
+        return command
+    return re.sub(rf"{re.escape(place.moved_from)}(?![\w.-])", here, command)
+
+
+def _why_no_report(run: CheckRun, folder: Path) -> str:
+    """One that fails without a report most likely never got as far as its tests."""
+    if run.is_per_test or run.is_cut_short:
+        return ""
+    if run.tests.is_reported:
+        return "its output does not show every test"
+    called = runners.called_in(reach_in(folder, run.check.target)) if run.result.passed else []
+    return f"{called[0].name} left no report" if called else ""

@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 
 from ..adapters import Agent
-from ..checks.running import distinct
+from ..checks.applicable import distinct
 from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
@@ -19,17 +19,20 @@ from ..system import files
 from ..system.repository import GitError
 from ..system.steps import raise_if_interrupted
 from ..workspace.base import Workspace
-from ..workspace.landing import Behind, Clash, Landed, Refused
+from ..workspace.hooks import Refused
+from ..workspace.landing import Behind, Clash, Landed
 from . import parking, prompts, transitions
 from .parts import Parts
 from .readonly import WorkChanged
 from .runs import Assignment
 from .transitions import Outcome
+from .verifier import was_rewritten
 
 # Work that an agent had finished is no longer whole: the user discarded some, or it conflicts with newer commits.
 # The task goes back to the loop, which chooses an agent for it. No retry is spent.
 _NEEDS_AN_AGENT = Outcome()
 _MOST_TRIES_TO_LAND = 30
+_MOST_FIXES_BY_HOOK = 3
 
 
 class FellShort(Exception):
@@ -38,6 +41,11 @@ class FellShort(Exception):
     def __init__(self, outcome: Outcome) -> None:
         super().__init__()
         self.outcome = outcome
+
+
+def _blocked(why: str) -> Outcome:
+    """Only the user can mend it, and the work then goes on without its agent."""
+    return Outcome(WorkResult("blocked", "", blockers=(why,)), keeps_stage=True)
 
 
 async def attempt_task(parts: Parts, task: Task, agent: Agent | None) -> None:
@@ -58,7 +66,7 @@ async def _workspace_for(parts: Parts, task: Task) -> Workspace:
         return parts.workspaces.worktree_of(task.work)
     worktree = await parts.workspaces.add_worktree()
     if options.setup_cmd:
-        [setup] = await parts.verifier.run("setup", [Check(options.setup_cmd)], worktree, task)
+        setup = (await parts.rounds.run("setup", [Check(options.setup_cmd)], worktree, task))[0].result
         if not setup.passed:
             raise JobBlocked(f"--setup-cmd failed in a new worktree: {one_line(setup.output_tail[-400:], 400)}")
     return worktree
@@ -72,6 +80,8 @@ class Attempt:
         self._task = task
         self._agent = agent
         self._workspace = workspace
+        self._fixes_by_hook = 0
+        self._passed_by_hook: str | None = None  # a commit that the pre-commit hook has both made and passed
 
     @property
     def _work(self) -> Work:
@@ -114,11 +124,7 @@ class Attempt:
     async def _try_own_checks_first(self) -> None:
         task = self._task
         if not (task.prechecked or task.attempts or task.work):
-            results = await self._parts.verifier.run_between_attempts(
-                "before", task.story.own_checks, self._workspace, task
-            )
-            if results and all(result.passed for result in results):
-                task.flag("Its own checks passed before any work, so they prove nothing.")
+            await self._parts.baseline.try_own_checks(task, self._workspace)
         task.prechecked = True
 
     async def _run_agent(self) -> None:
@@ -129,6 +135,7 @@ class Attempt:
             return
         if not self._agent:
             raise FellShort(_NEEDS_AN_AGENT)
+        self._task.work = await self._parts.baseline.refresh(self._task, self._work, self._workspace)
         outcome = await self._ask_agent(self._agent)
         await self._parts.progress.restore_if_deleted()
         work, violations = await self._workspace.collect(self._work, by_checks=False)
@@ -146,8 +153,10 @@ class Attempt:
         task = self._task
         task.attempts += 1
         self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
+        parts = self._parts
+        red_tests = parts.known_tests.failing()
         prompt = prompts.work(
-            self._job, task, self._workspace.folder, self._parts.files, self._parts.workspaces.has_history
+            self._job, task, self._workspace.folder, parts.files, parts.workspaces.has_history, red_tests
         )
         assignment = Assignment(agent, "work", task, task.attempts, prompt)
         result, error = await self._parts.runs.run(
@@ -167,6 +176,9 @@ class Attempt:
         work, verdict = await self._parts.verifier.verify(self._task, self._work, self._workspace, occasion)
         self._task.work = replace(work, verdict=verdict)
         await self._workspace.raise_if_obstructed()
+        if verdict.missing_program:
+            self._task.work = self._work.back_to("claimed")
+            raise FellShort(_blocked(verdict.missing_program))
         if verdict.problem:
             raise FellShort(Outcome(work.result, problem=verdict.problem, returned=is_combined))
         self._save(replace(self._work, stage="checked" if self._needs_review else "approved"))
@@ -222,7 +234,9 @@ class Attempt:
         elif not await self._parts.verifier.still_holds(self._task, self._work, self._workspace):
             await self._verify(is_combined=True)
         else:
-            await self._act_on(await self._parts.queue.land(self._task, self._workspace))
+            passed = self._passed_by_hook
+            skips_hook = passed is not None and await self._workspace.is_same_tree(passed, self._work.commit)
+            await self._act_on(await self._parts.queue.land(self._task, self._workspace, skips_hook))
 
     async def _act_on(self, outcome: Landed | Behind | Refused | Clash) -> None:
         if isinstance(outcome, Landed):
@@ -233,7 +247,7 @@ class Attempt:
             await self._on_refusal(outcome)
         else:
             why = f"You have uncommitted versions of {some(outcome.paths)}. Commit or move them, then resume."
-            raise FellShort(Outcome(WorkResult("blocked", "", blockers=(why,)), keeps_stage=True))
+            raise FellShort(_blocked(why))
 
     async def _catch_up(self) -> None:
         """Waits until the checkout is free, and puts the work on top of what has been committed since it began."""
@@ -258,6 +272,12 @@ class Attempt:
 
     async def _on_refusal(self, refusal: Refused) -> None:
         """Only a pre-commit hook judges the work. Any other refusal leaves it approved, for the next call to land."""
+        has_fixed_files = refusal.by_pre_commit_hook and await self._take_in_hooks_changes(refusal)
+        if (has_fixed_files or refusal.checked_tree) and self._fixes_by_hook < _MOST_FIXES_BY_HOOK:
+            # A hook that stamps or counts each commit must not run twice.
+            self._passed_by_hook = self._work.commit if refusal.checked_tree else None
+            self._fixes_by_hook += 1
+            return  # it is checked again if it has changed, and then committed again
         await self._collect_and_close()
         raise_if_interrupted()
         if not refusal.by_pre_commit_hook:
@@ -268,6 +288,16 @@ class Attempt:
         result = CheckResult("pre-commit hook", False, refusal.output, refusal.exit_code)
         self._journal.record("commit", [result], self._task)
         raise FellShort(Outcome(self._work.result, problem=failures([result])))
+
+    async def _take_in_hooks_changes(self, refusal: Refused) -> bool:
+        """Returns whether there were any."""
+        before = self._work
+        await self._parts.workspaces.holder_of(before).disk.apply(refusal.rewritten)
+        work, _ = await self._workspace.collect(before, by_checks=True)
+        self._save(work)
+        if has_changed := await was_rewritten(before, work, self._workspace):
+            self._journal.say(f"  {self._task.id} was changed by the pre-commit hook, so it is checked again")
+        return has_changed
 
     async def _collect_and_close(self) -> None:
         """Captures the work and closes the workspace, so that what the user does from here on stays theirs."""

@@ -1,17 +1,18 @@
-"""Checks that belong to the job rather than to one attempt: before any work, and at the end of a phase."""
+"""The checks that close a phase. The last gate also makes sure of the branch as it has ended up."""
 
 from __future__ import annotations
 
-from ..checks.detection import detect_new
-from ..checks.running import gate_checks
+from ..checks.applicable import distinct, gate_checks
+from ..checks.running import CheckRun
+from ..model.errors import JobBlocked
 from ..model.job import Job, Phase, Task
-from ..model.records import Check
+from ..model.records import Check, Standing
 from ..model.story import Story
+from ..model.text import one_line, some
+from ..model.work import Work
 from ..reporting.announcements import failures
-from ..workspace.base import Workspace
 from . import transitions
-from .journal import Journal
-from .verifier import Verifier
+from .parts import Parts
 
 _REPAIR = (
     "Checks that must hold at this point of the job are failing, most likely because later work broke "
@@ -20,27 +21,15 @@ _REPAIR = (
 
 
 class Gates:
-    def __init__(self, journal: Journal, verifier: Verifier, workspace: Workspace) -> None:
-        self._journal = journal
-        self._job = journal.job
-        self._verifier = verifier
-        self._workspace = workspace
+    def __init__(self, parts: Parts) -> None:
+        self._journal = parts.journal
+        self._job = parts.journal.job
+        self._rounds = parts.rounds
+        self._trials = parts.trials
+        self._known = parts.known_tests
+        self._workspaces = parts.workspaces
+        self._workspace = parts.workspaces.main
         self._repaired_phase_ids: set[str] = set()
-
-    def untried_checks(self) -> list[Check]:
-        """The project's own checks that have yet to run before any work. With work in the folder it is too late."""
-        job = self._job
-        has_work = any(task.work and task.work.paths and task.is_in_a_workspace for task in job.tasks)
-        if not job.options.detects or not job.remaining_task_count or has_work:
-            return []
-        return detect_new(self._workspace.folder, job.detected_checks)
-
-    async def try_before_any_work(self, checks: list[Check]) -> None:
-        """A check that is red before any work cannot be held against a task, until the first time it passes."""
-        self._journal.say("Running the project's own checks before any work", "heading")
-        results = await self._verifier.run_between_attempts("baseline", checks, self._workspace)
-        tried = [check._replace(enforced=result.passed) for check, result in zip(checks, results)]
-        self._job.detected_checks = (*self._job.detected_checks, *tried)
 
     def is_due(self, phase: Phase) -> bool:
         """A gate runs again after its one repair. If it fails then too, the job has failed."""
@@ -53,13 +42,80 @@ class Gates:
         if phase.repair_task_id:
             self._repaired_phase_ids.add(phase.id)
         transitions.reopen_gate(phase)
-        if checks := gate_checks(job, phase):
-            self._journal.say(f"Gate of {phase.title if len(job.phases) > 1 else 'the job'}", "heading")
-        problem = failures(await self._verifier.run_between_attempts("gate", checks, self._workspace))
+        checks, problem = gate_checks(job, phase), ""
+        shared = (
+            [check for check in job.shared_checks if check.enforced]
+            if phase is job.phases[-1] and job.run_count
+            else []
+        )
+        if checks or shared:
+            async with self._rounds.between_attempts(self._workspace) as found:
+                problem = await self._check(phase, checks, shared, found)
         await self._workspace.raise_if_obstructed()
+        if phase is job.phases[-1] and job.owed_tests:
+            problem = self._problem_with_owed_tests(problem)
         transitions.close_gate(phase, passed=not problem)
         if problem and not phase.repair_task_id:
             phase.repair_task_id = _add_repair_task(job, phase, problem)
+
+    async def _check(self, phase: Phase, checks: list[Check], shared: list[Check], found: Work) -> str:
+        """Returns what fails."""
+        job, workspace = self._job, self._workspace
+        if not job.owed_tests and await self._has_passed(shared, found):
+            shared = []
+        if checks or shared:
+            self._journal.say(f"Gate of {phase.title if len(job.phases) > 1 else 'the job'}", "heading")
+        red_on_the_tip: list[CheckRun] = []
+        if shared and job.options.commit and workspace.users_files and not job.owed_tests:
+            red_on_the_tip, shared = await self._try_the_tip(shared, found)
+        runs = await self._rounds.run("gate", distinct([*shared, *checks]), workspace, None)
+        problem = failures([run.result for run in runs])
+        if shared and not problem:
+            labels = tuple(check.label for check in shared)
+            results = self._known.write(run for run in runs if run.check.label in labels)
+            self._known.adopt(Standing(found.head, found.commit, labels, results, bool(workspace.users_files)))
+            await self._flag_a_red_tip(red_on_the_tip, runs, found)
+        return problem
+
+    async def _has_passed(self, shared: list[Check], found: Work) -> bool:
+        """Whether they have accepted that very tree, apart from what checks leave behind."""
+        standing, workspace = self._job.standing, self._workspace
+        if not (shared and standing and {check.label for check in shared} <= set(standing.checks)):
+            return not shared
+        if not self._job.options.commit:
+            return await workspace.is_same_tree(standing.commit, found.commit)
+        if standing.head != found.head or standing.had_users_files:
+            return await workspace.is_same_tree(standing.commit, found.head)
+        return await self._workspaces.has_commit(standing.commit) and not any(
+            change.new for change in await workspace.changes(standing.commit, found.head)
+        )
+
+    async def _try_the_tip(self, shared: list[Check], found: Work) -> tuple[list[CheckRun], list[Check]]:
+        """In the slot, without the user's files. Returns what fails there, and what has to run in the checkout."""
+        checks = [check for check in shared if self._trials.can_run(check)]
+        title = "The branch, without your uncommitted files"
+        runs = await self._trials.run(title, checks, self._workspace, found.head, tolerance=self._rounds.old_failures)
+        if runs:
+            self._journal.say(f"  The shared checks ran on {self._job.options.branch} without your uncommitted files")
+        red = [run for run in runs if not run.result.passed]
+        return red, shared if red or len(runs) < len(shared) else []
+
+    async def _flag_a_red_tip(self, red: list[CheckRun], in_checkout: list[CheckRun], found: Work) -> None:
+        for run in (run for run in in_checkout if run.check.label in {each.check.label for each in red}):
+            await self._trials.rehearse(run, self._workspace, found.commit)
+            if not self._trials.is_distrusted(run.check):
+                self._journal.flag(
+                    None,
+                    f"`{one_line(run.check.label)}` passes only with your uncommitted files, and fails on the branch "
+                    f"itself. Commit what it needs of: {some(self._workspace.users_files)}.",
+                )
+
+    def _problem_with_owed_tests(self, other_problem: str) -> str:
+        owed = f"Tests that earlier tasks added still fail: {some(self._job.owed_tests, 20)}."
+        if any(task.status == "cancelled" for task in self._job.tasks):
+            # A repair would build what the user has dropped.
+            raise JobBlocked(f"{owed} A task was skipped, so make them pass or delete them, then resume.")
+        return f"{owed}\n\n{other_problem}".strip()
 
 
 def _add_repair_task(job: Job, phase: Phase, problem: str) -> str:

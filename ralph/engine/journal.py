@@ -17,6 +17,7 @@ from ..system import files
 from ..workspace.base import Owner
 
 _PLAN_REFRESH_SECONDS = 1
+_MOST_REMARKS = 200
 _BEFORE_ANY_WORK = ("baseline", "before", "setup")
 
 
@@ -37,6 +38,12 @@ class Journal:
         holder = task or self.job
         if text not in holder.flags:
             holder.flags += (text,)
+            self.say(f"  {text}", "notice")
+
+    def remark(self, text: str) -> None:
+        """On the checks rather than on a task. It is said once, and goes in the report."""
+        if text not in self.job.remarks and len(self.job.remarks) < _MOST_REMARKS:
+            self.job.remarks += (text,)
             self.say(f"  {text}", "notice")
 
     def save(self) -> None:

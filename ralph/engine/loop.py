@@ -32,7 +32,7 @@ class Loop:
         self._job = parts.journal.job
         self._control = parts.control
         self._on_tick = on_tick
-        self._gates = Gates(parts.journal, parts.verifier, parts.workspaces.main)
+        self._gates = Gates(parts)
         self._in_flight: set[asyncio.Task[None]] = set()
         self._working: list[Task] = []
         self._has_tried_detected_checks = False
@@ -97,11 +97,13 @@ class Loop:
             return  # planning, a gate and a wait have the job to themselves
         if not steps:
             await self._read_task_file()
-        if not job.tasks:
-            self._start("plan", self._parts.read_only_runs.make_plan(self._parts.workspaces.main))
-        elif self._control.call.plan_only:
+        if job.tasks and self._control.call.plan_only:
             self._control.halt("plan_only")
-        elif not self._start_first_checks() and (phase := job.current_phase):
+        elif self._start_first_checks():
+            pass  # the planner is told how they stand, too
+        elif not job.tasks:
+            self._start("plan", self._parts.read_only_runs.make_plan(self._parts.workspaces.main))
+        elif phase := job.current_phase:
             await self._start_tasks(order.ready(job, phase, parallel=job.options.parallel > 1))
             if not steps and self._gates.is_due(phase):
                 self._start("gate", self._gates.run(phase))
@@ -117,8 +119,9 @@ class Loop:
         if self._has_tried_detected_checks:
             return False
         self._has_tried_detected_checks = True
-        if checks := self._gates.untried_checks():
-            self._start("checks", self._gates.try_before_any_work(checks))
+        baseline, workspace = self._parts.baseline, self._parts.workspaces.main
+        if checks := baseline.untried_checks(workspace):
+            self._start("checks", baseline.try_before_any_work(checks, workspace))
         return bool(checks)
 
     async def _start_tasks(self, ready: list[Task]) -> None:

@@ -12,15 +12,19 @@ from ..workspace.base import Rules
 from ..workspace.kept import KeptFiles
 from ..workspace.pool import Workspaces
 from .agents import Agents
+from .baseline import Baseline
 from .control import Control
 from .journal import Journal
+from .known_tests import KnownTests
 from .notifications import Notifier
 from .progress_log import ProgressLog
 from .project_files import ProjectFiles
 from .queue import Queue
 from .readonly import ReadOnlyRuns
+from .rounds import Rounds
 from .runs import Runs
 from .task_file import TaskFileKeeper
+from .trials import Trials
 from .verifier import Verifier
 
 
@@ -35,6 +39,10 @@ class Parts(NamedTuple):
     agents: Agents
     runs: Runs
     read_only_runs: ReadOnlyRuns
+    known_tests: KnownTests
+    rounds: Rounds
+    trials: Trials
+    baseline: Baseline
     verifier: Verifier
     queue: Queue
 
@@ -50,6 +58,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         is_protected=lambda path: path in files.always_protected or guard.matches(path, options.protect),
         progress_file=files.from_root(files.progress),
         ref_prefix=job.ref_prefix,
+        copy_globs=options.copy,
         kept=KeptFiles(journal.folder.path / "kept", on_kept=journal.store.keep),
         say=lambda text: journal.say(text, "notice"),
     )
@@ -60,6 +69,9 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     progress = ProgressLog(journal, files.progress, workspaces)
     agents = Agents(journal, control, notifier)
     runs = Runs(journal, control, executor, agents, files)
+    known_tests = KnownTests(journal)
+    rounds = Rounds(journal, executor, known_tests)
+    trials = Trials(journal, rounds, workspaces.slot)
     return Parts(
         journal=journal,
         control=control,
@@ -70,7 +82,11 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         progress=progress,
         agents=agents,
         runs=runs,
-        read_only_runs=ReadOnlyRuns(journal, agents, runs, progress),
-        verifier=Verifier(journal, executor),
-        queue=Queue(journal, workspaces, task_file, progress, notifier),
+        read_only_runs=ReadOnlyRuns(journal, agents, runs, progress, known_tests),
+        known_tests=known_tests,
+        rounds=rounds,
+        trials=trials,
+        baseline=Baseline(journal, rounds, known_tests),
+        verifier=Verifier(journal, rounds, trials, known_tests),
+        queue=Queue(journal, workspaces, task_file, progress, notifier, known_tests),
     )

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from string import Template
 
-from ..checks.running import task_checks
+from ..checks.applicable import task_checks
 from ..model.job import Job, Task
 from ..model.records import Check
+from ..model.text import one_line
 from ..system.install import asset
 from .project_files import ProjectFiles
 
 _MOST_DIFF_BYTES = 100_000
 _MOST_FAILURE_CHARACTERS = 16_000
+_MOST_RED_TESTS = 15
+_PARALLEL = (
+    "Up to {} tasks that do not depend on each other run at the same time, each in its own copy of the project. Git "
+    "merges their changes line by line, and the checks run again on the result. Two that change the same lines, or add "
+    "to the end of the same file, conflict, and one is done again. So give them separate files, or a dependency."
+)
 
 
 def _fill(name: str, **values: object) -> str:
@@ -55,42 +62,78 @@ def _notes(job: Job, task_id: str | None) -> str:
 
 
 def _inputs(job: Job) -> list[str]:
-    return [f"Input ({item.kind}): {item.path}" for item in job.inputs]
+    wanted = (item for item in job.inputs if item.path != job.options.tasks and Path(item.path).exists())
+    return [f"Input ({item.kind}): {item.path}" for item in wanted]
 
 
 def _listed(checks: Iterable[Check]) -> str:
-    remark = "   # was failing before this job; not required until it first passes"
-    return _fenced("\n".join(check.label + ("" if check.enforced else remark) for check in checks))
+    return _fenced("\n".join(check.label for check in checks))
 
 
-def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: bool) -> str:
-    required = (
-        "Ralph then runs these checks there itself, and the task counts only if they pass. Run them before you answer."
-    )
-    unchecked = "No check is set for this task, so run what proves that your work is right before you answer."
-    records = [files.state, files.task_file, files.progress if files.json_folder else None]
+def _tests(names: Sequence[str]) -> str:
+    more = [f"and {len(names) - _MOST_RED_TESTS:,} more"] if len(names) > _MOST_RED_TESTS else []
+    return _fenced("\n".join([*map(one_line, names[:_MOST_RED_TESTS]), *more]))
+
+
+def _state_of_checks(job: Job, checks: Sequence[Check], red_tests: Sequence[str]) -> list[str]:
+    """What fails already, so that nobody spends a run on it."""
+    owed = set(job.owed_tests)
+    old = "These tests were failing beforehand. They do not count, and may go on failing unless a task is to fix them:"
+    ahead = "Earlier tasks wrote these tests ahead of their code. Those that belong to other tasks may go on failing:"
+    return [
+        _section(old, _tests([test for test in red_tests if test not in owed])),
+        _section(ahead, _tests([test for test in red_tests if test in owed])),
+        _section(
+            "These were failing before the job, and are not required:", _listed(c for c in checks if not c.enforced)
+        ),
+    ]
+
+
+def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: bool, red_tests: Sequence[str]) -> str:
+    protected = [*(path for path in files.always_protected if (folder / path).exists()), *job.options.protect]
     return _fill(
         "work",
         task=_task(task),
+        conventions=_section("# Conventions that all tasks share", _bullets(job.conventions)),
         guidance=_section("# Project guidance", files.guidance),
         notes=_notes(job, task.id),
         failure=_earlier_attempt(task),
         folder=folder,
-        references=_bullets(_references(job, files, has_history)),
-        checks=_section(required, _listed(task_checks(job, task))) or unchecked,
-        protected=", ".join([*files.always_protected, *job.options.protect]),
-        records=", ".join(str(path) for path in records if path),
+        references=_bullets(_references(job, folder, files, has_history)),
+        checks=_checks_of_a_task(job, task, red_tests),
+        protected=f"- Do not change these; Ralph undoes it and rejects the attempt: {', '.join(protected)}\n"
+        if protected
+        else "",
     )
 
 
-def _references(job: Job, files: ProjectFiles, has_history: bool) -> Iterator[str]:
+def _checks_of_a_task(job: Job, task: Task, red_tests: Sequence[str]) -> str:
+    required = (
+        "Ralph then runs these checks there itself, and the task counts only if they pass. Run them before you answer."
+    )
+    unchecked = "No check is set for this task, so run what proves that your work is right before you answer."
+    tests_first = "If your task is only to write tests for code that a later task brings, those tests may fail."
+    checks = task_checks(job, task)
+    must_pass = job.owed_tests if task.story.origin == "repair" else ()
+    tolerated = [test for test in red_tests if test not in must_pass] if any(check.ratchet for check in checks) else []
+    parts = [
+        _section(required, _listed(check for check in checks if check.enforced)) or unchecked,
+        *_state_of_checks(job, checks, tolerated),
+        tests_first if any(check.ratchet for check in checks) else "",
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _references(job: Job, folder: Path, files: ProjectFiles, has_history: bool) -> Iterator[str]:
     yield f"The job: {job.title}. {job.description[:2000]}" if job.description else f"The job: {job.title}"
     yield from _inputs(job)
     if files.task_file:
         yield f"The file that this task comes from, for background: {files.task_file}"
     yield f"The plan as it stands: {files.job_folder / 'plan.md'}"
-    yield f"What earlier runs did and learned, if it exists; read its patterns first: {files.progress}"
-    yield "The project's conventions: AGENTS.md, if it exists. Add to it what every future change needs to know."
+    if files.progress.exists():
+        yield f"What earlier runs did and learned; read its patterns first: {files.progress}"
+    if (folder / "AGENTS.md").exists():
+        yield "The project's conventions: AGENTS.md. Add to it what every future change needs to know."
     if has_history:
         yield "What has been done so far: `git log`"
 
@@ -110,8 +153,12 @@ def _earlier_attempt(task: Task) -> str:
     return ""
 
 
-def plan(job: Job, failure: str) -> str:
-    shared = _section("These run after every task anyway, so do not repeat them:", _listed(job.shared_checks))
+def plan(job: Job, red_tests: Sequence[str], failure: str) -> str:
+    enforced = (check for check in job.shared_checks if check.enforced)
+    shared = _section("These run after every task anyway, so do not repeat them:", _listed(enforced))
+    state = _state_of_checks(job, job.shared_checks, red_tests)
+    if any(state):
+        state.append("Give no task a command that runs those, since it could never exit 0.")
     final = _section("These must pass when the job ends:", _listed(job.final_checks))
     return _fill(
         "plan",
@@ -120,20 +167,24 @@ def plan(job: Job, failure: str) -> str:
         inputs=_bullets(_inputs(job)),
         notes=_notes(job, None),
         failure=_section("# Why your last plan was refused", failure),
-        checks="\n\n".join(filter(None, [shared, final])),
+        checks="\n\n".join(filter(None, [shared, *state, final])),
+        order=_PARALLEL.format(job.options.parallel) if job.options.parallel > 1 else "Tasks run one after another.",
     )
 
 
 def review(job: Job, task: Task, folder: Path, patch: Path, failure: str) -> str:
     enforced = [check for check in task_checks(job, task) if check.enforced]
+    conventions = _section("Conventions that all tasks share:", _bullets(job.conventions))
     return _fill(
         "review",
         folder=folder,
-        task="\n\n".join(filter(None, [_task(task), _bullets(_inputs(job))])),
+        task="\n\n".join(filter(None, [_task(task), _bullets(_inputs(job)), conventions])),
         notes=_notes(job, task.id),
         diff=_diff(patch),
         summary=_fenced("\n".join([task.summary or "(none)", *task.user_checks])),
-        checks=_section("Ralph has run these, and they pass:", _listed(enforced)),
+        checks=_section(
+            "Ralph has run these, and they pass, apart from tests that were failing beforehand:", _listed(enforced)
+        ),
         failure=_section("Your last answer could not be used:", failure),
     )
 

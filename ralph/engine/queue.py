@@ -10,17 +10,19 @@ from dataclasses import replace
 
 from ..model.errors import Interrupted
 from ..model.job import Job, Task
-from ..model.records import WorkResult
+from ..model.records import Standing, WorkResult
 from ..model.story import Story
 from ..model.text import one_line, unique
-from ..model.work import Work
-from ..reporting.summary import commit_label
+from ..model.work import Verdict, Work
+from ..reporting.summary import commit_label, done_as
 from ..system.steps import raise_if_interrupted, show_activity
 from ..workspace.base import Workspace
-from ..workspace.landing import Behind, Clash, CommitSpec, Landed, Landing, Refused
+from ..workspace.hooks import Refused
+from ..workspace.landing import Behind, Clash, CommitSpec, Landed, Landing
 from ..workspace.pool import Workspaces
 from . import parking, transitions
 from .journal import Journal
+from .known_tests import KnownTests
 from .notifications import Notifier
 from .progress_log import ProgressLog
 from .task_file import TaskFileKeeper
@@ -34,6 +36,7 @@ class Queue:
         task_file: TaskFileKeeper,
         progress: ProgressLog,
         notifier: Notifier,
+        known_tests: KnownTests,
     ) -> None:
         self._journal = journal
         self._job = journal.job
@@ -41,6 +44,7 @@ class Queue:
         self._task_file = task_file
         self._progress = progress
         self._notifier = notifier
+        self._known_tests = known_tests
         self._turn = asyncio.Lock()
         self._committing: Task | None = None  # stays set if an error cuts the landing off
         self._tracked_files: list[str] | None = None
@@ -65,7 +69,9 @@ class Queue:
         """Whether other work has landed since this began. In the checkout, only `land` can tell for sure."""
         return work.location == "worktree" and await self._workspaces.required_checkout.tip() != work.head
 
-    async def land(self, task: Task, workspace: Workspace) -> Landed | Behind | Refused | Clash:
+    async def land(
+        self, task: Task, workspace: Workspace, skips_pre_commit_hook: bool
+    ) -> Landed | Behind | Refused | Clash:
         await self._task_file.undo_edits(task)
         if not await self._needs_commit(task):
             if task.work and self._workspaces.checkout and not self._job.options.commit:
@@ -74,7 +80,7 @@ class Queue:
             await self._complete(task, Landed(), workspace)
             return Landed()
         show_activity("committing")
-        landing = await self._landing(task)
+        landing = await self._landing(task, skips_pre_commit_hook)
         self._committing = task
         with self._task_file.frozen():
             outcome = await landing.run(lambda: self._write_records(task))
@@ -113,15 +119,14 @@ class Queue:
             self._tracked_files = [checkout.git.repository.relative(path) for path in paths]
         return self._tracked_files
 
-    async def _landing(self, task: Task) -> Landing:
+    async def _landing(self, task: Task, skips_pre_commit_hook: bool = False) -> Landing:
         assert task.work
         # A partial task's work has its commit already, so closing it only records the tick.
         subject = f"chore: close {task.id}" if task.awaits_follow_ups else f"feat: {task.label}"
         body = textwrap.fill(one_line(_result_of(task).summary, 2000), 72)
         trailers = [f"Ralph-Job: {self._job.id}", f"Ralph-Task: {task.id}", f"Ralph-Run: {task.runs[-1]}"]
-        spec = CommitSpec(
-            "\n\n".join((subject, body, "\n".join(trailers))), trailers, await self._ralphs_tracked_files()
-        )
+        message = "\n\n".join((subject, body, "\n".join(trailers)))
+        spec = CommitSpec(message, trailers, await self._ralphs_tracked_files(), skips_pre_commit_hook)
         return Landing(self._workspaces.required_checkout, task.work, self._journal.owner(task), spec)
 
     def _write_records(self, task: Task) -> None:
@@ -141,6 +146,7 @@ class Queue:
         assert work and work.verdict
         if landed.commit and not task.awaits_follow_ups:
             task.commit, task.diff_stat = landed.commit, landed.diff_stat
+        self._take_over_results(task, work.verdict, landed.commit or work.head)
         transitions.land(task, result, verified=bool(work.verdict.passed) or work.reviewed)
         task.flag(*work.verdict.flags)
         _note_changed_files(self._job, task, work)
@@ -153,11 +159,21 @@ class Queue:
         self._announce(task)
         await parking.release(self._journal, self._workspaces, task)
 
+    def _take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
+        job = self._job
+        self._known_tests.adopt(
+            Standing(head, verdict.commit, verdict.checks, verdict.results, bool(verdict.users_files))
+        )
+        task.owed_tests = unique((*task.owed_tests, *verdict.owed))
+        task.proof = verdict.proof or task.proof
+        if verdict.checks and job.options.commit:
+            job.users_files_seen = unique((*job.users_files_seen, *verdict.users_files))
+
     def _announce(self, task: Task) -> None:
         if task.status == "partial":
             state = "partly done, with follow-ups"
         else:
-            state = "verified" if task.verified else "done, but unverified"
+            state = done_as(task)
             self._notifier.send("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)
         commit = f", {commit_label(task)}" if task.commit else ""
         self._journal.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable, TypeVar
 
 from ..model import answers
@@ -15,6 +16,7 @@ from ..workspace.base import Workspace
 from . import prompts
 from .agents import Agents
 from .journal import Journal
+from .known_tests import KnownTests
 from .progress_log import ProgressLog
 from .runs import Assignment, Runs
 
@@ -28,21 +30,25 @@ class WorkChanged(Exception):
 
 
 class ReadOnlyRuns:
-    def __init__(self, journal: Journal, agents: Agents, runs: Runs, progress: ProgressLog) -> None:
+    def __init__(
+        self, journal: Journal, agents: Agents, runs: Runs, progress: ProgressLog, known_tests: KnownTests
+    ) -> None:
         self._journal = journal
         self._job = journal.job
         self._agents = agents
         self._runs = runs
         self._progress = progress
+        self._known_tests = known_tests
 
     async def make_plan(self, workspace: Workspace) -> None:
         job, tries = self._job, self._job.options.max_retries + 1
-        plan, failure = await self._ask(None, workspace, tries, lambda failure: prompts.plan(job, failure), read_plan)
+        prompt = partial(prompts.plan, job, self._known_tests.failing())
+        plan, failure = await self._ask(None, workspace, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(
                 f"No usable plan after {count(tries, 'attempt')}. {failure} Clarify the inputs, then resume."
             )
-        job.phases, stories = plan
+        job.phases, stories, job.conventions, job.assumptions = plan
         job.tasks = [Task(story) for story in stories]
         job.spare_tasks = len(job.tasks) + SPARE_TASKS
         self._journal.save()

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, TypeVar
 
-from ..adapters import Agent, parse_agents
+from ..adapters import Agent, custom, parse_agents
 from ..adapters.base import Launch, Transcript, read_stream
+from ..checks.environment import project_environment, users_program
 from ..model.answers import BadAnswer
 from ..model.codec import encode
 from ..model.job import Task, run_name
@@ -103,7 +106,7 @@ class Runs:
             inputs=self._job.inputs,
             other_folders=self._folders_outside(folder),
             budget=self._job.budget_left,
-            custom_command=options.agent_cmd,
+            custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
         )
 
     def _folders_outside(self, workspace: Path) -> tuple[str, ...]:
@@ -125,6 +128,7 @@ class Runs:
             self._store.record(path, content)
         self._write_record(record)
         env = {
+            **project_environment(workspace.folder),
             **invocation.env,
             **workspace.environment(for_agent=True),
             "RALPH_WORKSPACE_PATH": str(workspace.folder),
@@ -136,7 +140,9 @@ class Runs:
             "RALPH_ATTEMPT": str(record.attempt),
             "RALPH_ROLE": record.role,
         }
-        return Command(invocation.argv, workspace.folder, env, self._job.options.timeout)
+        program, *arguments = invocation.argv
+        argv = [users_program(program, workspace.folder), *arguments]
+        return Command(argv, workspace.folder, env, self._job.options.timeout)
 
     def _conclude(self, output: RunOutput[Any], ended: Exit) -> tuple[Any, AgentError | None]:
         if ended.ended_for == "interrupted":
@@ -187,6 +193,12 @@ class Runs:
                 error = AgentError("interrupted", "Ralph was killed")
                 self._close_record(_as_far_as_it_got(record._replace(id=run_id), folder), error, task)
         self._job.open_runs = ()
+
+
+def _with_users_program(command: str, folder: Path) -> str:
+    """The agent is the first word of the command, and the project's own programs must not stand in for it."""
+    first_word = r"^(\s*(?:exec +)?)([\w.+-]+)(?=\s|$)"
+    return re.sub(first_word, lambda found: found[1] + shlex.quote(users_program(found[2], folder)), command)
 
 
 def _status(answer: object, ended: Exit) -> str:

@@ -101,8 +101,15 @@ def land(task: Task, result: WorkResult, verified: bool) -> None:
     task.awaits_follow_ups = result.status == "partial"
     task.status = "partial" if task.awaits_follow_ups else "completed"
     task.settled_by = "ralph"
-    task.verified = verified and not task.awaits_follow_ups
+    task.verified = verified and not (task.awaits_follow_ups or task.owed_tests)
     task.last_failure = task.reason = ""
+
+
+def settle_debt(task: Task, still_owed: tuple[str, ...], is_paid: bool) -> None:
+    """A task that only added failing tests is verified once they all pass."""
+    task.owed_tests = still_owed
+    if is_paid and not still_owed and task.status == "completed" and task.settled_by == "ralph":
+        task.verified = True
 
 
 def reopen(task: Task) -> None:
@@ -112,6 +119,7 @@ def reopen(task: Task) -> None:
     task.reason = ""
     task.settled_by = ""
     task.verified = task.awaits_follow_ups = False
+    task.proof = ()
 
 
 def accept(task: Task) -> None:

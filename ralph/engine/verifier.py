@@ -1,53 +1,64 @@
-"""Running checks, and reaching a `Verdict` on a task's work."""
+"""Reaching a `Verdict` on a task's work: the checks, the old tests on the new code, the new tests on the old."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
+from functools import partial
 
-from ..checks import guard
+from ..checks import sides
+from ..checks.applicable import distinct, task_checks
 from ..checks.detection import detect_new
-from ..checks.guard import Objection
-from ..checks.running import check_shell, distinct, later_checks, run_check, task_checks
-from ..model.errors import Interrupted
+from ..checks.missing import missing_program
+from ..checks.objections import Objection, is_declared
+from ..checks.results import having
+from ..checks.running import CheckRun
+from ..model.errors import JobBlocked
 from ..model.job import Task
 from ..model.records import Check, CheckResult, Occasion
+from ..model.text import one_line, some, unique
 from ..model.work import Verdict, Work
-from ..reporting.announcements import check_line, failures
-from ..system import files
-from ..system.executor import Executor
-from ..system.logs import Log
-from ..system.steps import raise_if_interrupted, show_activity
+from ..reporting.announcements import failures
 from ..workspace.base import Workspace
+from .claim import Claim
 from .journal import Journal
+from .known_tests import KnownTests
+from .old_tests import OldTests
+from .proof import Proof
+from .rounds import Rounds
+from .trials import Trials
 
-_HOW_TO_DECLARE = "Undo that. If the task requires it, name the file and the reason in `user_checks`."
+_HOW_TO_DECLARE = (
+    "Undo that, and fix the code instead. If the task really requires it, keep it, and name the file and the reason "
+    "in `user_checks`."
+)
+_MOST_USERS_FILES_NOTED = 200
 
 
 class Verifier:
-    def __init__(self, journal: Journal, executor: Executor) -> None:
+    def __init__(self, journal: Journal, rounds: Rounds, trials: Trials, known: KnownTests) -> None:
         self._journal = journal
         self._job = journal.job
-        self._executor = executor
+        self._rounds = rounds
+        self._trials = trials
+        self._known = known
 
     async def verify(self, task: Task, work: Work, workspace: Workspace, occasion: Occasion) -> tuple[Work, Verdict]:
         """In an open workspace. Also returns the work as the checks have left it."""
         self._detect_new_checks(task, workspace)
-        flags, problem = await self._guard(task, work, workspace)
-        if problem:
-            return work, Verdict(work.commit, problem=problem)
         checks = self._checks_for(task, work)
-        results = await self.run(occasion, checks, workspace, task)
-        self._enforce_from_now_on(task, [check for check, result in zip(checks, results) if result.passed])
-        checked, violations = await workspace.collect(work, by_checks=True)
-        problem = failures(results) or self.reject_violations(task, violations)
-        if not problem and checked.commit != work.commit:
-            # The checks run the agent's code, which can do what the agent may not.
-            flags, problem = await self._guard(task, checked, workspace)
-        passed = tuple(result.command for result in results if result.passed)
-        # What was checked lacked any commit that others made meanwhile, and had any file that the checks removed.
-        judged = checked if checked.head == work.head and set(checked.paths) >= set(work.paths) else work
-        return checked, Verdict(judged.commit, tuple(check.label for check in checks), passed, flags, problem)
+        claim, runs, checked, problem = await self._check(task, work, workspace, checks, occasion)
+        if not problem and await was_rewritten(work, checked, workspace):
+            self._journal.say(f"  {task.id} was changed by its checks, so they run again")
+            claim, runs, checked, problem = await self._check(task, checked, workspace, checks, occasion)
+        if problem:
+            return checked, Verdict(checked.commit, problem=problem, missing_program=self._missing_program(claim, runs))
+        flags = _flags_on_runs(task, runs)
+        if await was_rewritten(claim.work, checked, workspace):
+            flags.append("The checks change its files each time they run, so its commit is not quite what they saw.")
+        # What was checked lacked any commit that others made meanwhile.
+        claim = await self._claim(task, checked if checked.head == work.head else claim.work, workspace, checks)
+        verdict = await self._judge_green_work(claim, runs, is_combined=occasion == "combined")
+        return checked, verdict._replace(flags=(*flags, *verdict.flags))
 
     async def still_holds(self, task: Task, work: Work, workspace: Workspace) -> bool:
         """Whether the work's verdict is on today's checks, and on a tree that differs in no more than ticks."""
@@ -62,23 +73,88 @@ class Verifier:
 
     def _detect_new_checks(self, task: Task, workspace: Workspace) -> None:
         if self._job.options.detects:
-            for check in detect_new(workspace.folder, task_checks(self._job, task)):
+            for check in detect_new(workspace.folder, [*self._job.detected_checks, *task.gained_checks]):
                 self._journal.say(f"  {task.id} brought a new check: {check.label}", "notice")
                 task.gained_checks += (check,)
 
-    def _enforce_from_now_on(self, task: Task, passed: list[Check]) -> None:
-        turned_green = [check._replace(enforced=True) for check in passed if not check.enforced]
-        task.gained_checks = tuple(distinct([*task.gained_checks, *turned_green]))
+    async def _claim(self, task: Task, work: Work, workspace: Workspace, checks: Sequence[Check]) -> Claim:
+        changes = await workspace.changes(work.base, work.commit)
+        worth_reading = filter(sides.is_worth_reading, changes)
+        contents = await workspace.contents(entry for change in worth_reading for entry in (change.old, change.new))
+        commands = [check.target for check in checks if check.kind == "command"]
+        standing = self._job.standing
+        is_known = bool(standing and standing.results and await workspace.is_same_tree(standing.commit, work.base))
+        split = sides.split(changes, commands, workspace.folder, contents)
+        return Claim(task, work, workspace, changes, contents, split, is_known)
 
-    async def _guard(self, task: Task, work: Work, workspace: Workspace) -> tuple[tuple[str, ...], str]:
-        """The flags for what the agent has declared, and the problem with what it has not."""
-        checks = [*task_checks(self._job, task), *later_checks(self._job)]
-        changes = guard.watched(await workspace.changes(work.base, work.commit), checks)
-        contents = await workspace.contents(entry for change in changes for entry in (change.old, change.new))
-        objections = guard.inspect(changes, checks, contents.__getitem__)
-        if undeclared := [each for each in objections if not guard.is_declared(each, task.user_checks)]:
-            return (), f"{self._reject(task, undeclared)}\n{_HOW_TO_DECLARE}"
-        return tuple(f"{objection}, as the agent declared." for objection in objections), ""
+    # The checks
+
+    async def _check(
+        self, task: Task, work: Work, workspace: Workspace, checks: Sequence[Check], occasion: Occasion
+    ) -> tuple[Claim, list[CheckRun], Work, str]:
+        """Also returns the work as the checks have left it, and what is wrong with it."""
+        claim = await self._claim(task, work, workspace, checks)
+        runs = await self._rounds.run(occasion, checks, workspace, task, partial(self._tolerated, claim))
+        turned_green = [
+            run.check._replace(enforced=True) for run in runs if run.can_be_enforced and not run.check.enforced
+        ]
+        task.gained_checks = tuple(distinct([*task.gained_checks, *turned_green]))
+        checked, violations = await workspace.collect(work, by_checks=True)
+        return claim, runs, checked, failures([run.result for run in runs]) or self.reject_violations(task, violations)
+
+    def _tolerated(self, claim: Claim, run: CheckRun) -> set[str]:
+        job, task, work = self._job, claim.task, claim.work
+        tolerated = self._rounds.old_failures(run).union(self._owed(claim, run))
+        if work.location == "worktree" and job.standing and job.standing.head != work.head:
+            tolerated |= self._known.once_red(run.check.label)  # its work is checked again on the newer tree
+        if task.story.origin == "repair" and task.story.phase_id == job.phases[-1].id:
+            tolerated.difference_update(job.owed_tests)
+        return tolerated
+
+    def _owed(self, claim: Claim, run: CheckRun) -> list[str]:
+        """The failing tests that a tests-first task adds, for the work that is still to come."""
+        result = claim.work.result
+        has_more = self._job.remaining_task_count > 1 or bool(result and result.follow_up_tasks)
+        if claim.sides.has_code or not (claim.sides.edits and has_more and run.check.ratchet and run.is_per_test):
+            return []
+        known, old = self._known.of(run.check.label).outcomes, self._rounds.old_failures(run)
+        return [test for test in having("failed", run.outcomes) if test not in known and test not in old]
+
+    def _missing_program(self, claim: Claim, runs: Sequence[CheckRun]) -> str:
+        """No retry would mend that. If every task has the check, the whole job is blocked."""
+        for run in (run for run in runs if run.check.enforced and not run.result.passed):
+            commands = sides.reach_before(claim.changes, [run.check.target], claim.workspace.folder, claim.contents)
+            if name := missing_program(run, claim.workspace.folder, commands.text):
+                why = f"`{one_line(run.check.label)}` needs `{name}`, which is not on PATH. Install it, then resume."
+                if run.check.label in {check.label for check in self._job.shared_checks}:
+                    raise JobBlocked(why)
+                return why
+        return ""
+
+    # Once the checks have passed
+
+    async def _judge_green_work(self, claim: Claim, runs: Sequence[CheckRun], is_combined: bool) -> Verdict:
+        task, work = claim.task, claim.work
+        known_kinds = {check.detected_as for check in self._job.detected_checks}
+        brought = [check.label for check in task.gained_checks if check.detected_as not in ("", *known_kinds)]
+        objections = await OldTests(claim, self._journal, self._trials, self._known).objections(runs, brought)
+        if undeclared := [each for each in objections if not (each.is_doubt or is_declared(each, task.user_checks))]:
+            return Verdict(work.commit, problem=f"{self._reject(task, undeclared)}\n{_HOW_TO_DECLARE}")
+        if is_combined and work.verdict and work.verdict.commit:
+            proof = work.verdict.proof
+        else:
+            proof = await Proof(claim, self._journal, self._trials, self._known).find(runs)
+        shared = {*brought, *(check.label for check in self._job.shared_checks)}
+        return Verdict(
+            commit=work.commit,
+            checks=tuple(run.check.label for run in runs),
+            passed=tuple(run.check.label for run in runs if run.result.passed and not run.ran_no_test),
+            flags=tuple(_flag_for(objection, task) for objection in objections),
+            results=self._known.write(run for run in runs if run.check.label in shared),
+            users_files=tuple(claim.workspace.users_files[:_MOST_USERS_FILES_NOTED]),
+            proof=proof,
+            owed=unique(test for run in runs for test in self._owed(claim, run)),
+        )
 
     def reject_violations(self, task: Task, paths: Sequence[str]) -> str:
         """The problem with having changed these protected paths. Empty if there are none."""
@@ -86,45 +162,25 @@ class Verifier:
         return self._reject(task, objections) if objections else ""
 
     def _reject(self, task: Task, objections: Sequence[Objection]) -> str:
-        result = CheckResult("Ralph's guard", False, "\n".join(map(str, objections[:50])))
+        details = [objection.detail for objection in objections[:3] if objection.detail]
+        result = CheckResult("Ralph's guard", False, "\n".join([*details, *map(str, objections[:20])]))
         self._journal.record("guard", [result], task)
         self._journal.say("\n".join(f"  {task.id} rejected: {each}" for each in objections[:10]), "bad")
         return failures([result])
 
-    async def run_between_attempts(
-        self, occasion: Occasion, checks: Sequence[Check], workspace: Workspace, task: Task | None = None
-    ) -> list[CheckResult]:
-        """In a closed workspace. The user's files are looked after as they are in an attempt."""
-        if not checks:
-            return []
-        await workspace.open(None, self._journal.owner(None))
-        results = []
-        with contextlib.suppress(Interrupted):
-            results = await self.run(occasion, checks, workspace, task)
-        await workspace.repair()
-        workspace.close()
-        raise_if_interrupted()
-        return results
 
-    async def run(
-        self, occasion: Occasion, checks: Sequence[Check], workspace: Workspace, task: Task | None
-    ) -> list[CheckResult]:
-        """Runs all the checks, and records them."""
-        if not checks:
-            return []
-        validation_id = self._journal.next_validation_id()
-        log_path = self._journal.folder.validation(validation_id).with_suffix(".log")
-        shell = check_shell(workspace.folder, workspace.environment(for_agent=False), self._job.options.check_timeout)
-        results = []
-        with Log(log_path) as log:
-            self._journal.store.keep(log_path)
-            for check in checks:
-                show_activity(f"check: {check.label}")
-                result = await run_check(self._executor, check, shell, log)
-                raise_if_interrupted()
-                if not result.passed:
-                    files.raise_if_disk_is_full(workspace.folder, log_path.parent)
-                results.append(result)
-                self._journal.say(*check_line(occasion, task, result))
-        self._journal.record(occasion, results, task, validation_id)
-        return results
+async def was_rewritten(work: Work, checked: Work, workspace: Workspace) -> bool:
+    """Whether checks or a hook changed what would be committed, as a formatter does."""
+    if checked.commit == work.commit or checked.head != work.head:
+        return False
+    return await workspace.changes(work.base, work.commit) != await workspace.changes(checked.base, checked.commit)
+
+
+def _flags_on_runs(task: Task, runs: Sequence[CheckRun]) -> list[str]:
+    own = {check.label for check in task.story.own_checks}
+    empty = [f"`{run.check.label}`" for run in runs if run.ran_no_test and run.check.label in own]
+    return [f"No test ran and passed in {some(empty)}, so that verifies nothing."] if empty else []
+
+
+def _flag_for(objection: Objection, task: Task) -> str:
+    return f"{objection}, as the agent declared." if is_declared(objection, task.user_checks) else f"{objection}."

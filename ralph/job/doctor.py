@@ -73,12 +73,13 @@ def _agents() -> Iterator[Finding]:
 def _project(location: Location) -> Iterator[Finding]:
     workspace = location.workspace
     try:
-        repository, configured = find_repository(workspace), read_defaults(workspace).get("validate_cmd")
+        repository, defaults = find_repository(workspace), read_defaults(workspace)
     except RalphError as error:
         yield Finding("project", "problem", str(error), "correct that first")
         return
     if not repository:
         yield Finding("project", "advice", "not a git repository, so nothing would be committed", "run `git init`")
+    configured = [*defaults.get("validate_cmd", ()), *defaults.get("test_cmd", ())]
     if checks := configured or [check.label for check in detect(workspace)]:
         yield Finding("checks", "ok", "; ".join(checks))
     else:

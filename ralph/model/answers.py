@@ -35,7 +35,7 @@ def schema(role: Role, strict: bool) -> dict[str, Any]:
     lists = dict.fromkeys(("acceptance_criteria", "depends_on", "validate_commands"), _TEXTS)
     task = record(["id", "title"], id=_TEXT, title=_TEXT, description=_TEXT, **lists)
     phase = record(["title", "tasks"], title=_TEXT, tasks={"type": "array", "items": task})
-    return record(["phases"], phases={"type": "array", "items": phase})
+    return record(["phases"], conventions=_TEXTS, assumptions=_TEXTS, phases={"type": "array", "items": phase})
 
 
 def strings(answer: dict[str, Any], key: str) -> tuple[str, ...]:

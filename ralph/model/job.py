@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
-from .records import Check, Input, Note, Runner, Usage, Wait, checks_from
+from .records import Check, Input, Note, Runner, Standing, Usage, Wait, checks_from
 from .settings import Options
 from .story import Story
 from .text import one_line, some, unique
@@ -20,6 +20,7 @@ Tone = Literal["plain", "good", "bad", "notice", "heading"]
 
 # A job accepts as many new tasks as it started with, and this many more.
 SPARE_TASKS = 10
+_TEST_CMD = "--test-cmd"
 
 
 @dataclass(eq=False)
@@ -31,6 +32,8 @@ class Task:
     reason: str = ""  # why it is blocked, failed or cancelled
     settled_by: Literal["", "ralph", "file", "user"] = ""  # on whose word it is finished
     verified: bool = False
+    proof: tuple[str, ...] = ()  # the first of the tests or checks that failed without its work and pass with it
+    owed_tests: tuple[str, ...] = ()  # it added them failing, and they have yet to pass
     ticked: bool = False
 
     work: Optional[Work] = None  # from its first attempt until it lands
@@ -39,6 +42,8 @@ class Task:
     returns: int = 0  # how often it was sent back because it clashed with parallel work
     last_failure: str = ""
     prechecked: bool = False  # its own checks have been tried before any work
+    failed_before: tuple[str, ...] = ()  # those of them that failed then
+    red_before: tuple[str, ...] = ()  # and the first of the tests that did
     # Project checks that its work brought or turned green, which become the job's when it lands. In parallel work also
     # the own checks of tasks that landed before it, which do not.
     gained_checks: tuple[Check, ...] = ()
@@ -67,6 +72,10 @@ class Task:
     @property
     def finished(self) -> bool:
         return self.status in ("completed", "cancelled")
+
+    @property
+    def proved(self) -> bool:
+        return self.verified and bool(self.proof)
 
     @property
     def stuck(self) -> bool:
@@ -124,13 +133,18 @@ class Job:
     inputs: tuple[Input, ...] = ()
 
     file_checks: tuple[str, ...] = ()
-    detected_checks: tuple[Check, ...] = ()
+    detected_checks: tuple[Check, ...] = ()  # and those of --test-cmd, once they have been tried
+    standing: Optional[Standing] = None
+    conventions: tuple[str, ...] = ()  # of the plan, for every task
+    assumptions: tuple[str, ...] = ()  # that the planner made
     notices: tuple[str, ...] = ()  # on how the task file was read
     notes: tuple[Note, ...] = ()
     waits: tuple[Wait, ...] = ()
     spare_tasks: int = SPARE_TASKS
     refused_tasks: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()  # raised outside any task: while planning, or at a gate
+    remarks: tuple[str, ...] = ()  # on the checks, such as a flaky test
+    users_files_seen: tuple[str, ...] = ()  # uncommitted ones that checks could see
     has_unchecked_edits: bool = False  # the task file may hold an agent's edits that are not yet undone
     format1_work: dict[str, Any] = field(default_factory=dict)  # by task id, until a runner has made commits of it
 
@@ -167,6 +181,10 @@ class Job:
         return len([task for task in self.tasks if not task.finished])
 
     @property
+    def owed_tests(self) -> list[str]:
+        return [test for task in self.tasks for test in task.owed_tests]
+
+    @property
     def next_action(self) -> str:
         actions = {"running": "wait", "blocked": "unblock", "failed": "unblock"}
         return "none" if self.over else actions.get(self.status, "resume")
@@ -185,9 +203,25 @@ class Job:
     def shared_checks(self) -> list[Check]:
         """What runs after every attempt, whatever the task."""
         checks = [Check(command) for command in (*self.options.validate_cmd, *self.file_checks)]
-        if self.options.detects:
-            checks += self.detected_checks
-        return checks
+        tried = {check.detected_as for check in self.detected_checks}
+        untried = [check for check in self.test_commands if check.detected_as not in tried]
+        return checks + self.in_force([*self.detected_checks, *untried])
+
+    @property
+    def test_commands(self) -> list[Check]:
+        """They are treated as if Ralph had detected them."""
+        return [Check(command, detected_as=f"{_TEST_CMD} {command}") for command in self.options.test_cmd]
+
+    def in_force(self, checks: Iterable[Check]) -> list[Check]:
+        """Without those that a later call has turned off, and with the ratchet where it applies."""
+        found = []
+        for check in checks:
+            is_given = check.detected_as.startswith(_TEST_CMD)
+            if not check.detected_as:
+                found.append(check)
+            elif check.target in self.options.test_cmd if is_given else self.options.detects:
+                found.append(check._replace(ratchet=True))
+        return found
 
     @property
     def final_checks(self) -> list[Check]:

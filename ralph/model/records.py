@@ -86,6 +86,7 @@ class Check(NamedTuple):
     kind: Literal["command", "file"] = "command"
     enforced: bool = True  # False for one that was red before any work, until it has passed
     detected_as: str = ""  # such as "pytest", where Ralph found it in the project; there is one check for each
+    ratchet: bool = False  # tests that were failing before may go on failing
 
     @property
     def label(self) -> str:
@@ -96,6 +97,18 @@ def checks_from(commands: Iterable[str], expected_files: Iterable[str]) -> list[
     return [*map(Check, commands), *(Check(path, "file") for path in expected_files)]
 
 
+class TestCounts(NamedTuple):
+    passed: int
+    failed: int
+    skipped: int
+    tolerated: int  # of the failed ones: those that were failing before, or are owed
+
+
+class FailedTest(NamedTuple):
+    name: str
+    detail: str
+
+
 class CheckResult(NamedTuple):
     command: str
     passed: bool
@@ -103,6 +116,18 @@ class CheckResult(NamedTuple):
     exit_code: Optional[int] = None
     duration_seconds: float = 0
     enforced: bool = True
+    tests: Optional[TestCounts] = None  # if a test runner reported
+    failed_tests: tuple[FailedTest, ...] = ()  # the first of those that count against it
+
+
+class Standing(NamedTuple):
+    """The last tree on which the shared checks ran and were accepted."""
+
+    head: str  # the branch's commit then
+    commit: str  # all that was in the folder
+    checks: tuple[str, ...]
+    results: str  # names the file in the job folder that has each test's outcome; empty if there are none
+    had_users_files: bool = False  # uncommitted ones, so that it says nothing sure of `head`
 
 
 class Validation(NamedTuple):

@@ -36,10 +36,15 @@ class Options:
     permissions: str = _option(
         "standard", "choice", "standard|full", "full passes the CLI's own skip-everything flag (standard)"
     )
-    validate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check to run after every attempt")
+    validate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check that must exit 0 after every attempt")
+    test_cmd: tuple[str, ...] = _option((), "list", "CMD", "a test suite whose old failures are tolerated")
+    test_report: tuple[str, ...] = _option((), "list", "GLOB", "JUnit XML from a test runner that Ralph does not know")
     gate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check to run at the end of the job")
     expect_file: tuple[str, ...] = _option((), "list", "PATH", "a file that must exist at the end of the job")
-    detect: Optional[bool] = _option(None, "switch", "", "find the project's own checks (on without --validate-cmd)")
+    detect: Optional[bool] = _option(
+        None, "switch", "", "find the project's own checks (on without --validate-cmd or --test-cmd)"
+    )
+    copy: tuple[str, ...] = _option((), "list", "GLOB", "more ignored files that the checks need in a slot")
     protect: tuple[str, ...] = _option((), "list", "GLOB", "paths that no task may change")
     review: Optional[str] = _option(None, "optional", "AGENT[:MODEL]", "get a second opinion on each task (off)")
     plan: Optional[bool] = _option(
@@ -61,7 +66,7 @@ class Options:
 
     @property
     def detects(self) -> bool:
-        return not self.validate_cmd if self.detect is None else self.detect
+        return not (self.validate_cmd or self.test_cmd) if self.detect is None else self.detect
 
 
 SETTINGS: dict[str, Setting] = {option.name: option.metadata["setting"] for option in fields(Options)}

@@ -33,9 +33,14 @@ class Verdict(NamedTuple):
 
     commit: str
     checks: tuple[str, ...] = ()  # all that ran
-    passed: tuple[str, ...] = ()
+    passed: tuple[str, ...] = ()  # those that passed, and verified something
     flags: tuple[str, ...] = ()
     problem: str = ""  # why the work is rejected, if it is
+    missing_program: str = ""  # says which program from outside the project one of its own checks lacks
+    results: str = ""  # as in `Standing`
+    users_files: tuple[str, ...] = ()  # uncommitted ones that the checks could see
+    proof: tuple[str, ...] = ()  # the tests or checks that fail on the old code and pass on this commit
+    owed: tuple[str, ...] = ()  # failing tests that it adds, for later tasks to make pass
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ..model import order
 from ..model.job import Job, Task, Tone
-from ..model.records import CheckResult, Occasion
+from ..model.records import Check, CheckResult, Occasion
 from ..model.settings import Call, Options
-from ..model.text import count, dollars, duration, epoch_of, one_line, some, unique
+from ..model.text import count, dollars, duration, epoch_of, one_line, printable, some, unique
 
 
 def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
@@ -98,22 +98,36 @@ def _has_one_task_a_wave(job: Job) -> bool:
     return len(waves) > 1 and None not in waves and len(set(waves)) == len(waves)
 
 
-def check_line(occasion: Occasion, task: Task | None, result: CheckResult) -> tuple[str, Tone]:
-    verdict, tone = _check_verdict(occasion, result)
+def check_line(occasion: Occasion, task: Task | None, check: Check, result: CheckResult) -> tuple[str, Tone]:
+    verdict, tone = _check_verdict(occasion, check, result)
     name = {"setup": "setup", "combined": "check on the combined tree"}.get(occasion, "check")
     if task:
         name = f"{task.id} {name}"
-    lines = [f"  {name} {verdict}: {one_line(result.command)} ({duration(result.duration_seconds)})"]
+    figures = ", ".join([*_test_figures(result), duration(result.duration_seconds)])
+    lines = [f"  {name} {verdict}: {one_line(result.command)} ({figures})"]
     if tone == "bad":
-        lines += [f"      {one_line(text)}" for text in result.output_tail.splitlines() if text.strip()][-5:]
+        printed = [text for text in result.output_tail.splitlines() if text.strip()][-5:]
+        lines += [f"      {one_line(text)}" for text in [test.name for test in result.failed_tests[:5]] or printed]
     return "\n".join(lines), tone
 
 
-def _check_verdict(occasion: Occasion, result: CheckResult) -> tuple[str, Tone]:
+def _test_figures(result: CheckResult) -> list[str]:
+    if not result.tests:
+        return []
+    passed, failed, skipped, tolerated = result.tests
+    others = {"failed": failed - tolerated, "red and tolerated": tolerated, "skipped": skipped}
+    return [f"{count(passed, 'test')} passed", *(f"{number} {name}" for name, number in others.items() if number)]
+
+
+def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tuple[str, Tone]:
     if occasion == "before":
         return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
+    if result.passed and occasion == "baseline" and result.tests and result.tests.tolerated:
+        return "is red before any work, so tasks are held to the tests that pass", "notice"
     if result.passed:
         return "passed", "good"
+    if occasion == "baseline" and not check.ratchet:
+        return "is red before any work, and must pass; --test-cmd would tolerate old failures", "notice"
     if occasion == "baseline" or not result.enforced:
         return "was red before any work, so it counts only once it has passed", "notice"
     return "FAILED", "bad"
@@ -124,7 +138,20 @@ def failures(results: Sequence[CheckResult]) -> str:
     failed = [result for result in results if result.enforced and not result.passed]
     reports = []
     for result in failed:
-        how = "" if result.exit_code is None else f" with exit status {result.exit_code}"
+        how = f" with exit status {result.exit_code}" if result.exit_code else ""
         room = max(12_000 // len(failed), 300)
-        reports.append(f"{result.command} failed{how}:\n{result.output_tail[-room:] or '(no output)'}")
+        reports.append(f"{result.command} failed{how}:\n{_evidence(result, room)}")
     return "\n\n".join(reports)
+
+
+def _evidence(result: CheckResult, room: int) -> str:
+    """The tests that count come last. The output may be full of others, which were red before."""
+    if not (result.tests and result.failed_tests):
+        return result.output_tail[-room:] or "(no output)"
+    details = "\n".join(f"{test.name}\n{test.detail}" for test in result.failed_tests[:5] if test.detail)
+    is_output_misleading = bool(result.tests.tolerated and details)
+    counted = result.tests.failed - result.tests.tolerated
+    names = [one_line(test.name) for test in result.failed_tests]
+    more = [f"and {counted - len(names)} more"] if counted > len(names) else []
+    shown = details if is_output_misleading else result.output_tail
+    return "\n".join([printable(shown)[-room:], "The tests that fail, and count:", *names, *more])

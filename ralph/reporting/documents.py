@@ -18,6 +18,9 @@ def plan(job: Job) -> str:
     for heading, checks in (("After every task", job.shared_checks), ("At the end", job.final_checks)):
         if checks:
             lines += [f"{heading}:", *(f"- `{check.label}`" for check in checks), ""]
+    for heading, items in (("Conventions", job.conventions), ("The planner assumed", job.assumptions)):
+        if items:
+            lines += [f"{heading}:", *(f"- {item}" for item in items), ""]
     by_phase: dict[str, list[str]] = {phase.id: [] for phase in job.phases}
     for task in job.tasks:
         by_phase[task.story.phase_id] += _planned(task)

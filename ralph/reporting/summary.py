@@ -117,8 +117,9 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     """What the user should know about a task, beyond its verdict."""
     found = [f"Flag: {flag}" for flag in task.flags]
     if verdict(task) == "unverified":
-        why = "you accepted it" if task.settled_by == "user" else "no check or review covered it"
-        found.append(f"Unverified: {why}.")
+        found.append(f"Unverified: {_why_unverified(task)}.")
+    if task.proved:
+        found.append(f"Proved by: {some(task.proof)}")
     if task.status == "cancelled":
         found.append(f"Not done, and unverified: {task.reason}.")
     if task.status in ("pending", "partial") and task.id in waiting_for:
@@ -128,6 +129,20 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     if task.work and task.work.stage != "landed":
         found += _work_remarks(task.work, will_go_on=not task.finished)
     return found
+
+
+def _why_unverified(task: Task) -> str:
+    if task.owed_tests:
+        return f"the tests that it added are owed, and still fail: {some(task.owed_tests)}"
+    return "you accepted it" if task.settled_by == "user" else "no check or review covered it"
+
+
+def done_as(task: Task) -> str:
+    if task.owed_tests:
+        return f"done, with {count(len(task.owed_tests), 'test')} owed by later tasks"
+    if not task.verified:
+        return "done, but unverified"
+    return "verified and proved" if task.proved else "verified"
 
 
 def _work_remarks(work: Work, will_go_on: bool) -> list[str]:
@@ -156,9 +171,23 @@ def job_remarks(job: Job) -> list[str]:
     never_green = [check.label for check in job.shared_checks if not check.enforced]
     return [
         *(f"`{label}` was red before any work and never passed, so it was not enforced." for label in never_green),
+        *_unproved(job),
+        *(f"The planner assumed: {assumption}" for assumption in job.assumptions),
         *job.notices,
+        *job.remarks,
+        *_users_files_seen(job),
         *(f"Flag: {flag}" for flag in job.flags),
     ]
+
+
+def _unproved(job: Job) -> list[str]:
+    ids = [task.id for task in job.tasks if task.verified and not task.proved]
+    return [f"Verified, but no test or check was seen to fail without the work: {some(ids, 30)}."] if ids else []
+
+
+def _users_files_seen(job: Job) -> list[str]:
+    seen = some(job.users_files_seen, 20)
+    return [f"The checks could see these uncommitted files of yours: {seen}."] if seen else []
 
 
 def _entry(task: Task, waiting_for: Mapping[str, str]) -> list[str]:

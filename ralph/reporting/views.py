@@ -45,6 +45,7 @@ def as_json(view: View) -> dict[str, Any]:
                 "title": task.story.title,
                 "status": task.status,
                 "verified": task.verified,
+                "proved": task.proved,
                 "flags": list(task.flags),
                 "reason": task.reason or None,
                 "commit": task.commit or None,
@@ -56,7 +57,7 @@ def as_json(view: View) -> dict[str, Any]:
         "runner_alive": runner is not None,
         "waiting_until": timestamp(runner.waiting_until) if runner and runner.waiting_until else None,
         "usage": job.usage._asdict(),
-        "notices": [*job.notices, *job.flags],
+        "notices": [*job.notices, *job.remarks, *job.flags],
     }
 
 

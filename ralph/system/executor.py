@@ -68,6 +68,7 @@ class _Child:
 class Executor:
     def __init__(self, token: str, scratch: Path, watchdog: Watchdog, adopts_orphans: bool) -> None:
         self.token = token
+        self.scratch = scratch
         self._watchdog = watchdog
         self._numbers = itertools.count(1)
         self._children: dict[int, _Child] = {}

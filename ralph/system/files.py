@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +18,7 @@ from ..model.errors import RalphError
 
 TEMPORARY_SUFFIX = ".ralph-tmp"
 _LEAST_FREE_BYTES = 1024 * 1024
+_FICLONE = 0x40049409
 
 Signature = tuple[int, ...]
 T = TypeVar("T")
@@ -72,6 +75,26 @@ def copy(source: Path, target: Path) -> None:
         shutil.copy2(source, temporary, follow_symlinks=False)
 
 
+def clone(source: str, target: str) -> None:
+    """A copy that shares its blocks where the file system has copy-on-write. Changing one never changes the other."""
+    try:
+        _share_blocks(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+    shutil.copystat(source, target)
+
+
+def _share_blocks(source: str, target: str) -> None:
+    if sys.platform == "darwin":
+        import ctypes
+
+        if ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0):
+            raise OSError(errno.ENOTSUP, "clonefile")
+    else:
+        with open(source, "rb") as original, open(target, "wb") as copy:
+            fcntl.ioctl(copy, _FICLONE, original.fileno())
+
+
 def rewrite(path: Path, content: str | bytes) -> None:
     """Like `write`, for a file of the user's: its permissions stay."""
     write(path, content, path.stat().st_mode & 0o777 if path.exists() else None)
@@ -81,6 +104,14 @@ def remove_temporaries(*folders: Path) -> None:
     for folder in folders:
         for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
             path.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Whatever is there. A link is not followed."""
+    if path.is_dir() and not path.is_symlink():
+        remove_folder(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def remove_folder(folder: Path) -> None:

@@ -127,8 +127,11 @@ class Git:
     async def has_hook(self, event: str) -> bool:
         if any(event == configured for _, configured in self.config.hooks):
             return True
+        return os.access(await self.hook_path(event), os.X_OK)
+
+    async def hook_path(self, event: str) -> Path:
         path = (await self.call("rev-parse", "--git-path", f"hooks/{event}", hooks=True)).stdout
-        return os.access(self.root / os.fsdecode(path).rstrip("\n"), os.X_OK)
+        return self.root / os.fsdecode(path).rstrip("\n")
 
     async def commit_of(self, name: str) -> str:
         """Empty if there is none."""

@@ -21,6 +21,7 @@ class Log:
         self.file: IO[bytes] = open(path, "a+b", buffering=0)  # noqa: SIM115 - closed by __exit__
         self._cap = cap or MAX_LOG_BYTES
         self._removed = 0
+        self._written_at_cut = 0
 
     def __enter__(self) -> Log:
         return self
@@ -51,6 +52,16 @@ class Log:
         start = max(since - self._removed, self._size - limit, 0)
         return os.pread(self.file.fileno(), limit, start).decode(errors="replace")
 
+    def has_all(self, since: int) -> bool:
+        """Whether nothing has been cut out since `written` had that value."""
+        return since >= self._written_at_cut
+
+    def lines(self, since: int) -> Iterator[str]:
+        """Those that have been added since `written` had that value, as far as they are still there."""
+        start = max(since, self._written_at_cut - self._cap // 4) - self._removed
+        for block in LineReader(self.file, max(start, 0)).blocks(final=True):
+            yield from block.decode(errors="replace").split("\n")
+
     def cut(self) -> None:
         """Nobody may write to the log meanwhile."""
         if not self.is_too_large:
@@ -62,7 +73,7 @@ class Log:
             self.file.truncate(part)
             self.file.write(f"\n[Ralph cut {written - 2 * part:,} bytes out of this log here.]\n".encode())
             self.file.writelines(_chunks(end, 0))
-        self._removed = written - self._size
+        self._removed, self._written_at_cut = written - self._size, written
 
 
 class LineReader:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..model.answers import BadAnswer, strings
 from ..model.job import Phase, free_ids
@@ -12,6 +12,15 @@ from ..model.story import Story
 from ..model.text import one_line, some, unique
 from . import graph
 from .entries import MAX_TASKS
+
+_MOST_LINES = 40
+
+
+class Plan(NamedTuple):
+    phases: list[Phase]
+    stories: list[Story]
+    conventions: tuple[str, ...]
+    assumptions: tuple[str, ...]
 
 
 def _objects(holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
@@ -40,7 +49,7 @@ def _story(entry: dict[str, Any], phase: Phase) -> Story:
     )
 
 
-def read_plan(answer: dict[str, Any]) -> tuple[list[Phase], list[Story]]:
+def read_plan(answer: dict[str, Any]) -> Plan:
     phases: list[Phase] = []
     stories: list[Story] = []
     for entry in _objects(answer, "phases"):
@@ -50,7 +59,13 @@ def read_plan(answer: dict[str, Any]) -> tuple[list[Phase], list[Story]]:
             stories += [_story(item, phases[-1]) for item in items]
     if not 0 < len(stories) <= MAX_TASKS:
         raise BadAnswer(f"the plan has {len(stories) or 'no'} tasks")
-    return phases, _with_sound_ids(stories, phases)
+    return Plan(phases, _with_sound_ids(stories, phases), _lines(answer, "conventions"), _lines(answer, "assumptions"))
+
+
+def _lines(answer: dict[str, Any], key: str) -> tuple[str, ...]:
+    if len(lines := strings(answer, key)) > _MOST_LINES:
+        raise BadAnswer(f"`{key}` has over {_MOST_LINES} entries; keep those that matter most")
+    return tuple(one_line(line, 1000) for line in lines)
 
 
 def _with_sound_ids(stories: list[Story], phases: list[Phase]) -> list[Story]:

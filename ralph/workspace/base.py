@@ -23,6 +23,7 @@ class Rules(NamedTuple):
     is_protected: Callable[[str], bool]  # of a path from the workspace
     progress_file: str  # from the root; the one file of Ralph's in which the user writes too
     ref_prefix: str
+    copy_globs: Sequence[str]  # ignored files that a slot needs besides the usual ones
     kept: KeptFiles
     say: Callable[[str], None]
 
@@ -49,6 +50,10 @@ class Workspace(Protocol):
 
     @property
     def is_open(self) -> bool: ...
+
+    @property
+    def users_files(self) -> Sequence[str]:
+        """Their uncommitted ones, as of the last opening. What a check has left behind is not among them."""
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         """What a child needs so that its git commands can be told from the user's."""

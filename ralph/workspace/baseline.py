@@ -40,7 +40,9 @@ class Baseline:
     ignored: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     branches: tuple[Branch, ...] = ()
-    # These three are carried over from one baseline to the next.
+    # These are carried over from one baseline to the next.
     users_paths: tuple[str, ...] = ()  # uncommitted files that no later edit makes byproducts
     landed: tuple[Change, ...] = ()  # with commits off: what earlier tasks have left in the folder
+    byproducts: tuple[SavedFile, ...] = ()  # which stay so, however long ago they were written
+    ignored_sources: tuple[str, ...] = ()  # that an agent wrote in a worktree, and that must outlive it
     open_times: tuple[float, ...] = ()  # when it was opened, closed, opened again and so on

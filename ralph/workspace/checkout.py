@@ -10,6 +10,7 @@ from pathlib import Path
 from ..model.errors import JobBlocked, RalphError
 from ..model.text import some
 from ..model.work import Work
+from ..system import files
 from ..system.git import Git
 from . import branch, git_locks
 from .base import Owner, Rules
@@ -159,9 +160,9 @@ class Checkout(GitWorkspace):
 
     async def repair_after_hooks(self, commit: str, committed: Container[str]) -> None:
         """A hook may rewrite or wipe files of the user's, as an agent may."""
-        files = tuple(file for file in self.baseline.files if file.path not in committed and not file.is_tasks)
+        saved = tuple(file for file in self.baseline.files if file.path not in committed and not file.is_tasks)
         self.baseline = replace(
-            self.baseline, files=tuple(file for file in files if file.path != self.rules.progress_file)
+            self.baseline, files=tuple(file for file in saved if file.path != self.rules.progress_file)
         )
         await self.repair_files(Repaired(commit), protects=False)
 
@@ -189,6 +190,6 @@ class Checkout(GitWorkspace):
         self.saved.forget(originals_too=not has_work)
         self.trace.reset()
         for cache in (*self.private.glob("index*"), *self.private.glob("scratch-*")):
-            cache.unlink()
+            files.remove(cache)
         if job_is_over:
             shutil.rmtree(self.private, ignore_errors=True)

@@ -75,6 +75,10 @@ def is_transient(path: str) -> bool:
     return bool(_TRANSIENT.search(path))
 
 
+def is_dependency_folder(path: str) -> bool:
+    return bool(re.search(rf"(^|/)({_DEPENDENCY_FOLDERS}|vendor|\.yarn)/$", path))
+
+
 def is_rebuilt(path: str) -> bool:
     """Dependencies, build output and logs."""
     return bool(_REBUILT.search(path))

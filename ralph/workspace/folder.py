@@ -51,6 +51,7 @@ class UnwatchedFolder:
     """Without git, or too large to watch. Ralph cannot see what changes here."""
 
     is_open = False
+    users_files = ()
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -24,6 +24,7 @@ from .capture import BASE_MESSAGE, Capture, Captured
 from .disk import Disk
 from .exclusions import LeftOut, is_within
 from .git_locks import remove_childrens_locks
+from .ignored import sources_written_since, without_compiled
 from .kept import keep_blobs
 from .saved_files import SavedFiles
 from .snapshots import Snapshot, Snapshots
@@ -58,6 +59,7 @@ class GitWorkspace(ABC):
         self.capture = Capture(git, self.trees, rules, takes_whole_files=self.location == "worktree")
         self.baseline = files.read_record(Baseline, self.private / "baseline.json") or Baseline()
         self.owner: Owner
+        self.unversioned: list[str] = []  # what the last snapshot found, and no commit can hold
         self._prefix = git.repository.prefix
         self._snapshots = Snapshots(git, self.private / "index", rules.is_ralphs)
         self._user_files = UserFiles(git.root, self._prefix, self.saved, self.trees, self.disk, rules)
@@ -80,6 +82,10 @@ class GitWorkspace(ABC):
     @property
     def is_open(self) -> bool:
         return self.baseline.is_open
+
+    @property
+    def users_files(self) -> Sequence[str]:
+        return [path for path in self.baseline.users_paths if not self.rules.is_ralphs(path)]
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         if for_agent:
@@ -129,6 +135,7 @@ class GitWorkspace(ABC):
 
     async def look(self, work: Work) -> Found:
         snapshot = await self._snapshots.against_head(self._still_ignored(work), set(work.paths))
+        self.unversioned = [*snapshot.ignored, *snapshot.left_out]
         head = snapshot.status.head or await self.empty_commit()
         commit = await self.git.commit_tree(snapshot.tree, BASE_MESSAGE, head) if snapshot.tree else head
         return Found(head, commit, snapshot)
@@ -151,10 +158,11 @@ class GitWorkspace(ABC):
         shared = {change.path for change in others}.union(edited) - by_earlier_tasks
         never_byproducts = {*work.paths, *by_earlier_tasks, *self.baseline.users_paths}
         tasks_alone = by_earlier_tasks.union(work.paths) - shared
+        old_byproducts = {(file.path, file.signature) for file in self.baseline.byproducts}
         saved = [
             file._replace(is_byproduct=False, is_tasks=file.path in tasks_alone)
             if file.path in never_byproducts
-            else file
+            else file._replace(is_byproduct=file.is_byproduct or (file.path, file.signature) in old_byproducts)
             for file in self.saved.save(uncommitted, ignored, open_times)
         ]
         baseline = Baseline(
@@ -173,6 +181,8 @@ class GitWorkspace(ABC):
                 file.path for file in saved if not (file.is_ignored or file.is_byproduct or file.is_tasks)
             ),
             landed=self.baseline.landed,
+            byproducts=tuple(file._replace(copy="") for file in saved if file.is_byproduct and not file.is_ignored),
+            ignored_sources=self.baseline.ignored_sources if self.location == "worktree" else (),
             open_times=(*open_times, time.time()),
         )
         await self.begin(baseline)
@@ -239,6 +249,8 @@ class GitWorkspace(ABC):
             violations += undone
             captured, snapshot = await self.capture_work(work, repaired.head, by_checks)
         self._flag_what_is_left_out(captured, snapshot)
+        if not by_checks:
+            await self._note_ignored_sources(snapshot)
         await self._flag_losses_in_submodules(work, snapshot)
         if by_checks and captured.work.head == work.head:
             await self._keep_what_checks_removed(work, captured.work)
@@ -254,6 +266,7 @@ class GitWorkspace(ABC):
 
     async def capture_work(self, work: Work, head: str, by_checks: bool) -> tuple[Captured, Snapshot]:
         snapshot = await self.snapshot_against(work.commit)
+        self.unversioned = [*snapshot.ignored, *snapshot.left_out]
         captured = await self.capture.after_run(work, snapshot, head, by_checks, self.owner.label)
         self._snapshots.mark_as(captured.work.commit)
         return captured, snapshot
@@ -345,6 +358,17 @@ class GitWorkspace(ABC):
             if paths := [path for path, why in snapshot.left_out.items() if why is reason and path not in known]:
                 self.owner.flag(f"{reason.value}: {some(paths)}.")
 
+    async def _note_ignored_sources(self, snapshot: Snapshot) -> None:
+        opened_at = self.baseline.open_times[-1] if self.baseline.open_times else 0
+        written = sources_written_since(opened_at, self.git.root, snapshot.ignored) if self.rules.commits else []
+        if paths := written and without_compiled(
+            written, await self.trees.paths(snapshot.tree or self.baseline.snapshot)
+        ):
+            self._write_baseline(
+                replace(self.baseline, ignored_sources=unique([*self.baseline.ignored_sources, *paths]))
+            )
+            self.owner.flag(f"Written, but ignored by git, so the checks see it and no commit has it: {some(paths)}.")
+
     async def _flag_losses_in_submodules(self, before: Work, snapshot: Snapshot) -> None:
         """They are other repositories, so Ralph has saved nothing of theirs."""
         for path, _, entry in await self.capture.changes(before.head, before.base):
@@ -362,7 +386,7 @@ class GitWorkspace(ABC):
                 f"The checks took files out of the work, which are kept: {self.rules.kept.describe(copies)}."
             )
 
-    # For the guard and the reviewer
+    # For the verifier and the reviewer
 
     async def changes(self, old: str, new: str) -> list[Change]:
         found = await self.capture.changes(old, new)

@@ -12,15 +12,14 @@ from dataclasses import replace
 from typing import Callable, NamedTuple
 
 from ..model.errors import JobBlocked
-from ..model.text import printable, some
+from ..model.text import some
 from ..model.work import Change, Work
-from ..system import files
-from ..system.git import Git, raise_if_out_of_space
-from ..system.logs import Log
+from ..system.git import Git
 from . import branch, git_locks
 from .base import Owner
 from .checkout import Checkout
 from .commits import RALPH_ACTION
+from .hooks import Refused, commit_with_hooks
 from .status import UNMERGED, Status, read_status
 from .trees import set_entries
 from .user_files import edits_survive
@@ -32,6 +31,7 @@ class CommitSpec(NamedTuple):
     message: str
     trailers: Sequence[str]  # lines of the message, by which the commit can be found again
     ralphs_files: Sequence[str]  # the task file and progress.txt, where git tracks them
+    skips_pre_commit_hook: bool = False  # that hook has made the work what it is, and passed it
 
 
 class Landed(NamedTuple):
@@ -42,12 +42,6 @@ class Landed(NamedTuple):
 
 class Behind:
     """The checkout is busy or has moved on, so the work has to catch up first."""
-
-
-class Refused(NamedTuple):
-    output: str
-    exit_code: int | None
-    by_pre_commit_hook: bool
 
 
 class Clash(NamedTuple):
@@ -108,7 +102,13 @@ class Landing:
         if not isinstance(outcome, Landed):
             untouched = await disk.matching({change.path: change.new for change in missing})
             await disk.put({change.path: change.old for change in missing if change.path in untouched})
-            if copies := await self._checkout.undo([change for change in missing if change.path not in untouched]):
+            touched = [change for change in missing if change.path not in untouched]
+            now = await disk.entries([change.path for change in touched]) if touched else {}
+            copies = await self._checkout.undo(touched)
+            if isinstance(outcome, Refused) and outcome.by_pre_commit_hook:
+                on_disk = [Change(path, new, now[path]) for path, _, new in touched]
+                outcome = outcome._replace(rewritten=outcome.rewritten or on_disk)
+            elif copies:
                 kept = self._checkout.rules.kept.describe(copies)
                 self._owner.flag(f"Changed in the checkout during a commit that failed, and kept: {kept}.")
             self._owner.save(self._work)
@@ -126,14 +126,16 @@ class Landing:
             entries.update({change.path: change.new for change in changes})
             await set_entries(git, entries, from_disk=self._spec.ralphs_files)
             await self._staging.publish(index, users_staging)
-            refusal = await self._run_git_commit(git)
+            users_paths = {*status.edited, *status.deleted, *users_staging}
+            refusal = await commit_with_hooks(self._checkout, git, self._spec.message, self._spec.skips_pre_commit_hook)
             landed = await self._find("HEAD", self._spec.trailers)
             if not (landed or refusal):
                 landed = await self._find("HEAD", trailers=())  # a hook has rewritten the message
             if not landed:
                 await self._staging.publish(original, {})
-                return refusal if refusal and await git.commit_of("HEAD") == self._work.head else Behind()
-            users_paths = {*status.edited, *status.deleted, *users_staging}
+                if not refusal or await git.commit_of("HEAD") != self._work.head:
+                    return Behind()
+                return await self._staged_by_hook(refusal, git, users_paths)
             landed = await self._without_extras(landed, git, users_paths)
             await self._staging.publish(index, users_staging)
         await self._flag_shared_files(changes)
@@ -150,27 +152,17 @@ class Landing:
         if copies := {path: copy for path, copy in copies.items() if path not in self._spec.ralphs_files}:
             self._owner.flag(self._staging.flag_for(copies))
 
-    async def _run_git_commit(self, git: Git) -> Refused | None:
-        # git writes this only after the pre-commit hook, which tells that hook's refusal from any other.
-        edited_message = git.repository.folder / "COMMIT_EDITMSG"
-        edited_message.unlink(missing_ok=True)
-        git = git.with_env({**self._checkout.trace.environment, "GIT_EDITOR": ":", "GIT_REFLOG_ACTION": RALPH_ACTION})
-        with self._trees.scratch_file() as message, self._trees.scratch_file() as log_path:
-            message.write_bytes(files.to_bytes(self._spec.message))
-            with Log(log_path) as log:
-                ended = await git.run_with_hooks(
-                    "commit", "--allow-empty", "--cleanup=whitespace", f"--file={message}", log=log
-                )
-                output = printable(log.tail()).strip()
-        if ended.code == 0:
-            return None
-        git_locks.remove_childrens_locks(git.repository, self._checkout.trace)
-        raise_if_out_of_space(output)
-        files.raise_if_disk_is_full(git.root, git.repository.common)
-        if ended.ended_for == "timeout":
-            output += "\nIt timed out."
-        by_hook = ended.code != 128 and not edited_message.exists() and await git.has_hook("pre-commit")
-        return Refused(output, ended.code, by_hook)
+    async def _staged_by_hook(self, refusal: Refused, git: Git, users_paths: set[str]) -> Refused:
+        if not refusal.checked_tree:
+            return refusal
+        staged = await self._checkout.capture.changes(refusal.checked_tree, await git.run("write-tree"))
+        return refusal._replace(rewritten=[change for change in staged if not self._is_extra(change, users_paths)])
+
+    def _is_extra(self, change: Change, not_ours: set[str]) -> bool:
+        """A hook may run `git add -A`. Of what it staged, only edits to files that were tracked and clean stay."""
+        path = change.path
+        is_inside = path.startswith(self._git.repository.prefix)
+        return path not in self._paths and (path in not_ours or not change.old or not is_inside)
 
     async def _find(self, tip: str, trailers: Sequence[str]) -> Landed | None:
         """The newest commit since the work's own `head` that has these trailers."""
@@ -182,16 +174,12 @@ class Landing:
         return Landed(ids.split()[0], diff_stat.strip(), ids.split()[1]) if found else None
 
     async def _without_extras(self, landed: Landed, git: Git, users_paths: set[str]) -> Landed:
-        """A hook may run `git add -A`. Of what it staged, only edits to files that were tracked and clean stay."""
         # The parent is another than expected if a commit of the user's came out of its editor just in time.
         not_ours = users_paths.union(
             change.path for change in await self._trees.changes(self._work.head, landed.parent)
         )
-        extras = {
-            path: old
-            for path, old, _ in await self._trees.changes(landed.parent, landed.commit)
-            if path not in self._paths and (path in not_ours or not old or not path.startswith(git.repository.prefix))
-        }
+        committed = await self._trees.changes(landed.parent, landed.commit)
+        extras = {change.path: change.old for change in committed if self._is_extra(change, not_ours)}
         if not extras or await git.commit_of("HEAD") != landed.commit:
             return landed
         await set_entries(git, extras)
@@ -200,7 +188,9 @@ class Landing:
         return await self._find("HEAD", trailers=()) or landed
 
     async def _flag_shared_files(self, changes: Sequence[Change]) -> None:
-        users = {change.path: change for change in await self._trees.changes(self._work.head, self._work.base)}
+        uncommitted = await self._trees.changes(self._work.head, self._work.base)
+        left_by_checks = {file.path for file in self._checkout.baseline.byproducts}
+        users = {change.path: change for change in uncommitted if change.path not in left_by_checks}
         versions = {path: (users[path].old, old, new) for path, old, new in changes if path in users}
         contents = await self._trees.contents(entry for entries in versions.values() for entry in entries)
         paths = [path for path, entries in versions.items() if edits_survive(*(contents[each] for each in entries))]

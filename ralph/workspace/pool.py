@@ -1,4 +1,4 @@
-"""All the workspaces of one job: the project's own folder, and a worktree for each task of parallel work."""
+"""All the workspaces of one job: the project's own folder, a worktree for each task of parallel work, and the slot."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ from . import folder as plain
 from . import git_locks
 from .base import Owner, Rules, Workspace
 from .checkout import Checkout
+from .git_workspace import GitWorkspace
 from .lasting import lasting_folder
+from .slot import Slot
 from .worktree import Worktree
 
 
@@ -22,6 +24,7 @@ class Workspaces:
     def __init__(self, main: Checkout | plain.UnwatchedFolder, rules: Rules) -> None:
         self.main: Workspace = main
         self.checkout = main if isinstance(main, Checkout) else None
+        self.slot = Slot(self.checkout) if self.checkout else None
         self._rules = rules
         self._worktrees: dict[str, Worktree] = {}
 
@@ -70,6 +73,9 @@ class Workspaces:
         if work.worktree not in self._worktrees:
             self._worktrees[work.worktree] = Worktree(self.required_checkout.git, Path(work.worktree), self._rules)
         return self._worktrees[work.worktree]
+
+    def holder_of(self, work: Work) -> GitWorkspace:
+        return self.worktree_of(work) if work.location == "worktree" else self.required_checkout
 
     async def park(self, work: Work, owner: Owner) -> Work:
         """Takes the work out of wherever it is. Its ref holds it."""

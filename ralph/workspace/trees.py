@@ -95,6 +95,9 @@ class Trees:
                 found[path] = entry(mode, name)
         return found
 
+    async def paths(self, commit: str) -> list[str]:
+        return (await self._git.run("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")[:-1]
+
     async def contents(self, entries: Iterable[str]) -> dict[str, bytes]:
         """Empty for no file, and for a submodule."""
         found = dict.fromkeys(entries, b"")
@@ -109,6 +112,10 @@ class Trees:
             found[blob] = output[start : start + size]
             position = start + size + 1
         return found
+
+    async def store(self, content: bytes) -> str:
+        """The entry of a plain file with this content."""
+        return entry("100644", await self._git.run("hash-object", "-w", "--stdin", stdin=content))
 
     async def tree_with(self, tree: str, entries: Mapping[str, str]) -> str:
         with self.empty_index() as git:

@@ -161,6 +161,7 @@ class Worktree(GitWorkspace):
         left_out = [path for path, why in snapshot.left_out.items() if why in (LeftOut.NESTED, LeftOut.LARGE)]
         from_setup = {*self.baseline.ignored, *self.baseline.left_out}
         paths = [path for path in (*left_out, *filter(is_secret, snapshot.ignored)) if not is_within(path, from_setup)]
+        paths += filter(self.disk.has_file, self.baseline.ignored_sources)
         for path in paths:
             if not os.path.lexists(owner.artifacts / path):
                 (owner.artifacts / path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,37 @@
+"""The project's own programs, which come before the machine's for checks and for the commands that an agent runs."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+_VIRTUALENVS = (".venv", "venv", "env", ".env")
+
+
+def virtualenv_in(folder: Path) -> str:
+    """Its name, or nothing."""
+    return next((name for name in _VIRTUALENVS if os.path.isfile(folder / name / "pyvenv.cfg")), "")
+
+
+def _program_folders(folder: Path) -> list[str]:
+    virtualenv = virtualenv_in(folder)
+    folders = [folder / virtualenv / "bin"] if virtualenv else []
+    # Also where there is none yet: the agent may be about to run `npm install`.
+    if os.path.isfile(folder / "package.json") or os.path.isdir(folder / "node_modules"):
+        folders.append(folder / "node_modules/.bin")
+    return [str(each) for each in folders if os.pathsep not in str(each)]
+
+
+def project_environment(folder: Path) -> dict[str, str]:
+    env = {"PATH": os.pathsep.join([*_program_folders(folder), os.environ.get("PATH", os.defpath)])}
+    if virtualenv := virtualenv_in(folder):
+        env["VIRTUAL_ENV"] = str(folder / virtualenv)
+    return env
+
+
+def users_program(name: str, folder: Path) -> str:
+    """What to call so as to get the user's own program, even if the project has one of the same name."""
+    if "/" in name or not shutil.which(name, path=os.pathsep.join(_program_folders(folder))):
+        return name
+    return shutil.which(name) or name

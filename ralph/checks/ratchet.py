@@ -1,0 +1,98 @@
+"""The ratchet: what passed must still pass, new tests must pass, and a test that has turned green stays green."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Callable, NamedTuple
+
+from ..model.records import FailedTest, TestCounts
+from .results import WHOLE_SUITE, Outcomes, group_of, groups_of, having, is_broken, is_group, short_name
+from .running import CheckRun
+
+_MOST_FAILURES_NAMED = 20
+
+
+class Known(NamedTuple):
+    """What a check said of the code that a task builds on."""
+
+    outcomes: Outcomes
+    was_red: bool = False  # by its exit status, which a coverage limit or a linter in the same script decides too
+
+
+def judge(run: CheckRun, tolerated: Collection[str], was_red: bool) -> CheckRun:
+    """A failed test counts even if the check exits 0, as it does through a pipe."""
+    if not run.tests.is_reported:
+        return run
+    failing = having("failed", run.outcomes)
+    may_tolerate = run.check.ratchet and run.is_per_test
+    counted = [test for test in failing if not (may_tolerate and test in tolerated)]
+    is_exit_excused = may_tolerate and (bool(failing) or was_red)
+    passed, skipped = len(having("passed", run.outcomes)), len(having("skipped", run.outcomes))
+    named = (FailedTest(test, run.tests.details.get(test, "")) for test in counted[:_MOST_FAILURES_NAMED])
+    result = run.result._replace(
+        passed=not counted and (run.exited_0 or is_exit_excused),
+        tests=TestCounts(passed, len(failing), skipped, len(failing) - len(counted)),
+        failed_tests=tuple(named),
+    )
+    return run._replace(result=result)
+
+
+def old_failures(now: Outcomes, known: Outcomes) -> set[str]:
+    """The failing tests that were failing before, under this name or another."""
+    failing = having("failed", now)
+    same = {test for test in failing if is_broken(test, known)}
+    gone = [test for test in having("failed", known) if test not in now and not is_broken(test, now)]
+    arrived = [test for test in failing if test not in known and test not in same]
+    return same.union(successors(gone, arrived).values())
+
+
+def successors(gone: Iterable[str], arrived: Iterable[str]) -> dict[str, str]:
+    """Pairs tests that are gone with new ones: first those that moved, and then those that were renamed."""
+    pairs: dict[str, str] = {}
+    likenesses: tuple[Callable[[str], object], ...] = (
+        lambda test: test.partition("::")[2],
+        short_name,
+        lambda test: (group_of(test), is_group(test)),
+    )
+    for likeness in likenesses:
+        taken, free = set(pairs.values()), defaultdict(list)
+        for test in arrived:
+            if test not in taken:
+                free[likeness(test)].append(test)
+        for test in gone:
+            if test not in pairs and free[likeness(test)]:
+                pairs[test] = free[likeness(test)].pop()
+    return pairs
+
+
+def no_longer_run(before: Outcomes, now: Outcomes) -> list[str]:
+    """Tests that are skipped or absent, though not because what holds them fails."""
+    loaded = groups_of(test for test, outcome in now.items() if outcome != "skipped")
+    return [
+        test
+        for test, outcome in before.items()
+        if outcome != "skipped" and now.get(test, "skipped") == "skipped" and not is_broken(test, now)
+        if test != WHOLE_SUITE and test not in loaded
+    ]
+
+
+def carried_over(before: Outcomes, now: Outcomes) -> Outcomes:
+    """While a package cannot be built, its tests keep their old outcomes, to be held to once it can."""
+    waiting = {test: before[test] for test in before if test not in now and not is_group(test) and is_broken(test, now)}
+    return {**now, **waiting} if waiting else now
+
+
+class Debt(NamedTuple):
+    left: list[str]  # still failing
+    dropped: list[str]  # deleted or skipped, and so never to pass
+
+
+def debt(owed: Collection[str], before: Outcomes, now: Outcomes) -> Debt:
+    """What has become of owed tests. Those of an owed file that now loads are owed in its place."""
+    arrived = [test for test in now if test not in before]
+    gone = no_longer_run(dict.fromkeys(owed, "failed"), now)
+    renamed = successors([test for test in gone if test not in now], arrived)
+    uncovered = [test for test in arrived if group_of(test) in owed or WHOLE_SUITE in owed]
+    candidates = dict.fromkeys([*owed, *renamed.values(), *uncovered])
+    return Debt([test for test in candidates if is_broken(test, now)], [test for test in gone if test not in renamed])

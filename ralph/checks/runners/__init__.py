@@ -1,0 +1,22 @@
+"""The test runners from which Ralph reads results. Each is one module and one row."""
+
+from __future__ import annotations
+
+import re
+
+from .base import TestRunner
+from .cargo import CargoTest
+from .go import GoTest
+from .jest import Jest
+from .jvm import MavenOrGradle
+from .node import NodeTest
+from .pytest import Pytest
+from .vitest import Vitest
+
+RUNNERS: tuple[TestRunner, ...] = (Pytest(), Jest(), Vitest(), NodeTest(), GoTest(), CargoTest(), MavenOrGradle())
+
+
+def called_in(text: str) -> list[TestRunner]:
+    """Installing one is not calling it."""
+    calls = re.sub(r" (install|add) [^&|;\n]*", "", text)
+    return [runner for runner in RUNNERS if re.search(runner.call, calls)]

@@ -1,0 +1,57 @@
+"""JUnit XML, which most test runners can write."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Callable
+from xml.etree import ElementTree
+
+from ...model.text import one_line
+from ...system import files
+from ..results import Outcome, Results, UnusableReport
+
+MOST_REPORT_BYTES = 100 * 1024 * 1024
+
+# From the attributes of a <testcase> to its group and its name.
+Naming = Callable[[Mapping[str, str]], tuple[str, str]]
+
+
+def by_class(case: Mapping[str, str]) -> tuple[str, str]:
+    return case.get("classname") or case.get("file") or "tests", case.get("name") or "(no name)"
+
+
+def read_report(path: Path, results: Results, naming: Naming = by_class) -> None:
+    """Piece by piece, so that memory does not grow with what the tests printed."""
+    try:
+        if path.stat().st_size > MOST_REPORT_BYTES:
+            raise UnusableReport(f"{one_line(path.name)} is over the limit of 100 MB")
+        with open(path, "rb") as file:
+            open_elements: list[ElementTree.Element] = []
+            for event, element in ElementTree.iterparse(file, ("start", "end")):
+                if event == "start":
+                    open_elements.append(element)
+                elif open_elements.pop().tag == "testcase" and open_elements:
+                    results.add(*naming(element.attrib), *_outcome(element))
+                    open_elements[-1].remove(element)
+    except (ElementTree.ParseError, OSError, ValueError, LookupError) as error:
+        raise UnusableReport(f"{one_line(path.name)} cannot be read ({one_line(str(error))})") from None
+    if element.tag not in ("testsuites", "testsuite"):
+        raise UnusableReport(f"{one_line(path.name)} is not JUnit XML")
+    results.is_reported = True
+
+
+def _outcome(case: ElementTree.Element) -> tuple[Outcome, str]:
+    for child in case:
+        if child.tag in ("failure", "error"):
+            return "failed", child.text or child.get("message") or ""
+    return "passed" if case.find("skipped") is None else "skipped", ""
+
+
+def find_reports(globs: Iterable[str], folder: Path) -> dict[Path, files.Signature]:
+    """With their signatures, which tell a new report from one that an earlier run left."""
+    patterns = (os.path.join(glob.escape(str(folder)), pattern) for pattern in globs)
+    paths = (Path(name) for pattern in patterns for name in glob.glob(pattern, recursive=True))
+    return {path: files.signature(path) for path in sorted(paths) if path.is_file()}

@@ -1,0 +1,111 @@
+"""Finding out how the checks stand before a task is held to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..checks import runners
+from ..checks.applicable import distinct
+from ..checks.detection import detect_new
+from ..checks.results import having
+from ..checks.running import CheckRun
+from ..checks.scripts import reach_in
+from ..model.job import Task
+from ..model.records import Check, Standing
+from ..model.text import some
+from ..model.work import Work
+from ..workspace.base import Workspace
+from .journal import Journal
+from .known_tests import KnownTests
+from .rounds import Rounds
+
+_MOST_RED_TESTS_NOTED = 100
+
+
+class Baseline:
+    def __init__(self, journal: Journal, rounds: Rounds, known: KnownTests) -> None:
+        self._journal = journal
+        self._job = journal.job
+        self._rounds = rounds
+        self._known = known
+
+    def untried_checks(self, workspace: Workspace) -> list[Check]:
+        """Those that have yet to run before any work. With work in the folder it is too late."""
+        job = self._job
+        has_work = any(task.work and task.work.paths and task.is_in_a_workspace for task in job.tasks)
+        if (job.tasks and not job.remaining_task_count) or has_work:
+            return []
+        found = detect_new(workspace.folder, job.detected_checks) if job.options.detects else []
+        tried = {check.detected_as for check in job.detected_checks}
+        measured = job.standing.checks if job.standing else ()
+        untried = [
+            check
+            for check in job.shared_checks
+            if (check.detected_as and check.detected_as not in tried)
+            or (check.label not in measured and self._may_report_tests(check, workspace))
+        ]
+        return [*untried, *job.in_force(found)]
+
+    def _may_report_tests(self, check: Check, workspace: Workspace) -> bool:
+        return bool(self._job.options.test_report or runners.called_in(reach_in(workspace.folder, check.target)))
+
+    async def try_before_any_work(self, checks: list[Check], workspace: Workspace) -> None:
+        self._journal.say("Running the project's own checks before any work", "heading")
+        async with self._rounds.between_attempts(workspace) as found:
+            # Along with those that are known already, so that all results are of one tree.
+            runs = await self._measure(distinct([*checks, *self._with_results()]), found, workspace)
+            is_enforced = {run.check.label: run.can_be_enforced for run in runs}
+            tried = (check._replace(enforced=is_enforced[check.label]) for check in checks if check.detected_as)
+            by_kind = {check.detected_as: check for check in (*self._job.detected_checks, *tried)}
+            self._job.detected_checks = tuple(by_kind.values())
+
+    def _with_results(self) -> list[Check]:
+        known = self._known
+        return [check for check in self._job.shared_checks if known.has_results(check.label) or known.are_lost]
+
+    async def _measure(self, checks: Sequence[Check], found: Work, workspace: Workspace) -> list[CheckRun]:
+        earlier = self._job.standing
+        runs = await self._rounds.run("baseline", checks, workspace, None, lambda run: run.outcomes)
+        if self._job.standing is earlier:  # else a task has landed meanwhile, whose results are newer
+            self._flag_new_failures(runs)
+            labels = tuple(check.label for check in checks)
+            self._known.adopt(Standing(found.head, found.commit, labels, self._known.write(runs)))
+        return runs
+
+    def _flag_new_failures(self, runs: Sequence[CheckRun]) -> None:
+        for run in (run for run in runs if run.check.ratchet):
+            known = self._known.of(run.check.label).outcomes
+            if broken := [test for test in having("failed", run.outcomes) if known.get(test) == "passed"]:
+                self._journal.flag(
+                    None, f"Changes that are no task's broke these tests, which are tolerated since: {some(broken)}."
+                )
+
+    async def refresh(self, task: Task, work: Work, workspace: Workspace) -> Work:
+        """Before an agent starts: if someone else has changed the project, their failing tests are not the task's."""
+        standing, checks = self._job.standing, self._with_results()
+        if not (standing and checks) or work.paths or task.story.origin == "repair":
+            return work
+        if work.location == "worktree":
+            is_current = standing.head == work.head
+        else:
+            is_current = await workspace.is_same_tree(standing.commit, work.base)
+        if is_current and not self._known.are_lost:
+            return work
+        self._journal.say("  The project has changed since its tests last ran, so they run again first")
+        await self._measure(checks, work, workspace)
+        await workspace.repair()
+        workspace.close()
+        return await workspace.open(work, self._journal.owner(task))
+
+    async def try_own_checks(self, task: Task, workspace: Workspace) -> None:
+        """What passes already can prove nothing."""
+        if not task.story.own_checks:
+            return
+        async with self._rounds.between_attempts(workspace):
+            runs = await self._rounds.run("before", task.story.own_checks, workspace, task)
+            failed = [run for run in runs if not run.result.passed]
+            task.failed_before = tuple(run.check.label for run in failed)
+            red = [test for run in failed for test in having("failed", run.outcomes)]
+            task.red_before = tuple(red[:_MOST_RED_TESTS_NOTED])
+            if not failed:
+                task.flag("Its own checks passed before any work, so they prove nothing.")

@@ -1,0 +1,167 @@
+"""Old tests on the new code: work may not be green only because it changed the tests, or how they run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..checks import comparison, guard
+from ..checks.applicable import later_checks
+from ..checks.conventions import COLLECTED, SUPPORT, names_of_tests, runs_no_tests
+from ..checks.objections import Objection
+from ..checks.results import Outcomes, groups_of, having, is_same_file, short_name
+from ..checks.running import CheckRun
+from ..checks.scripts import reach_in
+from ..model.records import Check
+from ..model.text import one_line
+from .claim import Claim
+from .journal import Journal
+from .known_tests import KnownTests
+from .trials import Trials
+
+
+class OldTests:
+    """For one claim, whose checks have passed."""
+
+    def __init__(self, claim: Claim, journal: Journal, trials: Trials, known: KnownTests) -> None:
+        self._claim = claim
+        self._sides = claim.sides
+        self._journal = journal
+        self._trials = trials
+        self._known = known
+
+    async def objections(self, runs: Sequence[CheckRun], new_labels: Sequence[str]) -> list[Objection]:
+        """`new_labels` has the checks that the work has brought, which had no old version."""
+        held = [run for run in runs if run.check.kind == "command" and run.check.label not in new_labels]
+        olds = await self._run_as_they_were([run for run in held if run.result.passed])
+        found = []
+        for now in held:
+            label = now.check.label
+            objections = await self._compare(now, olds.get(label))
+            if label in olds and self._is_in_doubt(now, olds[label], objections):
+                await self._trials.rehearse(now, self._claim.workspace, self._claim.work.commit)
+                if not self._trials.can_run(now.check):
+                    del olds[label]
+                objections = await self._compare(now, olds.get(label))
+            found += objections
+        believed = [old for old in olds.values() if not self._trials.is_distrusted(old.check)]
+        return _distinct([*found, *self._by_their_text(runs, believed), *comparison.masked_failures(self._sides)])
+
+    async def _run_as_they_were(self, runs: Sequence[CheckRun]) -> dict[str, CheckRun]:
+        """A linter is meant to judge the new tests, so it only gets its old script back."""
+        claim, sides = self._claim, self._sides
+        runs = [run for run in runs if self._trials.can_run(run.check)]
+        if not (runs and await self._touches_existing_tests()):
+            return {}
+        static = [run.check for run in runs if runs_no_tests(reach_in(claim.workspace.folder, run.check.target))]
+        checks = [run.check for run in runs if run.check not in static]
+        versions = sides.old_tests(check.target for check in checks)
+        failing = {test for run in runs for test in having("failed", run.outcomes)}
+        olds = await self._trials.run(
+            "Old tests on the new code",
+            checks,
+            claim.workspace,
+            claim.work.commit,
+            versions,
+            tolerance=lambda _: failing,
+        )
+        if any(edit.kind == "script" for edit in sides.of_existing_tests):
+            olds += await self._run_with_old_set_up(static)
+        if olds:
+            self._journal.say(
+                f"  {claim.task.id} edits tests or how they run, so the checks also ran without that edit"
+            )
+        return {old.check.label: old for old in olds}
+
+    async def _run_with_old_set_up(self, checks: Sequence[Check]) -> list[CheckRun]:
+        claim = self._claim
+        title = "New tests and code, with the old settings and scripts"
+        return await self._trials.run(title, checks, claim.workspace, claim.work.commit, self._sides.old_set_up())
+
+    async def _touches_existing_tests(self) -> bool:
+        edits = self._sides.of_existing_tests
+        if not all(edit.is_new for edit in edits):
+            return True
+        paths = await self._trials.paths_in(self._claim.work.base) if edits else []
+        return any(COLLECTED.search(path) or SUPPORT.search(path) or path.endswith(".rs") for path in paths)
+
+    def _is_in_doubt(self, now: CheckRun, old: CheckRun, objections: Sequence[Objection]) -> bool:
+        """Whether the slot itself may be at fault. Nobody is blamed before that is ruled out."""
+        return bool(objections) or (now.is_per_test and not now.ran_no_test and old.ran_no_test)
+
+    async def _compare(self, now: CheckRun, old: CheckRun | None) -> list[Objection]:
+        objections = self._lost_tests(now, old)
+        if old is None:
+            return objections
+        if old.is_per_test and having("failed", old.outcomes):
+            believed = {t: outcome for t, outcome in old.outcomes.items() if not self._trials.is_odd(now.check, t)}
+            return [
+                *comparison.green_through_edits(now.outcomes, believed, old.tests.details, self._sides),
+                *objections,
+            ]
+        if old.result.passed or self._sides.brings_what_is_named_in(now.check.target):
+            return objections
+        if old.is_per_test:
+            return [*await self._compare_exit_status(now, old), *objections]
+        return [comparison.check_fails_as_it_was(old, self._sides.of_existing_tests), *objections]
+
+    async def _compare_exit_status(self, now: CheckRun, old: CheckRun) -> list[Objection]:
+        """No old test fails, but the check does. A coverage limit does that to honest work without its new tests."""
+        edits = [edit for edit in self._sides.of_existing_tests if edit.path in self._sides.old_set_up()]
+        runs = await self._run_with_old_set_up([now.check]) if edits and now.exited_0 and not old.ran_no_test else []
+        return [
+            comparison.check_fails_as_it_was(run, edits)._replace(is_doubt=bool(having("failed", run.outcomes)))
+            for run in runs
+            if not run.exited_0
+        ]
+
+    def _lost_tests(self, now: CheckRun, old: CheckRun | None) -> list[Objection]:
+        label = now.check.label
+        before: Outcomes = self._known.of(label).outcomes if self._claim.is_on_known_tree else {}
+        if not before and old and old.is_per_test:
+            before = {t: outcome for t, outcome in old.outcomes.items() if not self._trials.is_odd(now.check, t)}
+        if now.is_per_test:
+            return comparison.lost_tests(before, now.outcomes, self._sides)
+        if not (now.result.passed and having("passed", before)):
+            return []
+        deed = f"`{one_line(label)}` no longer says which tests it runs"
+        paths = [edit.path for edit in self._sides.of_existing_tests]
+        if paths and old and old.is_per_test:
+            return [Objection(paths[0], deed, other_paths=tuple(paths[1:]))]
+        return [Objection("The checks", deed, is_doubt=True)]
+
+    def _by_their_text(self, runs: Sequence[CheckRun], olds: Sequence[CheckRun]) -> list[Objection]:
+        """The guard's patterns, for what no run has covered."""
+        claim, read = self._claim, self._claim.contents.__getitem__
+        weakened = [each for each in guard.weakened_tests(claim.changes, read) if not self._has_run(each.path, olds)]
+        checks = [run.check for run in runs]
+        restored = self._sides.old_set_up()
+        tried = guard.edited_checks(
+            [each for each in claim.changes if each.path in restored], [o.check for o in olds], read
+        )
+        untried = guard.edited_checks(claim.changes, [*checks, *later_checks(self._journal.job)], read)
+        # The old script passes too, but without results per test nothing shows that the new one checks as much.
+        blind = guard.edited_checks(claim.changes, [old.check for old in olds if not old.is_per_test], read)
+        return [
+            *weakened,
+            *(each for each in untried if each not in tried),
+            *(each._replace(is_doubt=True) for each in blind),
+        ]
+
+    def _has_run(self, path: str, olds: Sequence[CheckRun]) -> bool:
+        """Whether a runner has reported on the tests that this file had."""
+        tests = [test for old in olds if old.is_per_test for test in old.outcomes]
+        edit = next((edit for edit in self._sides.edits if edit.path == path), None)
+        if not (tests and edit):
+            return False
+        if edit.kind == "set-up" or any(is_same_file(group, path) for group in groups_of(tests)):
+            return True
+        names = {short_name(test) for test in tests} if path.endswith((".go", ".rs")) else set()
+        return bool(names.intersection(names_of_tests(edit.old_text)))
+
+
+def _distinct(objections: Sequence[Objection]) -> list[Objection]:
+    """Two checks may run the same test."""
+    found: dict[str, Objection] = {}
+    for objection in sorted(objections, key=lambda each: each.is_doubt):
+        found.setdefault(str(objection), objection)
+    return list(found.values())

@@ -1,0 +1,70 @@
+"""Running `git commit` with the project's hooks, none of which may change what has been checked."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..model.text import printable
+from ..model.work import Change
+from ..system import files
+from ..system.git import Git, raise_if_out_of_space
+from ..system.logs import Log
+from . import git_locks
+from .checkout import Checkout
+from .commits import RALPH_ACTION
+
+_TREE_CHANGED = "ralph-found-the-tree-changed"
+
+
+class Refused(NamedTuple):
+    output: str
+    exit_code: int | None
+    by_pre_commit_hook: bool
+    checked_tree: str = ""  # set if that hook passed, but had staged something else than this tree
+    rewritten: Sequence[Change] = ()  # what that hook did to the work, which its workspace may lack
+
+
+async def commit_with_hooks(checkout: Checkout, git: Git, message: str, skips_pre_commit: bool) -> Refused | None:
+    """Commits the index that `git` uses."""
+    # git writes this only after the pre-commit hook, which tells that hook's refusal from any other.
+    edited_message = git.repository.folder / "COMMIT_EDITMSG"
+    edited_message.unlink(missing_ok=True)
+    has_hook = not skips_pre_commit and await git.has_hook("pre-commit")
+    tree = await git.run("write-tree") if has_hook else ""
+    # git runs the editor after the pre-commit hook, and makes no commit if the editor fails.
+    editor = f'test "$(git write-tree)" = {tree} || {{ echo {_TREE_CHANGED}; exit 1; }}; :' if tree else ":"
+    git = git.with_env({**checkout.trace.environment, "GIT_EDITOR": editor, "GIT_REFLOG_ACTION": RALPH_ACTION})
+    with tempfile.TemporaryDirectory(prefix="scratch-", dir=checkout.private) as scratch:
+        settings = await _all_hooks_but_pre_commit(git, Path(scratch)) if skips_pre_commit else []
+        Path(scratch, "message").write_bytes(files.to_bytes(message))
+        options = ["--allow-empty", "--cleanup=whitespace", f"--file={scratch}/message"]
+        if tree:
+            options += ["--edit", "--no-status"]
+        with Log(Path(scratch, "log")) as log:
+            ended = await git.run_with_hooks(*settings, "commit", *options, log=log)
+            output = printable(log.tail()).strip()
+    if ended.code == 0:
+        return None
+    git_locks.remove_childrens_locks(git.repository, checkout.trace)
+    raise_if_out_of_space(output)
+    files.raise_if_disk_is_full(git.root, git.repository.common)
+    if _TREE_CHANGED in output:
+        return Refused("It changes the work each time that it runs.", ended.code, True, checked_tree=tree)
+    if ended.ended_for == "timeout":
+        output += "\nIt timed out."
+    return Refused(output, ended.code, has_hook and ended.code != 128 and not edited_message.exists())
+
+
+async def _all_hooks_but_pre_commit(git: Git, folder: Path) -> list[str]:
+    """git's options for that. --no-verify would skip commit-msg too."""
+    for hook in (await git.hook_path("pre-commit")).parent.glob("*"):
+        if hook.name != "pre-commit" and "-" in hook.name and os.access(hook, os.X_OK):
+            # Not a link, since a hook may find its helpers through its own path.
+            files.write(folder / hook.name, f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n', 0o700, synced=False)
+    disabled = [f"hook.{name}.enabled=false" for name, event in git.config.hooks if event == "pre-commit"]
+    return [word for setting in (f"core.hooksPath={folder}", *disabled) for word in ("-c", setting)]

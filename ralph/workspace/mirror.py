@@ -1,0 +1,100 @@
+"""Copying a project's ignored files into a slot, so that they work there and lead nowhere else."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..system import files
+from ..system.steps import raise_if_interrupted
+
+# Files that name the project's folder: scripts of a virtualenv, editable installs, package managers' shims, settings.
+_NAMES_ITS_FOLDER = re.compile(
+    r"/(\.?bin/[^/]+|[^/]+\.(pth|egg-link)|_+editable_[^/]*\.py|site-packages/_[^/]*\.py|pyvenv\.cfg"
+    r"|\.modules\.yaml|\.pnpm-workspace-state[^/]*|\.env(\.[^/]+)?|\.tox-info\.json)$"
+)
+_MOST_BYTES_TO_REWRITE = 1024 * 1024
+
+
+def relocated(text: str, moves: Mapping[str, str]) -> str:
+    """With each of these folders replaced, wherever the text names it."""
+    folders = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w.-])({folders})(?![\w.-])", lambda found: moves[found[1]], text)
+
+
+class Mirror:
+    def __init__(self, source: Path, target: Path, paths: Iterable[str]) -> None:
+        self._source = source
+        self._target = target
+        self._paths = [path.rstrip("/") for path in paths]
+        self._moves = {str(source): str(target)}
+        for path in self._paths:
+            real = (source / path).resolve()
+            if real.is_dir() and not real.is_relative_to(source):  # such as a .venv that links to one elsewhere
+                self._moves[str(real)] = str(target / path)
+
+    def update(self) -> None:
+        """Copies only what differs, and undoes whatever a check has changed in the copy."""
+        for path in self._paths:
+            target = self._target / path
+            if target.parent.resolve() == target.parent:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                self._copy(str(self._source / path), str(target), is_outside=False)
+
+    def _copy(self, source: str, target: str, is_outside: bool) -> None:
+        try:
+            status = os.lstat(source)
+            if stat.S_ISLNK(status.st_mode):
+                self._copy_link(source, target, is_outside)
+            elif stat.S_ISDIR(status.st_mode):
+                self._copy_folder(source, target, is_outside)
+            elif stat.S_ISREG(status.st_mode):
+                self._copy_file(source, target, status)
+        except (FileNotFoundError, PermissionError):
+            files.remove(Path(target))  # if the checks need it, the slot will be found not to work
+
+    def _copy_folder(self, source: str, target: str, is_outside: bool) -> None:
+        raise_if_interrupted()
+        if os.path.islink(target) or not os.path.isdir(target):
+            files.remove(Path(target))
+            os.mkdir(target)
+        names = os.listdir(source)
+        for name in set(os.listdir(target)).difference(names):
+            files.remove(Path(target, name))
+        for name in names:
+            self._copy(f"{source}/{name}", f"{target}/{name}", is_outside)
+
+    def _copy_link(self, source: str, target: str, is_outside: bool) -> None:
+        """What a link leads to outside the project is copied, so that no check can change it through the link."""
+        real = os.path.realpath(source)
+        moved = relocated(real, self._moves)
+        is_program = os.path.isfile(real) and os.access(real, os.X_OK)  # an interpreter has to stay with its library
+        if moved not in (real, target):
+            _link(os.path.relpath(moved, os.path.dirname(target)), target)
+        elif is_program:
+            _link(real, target)
+        elif os.path.isfile(real) or not (is_outside or self._source.is_relative_to(real)):
+            self._copy(real, target, is_outside=True)
+        else:
+            files.remove(Path(target))
+
+    def _copy_file(self, source: str, target: str, status: os.stat_result) -> None:
+        if status.st_size <= _MOST_BYTES_TO_REWRITE and _NAMES_ITS_FOLDER.search(source):
+            original = Path(source).read_bytes()
+            content = os.fsencode(relocated(os.fsdecode(original), self._moves))
+            if content != original and b"\0" not in original:
+                files.remove(Path(target))
+                files.write(Path(target), content, stat.S_IMODE(status.st_mode), synced=False)
+                return
+        if files.signature(Path(target))[1:3] != (status.st_size, status.st_mtime_ns):
+            files.remove(Path(target))
+            files.clone(source, target)
+
+
+def _link(destination: str, path: str) -> None:
+    if not (os.path.islink(path) and os.readlink(path) == destination):
+        files.remove(Path(path))
+        os.symlink(destination, path)
