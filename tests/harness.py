@@ -105,6 +105,19 @@ class Project:
         )
         self.env["RALPH_CUSTOM_AGENT_COMMAND"] = f"exec sh {shlex.quote(str(script))}"
 
+    def edits(self, *steps, declared=()):
+        """An agent whose Nth run writes the files of the Nth step, and deletes those that are None."""
+        for number, files in enumerate(steps, 1):
+            lines = []
+            for index, (name, content) in enumerate(files.items()):
+                copy, path = self.top / f"step-{number}-{index}", shlex.quote(name)
+                copy.write_text(content or "")
+                write = f"mkdir -p {shlex.quote(os.path.dirname(name) or '.')}; cat {copy} > {path}"
+                lines.append(f"rm -f {path}" if content is None else write)
+            (self.top / f"step-{number}.sh").write_text("\n".join(lines))
+        checks = shlex.quote(f'"user_checks": {json.dumps(list(declared))}')
+        self.agent(f'sh "{self.top}/step-$(grep -c ^work "$OUT/runs").sh"; answer completed {checks}')
+
     def patch(self, code):
         """Runs the CLI with some Python executed first, to shorten a constant or to kill it at a chosen step."""
         script = f"import sys\n{code}\nfrom ralph.cli.main import main\nsys.exit(main())"

@@ -361,6 +361,10 @@ class GitWorkspace(ABC):
     async def _note_ignored_sources(self, snapshot: Snapshot) -> None:
         opened_at = self.baseline.open_times[-1] if self.baseline.open_times else 0
         written = sources_written_since(opened_at, self.git.root, snapshot.ignored) if self.rules.commits else []
+        as_it_was = {
+            file.path for file in self.baseline.files if file.path in written and not self.saved.has_changed(file)
+        }
+        written = [path for path in written if path not in as_it_was]
         if paths := written and without_compiled(
             written, await self.trees.paths(snapshot.tree or self.baseline.snapshot)
         ):
