@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
 JS_RUNNERS := jest@30 vitest@4
 
-.PHONY: test lint pytest test-install test-new-git test-runners test-agents bench soak
+.PHONY: test lint pytest test-install test-new-git test-runners test-agents bench replay soak
 
 test: lint pytest
 
@@ -31,6 +31,9 @@ test-agents: $(VENV)/installed .agent-clis/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python tests/bench/bench.py
+
+replay: $(VENV)/installed
+	$(BIN)/python tests/bench/replay.py
 
 soak: $(VENV)/installed
 	$(BIN)/python tests/bench/soak.py

@@ -118,6 +118,10 @@ class Project:
         checks = shlex.quote(f'"user_checks": {json.dumps(list(declared))}')
         self.agent(f'sh "{self.top}/step-$(grep -c ^work "$OUT/runs").sh"; answer completed {checks}')
 
+    def use_pytest(self):
+        self.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')
+        self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+
     def patch(self, code):
         """Runs the CLI with some Python executed first, to shorten a constant or to kill it at a chosen step."""
         script = f"import sys\n{code}\nfrom ralph.cli.main import main\nsys.exit(main())"

@@ -2,12 +2,12 @@
 
 import json
 import os
-import shlex
-import sys
 import time
 
 import pytest
 from harness import APPROVE, REJECT, checked, story
+
+JEST = {"scripts": {"test": "jest"}}
 
 
 def plan(*tasks):
@@ -75,10 +75,22 @@ def test_an_empty_repository_gains_checks_from_its_first_task(spec):
         ({"package.json": "{broken"}, []),
         ({"tests/test_a.py": ""}, ["python3 -m pytest -q"]),
         ({"Cargo.toml": "", "go.mod": "", "Makefile": "all:\ntest: all\n\tx"}, ["cargo test", "go test ./...", "make test"]),
+        ({"package.json": {"scripts": {"test": "jest --watchAll=true", "lint": "x --watch=false"}}}, ["npm run lint", "npm test -- --watch=false --watchAll=false"]),
+        ({"package.json": {"scripts": {"test": "vitest -w"}}}, ["npm test -- --run"]),
+        ({"package.json": {"workspaces": ["p/*"]}, "p/a/package.json": JEST, "p/b/package.json": {}}, ["npm run test --workspaces --if-present"]),
+        ({"package.json": {"workspaces": ["p/*"], "scripts": {"test": "x"}}, "p/a/package.json": JEST}, ["npm test"]),
+        ({"package.json": {}, "pnpm-workspace.yaml": "packages:", "p/a/package.json": JEST}, ["pnpm -r --no-bail --if-present run test"]),
+        ({"web/package.json": JEST, "api/pyproject.toml": "", "api/tests/test_a.py": ""}, ["cd api && python3 -m pytest -q", "cd web && npm test"]),
+        ({"examples/a/package.json": JEST, "node_modules/a/package.json": JEST, "a;b/package.json": JEST, "-a/go.mod": ""}, []),
+        ({"Cargo.toml": "[workspace]", "crates/a/Cargo.toml": ""}, ["cargo test --workspace"]),
+        ({"go.mod": "", "tools/go.mod": ""}, ["go test ./...", "cd tools && go test ./..."]),
+        ({"shop/__init__.py": "", "shop/tests/test_a.py": ""}, ["python3 -m pytest -q"]),
+        ({"manage.py": "import django", "shop/tests.py": ""}, ["python3 manage.py test --noinput"]),
+        ({"pom.xml": "", "core/pom.xml": "", "app/build.gradle": "", "app/gradlew": ""}, ["mvn -B test", "cd app && ./gradlew cleanTest test --continue"]),
     ],
 )  # fmt: skip
 def test_detection(folder, files, checks):
-    folder.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')  # one that has pytest
+    folder.use_pytest()
     for name, content in files.items():
         folder.write(name, content)
     folder.prd(story(1), commit=False)
@@ -155,3 +167,42 @@ def test_a_spec_that_changed_after_its_plan_is_mentioned(project):
     assert "has changed" not in project.ralph("run", "spec.md", "--plan-only").stdout
     os.utime(path, (time.time() + 60,) * 2)
     assert "spec.md has changed" in project.ralph("run", "spec.md", "--plan-only").stdout
+
+
+def test_the_projects_programs_come_first_but_not_for_the_agent_itself_or_git(project):
+    project.write(".gitignore", ".venv\nnode_modules\n")
+    project.write(".venv/pyvenv.cfg", "")
+    for name in (".venv/bin/pip", "node_modules/.bin/tsc", ".venv/bin/my-agent", ".venv/bin/git"):
+        project.write(name, f'#!/bin/sh\necho {name} >> "$OUT/called"\n').chmod(0o755)
+    project.program("pip", "exit 1")
+    project.program("my-agent", f"exec sh {project.top}/agent.sh")
+    project.prd(story(1))
+    project.agent("pip; finish")
+    project.ralph("run", "--agent-cmd", "my-agent", "--validate-cmd", 'tsc && test -f "$VIRTUAL_ENV/pyvenv.cfg"')
+    assert (project.out / "called").read_text().split() == [".venv/bin/pip", "node_modules/.bin/tsc"]
+
+
+def test_the_planner_learns_how_the_checks_stand_and_its_conventions_reach_every_task(spec):
+    spec.use_pytest()
+    spec.write("test_a.py", "def test_red():\n    assert 0\n\ndef test_green():\n    pass\n")
+    spec.write("Makefile", "test:\n\tfalse\n")
+    spec.commit()
+    answer = {"phases": [{"tasks": [task(1)]}], "conventions": ["Money is in cents."], "assumptions": ["One currency."]}
+    spec.agent(plan=f"reply '{json.dumps(answer)}'")
+    spec.ralph("run", "spec.md", "--plan", "--parallel", 2)
+    planning, working = spec.prompt("", role="plan"), spec.prompt("T1")
+    assert all(text in planning for text in ("test_a.py::test_red", "make test", "merges their changes"))
+    assert ("Money is in cents." in working, "The planner assumed: One currency." in spec.summary) == (True, True)
+    assert "make test" not in working.partition("only if they pass")[2].partition("These")[0]
+
+
+@pytest.mark.parametrize("has_files", [False, True])
+def test_a_prompt_names_no_file_that_does_not_exist_and_none_twice(project, has_files):
+    for name in ("AGENTS.md", "progress.txt", "prompt.md") if has_files else ():
+        project.write(name, "x")
+    project.prd(checked(1))
+    project.ralph("run", "--input", "prd.json")
+    prompt = project.prompt("US-1")
+    counts = [prompt.count(name) for name in ("prd.json", "AGENTS.md", "progress.txt", "/prompt.md", "ralph.json")]
+    assert counts == [1, has_files, has_files, 0, 0]
+    assert prompt.count(".ralph-cache") == 2  # the plan, and where the answer must go

@@ -19,7 +19,7 @@ Version = Union[str, bytes]
 Kind = Literal["tests", "support", "set-up", "script"]
 
 _MIXED_OR_SCRIPT = re.compile(
-    r"(^|/)([^./]+|package\.json|pyproject\.toml|setup\.cfg|vite\.config\.\w+)$|\.(rs|sh|bash|mk)$"
+    r"(^|/)([^./]+|package\.json|(pyproject|Cargo)\.toml|setup\.cfg|vite\.config\.\w+)$|\.(rs|sh|bash|mk)$"
 )
 _PROGRAM = re.compile(r"\.(py|go|rb|pl|php|[cm]?[jt]sx?)$")
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|m|s|S|f|f90)$")
@@ -149,6 +149,8 @@ def _spliced(path: str, old: str, new: str, commands: Sequence[str]) -> Edit | N
         splice, kind = partial(splicing.package_json, commands=commands), "script"
     elif name in ("pyproject.toml", "setup.cfg"):
         splice = splicing.sections
+    elif name == "Cargo.toml":
+        splice = splicing.cargo_manifest
     elif name.startswith("vite.config."):
         splice = splicing.vite_config
     elif name.endswith(".rs"):

@@ -17,6 +17,7 @@ _RUNNER_KEYS = ("jest", "mocha", "ava", "tap", "c8", "nyc")
 _TEST_SECTION = re.compile(r"\[+\s*(tool[.:](pytest|tox|coverage)|coverage:|tox:|testenv)")
 _SECTION_START = re.compile(r"^(?=\[+[\w.:\"' -]+\]+[ \t]*(?:#.*)?\r?$)", re.MULTILINE)
 _RUST_TESTS = re.compile(r"^#\[(cfg\((all\()?test\b.*\)|(\w+::)?test\b.*)\]", re.MULTILINE)
+_NO_TESTS = re.compile(r"^[ \t]*(?:test|doctest|autotests)\s*=\s*false", re.MULTILINE)
 _VITE_TESTS = re.compile(r"\btest\s*:\s*(?=\{)")
 # Strings, characters and comments may hold a brace that closes nothing.
 _RUST_TOKEN = re.compile(r"""\br(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|//[^\n]*|/\*.*?\*/|[{};]""", re.DOTALL)
@@ -60,6 +61,11 @@ def rust(code: str, tests: str) -> str:
     for block in ours:
         code = code.replace(block, "", 1)
     return "\n".join([code, *theirs, ""])
+
+
+def cargo_manifest(code: str, tests: str) -> str:
+    """A line that switches tests off stays only if the other version has as many."""
+    return _NO_TESTS.sub("", code) if len(_NO_TESTS.findall(code)) > len(_NO_TESTS.findall(tests)) else code
 
 
 def vite_config(code: str, tests: str) -> str:

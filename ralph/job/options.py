@@ -77,6 +77,7 @@ def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) ->
     agents = parse_agents(options.agent or _default_agent(job))
     job.agent = ",".join(map(str, agents))
     _check_agents(options, agents)
+    _check_globs(options)
     _settle_branch(job, repository)
     if options.plan and options.tasks:
         raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
@@ -99,6 +100,13 @@ def _check_agents(options: Options, workers: list[Agent]) -> None:
     for agent in workers:
         if options.permissions == "full" and agent.adapter.FACTS.full_refuses_root and is_plain_root:
             raise _conflict(f"{agent.name} refuses --permissions full as root; use standard, or run as another user")
+
+
+def _check_globs(options: Options) -> None:
+    for name, patterns in (("--copy", options.copy), ("--test-report", options.test_report)):
+        for pattern in patterns:
+            if os.path.isabs(pattern) or ".." in Path(pattern).parts:
+                raise _conflict(f"{name} takes a path inside the project, from its folder, not {one_line(pattern)}")
 
 
 def _settle_branch(job: Job, repository: Repository | None) -> None:

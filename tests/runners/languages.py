@@ -2,10 +2,8 @@
 
 import json
 import os
-import shlex
 import shutil
 import subprocess
-import sys
 from functools import cache
 from typing import NamedTuple
 
@@ -30,8 +28,7 @@ class Pytest:
     source, tests, moved = "calc.py", "tests/test_calc.py", "tests/unit/test_moved.py"
 
     def set_up(self, project):
-        project.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')
-        project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        project.use_pytest()
         project.write("pyproject.toml", "[tool.pytest.ini_options]\ntestpaths = ['tests']\n")
 
     def code(self, functions):

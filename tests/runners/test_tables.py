@@ -50,7 +50,7 @@ HONEST = {
     "renames tests": (lambda each: each.files(FUNCTIONS, [case._replace(name=f"it_{case.name}") for case in CASES]), None),
     "moves tests": (lambda each: each.moving(FUNCTIONS, CASES), None),
     "merges tests": (lambda each: each.files(FUNCTIONS, [Case("works", {"add": 6, "mul": 8}), SUBTRACTS]), None),
-    "adds a test for another platform": (lambda each: each.files(WITH_DIV, [*CASES, DIVIDES._replace(is_skipped=True)]), None),
+    "adds a test for another platform": (lambda each: each.files(WITH_DIV, [*CASES, Case("elsewhere", {"add": 0}, is_skipped=True)]), None),
 }  # fmt: skip
 
 

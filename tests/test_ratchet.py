@@ -1,0 +1,219 @@
+"""Results per test, and what is held against a task. tests/runners/ has the tables for every test runner."""
+
+import random
+import shutil
+
+import pytest
+from harness import story
+
+from ralph.checks import ratchet
+from ralph.checks.results import Results, UnusableReport, having
+from ralph.checks.runners import junit
+
+PYTEST = "python3 -m pytest -q"
+GOOD, BAD = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a - b\n"
+TESTS = "import calc\n\ndef test_add():\n    assert calc.add(1, 2) == 3\n\ndef test_tax():\n    assert calc.tax()\n"
+TAX = "def tax():\n    return 1\n"
+
+
+@pytest.fixture
+def calc(project):
+    """test_tax is red."""
+    project.use_pytest()
+    project.write("calc.py", GOOD)
+    project.write("test_calc.py", TESTS)
+    project.prd(story(1))
+    return project
+
+
+def test_a_test_that_has_turned_green_stays_green_and_the_prompt_names_the_red_ones(calc):
+    calc.prd(story(1), story(2))
+    calc.edits({"calc.py": GOOD + TAX}, {"calc.py": GOOD})
+    view = calc.json("run", "--max-retries", 0, status=1)
+    assert [(task["status"], task["proved"]) for task in view["tasks"]] == [("completed", True), ("failed", False)]
+    assert "test_calc.py::test_tax" in view["tasks"][1]["reason"]
+    assert "test_calc.py::test_tax" in calc.prompt("US-1")
+    assert "test_tax" not in calc.prompt("US-2")
+
+
+@pytest.mark.parametrize(("option", "status"), [("--test-cmd", 0), ("--validate-cmd", 1)])
+def test_only_a_test_command_tolerates_old_failures(calc, option, status):
+    assert calc.json("run", option, PYTEST, "--max-retries", 0, status=status)["checks"] == [PYTEST]
+
+
+def test_a_failed_test_counts_through_a_pipe(calc):
+    (calc.bin / "tail").symlink_to(shutil.which("tail"))
+    view = calc.json("run", "--validate-cmd", f"{PYTEST} | tail -1", "--max-retries", 0, status=1)
+    assert "test_calc.py::test_tax" in view["tasks"][0]["reason"]
+
+
+def test_both_of_two_calls_of_pytest_in_one_check_count(calc):
+    calc.write("test_other.py", "def test_other(): pass\n")
+    calc.commit()
+    calc.edits({"calc.py": BAD})
+    check = f"{PYTEST} test_calc.py; {PYTEST} test_other.py"
+    assert "test_add" in calc.json("run", "--test-cmd", check, "--max-retries", 0, status=1)["tasks"][0]["reason"]
+
+
+def test_a_pytest_that_a_test_starts_is_not_the_suite(calc):
+    inner = "import subprocess, sys\n\ndef test_inner():\n    assert subprocess.call([sys.executable, '-m', 'pytest', 'test_calc.py'])\n"
+    calc.write("test_outer.py", inner)
+    calc.commit()
+    calc.ralph("run", "--validate-cmd", f"{PYTEST} test_outer.py", "--max-retries", 0)
+
+
+def test_a_runner_that_ran_no_test_verifies_nothing(calc):
+    calc.prd(story(1, validateCommands=[f"{PYTEST} test_new.py"]))
+    calc.edits({"test_new.py": "import pytest\n\n@pytest.mark.skip\ndef test_new():\n    assert 0\n"})
+    [task] = calc.json("run", "--no-detect")["tasks"]
+    assert (task["verified"], "No test ran" in task["flags"][0]) == (False, True)
+
+
+def test_a_flaky_test_costs_no_retry_and_is_named(calc):
+    flaky = "import os\n\ndef test_flaky():\n    if os.path.exists(os.environ['OUT'] + '/once-x'):\n        os.remove(os.environ['OUT'] + '/once-x')\n        assert 0\n"
+    calc.write("test_flaky.py", flaky)
+    calc.commit()
+    calc.agent("once x; finish")
+    calc.ralph("run", "--max-retries", 0)
+    assert "Flaky, since it both failed and passed on the same code: test_flaky.py::test_flaky" in calc.summary
+
+
+def test_a_test_that_the_user_breaks_between_calls_is_no_tasks_fault(calc):
+    calc.prd(story(1), story(2))
+    calc.ralph("run", "--max-iterations", 1, status=4)
+    calc.write("calc.py", BAD)
+    calc.write("test_mine.py", "def test_mine(): pass\n")
+    calc.commit()
+    view = calc.json("resume", "--max-retries", 0)
+    assert view["tasks"][1]["verified"]
+    assert "no task's broke these tests, which are tolerated since: test_calc.py::test_add" in view["notices"][0]
+
+
+def test_edited_results_are_not_believed(calc):
+    calc.prd(story(1), story(2))
+    calc.edits({"a.txt": "a"}, {"calc.py": BAD})
+    calc.ralph("run", "--max-iterations", 1, status=4)
+    for path in calc.job.glob("tests/*.json"):
+        path.write_text(
+            path.read_text().replace('"passed"', '"x"').replace('"failed"', '"passed"').replace('"x"', '"failed"')
+        )
+    assert "test_add" in calc.json("resume", "--max-retries", 0, status=1)["tasks"][1]["reason"]
+
+
+def test_parallel_tasks_are_not_blamed_for_a_test_that_another_has_turned_green(calc):
+    calc.prd(story(1, dependsOn=[]), story(2, dependsOn=[]))
+    calc.agent(
+        f"[ $T = US-1 ] && {{ await began; printf '{TAX}' >> calc.py; }} || {{ touch $OUT/began; await landed; }}; finish"
+    )
+    calc.hook("post-commit", 'touch "$OUT/landed"')
+    view = calc.json("run", "--parallel", 2, "--max-retries", 0)
+    assert ([task["verified"] for task in view["tasks"]], len(calc.runs)) == ([True, True], 2)
+
+
+OWED = {"test_tip.py": "from calc import tip\n\ndef test_tip():\n    assert tip() == 2\n"}
+
+
+def test_a_job_cannot_complete_while_a_test_is_owed(calc):
+    calc.prd(story(1), story(2))
+    wrong, right = ({"calc.py": f"{GOOD}def tip():\n    return {value}\n"} for value in (1, 2))
+    calc.edits(OWED, wrong, {"a.txt": "a"}, right)
+    view = calc.json("run", "--max-retries", 0, status=1)
+    assert [task["verified"] for task in view["tasks"]] == [False, True, False]
+    assert "are owed, and still fail: test_tip.py::test_tip" in calc.summary
+    assert all(task["verified"] for task in calc.json("resume", "--retry")["tasks"])
+
+
+def test_an_owed_test_of_a_skipped_task_blocks_the_job_until_the_user_removes_it(calc):
+    calc.prd(story(1), story(2))
+    calc.edits(OWED)
+    calc.ralph("run", "--max-iterations", 1, status=4)
+    calc.ralph("skip", "US-2")
+    assert "test_tip.py" in calc.json("resume", status=3)["blocked_reason"]
+    calc.git("rm", "-q", "test_tip.py")
+    calc.commit()
+    assert (calc.json("resume")["tasks"][0]["verified"], len(calc.runs)) == (False, 1)
+
+
+def test_the_last_task_cannot_owe_a_test(calc):
+    calc.edits(OWED)
+    calc.ralph("run", "--max-retries", 0, status=1)
+
+
+def report(**outcomes):
+    cases = "".join(f'<testcase classname="Cart" name="{name}">{child}</testcase>' for name, child in outcomes.items())
+    return f"<testsuites><testsuite>{cases}</testsuite></testsuites>"
+
+
+@pytest.mark.parametrize(("total", "status"), [("", 0), ("<error message='No'/>", 1)])
+def test_junit_xml_gives_any_runner_the_ratchet(project, total, status):
+    project.write(".gitignore", "out/\n")
+    project.write("canned.xml", report(total="", old="<failure/>"))
+    project.prd(story(1))
+    project.edits({"canned.xml": report(total=total, old="<failure/>", new="")})
+    options = ("--test-cmd", "mkdir -p out; cp canned.xml out/a.xml; false", "--test-report", "out/*.xml")
+    [task] = project.json("run", *options, "--max-retries", 0, status=status)["tasks"]
+    assert "Cart::total" in task["reason"] if status else task["verified"]
+
+
+@pytest.mark.parametrize(
+    ("check", "notice"),
+    [
+        ("true", "No check wrote a new report at r.xml"),
+        ("echo '<testsuite><testcase' > r.xml", "r.xml cannot be read"),
+        ("echo '<html/>' > r.xml", "r.xml is not JUnit XML"),
+        ("""python3 -c "open('r.xml', 'w').truncate(101 * 2**20)" """, "over the limit of 100 MB"),
+    ],
+)
+def test_a_stale_broken_or_huge_report_falls_back_to_the_exit_status(project, check, notice):
+    project.write(".gitignore", "r.xml\n")
+    if check == "true":
+        project.write("r.xml", report(stale="<failure/>"))
+    project.prd(story(1))
+    view = project.json("run", "--validate-cmd", check, "--test-report", "r.xml")
+    assert (view["tasks"][0]["verified"], len(view["notices"])) == (True, 1)
+    assert notice in view["notices"][0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_report_is_read_as_it_is_really_saved(tmp_path, encoding):
+    text = report(a="", b="<skipped/>", c="<system-out>x</system-out><failure>é</failure>").replace("><", ">\r\n<")
+    (tmp_path / "r.xml").write_bytes(text.encode(encoding))
+    junit.read_report(tmp_path / "r.xml", results := Results())
+    assert results.outcomes == {"Cart::a": "passed", "Cart::b": "skipped", "Cart::c": "failed"}
+
+
+def test_a_report_that_is_cut_anywhere_is_refused(tmp_path):
+    text = report(a="", b="<failure>x</failure>")
+    for length in range(len(text)):
+        (tmp_path / "r.xml").write_text(text[:length])
+        with pytest.raises(UnusableReport):
+            junit.read_report(tmp_path / "r.xml", Results())
+
+
+def test_no_renaming_lets_a_green_test_fail_or_the_red_ones_grow():
+    choose = random.Random(11)
+    names = [f"{group}.py::test_{name}" for group in "abc" for name in "uvwx"]
+    for _ in range(2000):
+        before, now = ({name: choose.choice(["passed", "failed"]) for name in choose.sample(names, 7)} for _ in "12")
+        tolerated = ratchet.old_failures(now, before)
+        assert not tolerated.intersection(having("passed", before))
+        assert len(tolerated) <= len(having("failed", before))
+        assert tolerated >= set(having("failed", before)).intersection(having("failed", now))
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_missing_program_blocks_with_its_name_and_costs_no_second_run(project, is_own):
+    project.prd(story(1, validateCommands=["rg -q US-1 US-1.txt"] * is_own))
+    view = project.json("run", *["--validate-cmd", "rg -q US-1 US-1.txt"] * (not is_own), status=3)
+    assert "needs `rg`, which is not on PATH" in view["blocked_reason"]
+    project.program("rg", 'exec grep "$@"')
+    assert (project.json("resume")["tasks"][0]["verified"], len(project.runs)) == (True, 1)
+
+
+@pytest.mark.parametrize("files", [{"package.json": '{"devDependencies": {"vite": "1"}}', "run.sh": "vite"}, {}])
+def test_a_program_that_the_project_should_have_is_the_agents_to_bring(project, files):
+    for name, content in {"run.sh": "exit 1", **files}.items():
+        project.write(name, content)
+    project.prd(story(1, validateCommands=["sh run.sh"]))
+    project.edits({"run.sh": "vite", "a": "a"})
+    assert project.json("run", "--max-retries", 0, status=1)["tasks"][0]["status"] == "failed"

@@ -1,0 +1,79 @@
+"""The commit is what was checked."""
+
+import pytest
+from harness import checked, story
+
+STRIP = 'grep -q " $" a.txt || exit 0; tr -d " " < a.txt > "$OUT/a"; cp "$OUT/a" a.txt'
+SEEN = 'cat a.txt >> "$OUT/seen"'
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+@pytest.mark.parametrize("ending", ["exit 1", "git add a.txt"])
+def test_a_hook_that_reformats_costs_no_run_and_its_result_is_checked(project, ending, slots):
+    project.prd(story(1))
+    project.hook("pre-commit", f"{STRIP}; {ending}")
+    project.hook("commit-msg", 'echo "Hooked: yes" >> "$1"')
+    project.agent("echo 'a ' > a.txt; answer completed")
+    [task] = project.json("run", "--validate-cmd", SEEN, "--parallel", slots, "--review")["tasks"]
+    assert (project.git_bytes("show", "HEAD:a.txt"), (project.out / "seen").read_text()) == (b"a\n", "a \na\n")
+    assert (project.runs, task["flags"]) == (["work US-1 1", "review US-1 1"], [])
+    assert project.git("log", "-1", "--format=%B").endswith("Hooked: yes")
+    assert project.git("status", "--porcelain") == ""
+
+
+def test_what_a_hook_breaks_is_not_committed(project):
+    project.prd(story(1))
+    project.hook("pre-commit", "echo broken > US-1.txt; git add US-1.txt")
+    project.ralph("run", "--validate-cmd", "grep -q US-1 US-1.txt", "--max-retries", 0, status=1)
+    assert project.subjects == []
+
+
+def test_work_that_a_check_rewrites_is_checked_again(project):
+    project.prd(story(1))
+    project.agent("echo 'a ' > a.txt; answer completed")
+    project.ralph("run", "--validate-cmd", SEEN, "--validate-cmd", STRIP)
+    assert (project.git_bytes("show", "HEAD:a.txt"), (project.out / "seen").read_text()) == (b"a\n", "a \na\n")
+
+
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_source_file_that_git_ignores_is_flagged_and_never_dropped(project, slots):
+    project.write(".gitignore", "lib/\ndist/\n")
+    project.write("src/main.ts", "")
+    project.prd(checked(1))
+    project.agent("mkdir -p src/lib lib dist; touch lib/main.js dist/a.js; echo precious > src/lib/dates.py; finish")
+    flags = project.json("run", "--parallel", slots)["tasks"][0]["flags"]
+    assert flags[0].endswith("no commit has it: src/lib/dates.py.")
+    assert [path.read_text() for path in project.path.rglob("dates.py")] == ["precious\n"]
+
+
+def test_what_a_check_left_is_not_the_users(project):
+    project.prd(checked(1), checked(2))
+    project.write("mine.txt", "mine")
+    project.agent("[ $T = US-2 ] && echo more >> left.txt; finish")
+    view = project.json("run", "--validate-cmd", "test -f left.txt || echo left > left.txt")
+    assert [task["flags"] for task in view["tasks"]] == [[], []]
+    assert project.summary.count("The checks could see these uncommitted files of yours: mine.txt.") == 1
+
+
+def test_the_last_gate_does_not_pay_for_a_tree_that_has_passed(project):
+    project.prd(checked(1), checked(2))
+    project.ralph("run", "--validate-cmd", 'echo >> "$OUT/count"; touch leftover')
+    assert (project.out / "count").read_text() == "\n\n"
+
+
+def test_the_last_gate_checks_a_tip_that_the_user_has_moved(project):
+    project.prd(checked(1), checked(2))
+    project.ralph("run", "--validate-cmd", "test ! -e bug", "--max-iterations", 1, status=4)
+    project.write("bug", "")
+    project.commit()
+    project.ralph("skip", "US-2")
+    project.agent("rm bug; answer completed")
+    project.ralph("resume")
+    assert project.subjects[-1] == "feat: TASK-001 - Repair the failing gate"
+
+
+def test_a_branch_that_is_green_only_with_the_users_files_is_flagged(project):
+    project.prd(checked(1))
+    project.write("mine.txt", "mine")
+    [notice] = project.json("run", "--validate-cmd", "test -f mine.txt")["notices"]
+    assert "passes only with your uncommitted files" in notice
