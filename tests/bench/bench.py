@@ -157,6 +157,65 @@ def prompt():
     row("Prompt of task 300", f"{last:,} bytes; task 1 {first:,}; {last / first:.3f}x", "1.1x", last <= 1.1 * first)
 
 
+LOGGING_TEST = """import os
+def test_{0}():
+    print("{0}", file=open(os.environ["OUT"] + "/ran", "a"))
+    import {0}
+"""
+
+
+def suite():
+    """Each task adds a module and a test that needs it."""
+    tasks = 10
+    with repository(tasks) as project:
+        project.use_pytest()
+        project.write("old.py", "")
+        project.write("test_old.py", LOGGING_TEST.format("old"))
+        project.commit()
+        names = [f"new{number}" for number in range(tasks)]
+        project.edits(*({f"{name}.py": "X = 1", f"test_{name}.py": LOGGING_TEST.format(name)} for name in names))
+        proved = sum(task["proved"] for task in project.json("run")["tasks"])
+        ran = (project.out / "ran").read_text().split()
+    figure = f"{ran.count('old')} runs of the suite, {ran.count(names[-1])} of the last new test; {proved} tasks proved"
+    is_met = (ran.count("old"), ran.count(names[-1]), proved) == (tasks + 1, 2, tasks)
+    row("Ten tasks that add a test each", figure, "11 (one is before the job), and 2", is_met)
+
+
+REPORTER = """import sys
+with open("report.xml", "w") as report:
+    report.write("<testsuite>")
+    for number in range(int(sys.argv[1])):
+        failure = "<failure>" + "expected one thing and got another " * 20 + "</failure>" if number % 2 else ""
+        name = f"test_the_total_includes_tax_and_shipping[case-{number}]"
+        report.write(f'<testcase classname="tests.shop.test_cart_{number // 50}" name="{name}">{failure}</testcase>')
+    report.write("</testsuite>")
+"""
+
+
+def results():
+    """Half of the tests are red, and each task edits a test file, so that both mixed trees run too."""
+
+    def measure(count):
+        with repository(3) as project:
+            project.write("tests/report.py", REPORTER)
+            project.write(".gitignore", "report.xml\n")
+            project.commit()
+            project.patch(OWN_USAGE)
+            options = ("--test-cmd", f"python3 tests/report.py {count}; false", "--test-report", "report.xml")
+            ralph(project, *options, agent=f"echo >> tests/report.py; {AGENT}")
+            size = (project.job / "runs/run-003/prompt.md").stat().st_size
+            return json.loads((project.out / "usage").read_text())[1], size
+
+    (_, small), (peak, size) = measure(100), measure(50_000)
+    row("Peak memory, 50,000 results", f"{peak:.0f} MB", "100 MB", peak < 100)
+    row(
+        "Prompt, 50,000 results",
+        f"{size:,} bytes; with 100, {small:,}; {size / small:.3f}x",
+        "1.1x",
+        size <= 1.1 * small,
+    )
+
+
 def limits():
     def load(content, name="prd.json"):
         with repository(1) as project:
@@ -193,7 +252,9 @@ def limits():
     row("Loading 10,000 stories", figure, "2.5x (linear is 2x, quadratic 4x)", whole <= 2.5 * half)
 
 
-BENCHMARKS = {each.__name__: each for each in (overhead, large, status, memory, idle, parallel, prompt, limits)}
+BENCHMARKS = {
+    each.__name__: each for each in (overhead, large, status, memory, idle, parallel, prompt, suite, results, limits)
+}
 
 if __name__ == "__main__":
     subprocess.run([sys.executable, "-m", "compileall", "-q", str(ROOT / "ralph")], check=True)
