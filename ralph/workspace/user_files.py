@@ -153,9 +153,9 @@ class UserFiles:
     def _keep(self, file: SavedFile, copy: Path, facts: _Facts, repairs: Repairs) -> None:
         path = self._root / file.path
         if file.is_ignored and file.is_byproduct and not is_secret(file.path):
-            kept = self._rules.kept.keep_latest(file.path, copy)
-        else:
-            kept = self._rules.kept.keep(file.path, copy)
+            self._rules.kept.keep_latest(file.path, copy)
+            return  # what a check left is not the user's, so its fate needs no flag
+        kept = self._rules.kept.keep(file.path, copy)
         if facts.was_committed:
             return
         if not files.is_file_or_link(path):
