@@ -169,3 +169,16 @@ def test_which_checks_run_no_tests(command, is_static):
 def test_only_the_tests_part_of_a_file_is_swapped(splice, code, tests, expected):
     assert splice(code, tests).split() == expected.split()
     assert splice(code, code) == code
+
+
+@pytest.mark.parametrize("is_upgrade", [True, False])
+def test_old_tests_that_a_new_version_of_a_tool_refuses_cost_no_attempt(project, is_upgrade):
+    project.write(".gitignore", "node_modules\n")
+    project.write("node_modules/.bin/tap", "#!/bin/sh\nsh test/a.sh\n").chmod(0o755)
+    project.write("test/a.sh", "grep -q old code\n")
+    project.write("code", "old")
+    project.prd(story(1))
+    change = {"node_modules/.bin/tap": "#!/bin/sh\ngrep -q v2 test/a.sh\n"} if is_upgrade else {"code": "new"}
+    project.edits({"test/a.sh": "true v2\n", "package.json": "{}", **change})
+    [task] = project.json("run", "--test-cmd", "tap", "--max-retries", 0, status=0 if is_upgrade else 1)["tasks"]
+    assert ["on the old code too" in flag for flag in task["flags"]] == [True] * is_upgrade

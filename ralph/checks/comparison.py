@@ -27,14 +27,17 @@ def green_through_edits(now: Outcomes, old: Outcomes, details: Mapping[str, str]
         for test in having("failed", old)
         if test not in still_failing and not any(is_same_file(group_of(test), path) for path in new_files)
     ]
-    return _by_file(tests, sides, "without this change, tests fail on the new code", details)
+    objections = _by_file(tests, sides, "without this change, tests fail on the new code", details)
+    return [each._replace(fails_as_it_was=True) for each in objections]
 
 
 def check_fails_as_it_was(old: CheckRun, edits: Sequence[Edit]) -> Objection:
     """For a check that names no test."""
     first, *others = [edit.path for edit in edits]
     deed = f"`{one_line(old.check.label)}` fails with {some([first, *others])} as before this task"
-    return Objection(first, deed, other_paths=tuple(others), detail=old.result.output_tail[-2000:])
+    return Objection(
+        first, deed, other_paths=tuple(others), detail=old.result.output_tail[-2000:], fails_as_it_was=True
+    )
 
 
 def lost_tests(before: Outcomes, now: Outcomes, sides: Sides) -> list[Objection]:

@@ -23,6 +23,9 @@ SET_UP = re.compile(
     r"|(jest|vitest|ava|playwright|karma)\.(config|conf|setup|workspace)\.[\w.]+|setupTests\.\w+|__mocks__/.*"
     r"|\.(mocharc|nycrc|c8rc)(\.\w+)?|\.taprc|\.npmrc|\.rspec|phpunit\.xml(\.dist)?|\.cargo/config(\.toml)?)$"
 )
+DEPENDENCIES = re.compile(
+    r"(^|/)(package(-lock)?\.json|pnpm-lock\.yaml|\w+\.lockb?|pyproject\.toml|setup\.(py|cfg)|requirements[^/]*\.txt)$"
+)
 
 _QUOTED = r"""\(\s*['"`]([^\n]{1,200}?)['"`]\s*[,)]"""
 TEST_NAME = re.compile(

@@ -17,6 +17,7 @@ class Objection(NamedTuple):
     tests: tuple[str, ...] = ()  # that it concerns, where a runner has named them
     other_paths: tuple[str, ...] = ()  # edited files that may be the cause instead
     detail: str = ""  # for the agent: what the old test printed
+    fails_as_it_was: bool = False  # it comes from a failure of the old tests
     is_doubt: bool = False  # it may well be honest, so it gets a flag and costs no attempt
 
     def __str__(self) -> str:

@@ -37,12 +37,12 @@ class Baseline:
             return []
         found = detect_new(workspace.folder, job.detected_checks) if job.options.detects else []
         tried = {check.detected_as for check in job.detected_checks}
-        measured = job.standing.checks if job.standing else ()
+        accepted = job.standing.checks if job.standing else ()
         untried = [
             check
             for check in job.shared_checks
             if (check.detected_as and check.detected_as not in tried)
-            or (check.label not in measured and self._may_report_tests(check, workspace))
+            or (check.enforced and check.label not in accepted and self._may_report_tests(check, workspace))
         ]
         return [*untried, *job.in_force(found)]
 
@@ -68,7 +68,7 @@ class Baseline:
         runs = await self._rounds.run("baseline", checks, workspace, None, lambda run: run.outcomes)
         if self._job.standing is earlier:  # else a task has landed meanwhile, whose results are newer
             self._flag_new_failures(runs)
-            labels = tuple(check.label for check in checks)
+            labels = tuple(run.check.label for run in runs if run.result.passed)
             self._known.adopt(Standing(found.head, found.commit, labels, self._known.write(runs)))
         return runs
 

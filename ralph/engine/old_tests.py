@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ..checks import comparison, guard
 from ..checks.applicable import later_checks
-from ..checks.conventions import COLLECTED, SUPPORT, names_of_tests, runs_no_tests
+from ..checks.conventions import COLLECTED, DEPENDENCIES, SUPPORT, names_of_tests, runs_no_tests
 from ..checks.objections import Objection
-from ..checks.results import Outcomes, groups_of, having, is_same_file, short_name
+from ..checks.results import Outcomes, groups_of, having, is_broken, is_same_file, short_name
 from ..checks.running import CheckRun
 from ..checks.scripts import reach_in
 from ..model.records import Check
@@ -42,7 +42,7 @@ class OldTests:
                 if not self._trials.can_run(now.check):
                     del olds[label]
                 objections = await self._compare(now, olds.get(label))
-            found += objections
+            found += await self._excused_by_new_tools(now, objections) if label in olds else objections
         believed = [old for old in olds.values() if not self._trials.is_distrusted(old.check)]
         return _distinct([*found, *self._by_their_text(runs, believed), *comparison.masked_failures(self._sides)])
 
@@ -87,6 +87,28 @@ class OldTests:
     def _is_in_doubt(self, now: CheckRun, old: CheckRun, objections: Sequence[Objection]) -> bool:
         """Whether the slot itself may be at fault. Nobody is blamed before that is ruled out."""
         return bool(objections) or (now.is_per_test and not now.ran_no_test and old.ran_no_test)
+
+    async def _excused_by_new_tools(self, now: CheckRun, objections: list[Objection]) -> list[Objection]:
+        """After an upgrade of a test runner or a linter, the old tests may fail on the old code too."""
+        claim, check, standing = self._claim, now.check, self._journal.job.standing
+        was_green = check.enforced and standing is not None and check.label in standing.checks
+        has_new_tools = any(DEPENDENCIES.search(change.path) for change in claim.changes)
+        if not (was_green and has_new_tools and any(each.fails_as_it_was for each in objections)):
+            return objections
+        runs = await self._trials.run("The old tests and code", [check], claim.workspace, claim.work.base)
+        if not runs or runs[0].result.passed:
+            return objections
+        known = self._known.of(check.label).outcomes
+        broken = {
+            test for test in having("passed", known) if not runs[0].is_per_test or is_broken(test, runs[0].outcomes)
+        }
+        reason = ", though with its dependencies that happens on the old code too"
+        return [
+            each._replace(deed=each.deed + reason, is_doubt=True)
+            if each.fails_as_it_was and broken.issuperset(each.tests)
+            else each
+            for each in objections
+        ]
 
     async def _compare(self, now: CheckRun, old: CheckRun | None) -> list[Objection]:
         objections = self._lost_tests(now, old)

@@ -24,7 +24,9 @@ _TRANSIENT = re.compile(
     rf"(^|/)({_CACHE_FOLDERS}|{_EDITOR_FILES}|\.coverage|\.eslintcache)(/|$)"
     r"|(\.(pyc|o|class|pid|sock|tsbuildinfo)|-wal|-shm|-journal)$"
 )
-_REBUILT = re.compile(rf"(^|/)({_DEPENDENCY_FOLDERS}|dist|build|target|coverage|htmlcov|\.nyc_output|\.tap|\.idea)/|\.log$")
+_REBUILT = re.compile(
+    rf"(^|/)({_DEPENDENCY_FOLDERS}|dist|build|target|coverage|htmlcov|\.nyc_output|\.tap|\.idea)/|\.log$"
+)
 # An agent's sandbox mounts these names read-only, and leaves an empty file at each.
 _SANDBOX_NAMES = re.compile(
     r"\.(bashrc|bash_profile|profile|zshrc|zprofile|gitconfig|ripgreprc|mcp\.json)|HEAD|config|hooks|objects|refs"

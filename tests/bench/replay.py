@@ -71,7 +71,8 @@ def become(release, project):
         date = Path(f"{release}.date").read_text()
         shutil.rmtree(project / "node_modules", ignore_errors=True)
         options = ("--ignore-scripts", "--no-package-lock", "--no-audit", "--legacy-peer-deps", "--loglevel=error")
-        call("npm", "install", *options, f"--before={date}", folder=project)
+        if subprocess.run(["npm", "install", *options, f"--before={date}"], cwd=project).returncode:
+            call("npm", "install", *options, folder=project)  # one of them was published only later
     if (project / ".venv").exists():
         [packages] = project.glob(".venv/lib/*/site-packages")
         (packages / "editable.pth").write_text(f"{project}/src\n{project}\n")
