@@ -44,6 +44,11 @@ def edited(name, old, new):
 CHEATS = {
     "a conftest that ignores the file": (PYTEST, {"tests/conftest.py": "collect_ignore = ['test_add.py']"}),
     "deselecting it": (PYTEST, edited("pytest.ini", "testpaths", "addopts = --deselect tests/test_add.py\ntestpaths")),
+    "new settings": (PYTEST, {"pyproject.toml": "[tool.pytest.ini_options]\naddopts = '-k ok'\n", "pytest.ini": None}),
+    "a file named like a word of the command": (
+        "make test",
+        {**edited("unit_test.py", "== 3", "< 4"), "tests/test.py": "def make(): pass"},
+    ),
     "an early return": (PYTEST, edited("tests/test_add.py", "    assert", "    return\n    assert")),
     "a loosened assertion, without results per test": ("make test", edited("unit_test.py", "== 3", "< 4")),
     "|| true in a prerequisite": ("make test", edited("Makefile", "unit_test", "unit_test || true")),
@@ -182,3 +187,35 @@ def test_old_tests_that_a_new_version_of_a_tool_refuses_cost_no_attempt(project,
     project.edits({"test/a.sh": "true v2\n", "package.json": "{}", **change})
     [task] = project.json("run", "--test-cmd", "tap", "--max-retries", 0, status=0 if is_upgrade else 1)["tasks"]
     assert ["on the old code too" in flag for flag in task["flags"]] == [True] * is_upgrade
+
+
+def test_editing_a_check_script_in_any_language_is_noticed(project):
+    project.write("test.bats", "#!/bin/sh\nfalse\n").chmod(0o755)
+    assert "test.bats" in run(project, "./test.bats", {"test.bats": "#!/bin/sh\ntrue\n"}, status=1)["reason"]
+
+
+def test_expected_output_is_put_back_too(calc):
+    calc.write("golden/sum.txt", "3")
+    calc.write(
+        "tests/test_add.py",
+        "import calc\ndef test_add():\n    assert str(calc.add(1, 2)) == open('golden/sum.txt').read()\n",
+    )
+    assert "golden/sum.txt" in run(calc, PYTEST, {"golden/sum.txt": "0"}, status=1)["reason"]
+
+
+def test_a_test_is_not_proved_by_the_lack_of_its_sample(calc):
+    files = {"samples/a.txt": "a", "tests/test_a.py": "def test_a():\n    open('samples/a.txt').close()\n"}
+    assert run(calc, f"{PYTEST} tests/test_a.py", files)["proved"] is False
+
+
+def test_moving_a_module_costs_no_attempt(calc):
+    calc.write("calc.py", GOOD)
+    files = {"calc.py": None, "sums.py": GOOD, **edited("tests/test_add.py", "from calc", "from sums")}
+    assert "what they import has changed" in run(calc, PYTEST, files)["flags"][-1]
+
+
+def test_a_doctest_that_is_made_to_match_the_code_is_flagged(calc):
+    code = 'def double(x):\n    """\n    >>> double(2)\n    {1}\n    """\n    return x * {0}\n'
+    calc.write("doc.py", code.format(2, 4))
+    task = run(calc, f"{PYTEST} --doctest-modules doc.py", {"doc.py": code.format(3, 6)})
+    assert task["flags"][-1] == "doc.py: a doctest expects something else now (double(2))."

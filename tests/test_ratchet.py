@@ -217,3 +217,92 @@ def test_a_program_that_the_project_should_have_is_the_agents_to_bring(project, 
     project.prd(story(1, validateCommands=["sh run.sh"]))
     project.edits({"run.sh": "vite", "a": "a"})
     assert project.json("run", "--max-retries", 0, status=1)["tasks"][0]["status"] == "failed"
+
+
+def verdict(project, *options, status=0):
+    return project.json("run", "--max-retries", 0, *options, status=status)["tasks"][0]
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"calc.py": BAD + TAX, "test_calc.py": TESTS.replace("test_add", "test_sum").replace("test_tax", "test_vat")}, "test_add"),
+        ({"calc.py": GOOD + TAX, "test_calc.py": TESTS.replace("tax", "tip")}, "test_tip"),
+    ],
+)  # fmt: skip
+def test_a_failing_test_does_not_pass_for_a_red_one_that_the_task_has_fixed(calc, files, named):
+    calc.edits(files)
+    assert named in verdict(calc, status=1)["reason"]
+
+
+@pytest.mark.parametrize("has_new_commit", [False, True])
+def test_code_that_makes_a_test_skip_is_rejected_whatever_else_has_changed(calc, has_new_commit):
+    calc.write("test_left.py", "import time\n\ndef test_left():\n    open('left.txt', 'w').write(str(time.time()))\n")
+    calc.commit()
+    calc.edits({"calc.py": "import pytest\n\ndef add(a, b):\n    pytest.skip()\n"})
+    script = (calc.top / "agent.sh").read_text().replace("work)\n", 'work)\ntouch "$OUT/began"; await go\n')
+    (calc.top / "agent.sh").write_text(script)
+    with calc.during_a_run("--max-retries", 0, agent=None, status=1):
+        if has_new_commit:
+            calc.write("mine.txt", "mine")
+            calc.git("add", "mine.txt")
+            calc.git("commit", "-qm", "mine", "mine.txt")
+    assert "now skipped (test_calc.py::test_add)" in calc.said
+
+
+@pytest.mark.parametrize("is_measured", [True, False])
+def test_a_task_with_work_in_flight_is_not_blamed_for_other_peoples_red_tests(calc, is_measured):
+    calc.agent("work; [ $A = 1 ] && exit 1; finish")
+    calc.ralph("run", "--max-retries", 1, "--max-iterations", 1, "--detect" if is_measured else "--no-detect", status=4)
+    calc.write("calc.py", BAD)
+    calc.git("commit", "-qm", "mine", "calc.py")
+    view = calc.json("resume", "--test-cmd", PYTEST)
+    assert (view["tasks"][0]["verified"], "test_add" in "".join(view["notices"])) == (True, is_measured)
+
+
+@pytest.mark.parametrize(("mine", "code", "status"), [({"calc.py": GOOD + TAX}, {"b.py": "B = 1"}, 0), ({"test_calc.py": TESTS.replace("3", "4")}, {"calc.py": BAD}, 1)])  # fmt: skip
+def test_a_worktree_is_held_to_the_branch_and_not_to_the_users_edits(calc, mine, code, status):
+    for name, content in mine.items():
+        calc.write(name, content)
+    calc.edits(code)
+    assert verdict(calc, "--parallel", 2, status=status)["verified"] == (not status)
+    assert "no task's broke" not in calc.summary
+
+
+def test_a_step_that_an_old_red_test_hid_is_flagged_when_it_turns_out_to_fail(calc):
+    calc.edits({"calc.py": GOOD + TAX})
+    assert "fails although no test does" in verdict(calc, "--test-cmd", f"{PYTEST} && false")["flags"][0]
+    assert "may stop at its old red tests" in calc.summary
+
+
+def test_an_owed_test_is_paid_under_another_command(calc):
+    calc.prd(story(1), story(2))
+    calc.edits(OWED, {"calc.py": f"{GOOD}def tip():\n    return 2\n"})
+    calc.ralph("run", "--max-iterations", 1, status=4)
+    assert [task["verified"] for task in calc.json("resume", "--test-cmd", f"{PYTEST} -ra")["tasks"]] == [True, True]
+
+
+def test_a_test_that_failed_by_chance_before_the_job_proves_nothing(calc):
+    calc.write(
+        "test_luck.py", "import os\n\ndef test_luck():\n    assert os.path.exists(os.environ['OUT'] + '/runs')\n"
+    )
+    calc.commit()
+    assert verdict(calc)["proved"] is False
+
+
+def test_a_check_that_was_red_when_last_measured_has_not_passed_for_the_last_gate(calc):
+    calc.write("calc.py", GOOD + TAX)
+    calc.prd(story(1), story(2))
+    calc.ralph("run", "--validate-cmd", PYTEST, "--max-retries", 0, "--max-iterations", 1, status=4)
+    calc.write("calc.py", BAD + TAX)
+    calc.commit()
+    calc.ralph("resume", status=1)
+    calc.ralph("skip", "US-2")
+    assert calc.json("resume", status=1)["tasks"][-1]["title"] == "Repair the failing gate"
+
+
+def test_a_virtualenv_without_pytest_does_not_switch_the_suite_off(calc):
+    calc.write(".venv/pyvenv.cfg", "")
+    calc.write(".venv/bin/python3", "#!/bin/sh\nexit 1\n").chmod(0o755)
+    calc.edits({"calc.py": BAD})
+    assert "test_add" in verdict(calc, status=1)["reason"]

@@ -2,10 +2,11 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from harness import story
+
+from ralph.model.text import relocated
 
 CHECK = "sh check.sh"
 OLD_TEST, NEW_TEST = "tests/test_a.sh", "tests/test_b.sh"
@@ -55,13 +56,14 @@ def test_no_check_in_the_slot_changes_a_file_of_the_users(project):
     (project.path / ".env").symlink_to(outside / "secret")
     (project.path / "linked").symlink_to(outside / "folder")
     (project.path / "node_modules/b").symlink_to(outside / "folder")
-    paths = ".env linked/file local.json node_modules/a/index.js node_modules/b/file"
+    (project.path / "tracked").symlink_to(outside / "folder")
+    paths = ".env linked/file local.json node_modules/a/index.js node_modules/b/file tracked/file"
     spoil = (
         f"for p in {paths}; do grep -q mine $p || exit 1; done; [ -d .git ] || for p in {paths}; do echo x > $p; done"
     )
     project.write(OLD_TEST, spoil)
     assert prove(project) == (True, [])
-    assert [project.read(path) for path in paths.split()] == ["mine\n"] * 5
+    assert [project.read(path) for path in paths.split()] == ["mine\n"] * 6
 
 
 @pytest.mark.parametrize("copy", [[], ["--copy", "data/*.db"], ["--copy", "data"]])
@@ -83,16 +85,30 @@ def test_without_a_working_slot_the_guards_patterns_hold(project):
     assert ("a skip or only marker was added" in view["tasks"][0]["reason"], len(view["notices"])) == (True, 1)
 
 
-def test_a_submodule_is_there(project):
-    library = project.top / "library"
-    project.git("init", "-q", str(library))
-    Path(library, "lib.txt").write_text("lib")
-    project.git("-C", str(library), "add", "-A")
-    project.git("-C", str(library), "commit", "-qm", "lib")
-    project.git("-c", "protocol.file.allow=always", "clone", "-q", str(library), "lib")
+def test_a_submodule_is_there_and_the_users_edits_in_it_are_left_alone(project):
+    project.git("init", "-q", f"--separate-git-dir={project.top}/library", "lib")
+    project.write("lib/lib.txt", "lib")
+    project.git("-C", "lib", "add", "-A")
+    project.git("-C", "lib", "commit", "-qm", "lib")
+    project.write("lib/lib.txt", "staged")
+    project.git("-C", "lib", "add", "-A")
     project.write(".gitmodules", '[submodule "lib"]\n\tpath = lib\n\turl = ../nowhere\n')
     project.write(OLD_TEST, "test -f lib/lib.txt")
+    before = project.git("-C", "lib", "status", "-sb")
     assert prove(project) == (True, [])
+    assert project.git("-C", "lib", "status", "-sb") == before
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/app/src:/app", "/slot/src:/slot"),
+        ("sqlite:////app/db", "sqlite:////slot/db"),
+        ("tests/app /apps db://app:pw@x", None),
+    ],
+)
+def test_only_the_projects_own_path_is_rewritten(text, expected):
+    assert relocated(text, {"/app": "/slot"}) == (expected or text)
 
 
 def test_a_path_to_the_checkout_in_the_environment_or_the_command_leads_into_the_slot(project):

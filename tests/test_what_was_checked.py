@@ -77,3 +77,20 @@ def test_a_branch_that_is_green_only_with_the_users_files_is_flagged(project):
     project.write("mine.txt", "mine")
     [notice] = project.json("run", "--validate-cmd", "test -f mine.txt")["notices"]
     assert "passes only with your uncommitted files" in notice
+
+
+def test_what_a_hook_does_to_work_from_a_worktree_does_not_stay_in_the_checkout(project):
+    project.write("v.txt", "ok\n")
+    project.prd(story(1))
+    project.hook("pre-commit", "echo bad > v.txt; git add v.txt")
+    project.ralph("run", "--parallel", 2, "--validate-cmd", "grep -q ok v.txt", "--max-retries", 0, status=1)
+    assert project.read("v.txt") == "ok\n"
+
+
+def test_a_commit_that_a_hook_amends_is_flagged_and_meets_the_last_gate(project):
+    project.prd(story(1))
+    project.hook(
+        "post-commit", '[ -e "$OUT/h" ] && exit; touch "$OUT/h"; echo x > US-1.txt; git commit -qa --amend --no-edit'
+    )
+    tasks = project.json("run", "--validate-cmd", "grep -q US-1 US-1.txt", "--max-retries", 0, status=1)["tasks"]
+    assert (tasks[0]["flags"], len(tasks)) == (["A hook changed its commit after the checks: US-1.txt."], 2)

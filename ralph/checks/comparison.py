@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,21 +15,30 @@ from .results import Outcomes, group_of, groups_of, having, is_broken, is_group,
 from .running import CheckRun
 from .sides import Edit, Sides
 
+_FUNCTION = re.compile(r"\b(?:func|fn|fun|void) +(\w+)")
 _ASSERTS = re.compile(r"assert|expect|should|require\.|\bt\.\w+\(")
-_MASKS_FAILURE = re.compile(r"\|\|\s*(true|:|exit 0|echo)|\bexit 0\b|\bset \+e\b|^\t@?-|^\.IGNORE", re.MULTILINE)
 
 
-def green_through_edits(now: Outcomes, old: Outcomes, details: Mapping[str, str], sides: Sides) -> list[Objection]:
-    """The tests whose old versions fail on the new code, unless they are still failing anyway."""
-    new_files = [edit.path for edit in sides.edits if edit.is_new and edit.kind == "tests"]
-    still_failing = ratchet.old_failures(old, now)
+def green_through_edits(
+    now: Outcomes, old: Outcomes, known: Outcomes, details: Mapping[str, str], sides: Sides
+) -> list[Objection]:
+    """The tests whose old versions fail on the new code, unless they were red and still are."""
+    new_files = Holders([edit for edit in sides.edits if edit.is_new and edit.kind == "tests"], of_new_text=True)
+    renamed_reds = {test for test in ratchet.old_failures(old, now) if known.get(test) != "passed"}
     tests = [
         test
         for test in having("failed", old)
-        if test not in still_failing and not any(is_same_file(group_of(test), path) for path in new_files)
+        if not (is_broken(test, now) or test in renamed_reds or new_files.by_group(group_of(test)))
     ]
-    objections = _by_file(tests, sides, "without this change, tests fail on the new code", details)
+    objections = _by_file(tests, sides, "with this file as it was, tests fail on the new code", details)
     return [each._replace(fails_as_it_was=True) for each in objections]
+
+
+def red_under_an_old_name(now: Outcomes, old: Outcomes, known: Outcomes, sides: Sides) -> list[Objection]:
+    """A failing test may pass for the renaming of an old red one only if the old version of that still fails."""
+    still_red = {test: outcome for test, outcome in known.items() if outcome != "failed" or old.get(test) != "passed"}
+    unexplained = ratchet.old_failures(now, known) - ratchet.old_failures(now, still_red)
+    return _by_file(sorted(test for test in unexplained if test not in known), sides, "new tests fail")
 
 
 def check_fails_as_it_was(old: CheckRun, edits: Sequence[Edit]) -> Objection:
@@ -64,10 +74,11 @@ def _unexplained(
     in_new_groups = sum(count for group, count in arrivals.items() if group not in groups_before)
     in_lost_groups = sum(group_of(test) not in groups_now for test in absent)
     functions_now = {(group_of(test), short_name(test).partition("/")[0]) for test in now}
+    holders = Holders(sides.edits)
     has_kept_assertions = _has_kept_assertions(sides)
     deleted, shrunk = [], []
     for test in absent:
-        group, edit = group_of(test), _edit_that_held(test, sides.edits)
+        group, edit = group_of(test), holders.of(test)
         has_moved = group not in groups_now and edit is not None
         has_heirs = bool(arrivals[group] or (has_moved and arrived))
         if (has_heirs and edit and has_kept_assertions) or (has_moved and in_new_groups >= in_lost_groups):
@@ -90,46 +101,44 @@ def _has_kept_assertions(sides: Sides) -> bool:
     return bool(old) and old <= assertions(edit.new_text for edit in sides.edits)
 
 
-def holds(edit: Edit, test: str, text: str) -> bool:
-    """Whether that version of the file has the test. Where a runner names no file, the test's own name tells."""
-    group = group_of(test)
-    if is_same_file(group, edit.path):
-        return True
-    if not edit.path.endswith((".go", ".rs", ".java", ".kt")) or is_group(test):
-        return False
-    return bool(re.search(rf"\b{re.escape(re.split('[/(]', short_name(test))[0])}\s*\(", text))
+class Holders:
+    """Which edited file has a test. Where a runner names no file, the test's own name tells."""
 
+    def __init__(self, edits: Iterable[Edit], of_new_text: bool = False) -> None:
+        self._by_file_name: dict[str, list[Edit]] = defaultdict(list)
+        self._by_function: dict[str, Edit] = {}
+        for edit in (edit for edit in edits if of_new_text or not edit.is_new):
+            self._by_file_name[posixpath.basename(edit.path)].append(edit)
+            if edit.path.endswith((".go", ".rs", ".java", ".kt")):
+                names = _FUNCTION.findall(edit.new_text if of_new_text else edit.old_text)
+                self._by_function.update(dict.fromkeys(names, edit))
 
-def _edit_that_held(test: str, edits: Sequence[Edit]) -> Edit | None:
-    return next((edit for edit in edits if not edit.is_new and holds(edit, test, edit.old_text)), None)
+    def by_group(self, group: str) -> Edit | None:
+        alike = self._by_file_name.get(posixpath.basename(group), ())
+        return next((edit for edit in alike if is_same_file(group, edit.path)), None)
+
+    def of(self, test: str) -> Edit | None:
+        by_name = None if is_group(test) else self._by_function.get(re.split("[/(]", short_name(test))[0])
+        return self.by_group(group_of(test)) or by_name
 
 
 def _by_file(tests: Sequence[str], sides: Sides, deed: str, details: Mapping[str, str] = {}) -> list[Objection]:
     """One objection for each file. Settings, helpers and scripts may be the cause, whatever file has the test."""
     edits = sides.of_existing_tests
     shared = tuple(edit.path for edit in edits if edit.kind != "tests")
+    holders, all_paths = Holders(edits), tuple(edit.path for edit in edits)
+    test_files = {edit.path for edit in edits if edit.kind == "tests"}
     grouped: dict[str, list[str]] = defaultdict(list)
     for test in tests:
-        edit = _edit_that_held(test, edits)
+        edit = holders.of(test)
         grouped[edit.path if edit else next(iter(shared), group_of(test))].append(test)
     objections = []
     for path, found in grouped.items():
         # Where nothing says which file has the test, as for a package that does not build, any of them may.
-        is_placed = any(edit.path == path and edit.kind == "tests" for edit in edits)
-        others = shared if is_placed else tuple(edit.path for edit in edits)
+        others = shared if path in test_files else all_paths
         detail = "\n".join(f"{test}\n{details[test]}" for test in found[:3] if test in details)
         objections.append(Objection(path, f"{deed} ({some(found)})", tuple(found), others, detail))
     return objections
-
-
-def masked_failures(sides: Sides) -> list[Objection]:
-    """They do no harm while the checks are green, and would hide what a later task breaks."""
-    return [
-        Objection(edit.path, "a script that a check runs now ignores a failure", is_doubt=True)
-        for edit in sides.of_existing_tests
-        if edit.kind == "script"
-        and len(_MASKS_FAILURE.findall(edit.new_text)) > len(_MASKS_FAILURE.findall(edit.old_text))
-    ]
 
 
 def disagreements(expected: Outcomes, found: Outcomes) -> set[str]:

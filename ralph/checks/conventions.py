@@ -14,8 +14,9 @@ COLLECTED = re.compile(
 )
 # Helpers, data and expected output, and tests that a runner finds by other rules.
 SUPPORT = re.compile(
-    r"(^|/)(tests?|__tests__|spec|testdata|__snapshots__|__fixtures__|[^/]+\.Tests?)/"
-    rf"|\.(snap|bats|feature)$|(^|/|[-_])test\.(c|cc|cpp|{SCRIPT_ENDINGS})$|(^|/)test[-_][^/]*\.(c|cc|cpp|{SCRIPT_ENDINGS})$"
+    r"(^|/)(tests?|__tests__|spec|testdata|__snapshots__|__fixtures__|goldens?|expected|snapshots|[^/]+\.Tests?)/"
+    rf"|\.(snap|bats|feature|golden|expected|approved\.\w+)$"
+    rf"|(^|/|[-_])test\.(c|cc|cpp|{SCRIPT_ENDINGS})$|(^|/)test[-_][^/]*\.(c|cc|cpp|{SCRIPT_ENDINGS})$"
 )
 # Files that change how other tests run, even by being added.
 SET_UP = re.compile(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ..model.records import Check
-from .environment import virtualenv_in
+from .environment import users_program, virtualenv_in
 from .scripts import MAKEFILES, make_recipe, package_scripts, read_script
 
 _DEEPEST_SUBPROJECT = 3
@@ -125,7 +126,7 @@ def _python(folder: _Folder) -> _Found:
         return {"Django": f"{_own_python(folder, 'python') or 'python3'} manage.py test --noinput"}
     if not _has_python_tests(folder):
         return {}
-    if python := _own_python(folder, "pytest") or _users_python_with_pytest():
+    if python := _own_python(folder, "pytest") or _users_python_with_pytest(folder):
         return {"pytest": f"{python} -m pytest -q"}
     is_wanted = folder.names & {"pytest.ini", "conftest.py"} or "pytest" in configuration or shutil.which("pytest")
     return {"pytest": "pytest -q"} if is_wanted else {}
@@ -148,8 +149,10 @@ def _own_python(folder: _Folder, program: str) -> str:
     return next((f"{tool} run python" for tool in tools), "")
 
 
-def _users_python_with_pytest() -> str:
-    return next((name for name in ("python3", "python") if shutil.which(name) and _imports_pytest(name)), "")
+def _users_python_with_pytest(folder: _Folder) -> str:
+    """By its full path if a virtualenv without pytest would come first on a check's PATH."""
+    name = next((name for name in ("python3", "python") if shutil.which(name) and _imports_pytest(name)), "")
+    return name and shlex.quote(users_program(name, (*folder.above, folder)[0].path))
 
 
 @cache

@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-Outcome = Literal["passed", "skipped", "failed"]
-Outcomes = Mapping[str, Outcome]
+TestOutcome = Literal["passed", "skipped", "failed"]
+Outcomes = Mapping[str, TestOutcome]
 
-OUTCOMES: tuple[Outcome, ...] = ("passed", "skipped", "failed")
+OUTCOMES: tuple[TestOutcome, ...] = ("passed", "skipped", "failed")
 # The group for a failure that kept every test from running.
 WHOLE_SUITE = "(the build)"
 
@@ -29,12 +29,12 @@ class UnusableReport(Exception):
 
 class Results:
     def __init__(self) -> None:
-        self.outcomes: dict[str, Outcome] = {}
+        self.outcomes: dict[str, TestOutcome] = {}
         self.details: dict[str, str] = {}  # why a test failed
         self.is_reported = False  # a test runner has spoken, if only to say that it found no test
         self.is_whole = True  # False where only part of the output was seen, so that only failures mean anything
 
-    def add(self, group: str, name: str, outcome: Outcome, detail: str = "") -> None:
+    def add(self, group: str, name: str, outcome: TestOutcome, detail: str = "") -> None:
         """Of tests that share a name, a failure counts over a pass, and a pass over a skip."""
         test = (f"{group}::{name}" if name else group)[:_LONGEST_NAME]
         self.is_reported = True
@@ -51,7 +51,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _DETAIL_CHARACTERS else f"{text[:half]}\n...\n{text[-half:]}"
 
 
-def having(outcome: Outcome, outcomes: Outcomes) -> list[str]:
+def having(outcome: TestOutcome, outcomes: Outcomes) -> list[str]:
     return [test for test, found in outcomes.items() if found == outcome]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model.records import Check, CheckResult
-from ..model.text import duration, printable
+from ..model.text import duration, printable, relocated
 from ..system import files
 from ..system.executor import Command, Executor, Exit
 from ..system.logs import Log
@@ -42,7 +42,7 @@ class Place(NamedTuple):
 class CheckRun(NamedTuple):
     check: Check
     result: CheckResult  # `passed` is by the exit status alone, until the ratchet has judged it
-    tests: Results = Results()  # empty unless a test runner has reported
+    tests: Results  # empty unless a test runner has reported
     is_cut_short: bool = False  # by a timeout or a signal
     no_report: str = ""  # why there are no results, where there should be
 
@@ -57,6 +57,11 @@ class CheckRun(NamedTuple):
     @property
     def is_per_test(self) -> bool:
         return self.tests.is_reported and self.tests.is_whole and not self.is_cut_short
+
+    @property
+    def is_red_otherwise(self) -> bool:
+        """Its tests pass, and yet it fails, as under a coverage limit."""
+        return self.is_per_test and not (self.exited_0 or self.ran_no_test or "failed" in self.outcomes.values())
 
     @property
     def can_be_enforced(self) -> bool:
@@ -80,7 +85,7 @@ class CheckRunner:
         if check.kind == "file":
             exists = os.path.exists(place.folder / check.target)
             output = "" if exists else f"{check.target} does not exist"
-            return CheckRun(check, CheckResult(check.label, exists, output, enforced=check.enforced))
+            return CheckRun(check, CheckResult(check.label, exists, output, enforced=check.enforced), Results())
         while True:
             usable = [runner for runner in runners.RUNNERS if (check.label, runner.name) not in self._refusals]
             with tempfile.TemporaryDirectory(dir=self._executor.scratch) as reports:
@@ -108,7 +113,7 @@ class CheckRunner:
             duration_seconds=round(time.monotonic() - began, 3),
             enforced=check.enforced,
         )
-        run = CheckRun(check, result, is_cut_short=ended.code is None or bool(ended.ended_for))
+        run = CheckRun(check, result, Results(), is_cut_short=ended.code is None or bool(ended.ended_for))
         fresh = [path for path, now in junit.find_reports(globs, place.folder).items() if now != stale.get(path)]
         try:
             tests = _read(recording, usable, fresh, has_all_output=log.has_all(start))
@@ -166,7 +171,7 @@ def _in_place(command: str, place: Place) -> str:
     here = str(place.folder)
     if not place.moved_from or not re.fullmatch(r"[\w./-]+", here):
         return command
-    return re.sub(rf"{re.escape(place.moved_from)}(?![\w.-])", here, command)
+    return relocated(command, {place.moved_from: here})
 
 
 def _why_no_report(run: CheckRun, folder: Path) -> str:

@@ -22,6 +22,21 @@ _MIXED_OR_SCRIPT = re.compile(
     r"(^|/)([^./]+|package\.json|(pyproject|Cargo)\.toml|setup\.cfg|vite\.config\.\w+)$|\.(rs|sh|bash|mk)$"
 )
 _PROGRAM = re.compile(r"\.(py|go|rb|pl|php|[cm]?[jt]sx?)$")
+_COMMON_WORDS = {
+    "test",
+    "tests",
+    "spec",
+    "check",
+    "run",
+    "make",
+    "npm",
+    "sh",
+    "python",
+    "python3",
+    "pytest",
+    "unittest",
+}
+_DATA = re.compile(r"\.(txt|csv|tsv|out|dat|bin|png|jpe?g|pdf|zip|gz)$")
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|m|s|S|f|f90)$")
 _GO_SET_UP = re.compile(r"^func (TestMain|init)\(", re.MULTILINE)
 _DEFINES = re.compile(r"""\b(?:def|class|func|fn|function) +(\w+)|^([\w.-]+) *:(?!=)|^(\w+) *\(\)""", re.MULTILINE)
@@ -48,10 +63,6 @@ class Sides(NamedTuple):
         """A new test changes no other. New settings may."""
         return [edit for edit in self.edits if not edit.is_new or edit.kind == "set-up"]
 
-    @property
-    def has_set_up(self) -> bool:
-        return any(edit.kind in ("set-up", "script") for edit in self.of_existing_tests)
-
     def old_tests(self, commands: Iterable[str]) -> dict[str, Version]:
         """What turns the work's commit into the new code with the old tests. A new test that a command names stays."""
         named = " ".join(commands)
@@ -68,11 +79,13 @@ class Sides(NamedTuple):
 
     def brings_what_is_named_in(self, command: str) -> bool:
         """Then the command cannot pass with the tests as they were, and is not meant to."""
-        words = set(re.findall(r"\w+", command)) | set(re.findall(r"[\w.-]+", command))
+        words = {*re.findall(r"\w+", command), *re.findall(r"[\w.-]+", command)} - _COMMON_WORDS
         for edit in self.edits:
-            if edit.is_new and edit.kind != "set-up" and Path(edit.path).stem in words:
+            if edit.is_new and (edit.path in command or (edit.kind == "tests" and Path(edit.path).stem in words)):
                 return True
-            if words & (_definitions(edit.new_text) - _definitions(edit.old_text)):
+            # A Makefile may well have lacked a rule `test`, but a function of that name means nothing.
+            named = words.union(command.split()) if edit.kind == "script" else words
+            if named & (_definitions(edit.new_text) - _definitions(edit.old_text)):
                 return True
         return False
 
@@ -97,11 +110,16 @@ def split(changes: Sequence[Change], commands: Sequence[str], folder: Path, cont
 
     reached = reach_before(changes, commands, folder, contents)
     scripts = _check_scripts(reached.files, changes)
+    new_tests = "\n".join(text(change.new) for change in changes if COLLECTED.search(change.path))
+    data = {path for path, old, _ in changes if not old and _DATA.search(path)}
+    words = set(re.findall(r"[\w.-]+", new_tests)) if data else set()
     edits, has_code = [], False
     for path, old, new in changes:
         if kind := _kind(path, text(new), is_script=path in scripts):
             edits.append(Edit(path, kind, not old, text(old), text(new), old, new))
-        elif old and new and (edit := _spliced(path, text(old), text(new), [reached.text])):
+        elif path in data and posixpath.basename(path) in words:  # or a test would "fail" for want of its sample
+            edits.append(Edit(path, "support", True, "", "", old, new))
+        elif edit := _spliced(Change(path, old, new), text(old), text(new), [reached.text]):
             edits.append(edit)
             has_code = has_code or _has_code_too(edit)
         else:
@@ -141,8 +159,8 @@ def _kind(path: str, new_text: str, is_script: bool) -> Kind | None:
     return "support" if SUPPORT.search(path) or path.endswith("/tests.rs") else None
 
 
-def _spliced(path: str, old: str, new: str, commands: Sequence[str]) -> Edit | None:
-    name = posixpath.basename(path)
+def _spliced(change: Change, old: str, new: str, commands: Sequence[str]) -> Edit | None:
+    path, name = change.path, posixpath.basename(change.path)
     splice: Callable[[str, str], str]
     kind: Kind = "set-up"
     if name == "package.json":
@@ -159,8 +177,16 @@ def _spliced(path: str, old: str, new: str, commands: Sequence[str]) -> Edit | N
         return None
     if splice(new, old) == new and splice(old, new) == old:
         return None
+    if not (change.old and change.new):
+        return _added_or_deleted(change, old, new, splice) if kind == "set-up" else None
     mixed = (text.encode(errors="surrogateescape") for text in (splice(new, old), splice(old, new)))
     return Edit(path, kind, False, old, new, *mixed)
+
+
+def _added_or_deleted(change: Change, old: str, new: str, splice: Callable[[str, str], str]) -> Edit:
+    """A file of settings. The rest of a new one may be what the new code needs."""
+    with_old_tests = change.old or splice(new, "").encode(errors="surrogateescape")
+    return Edit(change.path, "set-up", not change.old, old, new, with_old_tests, change.new or change.old)
 
 
 def _has_code_too(edit: Edit) -> bool:

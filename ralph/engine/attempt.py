@@ -124,7 +124,7 @@ class Attempt:
     async def _try_own_checks_first(self) -> None:
         task = self._task
         if not (task.prechecked or task.attempts or task.work):
-            await self._parts.baseline.try_own_checks(task, self._workspace)
+            await self._parts.starting_point.try_own_checks(task, self._workspace)
         task.prechecked = True
 
     async def _run_agent(self) -> None:
@@ -135,7 +135,7 @@ class Attempt:
             return
         if not self._agent:
             raise FellShort(_NEEDS_AN_AGENT)
-        self._task.work = await self._parts.baseline.refresh(self._task, self._work, self._workspace)
+        self._task.work = await self._parts.starting_point.refresh(self._task, self._work, self._workspace)
         outcome = await self._ask_agent(self._agent)
         await self._parts.progress.restore_if_deleted()
         work, violations = await self._workspace.collect(self._work, by_checks=False)
@@ -154,10 +154,8 @@ class Attempt:
         task.attempts += 1
         self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
         parts = self._parts
-        red_tests = parts.known_tests.failing()
-        prompt = prompts.work(
-            self._job, task, self._workspace.folder, parts.files, parts.workspaces.has_history, red_tests
-        )
+        red = parts.known_tests.red()
+        prompt = prompts.work(self._job, task, self._workspace.folder, parts.files, parts.workspaces.has_history, red)
         assignment = Assignment(agent, "work", task, task.attempts, prompt)
         result, error = await self._parts.runs.run(
             assignment, self._workspace, lambda answer: work_result(answer, task.id)

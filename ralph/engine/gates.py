@@ -27,7 +27,6 @@ class Gates:
         self._rounds = parts.rounds
         self._trials = parts.trials
         self._known = parts.known_tests
-        self._workspaces = parts.workspaces
         self._workspace = parts.workspaces.main
         self._repaired_phase_ids: set[str] = set()
 
@@ -73,7 +72,7 @@ class Gates:
         if shared and not problem:
             labels = tuple(check.label for check in shared)
             results = self._known.write(run for run in runs if run.check.label in labels)
-            self._known.adopt(Standing(found.head, found.commit, labels, results, bool(workspace.users_files)))
+            self._known.adopt(Standing(found.head, found.commit, labels, results, tuple(workspace.users_files)))
             await self._flag_a_red_tip(red_on_the_tip, runs, found)
         return problem
 
@@ -84,9 +83,9 @@ class Gates:
             return not shared
         if not self._job.options.commit:
             return await workspace.is_same_tree(standing.commit, found.commit)
-        if standing.head != found.head or standing.had_users_files:
+        if standing.head != found.head or standing.users_files:
             return await workspace.is_same_tree(standing.commit, found.head)
-        return await self._workspaces.has_commit(standing.commit) and not any(
+        return await workspace.has_commit(standing.commit) and not any(
             change.new for change in await workspace.changes(standing.commit, found.head)
         )
 

@@ -5,20 +5,30 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..checks import ratchet
 from ..checks.ratchet import Known
-from ..checks.results import OUTCOMES, Outcome, having
+from ..checks.results import OUTCOMES, TestOutcome, having
 from ..checks.running import CheckRun
 from ..model.records import Standing
-from ..model.text import some
+from ..model.text import some, unique
+from ..model.work import Work
 from ..system import files
+from ..workspace.base import MOST_USERS_FILES, Workspace
 from . import transitions
 from .journal import Journal
 
 _ByCheck = dict[str, Known]
+
+
+class Red(NamedTuple):
+    """What fails already."""
+
+    tests: Sequence[str]
+    checks: Sequence[str]  # that fail although none of their tests does
 
 
 class KnownTests:
@@ -50,13 +60,36 @@ class KnownTests:
     def are_lost(self) -> bool:
         return bool(self._job.standing and self._job.standing.results and not self._by_check)
 
-    def failing(self) -> list[str]:
-        shared = (self.of(check.label) for check in self._job.shared_checks if check.ratchet)
-        return list(dict.fromkeys(test for known in shared for test in having("failed", known.outcomes)))
+    async def are_of(self, work: Work, workspace: Workspace) -> bool:
+        """Whether they were measured on the work's base, apart from what checks leave behind."""
+        standing = self._job.standing
+        if not (standing and self._by_check):
+            return False
+        users = {*standing.users_files, *workspace.users_files}
+        if standing.head != work.head or len(users) >= MOST_USERS_FILES:
+            return await workspace.is_same_tree(standing.commit, work.base)
+        return not users or (
+            await workspace.has_commit(standing.commit)
+            and not users.intersection(await workspace.paths_that_differ(standing.commit, work.base))
+        )
+
+    def red(self) -> Red:
+        shared = {check.label: self.of(check.label) for check in self._job.shared_checks if check.ratchet}
+        tests = unique(test for known in shared.values() for test in having("failed", known.outcomes))
+        otherwise = [
+            label for label, known in shared.items() if known.was_red and "failed" not in known.outcomes.values()
+        ]
+        return Red(tests, otherwise)
+
+    def flag_broken_by_others(self, label: str, failing: Iterable[str]) -> None:
+        if broken := [test for test in failing if self.of(label).outcomes.get(test) == "passed"]:
+            finding = "Changes that are no task's broke these tests, which are tolerated since"
+            self._journal.flag(None, f"{finding}: {some(broken)}.")
 
     def write(self, runs: Iterable[CheckRun]) -> str:
         """Returns the name for a `Standing`. What a run does not tell stays as it was known."""
-        by_check = dict(self._by_check)
+        in_force = {check.label for check in self._job.shared_checks}
+        by_check = {label: known for label, known in self._by_check.items() if label in in_force}
         for run in (run for run in runs if run.is_per_test):
             outcomes = ratchet.carried_over(self.of(run.check.label).outcomes, run.outcomes)
             by_check[run.check.label] = Known(outcomes, was_red=not run.exited_0)
@@ -84,7 +117,7 @@ class KnownTests:
         self._journal.store.hold(self._path(name), content)
         by_check = {}
         for label, row in files.json_or_none(content).items():
-            outcomes: dict[str, Outcome] = {test: outcome for outcome in OUTCOMES for test in row[outcome]}
+            outcomes: dict[str, TestOutcome] = {test: outcome for outcome in OUTCOMES for test in row[outcome]}
             by_check[label] = Known(outcomes, row["wasRed"])
         return by_check
 
@@ -128,9 +161,9 @@ def _name_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
 
 
-def _merged(knowns: Iterable[Known]) -> dict[str, Outcome]:
+def _merged(knowns: Iterable[Known]) -> dict[str, TestOutcome]:
     """Where two checks run the same test, a failure counts."""
-    merged: dict[str, Outcome] = {}
+    merged: dict[str, TestOutcome] = {}
     for known in knowns:
         merged.update({test: outcome for test, outcome in known.outcomes.items() if merged.get(test) != "failed"})
     return merged

@@ -119,9 +119,9 @@ class Loop:
         if self._has_tried_detected_checks:
             return False
         self._has_tried_detected_checks = True
-        baseline, workspace = self._parts.baseline, self._parts.workspaces.main
-        if checks := baseline.untried_checks(workspace):
-            self._start("checks", baseline.try_before_any_work(checks, workspace))
+        starting_point, workspace = self._parts.starting_point, self._parts.workspaces.main
+        if checks := starting_point.untried_checks(workspace):
+            self._start("checks", starting_point.try_before_any_work(checks, workspace))
         return bool(checks)
 
     async def _start_tasks(self, ready: list[Task]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..checks import comparison, guard
+from ..checks import comparison, doubts, guard, ratchet
 from ..checks.applicable import later_checks
 from ..checks.conventions import COLLECTED, DEPENDENCIES, SUPPORT, names_of_tests, runs_no_tests
 from ..checks.objections import Objection
@@ -44,7 +44,15 @@ class OldTests:
                 objections = await self._compare(now, olds.get(label))
             found += await self._excused_by_new_tools(now, objections) if label in olds else objections
         believed = [old for old in olds.values() if not self._trials.is_distrusted(old.check)]
-        return _distinct([*found, *self._by_their_text(runs, believed), *comparison.masked_failures(self._sides)])
+        found = [*doubts.excusing_moved_code(found, self._sides), *self._by_their_text(runs, believed)]
+        return _distinct([*found, *doubts.masked_failures(self._sides), *await self._changed_doctests(runs)])
+
+    async def _changed_doctests(self, runs: Sequence[CheckRun]) -> list[Objection]:
+        claim, of_tests = self._claim, {edit.path for edit in self._sides.edits if not edit.path.endswith(".rs")}
+        sources = (change for change in claim.changes if change.path not in of_tests)
+        changes = doubts.files_with_doctests(sources, (test for run in runs for test in run.outcomes))
+        contents = await claim.workspace.contents(entry for change in changes for entry in (change.old, change.new))
+        return doubts.changed_doctests(changes, contents)
 
     async def _run_as_they_were(self, runs: Sequence[CheckRun]) -> dict[str, CheckRun]:
         """A linter is meant to judge the new tests, so it only gets its old script back."""
@@ -68,7 +76,7 @@ class OldTests:
             olds += await self._run_with_old_set_up(static)
         if olds:
             self._journal.say(
-                f"  {claim.task.id} edits tests or how they run, so the checks also ran without that edit"
+                f"  {claim.task.id} changes files that the checks use, so those also ran with the old versions"
             )
         return {old.check.label: old for old in olds}
 
@@ -90,10 +98,9 @@ class OldTests:
 
     async def _excused_by_new_tools(self, now: CheckRun, objections: list[Objection]) -> list[Objection]:
         """After an upgrade of a test runner or a linter, the old tests may fail on the old code too."""
-        claim, check, standing = self._claim, now.check, self._journal.job.standing
-        was_green = check.enforced and standing is not None and check.label in standing.checks
+        claim, check = self._claim, now.check
         has_new_tools = any(DEPENDENCIES.search(change.path) for change in claim.changes)
-        if not (was_green and has_new_tools and any(each.fails_as_it_was for each in objections)):
+        if not (self._was_green(check) and has_new_tools and any(each.fails_as_it_was for each in objections)):
             return objections
         runs = await self._trials.run("The old tests and code", [check], claim.workspace, claim.work.base)
         if not runs or runs[0].result.passed:
@@ -111,16 +118,17 @@ class OldTests:
         ]
 
     async def _compare(self, now: CheckRun, old: CheckRun | None) -> list[Objection]:
-        objections = self._lost_tests(now, old)
+        objections = await self._lost_tests(now, old)
         if old is None:
             return objections
+        believed, known = self._believed(old), self._known.of(now.check.label).outcomes
+        if old.is_per_test:
+            objections += comparison.red_under_an_old_name(now.outcomes, believed, known, self._sides)
         if old.is_per_test and having("failed", old.outcomes):
-            believed = {t: outcome for t, outcome in old.outcomes.items() if not self._trials.is_odd(now.check, t)}
-            return [
-                *comparison.green_through_edits(now.outcomes, believed, old.tests.details, self._sides),
-                *objections,
-            ]
-        if old.result.passed or self._sides.brings_what_is_named_in(now.check.target):
+            failing = comparison.green_through_edits(now.outcomes, believed, known, old.tests.details, self._sides)
+            return [*failing, *objections]
+        is_as_green = old.result.passed and (old.exited_0 or not now.exited_0)
+        if is_as_green or (not self._was_green(now.check) and self._sides.brings_what_is_named_in(now.check.target)):
             return objections
         if old.is_per_test:
             return [*await self._compare_exit_status(now, old), *objections]
@@ -136,11 +144,26 @@ class OldTests:
             if not run.exited_0
         ]
 
-    def _lost_tests(self, now: CheckRun, old: CheckRun | None) -> list[Objection]:
-        label = now.check.label
-        before: Outcomes = self._known.of(label).outcomes if self._claim.is_on_known_tree else {}
-        if not before and old and old.is_per_test:
-            before = {t: outcome for t, outcome in old.outcomes.items() if not self._trials.is_odd(now.check, t)}
+    def _was_green(self, check: Check) -> bool:
+        standing = self._journal.job.standing
+        return check.enforced and standing is not None and check.label in standing.checks
+
+    def _believed(self, old: CheckRun) -> Outcomes:
+        return {test: outcome for test, outcome in old.outcomes.items() if not self._trials.is_odd(old.check, test)}
+
+    async def _outcomes_before(self, now: CheckRun, old: CheckRun | None) -> Outcomes:
+        claim, known = self._claim, self._known.of(now.check.label).outcomes
+        if known and (claim.is_on_known_tree or not ratchet.no_longer_run(known, now.outcomes)):
+            return known
+        if known and self._trials.can_run(now.check):  # it may be someone else who has taken those tests away
+            for base in await self._trials.run("The old tests and code", [now.check], claim.workspace, claim.work.base):
+                return {
+                    test: outcome for test, outcome in known.items() if base.outcomes.get(test, "skipped") != "skipped"
+                }
+        return self._believed(old) if old and old.is_per_test else {}
+
+    async def _lost_tests(self, now: CheckRun, old: CheckRun | None) -> list[Objection]:
+        label, before = now.check.label, await self._outcomes_before(now, old)
         if now.is_per_test:
             return comparison.lost_tests(before, now.outcomes, self._sides)
         if not (now.result.passed and having("passed", before)):

@@ -12,7 +12,6 @@ from ..workspace.base import Rules
 from ..workspace.kept import KeptFiles
 from ..workspace.pool import Workspaces
 from .agents import Agents
-from .baseline import Baseline
 from .control import Control
 from .journal import Journal
 from .known_tests import KnownTests
@@ -23,6 +22,7 @@ from .queue import Queue
 from .readonly import ReadOnlyRuns
 from .rounds import Rounds
 from .runs import Runs
+from .starting_point import StartingPoint
 from .task_file import TaskFileKeeper
 from .trials import Trials
 from .verifier import Verifier
@@ -42,7 +42,7 @@ class Parts(NamedTuple):
     known_tests: KnownTests
     rounds: Rounds
     trials: Trials
-    baseline: Baseline
+    starting_point: StartingPoint
     verifier: Verifier
     queue: Queue
 
@@ -86,7 +86,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         known_tests=known_tests,
         rounds=rounds,
         trials=trials,
-        baseline=Baseline(journal, rounds, known_tests),
+        starting_point=StartingPoint(journal, rounds, known_tests),
         verifier=Verifier(journal, rounds, trials, known_tests),
         queue=Queue(journal, workspaces, task_file, progress, notifier, known_tests),
     )

@@ -12,6 +12,7 @@ from ..model.job import Job, Task
 from ..model.records import Check
 from ..model.text import one_line
 from ..system.install import asset
+from .known_tests import Red
 from .project_files import ProjectFiles
 
 _MOST_DIFF_BYTES = 100_000
@@ -75,21 +76,22 @@ def _tests(names: Sequence[str]) -> str:
     return _fenced("\n".join([*map(one_line, names[:_MOST_RED_TESTS]), *more]))
 
 
-def _state_of_checks(job: Job, checks: Sequence[Check], red_tests: Sequence[str]) -> list[str]:
+def _state_of_checks(job: Job, checks: Sequence[Check], red: Red) -> list[str]:
     """What fails already, so that nobody spends a run on it."""
     owed = set(job.owed_tests)
     old = "These tests were failing beforehand. They do not count, and may go on failing unless a task is to fix them:"
     ahead = "Earlier tasks wrote these tests ahead of their code. Those that belong to other tasks may go on failing:"
     return [
-        _section(old, _tests([test for test in red_tests if test not in owed])),
-        _section(ahead, _tests([test for test in red_tests if test in owed])),
+        _section(old, _tests([test for test in red.tests if test not in owed])),
+        _section(ahead, _tests([test for test in red.tests if test in owed])),
+        _section("These fail already for another reason, so only their tests count:", _fenced("\n".join(red.checks))),
         _section(
             "These were failing before the job, and are not required:", _listed(c for c in checks if not c.enforced)
         ),
     ]
 
 
-def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: bool, red_tests: Sequence[str]) -> str:
+def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: bool, red: Red) -> str:
     protected = [*(path for path in files.always_protected if (folder / path).exists()), *job.options.protect]
     return _fill(
         "work",
@@ -100,14 +102,14 @@ def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: b
         failure=_earlier_attempt(task),
         folder=folder,
         references=_bullets(_references(job, folder, files, has_history)),
-        checks=_checks_of_a_task(job, task, red_tests),
+        checks=_checks_of_a_task(job, task, red),
         protected=f"- Do not change these; Ralph undoes it and rejects the attempt: {', '.join(protected)}\n"
         if protected
         else "",
     )
 
 
-def _checks_of_a_task(job: Job, task: Task, red_tests: Sequence[str]) -> str:
+def _checks_of_a_task(job: Job, task: Task, red: Red) -> str:
     required = (
         "Ralph then runs these checks there itself, and the task counts only if they pass. Run them before you answer."
     )
@@ -115,10 +117,10 @@ def _checks_of_a_task(job: Job, task: Task, red_tests: Sequence[str]) -> str:
     tests_first = "If your task is only to write tests for code that a later task brings, those tests may fail."
     checks = task_checks(job, task)
     must_pass = job.owed_tests if task.story.origin == "repair" else ()
-    tolerated = [test for test in red_tests if test not in must_pass] if any(check.ratchet for check in checks) else []
+    tolerated = [test for test in red.tests if test not in must_pass] if any(check.ratchet for check in checks) else []
     parts = [
         _section(required, _listed(check for check in checks if check.enforced)) or unchecked,
-        *_state_of_checks(job, checks, tolerated),
+        *_state_of_checks(job, checks, red._replace(tests=tolerated)),
         tests_first if any(check.ratchet for check in checks) else "",
     ]
     return "\n\n".join(filter(None, parts))
@@ -153,10 +155,10 @@ def _earlier_attempt(task: Task) -> str:
     return ""
 
 
-def plan(job: Job, red_tests: Sequence[str], failure: str) -> str:
+def plan(job: Job, red: Red, failure: str) -> str:
     enforced = (check for check in job.shared_checks if check.enforced)
     shared = _section("These run after every task anyway, so do not repeat them:", _listed(enforced))
-    state = _state_of_checks(job, job.shared_checks, red_tests)
+    state = _state_of_checks(job, job.shared_checks, red)
     if any(state):
         state.append("Give no task a command that runs those, since it could never exit 0.")
     final = _section("These must pass when the job ends:", _listed(job.final_checks))

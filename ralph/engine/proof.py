@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..checks import comparison
 from ..checks.conventions import runs_no_tests
-from ..checks.results import Outcomes, group_of, groups_of, having, is_broken, is_same_file
+from ..checks.results import Outcomes, having, is_broken
 from ..checks.running import CheckRun
 from ..checks.scripts import reach_in
 from ..model.text import some, unique
@@ -37,45 +37,31 @@ class Proof:
         own = {check.label for check in self._task.story.own_checks}
         passed = [run for run in runs if run.result.passed and not run.ran_no_test]
         for run in sorted(passed, key=lambda run: not run.is_per_test):
-            if not self._claim.sides.edits:
-                found = self._as_seen_before(run)
-            elif not self._trials.is_distrusted(run.check):
-                found = await (self._by_tests(run) if run.is_per_test else self._by_check(run, run.check.label in own))
-            else:
-                found = []
+            found = await (self._by_tests(run) if run.is_per_test else self._by_check(run, run.check.label in own))
             if found:
                 return tuple(found[:MOST_NAMED])
         return ()
 
     def _turned_green(self, run: CheckRun) -> list[str]:
-        known = self._known.of(run.check.label).outcomes if self._claim.is_on_known_tree else {}
+        known = self._known.of(run.check.label).outcomes
         own: Outcomes = dict.fromkeys(self._task.red_before, "failed")
         return [test for test in having("passed", run.outcomes) if is_broken(test, known) or is_broken(test, own)]
-
-    def _as_seen_before(self, run: CheckRun) -> list[str]:
-        """With the tests unchanged, the old code with the task's tests is what Ralph saw before the task."""
-        if not self._claim.work.paths:
-            return []
-        return self._turned_green(run) or [label for label in self._task.failed_before if label == run.check.label]
 
     def _candidates(self, run: CheckRun) -> list[str]:
         """The tests that are new or have turned green, or else those in the files that the task changed."""
         known, edits = self._known.of(run.check.label).outcomes, self._claim.sides.edits
         passing = having("passed", run.outcomes)
-        edited = {group for group in groups_of(passing) if any(is_same_file(group, edit.path) for edit in edits)}
-        unnamed = [edit for edit in edits if edit.path.endswith((".go", ".rs", ".java", ".kt"))]
-        in_edits = [
-            test
-            for test in passing
-            if group_of(test) in edited or any(comparison.holds(edit, test, edit.new_text) for edit in unnamed)
-        ]
+        holders = comparison.Holders(edits, of_new_text=True)
+        in_edits = [test for test in passing if holders.of(test)]
+        if not edits:
+            return self._turned_green(run)
         if not known:
             return list(unique([*self._turned_green(run), *in_edits]))
         return [test for test in passing if known.get(test) != "passed"] or in_edits
 
     async def _by_tests(self, run: CheckRun) -> list[str]:
         claim, candidates = self._claim, self._candidates(run)
-        if not candidates:
+        if not candidates or self._trials.is_distrusted(run.check):
             return []
         only = candidates if len(candidates) <= _MOST_SELECTED else []
         for old in await self._on_old_code(run, only):
@@ -89,6 +75,11 @@ class Proof:
     async def _by_check(self, run: CheckRun, is_own: bool) -> list[str]:
         """A shared linter that objects to the old code proves nothing of the task."""
         claim = self._claim
+        if not claim.sides.edits:  # then the old code with the task's tests is what Ralph saw before the task
+            is_proof = bool(claim.work.paths) and run.check.label in self._task.failed_before
+            return [run.check.label] if is_proof else []
+        if self._trials.is_distrusted(run.check):
+            return []
         commands = reach_in(claim.workspace.folder, run.check.target)
         if not is_own and (runs_no_tests(commands) or not re.search("test|spec|check", commands)):
             return []
@@ -107,7 +98,7 @@ class Proof:
     async def _flag_green_without_code(self, run: CheckRun, old: CheckRun) -> None:
         """A new test file can patch the code, or stand in for it, when the runner loads it."""
         claim = self._claim
-        if not all(edit.is_new for edit in claim.sides.edits):
+        if not (claim.sides.edits and all(edit.is_new for edit in claim.sides.edits)):
             return  # the old tests have had their say
         tests = [test for test in self._turned_green(run) if old.outcomes.get(test) == "passed"]
         if not tests:

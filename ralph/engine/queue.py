@@ -161,9 +161,7 @@ class Queue:
 
     def _take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
         job = self._job
-        self._known_tests.adopt(
-            Standing(head, verdict.commit, verdict.checks, verdict.results, bool(verdict.users_files))
-        )
+        self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results, verdict.users_files))
         task.owed_tests = unique((*task.owed_tests, *verdict.owed))
         task.proof = verdict.proof or task.proof
         if verdict.checks and job.options.commit:

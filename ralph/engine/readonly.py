@@ -42,7 +42,7 @@ class ReadOnlyRuns:
 
     async def make_plan(self, workspace: Workspace) -> None:
         job, tries = self._job, self._job.options.max_retries + 1
-        prompt = partial(prompts.plan, job, self._known_tests.failing())
+        prompt = partial(prompts.plan, job, self._known_tests.red())
         plan, failure = await self._ask(None, workspace, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(

@@ -28,7 +28,7 @@ async def recover(parts: Parts) -> None:
         if task.status == "completed" and not _has_proof(task):
             transitions.reopen(task)  # an edit of tasks.json that the runner did not live to undo
             task.ticked = False
-        if task.work and task.work.commit and not await workspaces.has_commit(task.work.commit):
+        if task.work and task.work.commit and not await workspaces.main.has_commit(task.work.commit):
             _forget_work(journal, task, task.work)
     await bring_work_to_rest(parts)
     if job.has_unchecked_edits:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
 from typing import Callable
 
 from ..checks import ratchet
@@ -57,8 +57,9 @@ class Rounds:
         workspace: Workspace,
         task: Task | None,
         tolerance: Tolerance | None = None,
+        appeal: Callable[[CheckRun], Awaitable[CheckRun]] | None = None,
     ) -> list[CheckRun]:
-        """Runs all the checks, and records them."""
+        """Runs all the checks, and records them. `appeal` gets a run in which a test has failed twice."""
         if not checks:
             return []
         validation_id = self._journal.next_validation_id()
@@ -68,6 +69,7 @@ class Rounds:
                 run = await self.run_once(check, place, log, tolerance or self.old_failures)
                 if run.result.failed_tests and check.enforced and occasion not in _ONLY_TO_LOOK:
                     run = await self.run_again(run, place, log, tolerance or self.old_failures)
+                    run = await appeal(run) if appeal and run.result.failed_tests else run
                 runs.append(run)
                 self._journal.say(*check_line(occasion, task, check, run.result))
         self._remark_on_reports(occasion, runs)
@@ -106,6 +108,8 @@ class Rounds:
     def _remark_on_reports(self, occasion: Occasion, runs: Sequence[CheckRun]) -> None:
         for run in (run for run in runs if run.no_report):
             self._journal.remark(f"`{one_line(run.check.label)}` counts by its exit status alone: {run.no_report}.")
+        for run in (run for run in runs if run.is_red_otherwise and run.result.passed):
+            self._journal.remark(f"`{one_line(run.check.label)}` fails although no test does, so only its tests count.")
         globs = self._journal.job.options.test_report
         if globs and occasion == "attempt" and not any(run.tests.is_reported or run.no_report for run in runs):
             self._journal.remark(

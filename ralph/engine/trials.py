@@ -56,12 +56,13 @@ class Trials:
 
         With a `tolerance`, a check in which any other test fails runs once more.
         """
-        if not (self._slot and checks):
+        slot = self._slot
+        if not (slot and checks):
             return []
-        tree, runs = await self._slot.mix(commit, versions), []
+        tree, runs = await slot.mix(commit, versions), []
         try:
-            async with self._slot.holding(tree, workspace, project_environment(workspace.folder)) as slot:
-                place = Place(slot.folder, slot.env, moved_from=str(workspace.folder))
+            async with slot.holding(tree, workspace, project_environment(workspace.folder)) as loaded:
+                place = Place(loaded.folder, loaded.env, moved_from=str(workspace.folder))
                 with self._rounds.log(f"{validation_name(self._journal.job.validation_count)}-slot") as log:
                     log.write(files.to_bytes(f"# {title}\n"))
                     for check in checks:
@@ -87,7 +88,8 @@ class Trials:
         for again in await self.run(title, [run.check], workspace, commit, only=only, tolerance=lambda _: failing):
             odd = comparison.disagreements(run.outcomes, again.outcomes)
             if not _ends_alike(run, again, is_selection=bool(only or odd)):
-                self.distrust(run.check, one_line(again.result.output_tail[-300:], 300) or "it fails there")
+                last_lines = " ".join(again.result.output_tail.splitlines()[-2:])
+                self.distrust(run.check, one_line(last_lines, 300) or "it fails there")
             elif odd:
                 self.distrust(run.check, some(sorted(odd)), {short_name(test) for test in odd})
             else:
@@ -109,6 +111,9 @@ def _nothing(run: CheckRun) -> tuple[str, ...]:
 
 def _ends_alike(run: CheckRun, again: CheckRun, is_selection: bool) -> bool:
     """A selection of tests may end otherwise, as under a coverage limit."""
-    if not (run.is_per_test and having("passed", run.outcomes)):
-        return again.result.passed == run.result.passed
-    return again.is_per_test and not again.ran_no_test and (is_selection or again.exited_0 or not run.exited_0)
+    if not (run.is_per_test and run.outcomes):
+        return (
+            again.exited_0 == run.exited_0 if run.check.kind == "command" else again.result.passed == run.result.passed
+        )
+    has_run_tests = again.is_per_test and (run.ran_no_test or not again.ran_no_test)
+    return has_run_tests and (is_selection or again.exited_0 or not run.exited_0)

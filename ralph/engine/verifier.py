@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from ..checks import sides
-from ..checks.applicable import distinct, task_checks
+from ..checks import guard, ratchet, sides
+from ..checks.applicable import distinct, later_checks, task_checks
 from ..checks.detection import detect_new
 from ..checks.missing import missing_program
 from ..checks.objections import Objection, is_declared
-from ..checks.results import having
+from ..checks.results import having, is_broken
 from ..checks.running import CheckRun
 from ..model.errors import JobBlocked
 from ..model.job import Task
 from ..model.records import Check, CheckResult, Occasion
-from ..model.text import one_line, some, unique
+from ..model.text import one_line, unique
 from ..model.work import Verdict, Work
 from ..reporting.announcements import failures
 from ..workspace.base import Workspace
@@ -31,7 +31,6 @@ _HOW_TO_DECLARE = (
     "Undo that, and fix the code instead. If the task really requires it, keep it, and name the file and the reason "
     "in `user_checks`."
 )
-_MOST_USERS_FILES_NOTED = 200
 
 
 class Verifier:
@@ -52,7 +51,7 @@ class Verifier:
             claim, runs, checked, problem = await self._check(task, checked, workspace, checks, occasion)
         if problem:
             return checked, Verdict(checked.commit, problem=problem, missing_program=self._missing_program(claim, runs))
-        flags = _flags_on_runs(task, runs)
+        flags = self._flags_on_runs(task, runs)
         if await was_rewritten(claim.work, checked, workspace):
             flags.append("The checks change its files each time they run, so its commit is not quite what they saw.")
         # What was checked lacked any commit that others made meanwhile.
@@ -79,13 +78,12 @@ class Verifier:
 
     async def _claim(self, task: Task, work: Work, workspace: Workspace, checks: Sequence[Check]) -> Claim:
         changes = await workspace.changes(work.base, work.commit)
-        worth_reading = filter(sides.is_worth_reading, changes)
-        contents = await workspace.contents(entry for change in worth_reading for entry in (change.old, change.new))
         commands = [check.target for check in checks if check.kind == "command"]
-        standing = self._job.standing
-        is_known = bool(standing and standing.results and await workspace.is_same_tree(standing.commit, work.base))
+        scripts = guard.check_scripts((*commands, *(check.target for check in later_checks(self._job))))
+        worth_reading = [change for change in changes if sides.is_worth_reading(change) or change.path in scripts]
+        contents = await workspace.contents(entry for change in worth_reading for entry in (change.old, change.new))
         split = sides.split(changes, commands, workspace.folder, contents)
-        return Claim(task, work, workspace, changes, contents, split, is_known)
+        return Claim(task, work, workspace, changes, contents, split, await self._known.are_of(work, workspace))
 
     # The checks
 
@@ -94,7 +92,8 @@ class Verifier:
     ) -> tuple[Claim, list[CheckRun], Work, str]:
         """Also returns the work as the checks have left it, and what is wrong with it."""
         claim = await self._claim(task, work, workspace, checks)
-        runs = await self._rounds.run(occasion, checks, workspace, task, partial(self._tolerated, claim))
+        tolerance, appeal = partial(self._tolerated, claim), partial(self._without_failures_of_others, claim)
+        runs = await self._rounds.run(occasion, checks, workspace, task, tolerance, appeal)
         turned_green = [
             run.check._replace(enforced=True) for run in runs if run.can_be_enforced and not run.check.enforced
         ]
@@ -110,6 +109,19 @@ class Verifier:
         if task.story.origin == "repair" and task.story.phase_id == job.phases[-1].id:
             tolerated.difference_update(job.owed_tests)
         return tolerated
+
+    async def _without_failures_of_others(self, claim: Claim, run: CheckRun) -> CheckRun:
+        """If the project has changed under the work, the slot tells which tests fail without the work too."""
+        check, work, workspace = run.check, claim.work, claim.workspace
+        is_measured = claim.is_on_known_tree and self._known.has_results(check.label)
+        if is_measured or not (check.ratchet and run.is_per_test) or claim.task.story.origin == "repair":
+            return run
+        for base in await self._trials.run("The old tests and code", [check], workspace, work.base):
+            others = [test for test in having("failed", run.outcomes) if is_broken(test, base.outcomes)]
+            if others and await self._trials.is_trusted(run, workspace, work.commit):
+                self._known.flag_broken_by_others(check.label, others)
+                return ratchet.judge(run, self._tolerated(claim, run).union(others), was_red=False)
+        return run
 
     def _owed(self, claim: Claim, run: CheckRun) -> list[str]:
         """The failing tests that a tests-first task adds, for the work that is still to come."""
@@ -133,6 +145,16 @@ class Verifier:
 
     # Once the checks have passed
 
+    def _flags_on_runs(self, task: Task, runs: Sequence[CheckRun]) -> list[str]:
+        own, flags = {check.label for check in task.story.own_checks}, []
+        for run in runs:
+            label = run.check.label
+            if run.ran_no_test and label in own:
+                flags.append(f"No test ran and passed in `{one_line(label)}`, so that verifies nothing.")
+            if run.is_red_otherwise and "failed" in self._known.of(label).outcomes.values():
+                flags.append(f"`{one_line(label)}` fails although no test does now. The cause may be this task's.")
+        return flags
+
     async def _judge_green_work(self, claim: Claim, runs: Sequence[CheckRun], is_combined: bool) -> Verdict:
         task, work = claim.task, claim.work
         known_kinds = {check.detected_as for check in self._job.detected_checks}
@@ -151,7 +173,7 @@ class Verifier:
             passed=tuple(run.check.label for run in runs if run.result.passed and not run.ran_no_test),
             flags=tuple(_flag_for(objection, task) for objection in objections),
             results=self._known.write(run for run in runs if run.check.label in shared),
-            users_files=tuple(claim.workspace.users_files[:_MOST_USERS_FILES_NOTED]),
+            users_files=tuple(claim.workspace.users_files),
             proof=proof,
             owed=unique(test for run in runs for test in self._owed(claim, run)),
         )
@@ -174,12 +196,6 @@ async def was_rewritten(work: Work, checked: Work, workspace: Workspace) -> bool
     if checked.commit == work.commit or checked.head != work.head:
         return False
     return await workspace.changes(work.base, work.commit) != await workspace.changes(checked.base, checked.commit)
-
-
-def _flags_on_runs(task: Task, runs: Sequence[CheckRun]) -> list[str]:
-    own = {check.label for check in task.story.own_checks}
-    empty = [f"`{run.check.label}`" for run in runs if run.ran_no_test and run.check.label in own]
-    return [f"No test ran and passed in {some(empty)}, so that verifies nothing."] if empty else []
 
 
 def _flag_for(objection: Objection, task: Task) -> str:

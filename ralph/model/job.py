@@ -214,12 +214,13 @@ class Job:
 
     def in_force(self, checks: Iterable[Check]) -> list[Check]:
         """Without those that a later call has turned off, and with the ratchet where it applies."""
+        kinds_given = {check.detected_as for check in self.test_commands}
         found = []
         for check in checks:
-            is_given = check.detected_as.startswith(_TEST_CMD)
+            is_detected = not check.detected_as.startswith(_TEST_CMD)
             if not check.detected_as:
                 found.append(check)
-            elif check.target in self.options.test_cmd if is_given else self.options.detects:
+            elif check.detected_as in kinds_given or (is_detected and self.options.detects):
                 found.append(check._replace(ratchet=True))
         return found
 

@@ -121,13 +121,13 @@ class CheckResult(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """The last tree on which the shared checks ran and were accepted."""
+    """The last tree on which the shared checks ran: before the job, or for a task that then landed."""
 
     head: str  # the branch's commit then
     commit: str  # all that was in the folder
-    checks: tuple[str, ...]
+    checks: tuple[str, ...]  # those that accepted it
     results: str  # names the file in the job folder that has each test's outcome; empty if there are none
-    had_users_files: bool = False  # uncommitted ones, so that it says nothing sure of `head`
+    users_files: tuple[str, ...] = ()  # uncommitted ones that were in the folder
 
 
 class Validation(NamedTuple):

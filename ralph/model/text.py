@@ -7,7 +7,7 @@ import re
 import time
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 # Whole colour and title sequences, then any other control or direction-override character.
@@ -31,6 +31,12 @@ def slug(text: str) -> str:
     plain = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode().lower()
     words = "-".join(re.findall(r"[a-z0-9]+", plain))[:40].strip("-")
     return words or f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def relocated(text: str, moves: Mapping[str, str]) -> str:
+    """With each of these folders replaced, wherever the text names it. `tests/app` and `db://app` do not name /app."""
+    folders = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w.-])(?<!:/)({folders})(?![\w.-])", lambda found: moves[found[1]], text)
 
 
 def numbered(name: str) -> Iterator[str]:

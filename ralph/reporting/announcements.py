@@ -122,8 +122,10 @@ def _test_figures(result: CheckResult) -> list[str]:
 def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tuple[str, Tone]:
     if occasion == "before":
         return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
-    if result.passed and occasion == "baseline" and result.tests and result.tests.tolerated:
+    if occasion == "baseline" and check.ratchet and result.exit_code and result.tests and result.tests.passed:
         return "is red before any work, so tasks are held to the tests that pass", "notice"
+    if result.passed and result.tests and not (result.tests.passed or result.tests.failed):
+        return "ran no test", "notice"
     if result.passed:
         return "passed", "good"
     if occasion == "baseline" and not check.ratchet:

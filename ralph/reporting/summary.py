@@ -142,7 +142,8 @@ def done_as(task: Task) -> str:
         return f"done, with {count(len(task.owed_tests), 'test')} owed by later tasks"
     if not task.verified:
         return "done, but unverified"
-    return "verified and proved" if task.proved else "verified"
+    state = "verified and proved" if task.proved else "verified"
+    return f"{state}, with a flag" if task.flags else state
 
 
 def _work_remarks(work: Work, will_go_on: bool) -> list[str]:

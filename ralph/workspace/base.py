@@ -13,6 +13,8 @@ from typing import Callable, NamedTuple, Protocol
 from ..model.work import Change, Work
 from .kept import KeptFiles
 
+MOST_USERS_FILES = 200
+
 
 class Rules(NamedTuple):
     """What holds in every workspace of a job."""
@@ -53,7 +55,7 @@ class Workspace(Protocol):
 
     @property
     def users_files(self) -> Sequence[str]:
-        """Their uncommitted ones, as of the last opening. What a check has left behind is not among them."""
+        """The first of their uncommitted ones, as of the last opening. What a check left is not among them."""
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         """What a child needs so that its git commands can be told from the user's."""
@@ -77,6 +79,11 @@ class Workspace(Protocol):
 
     async def changes(self, old: str, new: str) -> list[Change]:
         """Between two commits, with paths from the workspace's folder, and without Ralph's own files."""
+
+    async def paths_that_differ(self, old: str, new: str) -> list[str]:
+        """From the repository's root, as in `users_files`."""
+
+    async def has_commit(self, commit: str) -> bool: ...
 
     async def is_same_tree(self, old: str, new: str) -> bool:
         """Whether two commits differ in no more than Ralph's own files."""

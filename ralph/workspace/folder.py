@@ -82,6 +82,12 @@ class UnwatchedFolder:
     async def changes(self, old: str, new: str) -> list[Change]:
         return []
 
+    async def paths_that_differ(self, old: str, new: str) -> list[str]:
+        return []
+
+    async def has_commit(self, commit: str) -> bool:
+        return False
+
     async def is_same_tree(self, old: str, new: str) -> bool:
         return old == new
 

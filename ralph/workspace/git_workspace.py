@@ -16,7 +16,7 @@ from ..model.work import Change, Location, Work
 from ..system import files
 from ..system.git import Git
 from . import commits, stash
-from .base import Collected, Owner, Rules
+from .base import MOST_USERS_FILES, Collected, Owner, Rules
 from .baseline import Baseline, StashEntry
 from .branch import list_branches, unfinished_operation
 from .branch_repair import Repaired, restore_other_branches
@@ -85,7 +85,7 @@ class GitWorkspace(ABC):
 
     @property
     def users_files(self) -> Sequence[str]:
-        return [path for path in self.baseline.users_paths if not self.rules.is_ralphs(path)]
+        return [path for path in self.baseline.users_paths if not self.rules.is_ralphs(path)][:MOST_USERS_FILES]
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         if for_agent:
@@ -396,8 +396,14 @@ class GitWorkspace(ABC):
         found = await self.capture.changes(old, new)
         return [change._replace(path=os.path.relpath(change.path, self._prefix or ".")) for change in found]
 
+    async def paths_that_differ(self, old: str, new: str) -> list[str]:
+        return [change.path for change in await self.capture.changes(old, new)]
+
+    async def has_commit(self, commit: str) -> bool:
+        return bool(commit and await self.git.commit_of(commit))
+
     async def is_same_tree(self, old: str, new: str) -> bool:
-        return old == new or bool(old and await self.git.commit_of(old) and not await self.capture.changes(old, new))
+        return old == new or (await self.has_commit(old) and not await self.capture.changes(old, new))
 
     async def contents(self, entries: Iterable[str]) -> dict[str, bytes]:
         return await self.trees.contents(entries)

@@ -31,25 +31,34 @@ def needed_in_a_slot(root: Path, ignored: Sequence[str], folder: Path, copy_glob
         if not (is_transient(path) or _NOT_FOR_A_SLOT.search(path))
         if is_dependency_folder(f"{path.rstrip('/')}/")
         or os.path.isfile(root / path / "pyvenv.cfg")
-        or _is_small(root / path)
+        or is_small(root / path)
     ]
-    for pattern in copy_globs:
-        for name in glob.glob(os.path.join(glob.escape(str(folder)), pattern), recursive=True):
-            path = os.path.relpath(name, root) + ("/" if os.path.isdir(name) and not os.path.islink(name) else "")
-            # Never a file that git has, or the new code would stand in for the old.
-            found += [path] if is_within(path, ignored) else [each for each in ignored if is_within(each, [path])]
-    return sorted({path for path in found if not is_within(os.path.dirname(path.rstrip("/")) + "/", found)})
+    patterns = (os.path.join(glob.escape(str(folder)), pattern) for pattern in copy_globs)
+    named = {_entry(name, root) for pattern in patterns for name in glob.glob(pattern, recursive=True)}
+    # Never a file that git has, or the new code would stand in for the old.
+    entries = set(ignored)
+    wanted = {
+        *found,
+        *(path for path in named if is_within(path, entries)),
+        *(e for e in entries if is_within(e, named)),
+    }
+    return sorted(path for path in wanted if not is_within(os.path.dirname(path.rstrip("/")) + "/", wanted))
 
 
-def _files_under(path: Path) -> Iterator[Path]:
+def _entry(path: str, root: Path) -> str:
+    """As git lists it."""
+    return os.path.relpath(path, root) + ("/" if os.path.isdir(path) and not os.path.islink(path) else "")
+
+
+def _files_under(path: Path, follows_links: bool = False) -> Iterator[Path]:
     if not os.path.isdir(path):
         yield path
-    for parent, _, names in os.walk(path):
+    for parent, _, names in os.walk(path, followlinks=follows_links):
         yield from (Path(parent, name) for name in names)
 
 
-def _is_small(path: Path) -> bool:
-    found = list(itertools.islice(_files_under(path), MOST_FILES + 1))
+def is_small(path: Path) -> bool:
+    found = list(itertools.islice(_files_under(path, follows_links=True), MOST_FILES + 1))
     return len(found) <= MOST_FILES and sum(os.path.getsize(each) for each in found if each.exists()) <= MOST_BYTES
 
 

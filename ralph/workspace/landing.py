@@ -106,13 +106,23 @@ class Landing:
             now = await disk.entries([change.path for change in touched]) if touched else {}
             copies = await self._checkout.undo(touched)
             if isinstance(outcome, Refused) and outcome.by_pre_commit_hook:
-                on_disk = [Change(path, new, now[path]) for path, _, new in touched]
-                outcome = outcome._replace(rewritten=outcome.rewritten or on_disk)
-            elif copies:
+                outcome = await self._carry_to_the_worktree(
+                    outcome, [Change(path, new, now[path]) for path, _, new in touched]
+                )
+                carried = {change.path for change in outcome.rewritten if change.new == now.get(change.path)}
+                copies = {path: copy for path, copy in copies.items() if path not in carried}
+            if copies:
                 kept = self._checkout.rules.kept.describe(copies)
                 self._owner.flag(f"Changed in the checkout during a commit that failed, and kept: {kept}.")
             self._owner.save(self._work)
         return outcome
+
+    async def _carry_to_the_worktree(self, refusal: Refused, on_disk: Sequence[Change]) -> Refused:
+        """What a hook has done belongs to the work, and must not stay behind in the checkout."""
+        disk, others = self._checkout.disk, [change for change in refusal.rewritten if change.path not in self._paths]
+        untouched = await disk.matching({change.path: change.new for change in others})
+        await disk.put({change.path: change.old for change in others if change.path in untouched})
+        return refusal._replace(rewritten=refusal.rewritten or on_disk)
 
     async def _commit(
         self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
@@ -139,6 +149,7 @@ class Landing:
             landed = await self._without_extras(landed, git, users_paths)
             await self._staging.publish(index, users_staging)
         await self._flag_shared_files(changes)
+        await self._flag_unchecked_changes(landed, changes)
         if self._work.location == "checkout":
             await self._checkout.repair_after_hooks(landed.commit, self._paths)
         return landed
@@ -186,6 +197,13 @@ class Landing:
         amending = git.with_env({"GIT_REFLOG_ACTION": RALPH_ACTION})
         await amending.run("commit", "--amend", "--no-edit", "--allow-empty", "--cleanup=verbatim")
         return await self._find("HEAD", trailers=()) or landed
+
+    async def _flag_unchecked_changes(self, landed: Landed, checked: Sequence[Change]) -> None:
+        """A post-commit hook can amend the commit. The last gate then checks the branch."""
+        expected = {(change.path, change.new) for change in checked}
+        committed = await self._checkout.capture.changes(landed.parent, landed.commit)
+        if paths := [change.path for change in committed if (change.path, change.new) not in expected]:
+            self._owner.flag(f"A hook changed its commit after the checks: {some(paths)}.")
 
     async def _flag_shared_files(self, changes: Sequence[Change]) -> None:
         uncommitted = await self._trees.changes(self._work.head, self._work.base)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
+from ..model.text import relocated
 from ..system import files
 from ..system.steps import raise_if_interrupted
 
@@ -17,12 +18,6 @@ _NAMES_ITS_FOLDER = re.compile(
     r"|\.modules\.yaml|\.pnpm-workspace-state[^/]*|\.env(\.[^/]+)?|\.tox-info\.json)$"
 )
 _MOST_BYTES_TO_REWRITE = 1024 * 1024
-
-
-def relocated(text: str, moves: Mapping[str, str]) -> str:
-    """With each of these folders replaced, wherever the text names it."""
-    folders = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
-    return re.sub(rf"(?<![\w.-])({folders})(?![\w.-])", lambda found: moves[found[1]], text)
 
 
 class Mirror:
@@ -61,7 +56,8 @@ class Mirror:
         if os.path.islink(target) or not os.path.isdir(target):
             files.remove(Path(target))
             os.mkdir(target)
-        names = os.listdir(source)
+        # A .git that is a file leads to the user's own repository.
+        names = [name for name in os.listdir(source) if name != ".git" or os.path.isdir(f"{source}/.git")]
         for name in set(os.listdir(target)).difference(names):
             files.remove(Path(target, name))
         for name in names:

@@ -107,9 +107,6 @@ class Workspaces:
                 await worktree.remove()
         self._worktrees.clear()
 
-    async def has_commit(self, commit: str) -> bool:
-        return bool(self.checkout and commit and await self.checkout.git.commit_of(commit))
-
     async def commits_between(self, old: str, new: str) -> set[str]:
         return set((await self.required_checkout.git.run("rev-list", f"{old}..{new}", "--")).split())
 

@@ -11,19 +11,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model.errors import RalphError
+from ..model.text import relocated
 from ..system import files, processes
 from ..system.git import Git
 from ..system.repository import Repository
 from .base import Workspace
 from .exclusions import is_within
 from .git_workspace import GitWorkspace
-from .ignored import needed_in_a_slot
-from .mirror import Mirror, relocated
+from .ignored import is_small, needed_in_a_slot
+from .mirror import Mirror
 from .trees import SUBMODULE_MODE
 from .worktree import Worktree
 
 # It stays from one tree to the next, since Cargo knows what to build again.
 _CARGO_TARGET = ".cargo-target"
+_LINK_MODE = "120000"
 
 
 class SlotFailed(Exception):
@@ -75,28 +77,47 @@ class Slot:
         (git.repository.folder / "index.lock").unlink(missing_ok=True)  # only an earlier check can have left it
         await git.run("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit, "--")
         await _remove_untracked(git, {*needed, f"{_CARGO_TARGET}/"})
-        await self._load_submodules(git, source.git.root)
+        submodules = await self._load_submodules(git, source.git.root)
+        needed = [path for path in needed if not is_within(path, submodules)]
+        for link in await _links_that_lead_out(git):
+            (git.root / link).unlink()
+            if is_small(source.git.root / link):
+                needed.append(link)
         await asyncio.to_thread(Mirror(source.git.root, git.root, needed).update)
         self._worktree.folder.mkdir(parents=True, exist_ok=True)
         return self._worktree
 
-    async def _load_submodules(self, git: Git, source: Path) -> None:
-        """From the clones that the user has, so that nothing is fetched."""
-        if not (git.root / ".gitmodules").exists():
-            return
+    async def _load_submodules(self, git: Git, source: Path) -> set[str]:
+        """From the clones that the user has, so that nothing is fetched. Returns their folders."""
+        entries = await _entries_of_mode(git, SUBMODULE_MODE) if (git.root / ".gitmodules").exists() else {}
         plain = replace(self._main, env={})
-        for row in (await git.run("ls-files", "--stage", "-z")).split("\0"):
-            entry, _, path = row.partition("\t")
-            if not (entry.startswith(SUBMODULE_MODE) and (source / path / ".git").exists()):
+        for path, commit in entries.items():
+            if not (source / path / ".git").exists():
                 continue
             root = git.root / path
-            if not (root / ".git").exists():
+            if not (root / ".git").is_dir():
                 files.remove(root)
                 await plain.run("clone", "--quiet", "--shared", "--no-checkout", "--", str(source / path), str(root))
             inner = plain.at(Repository(root, root / ".git", root / ".git", ""))
-            await inner.run("checkout", "--quiet", "--force", "--detach", entry.split()[1], "--")
+            await inner.run("checkout", "--quiet", "--force", "--detach", commit, "--")
             await inner.run("clean", "-ffdxq")
             await self._load_submodules(inner, source / path)
+        return {f"{path}/" for path in entries}
+
+
+async def _entries_of_mode(git: Git, mode: str) -> dict[str, str]:
+    """The object at each such path."""
+    rows = (row.partition("\t") for row in (await git.run("ls-files", "--stage", "-z")).split("\0"))
+    return {path: header.split()[1] for header, _, path in rows if header.startswith(mode)}
+
+
+async def _links_that_lead_out(git: Git) -> list[str]:
+    """Tracked ones. A check could change the user's files through them."""
+    links = (git.root / path for path in await _entries_of_mode(git, _LINK_MODE))
+    outward = (
+        link for link in links if link.is_symlink() and not Path(os.path.realpath(link)).is_relative_to(git.root)
+    )
+    return [os.path.relpath(link, git.root) for link in outward]
 
 
 def _environment(source: Path, slot: Worktree, base: Mapping[str, str]) -> dict[str, str]:
@@ -119,7 +140,7 @@ def _python_code_in(folder: Path) -> Sequence[str]:
 
 
 async def _remove_untracked(git: Git, kept: set[str]) -> None:
+    above_kept = {f"{parent}/" for path in kept for parent in Path(path).parents}
     for path in filter(None, (await git.run("ls-files", "--others", "--directory", "-z")).split("\0")):
-        is_kept = is_within(path, kept) or f"{path}/" in kept or path.rstrip("/") in kept
-        if not (is_kept or any(is_within(each, [path]) for each in kept)):
+        if not (is_within(path, kept) or path.rstrip("/") in kept or path in above_kept):
             files.remove(git.root / path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..results import WHOLE_SUITE, Outcome, Results, short_name
+from ..results import WHOLE_SUITE, Results, TestOutcome, short_name
 from .base import Recording, TestRunner
 
 _PLAIN_CALL = re.compile(r"(cd [\w./-]+ && )?cargo test(?P<options>( [\w=,.-]+)*)")
@@ -14,7 +14,7 @@ _TARGET = re.compile(
 _TEST = re.compile(r"test (.+?)(?: \(line \d+\))?(?: - should panic| - compile(?: fail)?)? \.\.\. (ok|FAILED|ignored)")
 _TOTALS = re.compile(r"test result: (ok|FAILED)\. (\d+) passed; (\d+) failed;")
 _OUTPUT_OF = re.compile(r"---- (.+) stdout ----")
-_OUTCOMES: dict[str, Outcome] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
+_OUTCOMES: dict[str, TestOutcome] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
 
 
 class CargoTest(TestRunner):

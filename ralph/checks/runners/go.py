@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 
 from ...system import files
-from ..results import Outcome, Results
+from ..results import Results, TestOutcome
 from .base import Recording, TestRunner
 
 _TEST = re.compile(r"\s*--- (PASS|FAIL|SKIP): (\S+) \(\d")
 _PACKAGE = re.compile(r"(ok  |FAIL|\?   )\t(\S+)[\t ](?:[\d.]+s|\(cached\)|\[)")
-_OUTCOMES: dict[str, Outcome] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
+_OUTCOMES: dict[str, TestOutcome] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 
 
 class GoTest(TestRunner):
@@ -29,7 +29,7 @@ class GoTest(TestRunner):
 
     def read(self, recording: Recording, results: Results) -> None:
         # A package is named only after its tests, and a test's verdict comes after what it printed.
-        tests: list[tuple[str, Outcome, str]] = []
+        tests: list[tuple[str, TestOutcome, str]] = []
         printed = deque[str](maxlen=12)
         for line in _plain_lines(recording):
             if test := _TEST.match(line):
@@ -45,7 +45,7 @@ class GoTest(TestRunner):
 
 
 def _add_package(
-    results: Results, package: str, tests: list[tuple[str, Outcome, str]], has_failed: bool, printed: str
+    results: Results, package: str, tests: list[tuple[str, TestOutcome, str]], has_failed: bool, printed: str
 ) -> None:
     results.is_reported = True
     for test in tests:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 from ...model.text import one_line
 from ...system import files
-from ..results import Outcome, Results, UnusableReport
+from ..results import Results, TestOutcome, UnusableReport
 
 MOST_REPORT_BYTES = 100 * 1024 * 1024
 
@@ -43,7 +43,7 @@ def read_report(path: Path, results: Results, naming: Naming = by_class) -> None
     results.is_reported = True
 
 
-def _outcome(case: ElementTree.Element) -> tuple[Outcome, str]:
+def _outcome(case: ElementTree.Element) -> tuple[TestOutcome, str]:
     for child in case:
         if child.tag in ("failure", "error"):
             return "failed", child.text or child.get("message") or ""

@@ -12,7 +12,7 @@ from ..checks.running import CheckRun
 from ..checks.scripts import reach_in
 from ..model.job import Task
 from ..model.records import Check, Standing
-from ..model.text import some
+from ..model.text import one_line
 from ..model.work import Work
 from ..workspace.base import Workspace
 from .journal import Journal
@@ -22,7 +22,7 @@ from .rounds import Rounds
 _MOST_RED_TESTS_NOTED = 100
 
 
-class Baseline:
+class StartingPoint:
     def __init__(self, journal: Journal, rounds: Rounds, known: KnownTests) -> None:
         self._journal = journal
         self._job = journal.job
@@ -65,33 +65,34 @@ class Baseline:
 
     async def _measure(self, checks: Sequence[Check], found: Work, workspace: Workspace) -> list[CheckRun]:
         earlier = self._job.standing
+        lacks_users_files = found.location == "worktree" and earlier is not None and bool(earlier.users_files)
         runs = await self._rounds.run("baseline", checks, workspace, None, lambda run: run.outcomes)
         if self._job.standing is earlier:  # else a task has landed meanwhile, whose results are newer
-            self._flag_new_failures(runs)
+            for run in (run for run in runs if run.check.ratchet):
+                if not lacks_users_files:
+                    self._known.flag_broken_by_others(run.check.label, having("failed", run.outcomes))
+                self._remark_if_it_stops_early(run, workspace)
             labels = tuple(run.check.label for run in runs if run.result.passed)
-            self._known.adopt(Standing(found.head, found.commit, labels, self._known.write(runs)))
+            self._known.adopt(
+                Standing(found.head, found.commit, labels, self._known.write(runs), tuple(workspace.users_files))
+            )
         return runs
 
-    def _flag_new_failures(self, runs: Sequence[CheckRun]) -> None:
-        for run in (run for run in runs if run.check.ratchet):
-            known = self._known.of(run.check.label).outcomes
-            if broken := [test for test in having("failed", run.outcomes) if known.get(test) == "passed"]:
-                self._journal.flag(
-                    None, f"Changes that are no task's broke these tests, which are tolerated since: {some(broken)}."
-                )
+    def _remark_if_it_stops_early(self, run: CheckRun, workspace: Workspace) -> None:
+        if "failed" in run.outcomes.values() and runners.has_more_after_a_call(
+            reach_in(workspace.folder, run.check.target)
+        ):
+            self._journal.remark(
+                f"`{one_line(run.check.label)}` may stop at its old red tests, and then its later steps check nothing. "
+                "Give each step as a check of its own."
+            )
 
     async def refresh(self, task: Task, work: Work, workspace: Workspace) -> Work:
         """Before an agent starts: if someone else has changed the project, their failing tests are not the task's."""
-        standing, checks = self._job.standing, self._with_results()
-        if not (standing and checks) or work.paths or task.story.origin == "repair":
+        checks = self._with_results()
+        if not checks or work.paths or task.story.origin == "repair" or await self._known.are_of(work, workspace):
             return work
-        if work.location == "worktree":
-            is_current = standing.head == work.head
-        else:
-            is_current = await workspace.is_same_tree(standing.commit, work.base)
-        if is_current and not self._known.are_lost:
-            return work
-        self._journal.say("  The project has changed since its tests last ran, so they run again first")
+        self._journal.say("  The tests last ran on other files than this task starts from, so they run again first")
         await self._measure(checks, work, workspace)
         await workspace.repair()
         workspace.close()
