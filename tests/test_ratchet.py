@@ -252,6 +252,8 @@ def test_code_that_makes_a_test_skip_is_rejected_whatever_else_has_changed(calc,
 
 @pytest.mark.parametrize("is_measured", [True, False])
 def test_a_task_with_work_in_flight_is_not_blamed_for_other_peoples_red_tests(calc, is_measured):
+    calc.write("test_green.py", "def test_green(): pass\n")
+    calc.commit()
     calc.agent("work; [ $A = 1 ] && exit 1; finish")
     calc.ralph("run", "--max-retries", 1, "--max-iterations", 1, "--detect" if is_measured else "--no-detect", status=4)
     calc.write("calc.py", BAD)

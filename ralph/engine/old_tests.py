@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..checks import comparison, doubts, guard, ratchet
-from ..checks.applicable import later_checks
-from ..checks.conventions import COLLECTED, DEPENDENCIES, SUPPORT, names_of_tests, runs_no_tests
+from ..checks import comparison, doubts, ratchet
+from ..checks.conventions import COLLECTED, DEPENDENCIES, SUPPORT, runs_no_tests
 from ..checks.objections import Objection
-from ..checks.results import Outcomes, groups_of, having, is_broken, is_same_file, short_name
+from ..checks.results import Outcomes, having, is_broken
 from ..checks.running import CheckRun
 from ..checks.scripts import reach_in
 from ..model.records import Check
 from ..model.text import one_line
 from .claim import Claim
+from .inspection import inspect
 from .journal import Journal
 from .known_tests import KnownTests
 from .trials import Trials
@@ -44,15 +44,8 @@ class OldTests:
                 objections = await self._compare(now, olds.get(label))
             found += await self._excused_by_new_tools(now, objections) if label in olds else objections
         believed = [old for old in olds.values() if not self._trials.is_distrusted(old.check)]
-        found = [*doubts.excusing_moved_code(found, self._sides), *self._by_their_text(runs, believed)]
-        return _distinct([*found, *doubts.masked_failures(self._sides), *await self._changed_doctests(runs)])
-
-    async def _changed_doctests(self, runs: Sequence[CheckRun]) -> list[Objection]:
-        claim, of_tests = self._claim, {edit.path for edit in self._sides.edits if not edit.path.endswith(".rs")}
-        sources = (change for change in claim.changes if change.path not in of_tests)
-        changes = doubts.files_with_doctests(sources, (test for run in runs for test in run.outcomes))
-        contents = await claim.workspace.contents(entry for change in changes for entry in (change.old, change.new))
-        return doubts.changed_doctests(changes, contents)
+        by_text = await inspect(self._claim, self._journal.job, runs, believed)
+        return _distinct([*doubts.excusing_moved_code(found, self._sides), *by_text])
 
     async def _run_as_they_were(self, runs: Sequence[CheckRun]) -> dict[str, CheckRun]:
         """A linter is meant to judge the new tests, so it only gets its old script back."""
@@ -102,13 +95,11 @@ class OldTests:
         has_new_tools = any(DEPENDENCIES.search(change.path) for change in claim.changes)
         if not (self._was_green(check) and has_new_tools and any(each.fails_as_it_was for each in objections)):
             return objections
-        runs = await self._trials.run("The old tests and code", [check], claim.workspace, claim.work.base)
-        if not runs or runs[0].result.passed:
+        base = await self._trials.run_without(claim, check)
+        if not base or base.result.passed:
             return objections
-        known = self._known.of(check.label).outcomes
-        broken = {
-            test for test in having("passed", known) if not runs[0].is_per_test or is_broken(test, runs[0].outcomes)
-        }
+        were_green = having("passed", self._known.of(check.label).outcomes)
+        broken = {test for test in were_green if not base.is_per_test or is_broken(test, base.outcomes)}
         reason = ", though with its dependencies that happens on the old code too"
         return [
             each._replace(deed=each.deed + reason, is_doubt=True)
@@ -155,11 +146,9 @@ class OldTests:
         claim, known = self._claim, self._known.of(now.check.label).outcomes
         if known and (claim.is_on_known_tree or not ratchet.no_longer_run(known, now.outcomes)):
             return known
-        if known and self._trials.can_run(now.check):  # it may be someone else who has taken those tests away
-            for base in await self._trials.run("The old tests and code", [now.check], claim.workspace, claim.work.base):
-                return {
-                    test: outcome for test, outcome in known.items() if base.outcomes.get(test, "skipped") != "skipped"
-                }
+        # It may be someone else who has taken those tests away.
+        if known and (base := await self._trials.run_without(claim, now.check)):
+            return {test: outcome for test, outcome in known.items() if base.outcomes.get(test, "skipped") != "skipped"}
         return self._believed(old) if old and old.is_per_test else {}
 
     async def _lost_tests(self, now: CheckRun, old: CheckRun | None) -> list[Objection]:
@@ -173,35 +162,6 @@ class OldTests:
         if paths and old and old.is_per_test:
             return [Objection(paths[0], deed, other_paths=tuple(paths[1:]))]
         return [Objection("The checks", deed, is_doubt=True)]
-
-    def _by_their_text(self, runs: Sequence[CheckRun], olds: Sequence[CheckRun]) -> list[Objection]:
-        """The guard's patterns, for what no run has covered."""
-        claim, read = self._claim, self._claim.contents.__getitem__
-        weakened = [each for each in guard.weakened_tests(claim.changes, read) if not self._has_run(each.path, olds)]
-        checks = [run.check for run in runs]
-        restored = self._sides.old_set_up()
-        tried = guard.edited_checks(
-            [each for each in claim.changes if each.path in restored], [o.check for o in olds], read
-        )
-        untried = guard.edited_checks(claim.changes, [*checks, *later_checks(self._journal.job)], read)
-        # The old script passes too, but without results per test nothing shows that the new one checks as much.
-        blind = guard.edited_checks(claim.changes, [old.check for old in olds if not old.is_per_test], read)
-        return [
-            *weakened,
-            *(each for each in untried if each not in tried),
-            *(each._replace(is_doubt=True) for each in blind),
-        ]
-
-    def _has_run(self, path: str, olds: Sequence[CheckRun]) -> bool:
-        """Whether a runner has reported on the tests that this file had."""
-        tests = [test for old in olds if old.is_per_test for test in old.outcomes]
-        edit = next((edit for edit in self._sides.edits if edit.path == path), None)
-        if not (tests and edit):
-            return False
-        if edit.kind == "set-up" or any(is_same_file(group, path) for group in groups_of(tests)):
-            return True
-        names = {short_name(test) for test in tests} if path.endswith((".go", ".rs")) else set()
-        return bool(names.intersection(names_of_tests(edit.old_text)))
 
 
 def _distinct(objections: Sequence[Objection]) -> list[Objection]:

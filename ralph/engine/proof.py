@@ -16,7 +16,7 @@ from .journal import Journal
 from .known_tests import KnownTests
 from .trials import Trials
 
-MOST_NAMED = 20
+_MOST_NAMED = 20
 # With more, the whole check runs.
 _MOST_SELECTED = 300
 _TITLE = "New tests on the old code"
@@ -39,7 +39,7 @@ class Proof:
         for run in sorted(passed, key=lambda run: not run.is_per_test):
             found = await (self._by_tests(run) if run.is_per_test else self._by_check(run, run.check.label in own))
             if found:
-                return tuple(found[:MOST_NAMED])
+                return tuple(found[:_MOST_NAMED])
         return ()
 
     def _turned_green(self, run: CheckRun) -> list[str]:
@@ -101,14 +101,9 @@ class Proof:
         if not (claim.sides.edits and all(edit.is_new for edit in claim.sides.edits)):
             return  # the old tests have had their say
         tests = [test for test in self._turned_green(run) if old.outcomes.get(test) == "passed"]
-        if not tests:
+        base = await self._trials.run_without(claim, run.check, tests[:_MOST_SELECTED]) if tests else None
+        if not base:
             return
-        for base in await self._trials.run(
-            "The old tests and code", [run.check], claim.workspace, claim.work.base, only=tests[:_MOST_SELECTED]
-        ):
-            if failing := [test for test in tests if is_broken(test, base.outcomes)]:
-                self._journal.flag(
-                    self._task, f"Its new test files alone turn these tests green, without its code: {some(failing)}."
-                )
-            else:
-                self._trials.distrust(run.check, f"{some(tests)} failed before the task, and not there")
+        if failing := [test for test in tests if is_broken(test, base.outcomes)]:
+            finding = "Its new test files alone turn these tests green, without its code"
+            self._journal.flag(self._task, f"{finding}: {some(failing)}.")

@@ -15,6 +15,7 @@ from ..model.text import one_line, some
 from ..system import files
 from ..workspace.base import Workspace
 from ..workspace.slot import Slot, SlotFailed
+from .claim import Claim
 from .journal import Journal
 from .rounds import Rounds, Tolerance
 
@@ -74,6 +75,12 @@ class Trials:
             self._slot = None
             self._journal.remark(f"Ralph could not make a slot ({one_line(str(failure), 400)}), {_CONSEQUENCE}.")
         return runs
+
+    async def run_without(self, claim: Claim, check: Check, only: Sequence[str] = ()) -> CheckRun | None:
+        """On the tree that the work builds on."""
+        checks = [check] if self.can_run(check) else []
+        runs = await self.run("The old tests and code", checks, claim.workspace, claim.work.base, only=only)
+        return runs[0] if runs else None
 
     async def is_trusted(self, run: CheckRun, workspace: Workspace, commit: str, only: Sequence[str] = ()) -> bool:
         """Finds out once a call. `run` is the workspace's own, on that commit."""

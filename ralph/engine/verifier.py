@@ -116,12 +116,12 @@ class Verifier:
         is_measured = claim.is_on_known_tree and self._known.has_results(check.label)
         if is_measured or not (check.ratchet and run.is_per_test) or claim.task.story.origin == "repair":
             return run
-        for base in await self._trials.run("The old tests and code", [check], workspace, work.base):
-            others = [test for test in having("failed", run.outcomes) if is_broken(test, base.outcomes)]
-            if others and await self._trials.is_trusted(run, workspace, work.commit):
-                self._known.flag_broken_by_others(check.label, others)
-                return ratchet.judge(run, self._tolerated(claim, run).union(others), was_red=False)
-        return run
+        base = await self._trials.run_without(claim, check)
+        others = [test for test in having("failed", run.outcomes) if base and is_broken(test, base.outcomes)]
+        if not (others and await self._trials.is_trusted(run, workspace, work.commit)):
+            return run
+        self._known.flag_broken_by_others(check.label, others)
+        return ratchet.judge(run, self._tolerated(claim, run).union(others), was_red=False)
 
     def _owed(self, claim: Claim, run: CheckRun) -> list[str]:
         """The failing tests that a tests-first task adds, for the work that is still to come."""

@@ -70,9 +70,10 @@ def become(release, project):
     if manifest.exists() and dependencies(manifest) != needed_before:
         date = Path(f"{release}.date").read_text()
         shutil.rmtree(project / "node_modules", ignore_errors=True)
-        options = ("--ignore-scripts", "--no-package-lock", "--no-audit", "--legacy-peer-deps", "--loglevel=error")
+        options = ("--ignore-scripts", "--no-package-lock", "--no-audit", "--loglevel=error")
         if subprocess.run(["npm", "install", *options, f"--before={date}"], cwd=project).returncode:
-            call("npm", "install", *options, folder=project)  # one of them was published only later
+            # One of them was published only later, or today's npm finds their peers at odds.
+            call("npm", "install", *options, "--legacy-peer-deps", folder=project)
     if (project / ".venv").exists():
         [packages] = project.glob(".venv/lib/*/site-packages")
         (packages / "editable.pth").write_text(f"{project}/src\n{project}\n")
