@@ -42,16 +42,13 @@ class Gates:
             self._repaired_phase_ids.add(phase.id)
         transitions.reopen_gate(phase)
         checks, problem = gate_checks(job, phase), ""
-        shared = (
-            [check for check in job.shared_checks if check.enforced]
-            if phase is job.phases[-1] and job.run_count
-            else []
-        )
+        is_last = phase is job.phases[-1]
+        shared = [check for check in job.shared_checks if check.enforced] if is_last and job.run_count else []
         if checks or shared:
             async with self._rounds.between_attempts(self._workspace) as found:
                 problem = await self._check(phase, checks, shared, found)
         await self._workspace.raise_if_obstructed()
-        if phase is job.phases[-1] and job.owed_tests:
+        if is_last and job.owed_tests:
             problem = self._problem_with_owed_tests(problem)
         transitions.close_gate(phase, passed=not problem)
         if problem and not phase.repair_task_id:

@@ -94,10 +94,8 @@ class Verifier:
         claim = await self._claim(task, work, workspace, checks)
         tolerance, appeal = partial(self._tolerated, claim), partial(self._without_failures_of_others, claim)
         runs = await self._rounds.run(occasion, checks, workspace, task, tolerance, appeal)
-        turned_green = [
-            run.check._replace(enforced=True) for run in runs if run.can_be_enforced and not run.check.enforced
-        ]
-        task.gained_checks = tuple(distinct([*task.gained_checks, *turned_green]))
+        usable = [run.check for run in runs if run.can_be_enforced and not run.check.enforced]
+        task.gained_checks = tuple(distinct([*task.gained_checks, *(each._replace(enforced=True) for each in usable)]))
         checked, violations = await workspace.collect(work, by_checks=True)
         return claim, runs, checked, failures([run.result for run in runs]) or self.reject_violations(task, violations)
 
