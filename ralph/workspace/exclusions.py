@@ -21,12 +21,10 @@ _NOT_SOURCE = re.compile(rf"(^|/)({_CACHE_FOLDERS}|{_DEPENDENCY_FOLDERS}|\.cache
 _SECRET = re.compile(r"(^|/)\.env(?!.*\.(example|sample|template|dist|d\.ts)$)(\.[^/]+)?$")
 # These come and go by themselves. An old pid file or database journal would do harm if it were put back.
 _TRANSIENT = re.compile(
-    rf"(^|/)({_CACHE_FOLDERS}|{_EDITOR_FILES}|\.coverage|\.eslintcache)(/|$)"
+    rf"(^|/)({_CACHE_FOLDERS}|{_EDITOR_FILES}|\.coverage|\.nyc_output|\.tap|\.eslintcache)(/|$)"
     r"|(\.(pyc|o|class|pid|sock|tsbuildinfo)|-wal|-shm|-journal)$"
 )
-_REBUILT = re.compile(
-    rf"(^|/)({_DEPENDENCY_FOLDERS}|dist|build|target|coverage|htmlcov|\.nyc_output|\.tap|\.idea)/|\.log$"
-)
+_REBUILT = re.compile(rf"(^|/)({_DEPENDENCY_FOLDERS}|dist|build|target|coverage|htmlcov|\.idea)/|\.log$")
 # An agent's sandbox mounts these names read-only, and leaves an empty file at each.
 _SANDBOX_NAMES = re.compile(
     r"\.(bashrc|bash_profile|profile|zshrc|zprofile|gitconfig|ripgreprc|mcp\.json)|HEAD|config|hooks|objects|refs"
