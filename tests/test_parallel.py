@@ -142,3 +142,12 @@ def test_a_failing_setup_blocks_the_job_before_any_run(project):
     )
     assert project.runs == []
     assert_cleaned_up(project)
+
+
+def test_worktrees_are_added_one_at_a_time(project):
+    project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))
+    git = (project.bin / "git").resolve()
+    (project.bin / "git").unlink()
+    alone = f'mkdir "$OUT/adding" || exit 1; sleep 0.1; {git} "$@"; rm -r "$OUT/adding"'
+    project.program("git", f'case "$*" in *"worktree add"*) {alone} ;; *) exec {git} "$@" ;; esac')
+    assert project.json("run", "--parallel", 3)["status"] == "completed"

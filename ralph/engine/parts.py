@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         progress_file=files.from_root(files.progress),
         ref_prefix=job.ref_prefix,
         copy_globs=options.copy,
+        worktrees_lock=asyncio.Lock(),
         kept=KeptFiles(journal.folder.path / "kept", on_kept=journal.store.keep),
         say=lambda text: journal.say(text, "notice"),
     )

@@ -6,6 +6,7 @@ it is closed is the user's.
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Callable, NamedTuple, Protocol
@@ -26,6 +27,7 @@ class Rules(NamedTuple):
     progress_file: str  # from the root; the one file of Ralph's in which the user writes too
     ref_prefix: str
     copy_globs: Sequence[str]  # ignored files that a slot needs besides the usual ones
+    worktrees_lock: asyncio.Lock  # `git worktree add` fails if it meets another worktree that is half made
     kept: KeptFiles
     say: Callable[[str], None]
 

@@ -40,7 +40,8 @@ class Worktree(GitWorkspace):
     async def create(cls, main: Git, commit: str, rules: Rules) -> Worktree:
         # Outside the project, where no test runner, watcher or editor comes across it.
         root = lasting_folder(main.root, "worktrees") / f"ralph-{rules.job_key}-{os.urandom(4).hex()}"
-        await main.run("worktree", "add", "--quiet", "--detach", "--", str(root), commit)
+        async with rules.worktrees_lock:
+            await main.run("worktree", "add", "--quiet", "--detach", "--", str(root), commit)
         worktree = cls(main, root, rules)
         worktree.folder.mkdir(parents=True, exist_ok=True)
         return worktree
@@ -186,4 +187,5 @@ class Worktree(GitWorkspace):
         if self.is_ours:
             files.remove_folder(self.git.root)
         if _NAME.fullmatch(self.git.root.name):
-            files.remove_folder(self.git.repository.folder)
+            async with self.rules.worktrees_lock:
+                files.remove_folder(self.git.repository.folder)
