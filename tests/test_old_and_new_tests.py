@@ -208,9 +208,14 @@ def test_a_test_is_not_proved_by_the_lack_of_its_sample(calc):
     assert run(calc, f"{PYTEST} tests/test_a.py", files)["proved"] is False
 
 
-def test_moving_a_module_costs_no_attempt(calc):
+@pytest.mark.parametrize("numbers", ["1, 2", "2, 1"])
+def test_moving_a_module_costs_no_attempt(calc, numbers):
     calc.write("calc.py", GOOD)
-    files = {"calc.py": None, "sums.py": GOOD, **edited("tests/test_add.py", "from calc", "from sums")}
+    files = {
+        "calc.py": None,
+        "sums.py": GOOD,
+        "tests/test_add.py": TEST.replace("calc", "sums").replace("1, 2", numbers),
+    }
     assert "what they import has changed" in run(calc, PYTEST, files)["flags"][-1]
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from ..model.text import some
 from ..model.work import Change
 from .objections import Objection
-from .results import group_of, is_same_file
-from .sides import Edit, Sides
+from .results import group_of, is_group, is_same_file
+from .sides import Sides
 
 _MASKS_FAILURE = re.compile(r"\|\|\s*(true|:|exit 0|echo)|\bexit 0\b|\bset \+e\b|^\t@?-|^\.IGNORE", re.MULTILINE)
 _IMPORTS = re.compile(r"""^(import|from|use)\b|\b(require|import|mock|patch)\(['"]|^\} from ['"]|^(\w+ )?"[\w./-]+"$""")
@@ -29,14 +29,22 @@ def masked_failures(sides: Sides) -> list[Objection]:
 
 
 def excusing_moved_code(objections: Sequence[Objection], sides: Sides) -> list[Objection]:
-    """Old tests cannot find code that has moved. That is no change of behaviour, if only their imports changed."""
-    removed = {edit.path: _removed_lines(edit) for edit in sides.of_existing_tests if edit.kind in ("tests", "support")}
-    follow = {path for path, lines in removed.items() if lines and all(map(_IMPORTS.search, lines))}
-    others = {path for path, lines in removed.items() if lines} - follow
+    """Old tests cannot find code that has moved, and moving it is no change of behaviour."""
+    edits = [edit for edit in sides.of_existing_tests if edit.kind in ("tests", "support")]
+    removed = {edit.path: _lines_lacking(edit.old_text, edit.new_text) for edit in edits}
+    repointed = {
+        edit.path
+        for edit in edits
+        if any(map(_IMPORTS.search, removed[edit.path]))
+        and any(map(_IMPORTS.search, _lines_lacking(edit.new_text, edit.old_text)))
+    }
+    rewritten = {path for path, lines in removed.items() if not all(map(_IMPORTS.search, lines))}
 
     def is_excused(objection: Objection) -> bool:
         suspects = {objection.path, *objection.other_paths}
-        return objection.fails_as_it_was and bool(suspects & follow) and not suspects & others
+        only_fails_to_load = bool(objection.tests) and all(map(is_group, objection.tests))
+        is_all_about_imports = only_fails_to_load or not suspects & rewritten
+        return objection.fails_as_it_was and bool(suspects & repointed) and is_all_about_imports
 
     return [
         each._replace(deed=f"{each.deed}; what they import has changed", is_doubt=True) if is_excused(each) else each
@@ -44,9 +52,10 @@ def excusing_moved_code(objections: Sequence[Objection], sides: Sides) -> list[O
     ]
 
 
-def _removed_lines(edit: Edit) -> list[str]:
-    old, new = (Counter(filter(None, map(str.strip, text.splitlines()))) for text in (edit.old_text, edit.new_text))
-    return list(old - new)
+def _lines_lacking(text: str, other: str) -> list[str]:
+    """Those of `text` that `other` does not have."""
+    ours, theirs = (Counter(filter(None, map(str.strip, each.splitlines()))) for each in (text, other))
+    return list(ours - theirs)
 
 
 def files_with_doctests(changes: Iterable[Change], tests: Iterable[str]) -> list[Change]:
