@@ -1,4 +1,4 @@
-"""What the engine needs of a workspace. The kinds are in checkout.py, worktree.py and folder.py.
+"""What the engine needs of a workspace. The kinds are in checkout.py, slot.py and folder.py.
 
 A workspace is *open* while an agent or a check may be changing it. What changes then is the task's. What changes while
 it is closed is the user's.
@@ -40,6 +40,7 @@ class Owner(NamedTuple):
     artifacts: Path  # a name, not yet taken, for what no commit can hold
     flag: Callable[[str], None]
     save: Callable[[Work], None]  # writes the work to the job's state, before files are moved
+    layer: str = ""  # the name under which the dependencies that it installs in a slot are kept
 
 
 class Collected(NamedTuple):
@@ -60,7 +61,7 @@ class Workspace(Protocol):
         """The first of their uncommitted ones, as of the last opening. What a check left is not among them."""
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
-        """What a child needs so that its git commands can be told from the user's."""
+        """What a child needs so that it works on this folder, and its git commands can be told from the user's."""
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
         """Saves the user's files, and puts the work so far in the folder. The owner saves it as it stands there."""

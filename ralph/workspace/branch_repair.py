@@ -151,14 +151,13 @@ async def restore_other_branches(
             continue
         name = one_line(ref.removeprefix("refs/heads/"))
         if ref in now:
-            _, moves = await commits.moves_since(git, ref, commit, now[ref], trace)
+            start, moves = await commits.moves_since(git, ref, commit, now[ref], trace)
             if moves and all(move.by_agent for move in moves):
                 kept = f"{ref_prefix}/_commits/{now[ref][:12]}"
                 await git.run("update-ref", kept, now[ref])
-                await git.run(
-                    "update-ref", "-m", f"{commits.RALPH_ACTION}: undo an agent's move", ref, commit, now[ref]
-                )
-                flag(f"The agent moved your branch {name}, and Ralph put it back. Its commits are kept as {kept}.")
+                reason = f"{commits.RALPH_ACTION}: undo an agent's move"
+                if await git.succeeds("update-ref", "-m", reason, ref, start, now[ref]):  # another slot may be first
+                    flag(f"The agent moved your branch {name}, and Ralph put it back. Its commits are kept as {kept}.")
         elif trace.has_run("branch") or trace.has_run("update-ref"):
             is_back = await git.succeeds("update-ref", "--create-reflog", ref, commit, "")
             flag(

@@ -16,6 +16,7 @@ from . import branch, git_locks
 from .base import Owner, Rules
 from .branch import branch_ref
 from .branch_repair import BranchRepair, Repaired
+from .commits import RALPH_ACTION
 from .git_workspace import Found, GitWorkspace
 from .snapshots import Snapshot
 from .staging import Staging
@@ -56,6 +57,17 @@ class Checkout(GitWorkspace):
 
     async def tip(self) -> str:
         return await self.git.commit_of(branch_ref(self.job_branch))
+
+    async def move_branch(self, old: str, new: str, reason: str) -> None:
+        """Fails if it is not at `old`."""
+        message = f"{RALPH_ACTION}: {reason}"
+        await self._traced_git.run("update-ref", "--create-reflog", "-m", message, branch_ref(self.job_branch), new, old)
+
+    async def commits_since(self, start: str) -> dict[str, str]:
+        """The subject of each commit of the branch after that one, oldest first. A merge stands for what it brought."""
+        commits = f"{start}..{branch_ref(self.job_branch)}"
+        lines = (await self.git.ask("log", "--first-parent", "--reverse", "--format=%H %s", commits, "--")).split("\n")
+        return {commit: subject for commit, _, subject in (line.partition(" ") for line in lines if line)}
 
     async def is_off_branch(self) -> bool:
         return bool(self.job_branch) and await self.git.branch() != self.job_branch
@@ -112,6 +124,9 @@ class Checkout(GitWorkspace):
 
     async def ignores(self, path: Path) -> bool:
         return await self.git.succeeds("check-ignore", "--", f"./{self.git.repository.relative(path)}")
+
+    async def list_unversioned(self) -> list[str]:
+        return await self._snapshots.unversioned()
 
     async def is_as_committed(self, path: Path) -> bool:
         name = self.git.repository.relative(path)

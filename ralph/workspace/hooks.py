@@ -15,8 +15,8 @@ from ..system import files
 from ..system.git import Git, raise_if_out_of_space
 from ..system.logs import Log
 from . import git_locks
-from .checkout import Checkout
 from .commits import RALPH_ACTION
+from .git_workspace import GitWorkspace
 
 _TREE_CHANGED = "ralph-found-the-tree-changed"
 
@@ -29,7 +29,7 @@ class Refused(NamedTuple):
     rewritten: Sequence[Change] = ()  # what that hook did to the work, which its workspace may lack
 
 
-async def commit_with_hooks(checkout: Checkout, git: Git, message: str, skips_pre_commit: bool) -> Refused | None:
+async def commit_with_hooks(workspace: GitWorkspace, git: Git, message: str, skips_pre_commit: bool) -> Refused | None:
     """Commits the index that `git` uses."""
     # git writes this only after the pre-commit hook, which tells that hook's refusal from any other.
     edited_message = git.repository.folder / "COMMIT_EDITMSG"
@@ -38,8 +38,8 @@ async def commit_with_hooks(checkout: Checkout, git: Git, message: str, skips_pr
     tree = await git.run("write-tree") if has_hook else ""
     # git runs the editor after the pre-commit hook, and makes no commit if the editor fails.
     editor = f'test "$(git write-tree)" = {tree} || {{ echo {_TREE_CHANGED}; exit 1; }}; :' if tree else ":"
-    git = git.with_env({**checkout.trace.environment, "GIT_EDITOR": editor, "GIT_REFLOG_ACTION": RALPH_ACTION})
-    with tempfile.TemporaryDirectory(prefix="scratch-", dir=checkout.private) as scratch:
+    git = git.with_env({**workspace.trace.environment, "GIT_EDITOR": editor, "GIT_REFLOG_ACTION": RALPH_ACTION})
+    with tempfile.TemporaryDirectory(prefix="scratch-", dir=workspace.private) as scratch:
         settings = await _all_hooks_but_pre_commit(git, Path(scratch)) if skips_pre_commit else []
         Path(scratch, "message").write_bytes(files.to_bytes(message))
         options = ["--allow-empty", "--cleanup=whitespace", f"--file={scratch}/message"]
@@ -50,7 +50,7 @@ async def commit_with_hooks(checkout: Checkout, git: Git, message: str, skips_pr
             output = printable(log.tail()).strip()
     if ended.code == 0:
         return None
-    git_locks.remove_childrens_locks(git.repository, checkout.trace)
+    git_locks.remove_childrens_locks(git.repository, workspace.trace)
     raise_if_out_of_space(output)
     files.raise_if_disk_is_full(git.root, git.repository.common)
     if _TREE_CHANGED in output:

@@ -25,14 +25,7 @@ _NOT_FOR_A_SLOT = re.compile(r"(^|/)(target|\.next|\.nuxt|\.turbo|\.parcel-cache
 
 def needed_in_a_slot(root: Path, ignored: Sequence[str], folder: Path, copy_globs: Iterable[str]) -> list[str]:
     """Dependencies of any size, other things if they are small, and what --copy names. Paths are from `root`."""
-    found = [
-        path
-        for path in ignored
-        if not (is_transient(path) or _NOT_FOR_A_SLOT.search(path))
-        if is_dependency_folder(f"{path.rstrip('/')}/")
-        or os.path.isfile(root / path / "pyvenv.cfg")
-        or is_small(root / path)
-    ]
+    found = [path for path in _usable_in_a_slot(ignored) if _holds_dependencies(root, path) or is_small(root / path)]
     patterns = (os.path.join(glob.escape(str(folder)), pattern) for pattern in copy_globs)
     named = {_entry(name, root) for pattern in patterns for name in glob.glob(pattern, recursive=True)}
     # Never a file that git has, or the new code would stand in for the old.
@@ -43,6 +36,21 @@ def needed_in_a_slot(root: Path, ignored: Sequence[str], folder: Path, copy_glob
         *(e for e in entries if is_within(e, named)),
     }
     return sorted(path for path in wanted if not is_within(os.path.dirname(path.rstrip("/")) + "/", wanted))
+
+
+def dependency_folders(root: Path, ignored: Sequence[str]) -> list[str]:
+    return [path for path in _usable_in_a_slot(ignored) if path.endswith("/") and _holds_dependencies(root, path)]
+
+
+def _usable_in_a_slot(ignored: Sequence[str]) -> list[str]:
+    """A virtualenv that only its own .gitignore hides is listed piece by piece, and here becomes one entry."""
+    virtualenvs = {path.removesuffix("pyvenv.cfg") for path in ignored if path.endswith("/pyvenv.cfg")}
+    paths = [*sorted(virtualenvs), *(path for path in ignored if not is_within(path, virtualenvs))]
+    return [path for path in paths if not (is_transient(path) or _NOT_FOR_A_SLOT.search(path))]
+
+
+def _holds_dependencies(root: Path, path: str) -> bool:
+    return is_dependency_folder(f"{path.rstrip('/')}/") or os.path.isfile(root / path / "pyvenv.cfg")
 
 
 def _entry(path: str, root: Path) -> str:

@@ -1,4 +1,4 @@
-"""Making a task's one commit, in the user's checkout and with their hooks.
+"""Making the one commit of a task that was worked in the user's checkout, with their hooks.
 
 The index's lock is held throughout. The real index gets the task's changes before the branch does, so at no instant
 would a commit of the user's undo the task.
@@ -7,8 +7,8 @@ would a commit of the user's undo the task.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ..model.errors import JobBlocked
@@ -22,6 +22,7 @@ from .commits import RALPH_ACTION
 from .hooks import Refused, commit_with_hooks
 from .status import UNMERGED, Status, read_status
 from .trees import set_entries
+from .untouched import UntouchedCheckout
 from .user_files import edits_survive
 
 
@@ -30,7 +31,7 @@ class CommitSpec(NamedTuple):
 
     message: str
     trailers: Sequence[str]  # lines of the message, by which the commit can be found again
-    ralphs_files: Sequence[str]  # the task file and progress.txt, where git tracks them
+    ralphs_files: Mapping[str, Path]  # the task file and progress.txt, where git tracks them, and where their text is
     skips_pre_commit_hook: bool = False  # that hook has made the work what it is, and passed it
 
 
@@ -44,12 +45,6 @@ class Behind:
     """The checkout is busy or has moved on, so the work has to catch up first."""
 
 
-class Clash(NamedTuple):
-    """Work from a worktree would overwrite files of the user's."""
-
-    paths: Sequence[str]
-
-
 class Landing:
     def __init__(self, checkout: Checkout, work: Work, owner: Owner, spec: CommitSpec) -> None:
         self._checkout = checkout
@@ -61,7 +56,7 @@ class Landing:
         self._spec = spec
         self._paths = {*work.paths, *spec.ralphs_files}
 
-    async def run(self, write_ralphs_files: Callable[[], None]) -> Landed | Refused | Clash | Behind:
+    async def run(self, write_ralphs_files: Callable[[], None]) -> Landed | Refused | Behind:
         with git_locks.trying_index_lock(self._git) as has_lock:
             if not has_lock:
                 return Behind()
@@ -69,60 +64,9 @@ class Landing:
             is_at_base = (status.head, status.branch) == (self._work.head, self._checkout.job_branch)
             if not is_at_base or await branch.unfinished_operation(self._git):
                 return Behind()
-            if conflicted := [change.path for change in status.staged if change.new == UNMERGED]:
-                raise JobBlocked(f"git has unresolved conflicts in {some(conflicted)}. Resolve them, then resume.")
+            refuse_unresolved_conflicts(status)
             changes = await self._checkout.capture.changes(self._work.base, self._work.commit)
-            if self._work.location != "worktree":
-                return await self._commit(changes, status, write_ralphs_files)
-            if clashes := await self._clashes(changes, status):
-                return Clash(clashes)
-            return await self._commit_from_worktree(changes, status, write_ralphs_files)
-
-    async def _clashes(self, changes: Sequence[Change], status: Status) -> list[str]:
-        new = {change.path: change.new for change in changes}
-        staged = [change.path for change in status.staged if new.get(change.path, change.new) != change.new]
-        disk = self._checkout.disk
-        # A sparse checkout lacks files that the user has not deleted.
-        present = [
-            change
-            for change in changes
-            if not change.old or change.path in status.deleted or disk.has_file(change.path)
-        ]
-        return sorted({*staged, *await disk.obstacles(present)})
-
-    async def _commit_from_worktree(
-        self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
-    ) -> Landed | Refused | Behind:
-        disk = self._checkout.disk
-        there_already = await disk.matching({change.path: change.new for change in changes})
-        missing = [change for change in changes if change.path not in there_already]
-        self._owner.save(replace(self._work, location="moving"))
-        await disk.put({change.path: change.new for change in missing})
-        outcome = await self._commit(changes, status, write_ralphs_files)
-        if not isinstance(outcome, Landed):
-            untouched = await disk.matching({change.path: change.new for change in missing})
-            await disk.put({change.path: change.old for change in missing if change.path in untouched})
-            touched = [change for change in missing if change.path not in untouched]
-            now = await disk.entries([change.path for change in touched]) if touched else {}
-            copies = await self._checkout.undo(touched)
-            if isinstance(outcome, Refused) and outcome.by_pre_commit_hook:
-                outcome = await self._carry_to_the_worktree(
-                    outcome, [Change(path, new, now[path]) for path, _, new in touched]
-                )
-                carried = {change.path for change in outcome.rewritten if change.new == now.get(change.path)}
-                copies = {path: copy for path, copy in copies.items() if path not in carried}
-            if copies:
-                kept = self._checkout.rules.kept.describe(copies)
-                self._owner.flag(f"Changed in the checkout during a commit that failed, and kept: {kept}.")
-            self._owner.save(self._work)
-        return outcome
-
-    async def _carry_to_the_worktree(self, refusal: Refused, on_disk: Sequence[Change]) -> Refused:
-        """What a hook has done belongs to the work, and must not stay behind in the checkout."""
-        disk, others = self._checkout.disk, [change for change in refusal.rewritten if change.path not in self._paths]
-        untouched = await disk.matching({change.path: change.new for change in others})
-        await disk.put({change.path: change.old for change in others if change.path in untouched})
-        return refusal._replace(rewritten=refusal.rewritten or on_disk)
+            return await self._commit(changes, status, write_ralphs_files)
 
     async def _commit(
         self, changes: Sequence[Change], status: Status, write_ralphs_files: Callable[[], None]
@@ -134,7 +78,7 @@ class Landing:
             git = self._git.with_index(index)
             entries = {change.path: change.old for change in status.staged if change.path in users_staging}
             entries.update({change.path: change.new for change in changes})
-            await set_entries(git, entries, from_disk=self._spec.ralphs_files)
+            await set_entries(git, entries, from_disk=list(self._spec.ralphs_files))
             await self._staging.publish(index, users_staging)
             users_paths = {*status.edited, *status.deleted, *users_staging}
             refusal = await commit_with_hooks(self._checkout, git, self._spec.message, self._spec.skips_pre_commit_hook)
@@ -150,8 +94,7 @@ class Landing:
             await self._staging.publish(index, users_staging)
         await self._flag_shared_files(changes)
         await self._flag_unchecked_changes(landed, changes)
-        if self._work.location == "checkout":
-            await self._checkout.repair_after_hooks(landed.commit, self._paths)
+        await self._checkout.repair_after_hooks(landed.commit, self._paths)
         return landed
 
     async def _keep_replaced_staging(self, changes: Sequence[Change], status: Status) -> None:
@@ -220,7 +163,7 @@ class Landing:
     async def recover(self) -> Landed | None:
         """After a landing was cut off: finishes it if its commit exists, and else takes it out of the index."""
         landed = await self._find(f"refs/heads/{self._checkout.job_branch}", self._spec.trailers)
-        if await self._checkout.is_off_branch():
+        if isinstance(self._checkout, UntouchedCheckout) or await self._checkout.is_off_branch():
             return landed
         async with git_locks.holding_index_lock(self._git, self._checkout.rules.say):
             status = await read_status(self._git, with_untracked=False)
@@ -253,6 +196,11 @@ class Landing:
             await self._staging.publish(index, users_staging)
         await self._flag_shared_files(await self._checkout.capture.changes(self._work.base, self._work.commit))
         return landed
+
+
+def refuse_unresolved_conflicts(status: Status) -> None:
+    if conflicted := [change.path for change in status.staged if change.new == UNMERGED]:
+        raise JobBlocked(f"git has unresolved conflicts in {some(conflicted)}. Resolve them, then resume.")
 
 
 def _is_empty_file(entry: str) -> bool:

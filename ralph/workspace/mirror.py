@@ -15,7 +15,7 @@ from ..system.steps import raise_if_interrupted
 # Files that name the project's folder: scripts of a virtualenv, editable installs, package managers' shims, settings.
 _NAMES_ITS_FOLDER = re.compile(
     r"/(\.?bin/[^/]+|[^/]+\.(pth|egg-link)|_+editable_[^/]*\.py|site-packages/_[^/]*\.py|pyvenv\.cfg"
-    r"|\.modules\.yaml|\.pnpm-workspace-state[^/]*|\.env(\.[^/]+)?|\.tox-info\.json)$"
+    r"|\.modules\.yaml|\.pnpm-workspace-state[^/]*|\.env(\.[^/]+)?|\.tox-info\.json|direct_url\.json)$"
 )
 _MOST_BYTES_TO_REWRITE = 1024 * 1024
 

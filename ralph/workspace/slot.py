@@ -1,146 +1,179 @@
-"""The slot: a worktree that works like the checkout, for running checks on trees that are in nobody's folder."""
+"""A slot: a worktree that works like the checkout, and is loaded with one commit after another."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.errors import RalphError
-from ..model.text import relocated
-from ..system import files, processes
+from ..model.work import Work
+from ..system import files
 from ..system.git import Git
-from ..system.repository import Repository
-from .base import Workspace
+from .base import Collected, Owner, Rules
+from .dependencies import Layers, Stock
 from .exclusions import is_within
-from .git_workspace import GitWorkspace
-from .ignored import is_small, needed_in_a_slot
+from .ignored import dependency_folders, is_small, needed_in_a_slot
 from .mirror import Mirror
-from .trees import SUBMODULE_MODE
+from .slot_environment import slot_environment
+from .submodules import Submodules
+from .trees import SUBMODULE_MODE, index_entries
 from .worktree import Worktree
 
-# It stays from one tree to the next, since Cargo knows what to build again.
-_CARGO_TARGET = ".cargo-target"
 _LINK_MODE = "120000"
+# These leave state behind that a checkout does not clear.
+_SPOILING_COMMANDS = ("am", "bisect", "cherry-pick", "merge", "pull", "rebase", "revert", "sparse-checkout", "submodule", "update-index")
 
 
-class SlotFailed(Exception):
-    """It could not be made. The message says why."""
+class Source(NamedTuple):
+    """The work tree whose ignored files a slot gets."""
+
+    root: Path
+    unversioned: Sequence[str]
 
 
-class Loaded(NamedTuple):
-    folder: Path  # where checks run
-    env: dict[str, str]
+class Slot(Worktree):
+    def __init__(self, main: Git, root: Path, rules: Rules, number: int = 0) -> None:
+        super().__init__(main, root, rules)
+        self.number = number
+        self.is_reusable = False  # not until it has been loaded, nor once something in it is beyond cleaning
+        self._layers = Layers(main.root, rules.job_key)
+        self._submodules = Submodules(main, self._layers, rules.ref_prefix)
+        self._stock = Stock(root, self.private / "stock")
+        self._applied_layers: list[str] = []
+        self._tracked: dict[str, str] = {}
 
+    def environment(self, for_agent: bool) -> Mapping[str, str]:
+        moved = slot_environment(self._main.root, self.git.root, self.folder, for_agent)
+        target = str(self.git.root / self._cargo_target)
+        own = {"RALPH_SLOT": str(self.number), "CARGO_TARGET_DIR": target, "CARGO_BUILD_BUILD_DIR": target}
+        return {**moved, **own, **super().environment(for_agent)}
 
-class Slot:
-    def __init__(self, checkout: GitWorkspace) -> None:
-        self._main = checkout.git
-        self._trees = checkout.trees
-        self._rules = checkout.rules
-        self._turn = asyncio.Lock()
-        self._worktree: Worktree | None = None
+    @property
+    def _cargo_target(self) -> str:
+        """Slots must not share one. It stays from one commit to the next, since Cargo knows what to build again."""
+        manifests = sorted((path for path in self._tracked if os.path.basename(path) == "Cargo.toml"), key=len)
+        return (manifests[0].removesuffix("Cargo.toml") if manifests else self._prefix) + "target/"
 
-    async def paths_in(self, commit: str) -> list[str]:
-        return await self._trees.paths(commit)
+    # Loading
 
-    async def mix(self, commit: str, versions: Mapping[str, str | bytes]) -> str:
-        """A commit like that one, but with these entries or contents at these paths from the workspace's folder."""
-        entries = {}
-        for path, version in versions.items():
-            entry = await self._trees.store(version) if isinstance(version, bytes) else version
-            entries[os.path.normpath(self._main.repository.prefix + path)] = entry
-        return await self._trees.commit_with(commit, entries, "Tests and code of different commits")
+    async def load(self, commit: str, source: Source) -> None:
+        """Leaves nothing of what the slot was used for before."""
+        self.is_reusable = False
+        self.forget_all_runs()
+        self._applied_layers = []
+        (self.git.repository.folder / "index.lock").unlink(missing_ok=True)  # only an earlier check can have left it
+        await self.git.run("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit, "--")
+        self._tracked = await index_entries(self.git)
+        has_cargo = (self.git.root / self._cargo_target).with_name("Cargo.toml").is_file()
+        needed = self._needed_from(source)
+        await self._remove_untracked({*needed, self._cargo_target} if has_cargo else set(needed))
+        if has_cargo:
+            files.write(self.git.root / self._cargo_target / ".gitignore", "*\n", synced=False)
+        await self._submodules.check_out(self.git.root, self._tracked)
+        await self._copy(source.root, needed)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.is_reusable = True
 
-    @contextlib.asynccontextmanager
-    async def holding(self, commit: str, source: Workspace, env: Mapping[str, str]) -> AsyncIterator[Loaded]:
-        """With the ignored things of `source`, where checks get `env` on top of Ralph's own environment."""
-        assert isinstance(source, GitWorkspace)
-        async with self._turn:
-            try:
-                worktree = await self._load(commit, source)
-            except (RalphError, OSError) as error:
-                if self._worktree:
-                    await self._worktree.remove()  # it may be what has filled the disk
-                raise SlotFailed(str(error)) from None
-            yield Loaded(worktree.folder, _environment(source.git.root, worktree, {**processes.environment(), **env}))
+    async def load_bare(self, commit: str) -> None:
+        """With only what git has. Its submodules are empty."""
+        await self.load(commit, Source(self._main.root, ()))
+        self._submodules.empty(self.git.root, self._tracked)
 
-    async def _load(self, commit: str, source: GitWorkspace) -> Worktree:
-        if not (self._worktree and self._worktree.exists):
-            self._worktree = await Worktree.create(self._main, commit, self._rules)
-        git = self._worktree.git
-        needed = needed_in_a_slot(source.git.root, source.unversioned, source.folder, self._rules.copy_globs)
-        (git.repository.folder / "index.lock").unlink(missing_ok=True)  # only an earlier check can have left it
-        await git.run("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit, "--")
-        await _remove_untracked(git, {*needed, f"{_CARGO_TARGET}/"})
-        submodules = await self._load_submodules(git, source.git.root)
-        needed = [path for path in needed if not is_within(path, submodules)]
-        for link in await _links_that_lead_out(git):
-            (git.root / link).unlink()
-            if is_small(source.git.root / link):
-                needed.append(link)
-        await asyncio.to_thread(Mirror(source.git.root, git.root, needed).update)
-        self._worktree.folder.mkdir(parents=True, exist_ok=True)
-        return self._worktree
+    async def add_what_is_missing(self, source: Source) -> None:
+        await self._copy(source.root, [path for path in self._needed_from(source) if not os.path.lexists(self.git.root / path)])
 
-    async def _load_submodules(self, git: Git, source: Path) -> set[str]:
-        """From the clones that the user has, so that nothing is fetched. Returns their folders."""
-        entries = await _entries_of_mode(git, SUBMODULE_MODE) if (git.root / ".gitmodules").exists() else {}
-        plain = replace(self._main, env={})
-        for path, commit in entries.items():
-            if not (source / path / ".git").exists():
-                continue
-            root = git.root / path
-            if not (root / ".git").is_dir():
-                files.remove(root)
-                await plain.run("clone", "--quiet", "--shared", "--no-checkout", "--", str(source / path), str(root))
-            inner = plain.at(Repository(root, root / ".git", root / ".git", ""))
-            await inner.run("checkout", "--quiet", "--force", "--detach", commit, "--")
-            await inner.run("clean", "-ffdxq")
-            await self._load_submodules(inner, source / path)
-        return {f"{path}/" for path in entries}
+    def _needed_from(self, source: Source) -> list[str]:
+        """Nothing that the slot's own commit has, which may be another than the source's."""
+        wanted = needed_in_a_slot(source.root, source.unversioned, source.root / self._prefix, self.rules.copy_globs)
+        folders = {f"{parent}/" for folder in set(map(os.path.dirname, self._tracked)) for parent in (folder, *Path(folder).parents)}
+        taken = {self._cargo_target, *(f"{path}/" for path in self._tracked)}
+        return [path for path in wanted if not (path in self._tracked or path in folders or is_within(path, taken))]
 
+    async def _remove_untracked(self, kept: set[str]) -> None:
+        above_kept = {f"{parent}/" for path in kept for parent in Path(path).parents}
+        paths = (await self.git.run("ls-files", "--others", "--directory", "-z")).split("\0")[:-1]
+        while paths:
+            path = paths.pop()
+            if path in above_kept:
+                paths += [path + each.name + ("/" if each.is_dir(follow_symlinks=False) else "") for each in os.scandir(self.git.root / path)]
+            elif not (is_within(path, kept) or path.rstrip("/") in kept):
+                files.remove(self.git.root / path)
 
-async def _entries_of_mode(git: Git, mode: str) -> dict[str, str]:
-    """The object at each such path."""
-    rows = (row.partition("\t") for row in (await git.run("ls-files", "--stage", "-z")).split("\0"))
-    return {path: header.split()[1] for header, _, path in rows if header.startswith(mode)}
+    async def _copy(self, source: Path, paths: Sequence[str]) -> None:
+        if paths:
+            await asyncio.to_thread(Mirror(source, self.git.root, paths).update)
 
+    async def replace_links_that_lead_out(self, source: Path) -> None:
+        """Tracked ones, by copies. A check of old code must not change the user's files through them."""
+        root = self.git.root
+        links = [path for path, entry in self._tracked.items() if entry.startswith(_LINK_MODE)]
+        outward = [link for link in links if not Path(os.path.realpath(root / link)).is_relative_to(root)]
+        for link in outward:
+            (root / link).unlink()
+        await self._copy(source, [link for link in outward if is_small(source / link)])
 
-async def _links_that_lead_out(git: Git) -> list[str]:
-    """Tracked ones. A check could change the user's files through them."""
-    links = (git.root / path for path in await _entries_of_mode(git, _LINK_MODE))
-    outward = (
-        link for link in links if link.is_symlink() and not Path(os.path.realpath(link)).is_relative_to(git.root)
-    )
-    return [os.path.relpath(link, git.root) for link in outward]
+    # Dependencies that tasks have installed
 
+    def has_layers_besides(self, names: Sequence[str]) -> bool:
+        return not set(self._applied_layers).issubset(names)
 
-def _environment(source: Path, slot: Worktree, base: Mapping[str, str]) -> dict[str, str]:
-    """What has to differ from `base` for a check to use the slot's code, and to change nothing outside it."""
-    root = slot.git.root
-    env = {name: relocated(value, {str(source): str(root)}) for name, value in base.items() if name != "HOME"}
-    env.update(dict.fromkeys(("CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"), str(root / _CARGO_TARGET)))
-    if Path(env.get("VIRTUAL_ENV", "/")).is_relative_to(root):
-        env["UV_NO_SYNC"] = "1"  # or the old code's lock file would have uv install other packages
-    elif code := _python_code_in(slot.folder):
-        # An editable install in an environment elsewhere leads to the checkout.
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), *code]))
-    return {name: value for name, value in env.items() if value != os.environ.get(name)}
+    async def add_layers(self, names: Sequence[str]) -> None:
+        """In order, so that later ones win. A task that installed nothing has no layer."""
+        present = [name for name in names if self._layers.has(name)]
+        if present != self._applied_layers:
+            is_extension = present[: len(self._applied_layers)] == self._applied_layers
+            for name in present[len(self._applied_layers) if is_extension else 0 :]:
+                await asyncio.to_thread(self._layers.apply, name, self.git.root)
+            self._applied_layers = present
 
+    async def open(self, work: Work | None, owner: Owner) -> Work:
+        work = await super().open(work, owner)
+        if work.stage == "working" and owner.layer:
+            await asyncio.to_thread(self._stock.take, dependency_folders(self.git.root, self.unversioned))
+        return work
 
-def _python_code_in(folder: Path) -> Sequence[str]:
-    if not any((folder / name).exists() for name in ("pyproject.toml", "setup.py")):
-        return []
-    return [str(folder / "src" if (folder / "src").is_dir() else folder)]
+    async def collect(self, work: Work, by_checks: bool) -> Collected:
+        collected = await super().collect(work, by_checks)
+        if any(map(self.trace.has_run, _SPOILING_COMMANDS)):
+            self.is_reusable = False
+        if not by_checks and self.owner.layer:
+            await self._keep_dependencies()
+            await self._keep_submodule_commits(collected.work)
+        return collected
 
+    async def _keep_dependencies(self) -> None:
+        name = self.owner.layer
+        changes = await asyncio.to_thread(self._stock.changes, dependency_folders(self.git.root, self.unversioned))
+        if changes.written or changes.removed:
+            await asyncio.to_thread(self._layers.add, name, self.git.root, changes)
+            self._applied_layers = [*(other for other in self._applied_layers if other != name), name]
 
-async def _remove_untracked(git: Git, kept: set[str]) -> None:
-    above_kept = {f"{parent}/" for path in kept for parent in Path(path).parents}
-    for path in filter(None, (await git.run("ls-files", "--others", "--directory", "-z")).split("\0")):
-        if not (is_within(path, kept) or path.rstrip("/") in kept or path in above_kept):
-            files.remove(git.root / path)
+    async def _keep_submodule_commits(self, work: Work) -> None:
+        for path, _, new in await self.capture.changes(work.base, work.commit):
+            if new.startswith(SUBMODULE_MODE):
+                self.is_reusable = False  # the clone may have new branches too
+                await self._submodules.keep_commit(self.git.root, path, self.owner)
+
+    # Showing work on another commit than it began on
+
+    async def _unpark(self, work: Work) -> Work:
+        work = await super()._unpark(work)
+        await self._follow_submodules(work.head, work.commit)
+        return work
+
+    async def show(self, work: Work, instead_of: Work, owner: Owner) -> Work:
+        """Opens the slot with other work in it. What git ignores stays as it is."""
+        self.close()
+        for path in instead_of.paths:
+            self.disk.remove(path)
+        await self.reset("--hard", work.commit)
+        await self.reset("--mixed", work.head)
+        await self._follow_submodules(instead_of.commit, work.commit)
+        return await self.open(replace(work, location="worktree"), owner)
+
+    async def _follow_submodules(self, old: str, new: str) -> None:
+        changes = await self.trees.changes(old, new)
+        await self._submodules.check_out(self.git.root, {change.path: change.new for change in changes})

@@ -48,6 +48,12 @@ class Snapshots:
         status = await read_status(self._git)
         return await self._take(status, once_ignored, lambda path: path not in left_out_before, with_staged=False)
 
+    async def unversioned(self) -> list[str]:
+        """What a snapshot would not hold. This stores nothing."""
+        status = await read_status(self._git.with_index(self._real_index))
+        _, ignored, left_out = self._sort_untracked(status, once_ignored=())
+        return [*ignored, *left_out]
+
     def mark_as(self, commit: str) -> None:
         """Says that the last snapshot has become this commit, so that the next can start from it."""
         self._holds = commit, files.signature(self._index)

@@ -36,6 +36,12 @@ def is_regular_file(file_entry: str) -> bool:
     return file_entry.startswith("100")
 
 
+async def index_entries(git: Git) -> dict[str, str]:
+    """By path, all that is in the index that `git` uses."""
+    rows = (row.partition("\t") for row in (await git.run("ls-files", "--stage", "-z")).split("\0")[:-1])
+    return {path: header.rpartition(" ")[0] for header, _, path in rows}
+
+
 async def set_entries(git: Git, entries: Mapping[str, str], from_disk: Sequence[str] = ()) -> None:
     """In the index that `git` uses. The paths `from_disk` get what their files hold."""
     if not (entries or from_disk):

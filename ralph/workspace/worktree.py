@@ -1,4 +1,4 @@
-"""A task's own git worktree, for parallel work. Nothing in it is the user's."""
+"""A git worktree of Ralph's own, from its making to its removal. Nothing in it is the user's."""
 
 from __future__ import annotations
 
@@ -25,6 +25,25 @@ from .snapshots import Snapshot
 from .trees import SUBMODULE_MODE
 
 _NAME = re.compile(r"ralph-[0-9a-f]+-[0-9a-f]+")
+_STASHED_IN_A_SLOT = re.compile(r"\(no branch\)|^lint-staged automatic backup")
+
+
+async def add_worktree(main: Git, commit: str, rules: Rules) -> Path:
+    """It has no files yet. It is outside the project, where no test runner, watcher or editor comes across it."""
+    root = lasting_folder(main.root, "worktrees") / f"ralph-{rules.job_key}-{os.urandom(4).hex()}"
+    async with rules.worktrees_lock:
+        await main.run("worktree", "add", "--quiet", "--detach", "--no-checkout", "--", str(root), commit)
+    return root
+
+
+def worktrees_named(main: Git, pattern: str) -> Iterator[Path]:
+    """The repository's worktrees whose names match, half-made ones too."""
+    for git_folder in main.repository.common.glob(f"worktrees/{pattern}"):
+        pointer = git_folder / "gitdir"
+        if named := os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else "":
+            yield (git_folder / named).parent.resolve()
+        else:
+            yield lasting_folder(main.root, "worktrees") / git_folder.name
 
 
 class Worktree(GitWorkspace):
@@ -35,29 +54,6 @@ class Worktree(GitWorkspace):
         self._main = main
         git_folder = repository.common / "worktrees" / root.name
         super().__init__(main.at(Repository(root, git_folder, repository.common, repository.prefix)), rules)
-
-    @classmethod
-    async def create(cls, main: Git, commit: str, rules: Rules) -> Worktree:
-        # Outside the project, where no test runner, watcher or editor comes across it.
-        root = lasting_folder(main.root, "worktrees") / f"ralph-{rules.job_key}-{os.urandom(4).hex()}"
-        async with rules.worktrees_lock:
-            await main.run("worktree", "add", "--quiet", "--detach", "--", str(root), commit)
-        worktree = cls(main, root, rules)
-        worktree.folder.mkdir(parents=True, exist_ok=True)
-        return worktree
-
-    @classmethod
-    def all_named(cls, main: Git, pattern: str, rules: Rules) -> Iterator[Worktree]:
-        """The repository's worktrees whose names match, half-made ones too."""
-        for git_folder in main.repository.common.glob(f"worktrees/{pattern}"):
-            pointer = git_folder / "gitdir"
-            named = os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else ""
-            root = (
-                (git_folder / named).parent.resolve()
-                if named
-                else lasting_folder(main.root, "worktrees") / git_folder.name
-            )
-            yield cls(main, root, rules)
 
     @property
     def exists(self) -> bool:
@@ -78,7 +74,7 @@ class Worktree(GitWorkspace):
         first = self.baseline
         work = await super().open(work, owner)
         if first.open_times:
-            # What was there before the first attempt came from --setup-cmd. All that came later is the task's.
+            # What was there before the first attempt came with the slot. All that came later is the task's.
             await self.begin(replace(self.baseline, ignored=first.ignored, left_out=first.left_out))
         return work
 
@@ -89,8 +85,8 @@ class Worktree(GitWorkspace):
         return [], [path for path in snapshot.ignored if self.is_protected(path)]
 
     async def _users_stash(self) -> tuple[StashEntry, ...]:
-        """All worktrees share one stash. An entry made on no branch is that of another task's agent."""
-        return tuple(entry for entry in await super()._users_stash() if "(no branch)" not in entry.subject)
+        """All worktrees share one stash. Another task's agent or hook may have an entry there just now."""
+        return tuple(entry for entry in await super()._users_stash() if not _STASHED_IN_A_SLOT.search(entry.subject))
 
     async def _repair_refs(self, is_read_only: bool) -> Repaired:
         head = self.baseline.head
@@ -99,32 +95,24 @@ class Worktree(GitWorkspace):
             await self.disk.apply(await dropped_changes(self.git, self.trees, Move(head, now, by_agent=True)))
         await self.git.run("update-ref", "--no-deref", "HEAD", head)
         if self.trace.has_written_the_index():
-            await self._reset("--mixed", head)
+            await self.reset("--mixed", head)
         return Repaired(head)
 
-    async def _reset(self, how: str, commit: str) -> None:
+    async def reset(self, how: str, commit: str) -> None:
         # Only Ralph and its children use this index, and none of those is alive.
         (self.git.repository.folder / "index.lock").unlink(missing_ok=True)
         await self.git.run("reset", "--quiet", how, commit, "--")
 
-    async def conflicts_with(self, work: Work, tip: str) -> list[str]:
-        """The paths at which the work cannot be moved onto `tip`."""
-        changes = await self.capture.changes(work.base, work.commit)
-        _, conflicts = await self.trees.apply(changes, await self.trees.entries(tip, work.paths))
-        # One side may have made a file where the other made a folder.
-        arrived = {change.path for change in await self.trees.changes(work.head, tip) if change.new}
-        ours = {change.path for change in changes if change.new}
-        folders = {f"{path}/" for path in ours | arrived}
-        crossed = [path for path in sorted(ours | arrived) if "/" in path and is_within(path, folders)]
-        return [change.path for change in conflicts] + crossed
+    def forget_all_runs(self) -> None:
+        files.remove_folder(self.private)
+        self.private.mkdir(mode=0o700, parents=True)
+        self.baseline = Baseline()
+        self.trace.reset()
 
-    async def move_onto(self, work: Work, tip: str) -> Work:
-        self.close()
-        parked = replace(work, location="parked")
-        self.owner.save(parked)  # until it is open again, only its commit has all of the work
-        await self.disk.put({change.path: "" for change in await self.capture.changes(work.base, work.commit)})
-        await self._reset("--hard", tip)
-        return await self.open(parked, self.owner)
+    @property
+    def queued_ref(self) -> str:
+        """Holds a task's work as it stands on others in the queue."""
+        return f"{self.rules.ref_prefix}/_queued/{self.git.root.name}"
 
     async def recover(self, work: Work, owner: Owner) -> Work:
         """Captures what an agent did here before its runner was killed."""
@@ -157,7 +145,6 @@ class Worktree(GitWorkspace):
         """Moves what no commit can hold to the job's artifacts."""
         if not (self.exists and self.is_ours):
             return
-        await self._rescue_submodule_commits(work, owner)
         snapshot = await self.snapshot_against(work.commit)
         left_out = [path for path, why in snapshot.left_out.items() if why in (LeftOut.NESTED, LeftOut.LARGE)]
         from_setup = {*self.baseline.ignored, *self.baseline.left_out}
@@ -170,19 +157,8 @@ class Worktree(GitWorkspace):
         if paths:
             owner.flag(f"Made in its worktree and not committed, so kept in {owner.artifacts}: {some(paths)}.")
 
-    async def _rescue_submodule_commits(self, work: Work, owner: Owner) -> None:
-        """A worktree has its own clone of each submodule, which may hold the only copy of the new commit."""
-        for path, _, new in await self.capture.changes(work.base, work.commit):
-            if new.startswith(SUBMODULE_MODE) and (self.git.root / path / ".git").exists():
-                bundle = owner.artifacts / f"{path}.bundle"
-                bundle.parent.mkdir(parents=True, exist_ok=True)
-                await self._main.run("-C", str(self.git.root / path), "bundle", "create", str(bundle), "HEAD")
-                owner.flag(
-                    f"If the new commit of the submodule {one_line(path)} is not upstream, fetch it from {bundle}."
-                )
-
     async def remove(self) -> None:
-        await self._main.run("update-ref", "-d", self.saved_ref)
+        await self._main.run("update-ref", "--stdin", stdin=f"delete {self.saved_ref}\ndelete {self.queued_ref}\n".encode())
         # Not `git worktree remove`, which refuses a half-made one, nor `prune`, which would take the user's too.
         if self.is_ours:
             files.remove_folder(self.git.root)

@@ -1,0 +1,109 @@
+"""What a task installs in its slot. No commit holds that, and yet later tasks need it.
+
+It is kept as a *layer*: the files that the task wrote in dependency folders, and the names of those that it removed.
+A slot gets the checkout's dependencies, and on top of them the layers of the tasks that its commit contains.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ..system import files
+from ..system.git import records
+from .lasting import lasting_folder
+from .mirror import Mirror
+
+# Tools fill these as they run.
+_CACHE_NAMES = re.compile(r"__pycache__|\.(cache|tmp|vite|vite-temp)")
+
+
+class Changes(NamedTuple):
+    written: list[str]
+    removed: list[str]  # a folder ends in a slash
+
+
+class Stock:
+    """What a slot's dependency folders held before an agent ran. It is on disk, for a runner that is killed."""
+
+    def __init__(self, root: Path, path: Path) -> None:
+        self._root = root
+        self._path = path
+
+    def take(self, folders: Iterable[str]) -> None:
+        files.write(self._path, records(path for path, _ in _contents(self._root, folders)), synced=False)
+
+    def changes(self, folders: Iterable[str]) -> Changes:
+        if not self._path.exists():
+            return Changes([], [])
+        # By the change time, since package managers set the other times as they please.
+        unseen, taken_at = set(_read_names(self._path)), self._path.stat().st_ctime_ns
+        written = []
+        for path, entry in _contents(self._root, folders):
+            is_new = path not in unseen
+            unseen.discard(path)
+            if not path.endswith("/") and (is_new or entry.stat(follow_symlinks=False).st_ctime_ns > taken_at):
+                written.append(path)
+        return Changes(written, sorted(path for path in unseen if not _is_still_there(self._root, path)))
+
+
+class Layers:
+    def __init__(self, project: Path, job_key: str) -> None:
+        self._project = project
+        self._job_key = job_key
+
+    @cached_property
+    def folder(self) -> Path:
+        """It outlasts calls, and is removed when the job is over."""
+        return lasting_folder(self._project, "dependencies") / self._job_key
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name / "removed").exists()
+
+    def add(self, name: str, slot: Path, changes: Changes) -> None:
+        """To what earlier attempts of the task have left in the layer."""
+        layer = self.folder / name
+        earlier = _read_names(layer / "removed") if self.has(name) else []
+        _remove_all(layer / "files", [*changes.removed, *changes.written])
+        Mirror(slot, layer / "files", changes.written).update()
+        files.write(layer / "removed", records(sorted({*earlier, *changes.removed})))
+
+    def apply(self, name: str, slot: Path) -> None:
+        layer = self.folder / name
+        _remove_all(slot, _read_names(layer / "removed"))
+        written = [path for path, _ in _contents(layer / "files", [""]) if not path.endswith("/")]
+        Mirror(layer / "files", slot, written).update()
+
+
+def _contents(root: Path, folders: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """All that is in these folders, at any depth, without following links."""
+    unread = [folder for folder in folders if os.path.isdir(root / folder)]
+    while unread:
+        folder = unread.pop()
+        for entry in list(os.scandir(f"{root}/{folder}")):
+            if not entry.is_dir(follow_symlinks=False):
+                yield folder + entry.name, entry
+            elif not _CACHE_NAMES.fullmatch(entry.name):
+                unread.append(f"{folder}{entry.name}/")
+                yield unread[-1], entry
+
+
+def _is_still_there(root: Path, path: str) -> bool:
+    """A folder that git no longer ignores is not looked into, but nothing was removed from it."""
+    is_folder = os.path.isdir(root / path) and not os.path.islink(root / path)
+    return os.path.lexists(root / path) and is_folder == path.endswith("/")
+
+
+def _read_names(path: Path) -> list[str]:
+    return os.fsdecode(path.read_bytes()).split("\0")[:-1]
+
+
+def _remove_all(root: Path, paths: Iterable[str]) -> None:
+    """Nothing that is reached through a link, since that could lead anywhere."""
+    for path in (root / each for each in paths):
+        if path.parent.is_dir() and path.parent.resolve() == path.parent and path.is_relative_to(root):
+            files.remove(path)

@@ -1,0 +1,40 @@
+"""What has to differ in a slot for a command to use the slot's code, and to change nothing in the checkout."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ..model.text import relocated, unique
+from ..system import processes
+
+# An agent's CLI keeps its sign-in and its settings in such places.
+_OF_THE_AGENTS_CLI = re.compile(r"HOME$|CONFIG|CREDENTIALS|^RALPH_")
+
+
+def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) -> dict[str, str]:
+    """`root` is the slot's, and `folder` the workspace in it."""
+    env = {
+        name: relocated(value, {str(checkout): str(root)})
+        for name, value in processes.environment().items()
+        if str(checkout) in value and name not in ("HOME", "PWD") and not (for_agent and _OF_THE_AGENTS_CLI.search(name))
+    }
+    if for_agent and "PATH" in env:
+        env["PATH"] = _joined(env["PATH"], os.environ["PATH"])  # the CLI itself may be installed in the checkout
+    if not any(folder.glob("*/pyvenv.cfg")) and (code := _python_code_in(folder)):
+        # An editable install in an environment elsewhere leads to the checkout.
+        env["PYTHONPATH"] = _joined(env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")), str(code))
+    return env
+
+
+def _joined(*search_paths: str) -> str:
+    return os.pathsep.join(unique(entry for each in search_paths for entry in each.split(os.pathsep) if entry))
+
+
+def _python_code_in(folder: Path) -> Path | None:
+    if any(folder.glob("src/*/__init__.py")):
+        return folder / "src"
+    if not any((folder / name).exists() for name in ("pyproject.toml", "setup.py")):
+        return None
+    return folder / "src" if (folder / "src").is_dir() else folder

@@ -1,0 +1,92 @@
+"""A slot's submodules. They are cloned from those that the user has, so that nothing is fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..model.text import one_line
+from ..model.work import Change
+from ..system import files
+from ..system.git import Git
+from ..system.repository import Repository
+from .base import Owner
+from .dependencies import Layers
+from .trees import SUBMODULE_MODE, index_entries
+
+
+class Submodules:
+    def __init__(self, main: Git, layers: Layers, ref_prefix: str) -> None:
+        self._git = replace(main, env={})
+        self._checkout = main.root
+        self._layers = layers
+        self._ref_prefix = ref_prefix
+
+    def _has_users_clone(self, path: str) -> bool:
+        return (self._checkout / path / ".git").exists()
+
+    def _origin(self, path: str) -> Path:
+        """The user's clone. For a submodule that they lack, Ralph keeps one while the job lasts."""
+        return self._checkout / path if self._has_users_clone(path) else self._layers.folder / "_submodules" / path
+
+    async def check_out(self, slot: Path, entries: Mapping[str, str]) -> None:
+        """Those of the entries that are submodules. One whose commit is not on this machine stays empty."""
+        for path, commit in _submodules_among(entries).items():
+            if not await self._check_out_one(slot / path, self._origin(path), commit):
+                self.empty(slot, {path: entries[path]})
+                continue
+            if (slot / path / ".gitmodules").exists():
+                inner = await index_entries(self._git_in(slot / path))
+                await self.check_out(slot, {f"{path}/{name}": entry for name, entry in inner.items()})
+
+    async def _check_out_one(self, root: Path, origin: Path, commit: str) -> bool:
+        if not (origin / ".git").exists():
+            return False
+        git = self._git_in(root)
+        if not (root / ".git/objects/info/alternates").exists():
+            files.remove(root)
+            await self._git.run("clone", "--quiet", "--shared", "--no-checkout", "--", str(origin), str(root))
+            if upstream := await self._git.ask("-C", str(origin), "config", "remote.origin.url"):
+                await git.run("config", "--", "remote.origin.url", upstream)
+        is_there = await git.succeeds("checkout", "--quiet", "--force", "--detach", commit, "--")
+        return is_there and await git.succeeds("clean", "-ffdxq")
+
+    def _git_in(self, root: Path) -> Git:
+        return self._git.at(Repository(root, root / ".git", root / ".git", ""))
+
+    def empty(self, slot: Path, entries: Mapping[str, str]) -> None:
+        for path in _submodules_among(entries):
+            files.remove(slot / path)
+            (slot / path).mkdir(parents=True)
+
+    async def keep_commit(self, slot: Path, path: str, owner: Owner) -> None:
+        """The slot's clone may hold the only copy of the commit that a task has moved the submodule to."""
+        if not (slot / path / ".git").exists():
+            return
+        origin, commit = self._origin(path), await self._git.run("-C", str(slot / path), "rev-parse", "HEAD")
+        if not (origin / ".git").exists():
+            await self._git.run("init", "--quiet", "--template=", "--", str(origin))
+        fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", "--", str(slot / path))
+        await self._git.run("-C", str(origin), *fetch, f"HEAD:{self._ref_prefix}/{commit}")
+        start = f"If the new commit {commit[:12]} of the submodule {one_line(path)} is not upstream"
+        if self._has_users_clone(path):
+            owner.flag(f"{start}, push it from your clone, which has it.")
+        else:
+            bundle = owner.artifacts / f"{path}.bundle"
+            bundle.parent.mkdir(parents=True, exist_ok=True)
+            await self._git.run("-C", str(slot / path), "bundle", "create", str(bundle), "HEAD")
+            owner.flag(f"{start}, fetch it from {bundle}.")
+
+
+async def move_users_clones(git: Git, changes: Sequence[Change], owner: Owner) -> None:
+    """Or their next `git commit -a` would move the submodules back."""
+    for path, commit in _submodules_among({change.path: change.new for change in changes}).items():
+        checkout = ("-C", str(git.root / path), "checkout", "--quiet", "--detach", commit, "--")
+        if (git.root / path / ".git").exists() and not await git.succeeds(*checkout):
+            owner.flag(f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`.")
+
+
+def _submodules_among(entries: Mapping[str, str]) -> dict[str, str]:
+    """The commit of each."""
+    return {path: entry.split()[1] for path, entry in entries.items() if entry.startswith(SUBMODULE_MODE)}
