@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 _VIRTUALENVS = (".venv", "venv", "env", ".env")
@@ -23,8 +24,10 @@ def _program_folders(folder: Path) -> list[str]:
     return [str(each) for each in folders if os.pathsep not in str(each)]
 
 
-def project_environment(folder: Path) -> dict[str, str]:
-    env = {"PATH": os.pathsep.join([*_program_folders(folder), os.environ.get("PATH", os.defpath)])}
+def project_environment(folder: Path, of_workspace: Mapping[str, str]) -> dict[str, str]:
+    """What the workspace sets, with the project's programs on top."""
+    env = {"RALPH_SLOT": "0", **of_workspace}
+    env["PATH"] = os.pathsep.join([*_program_folders(folder), env.get("PATH", os.environ.get("PATH", os.defpath))])
     if virtualenv := virtualenv_in(folder):
         env["VIRTUAL_ENV"] = str(folder / virtualenv)
     return env

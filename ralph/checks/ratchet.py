@@ -77,6 +77,13 @@ def no_longer_run(before: Outcomes, now: Outcomes) -> list[str]:
     ]
 
 
+def is_no_worse(now: Known, before: Known, owed: Collection[str]) -> bool:
+    failing = set(having("failed", now.outcomes))
+    has_turned_red = now.was_red and not (failing or before.was_red)
+    has_new_failures = failing.difference(old_failures(now.outcomes, before.outcomes), owed)
+    return not (has_turned_red or has_new_failures or no_longer_run(before.outcomes, now.outcomes))
+
+
 def carried_over(before: Outcomes, now: Outcomes) -> Outcomes:
     """While a package cannot be built, its tests keep their old outcomes, to be held to once it can."""
     waiting = {test: before[test] for test in before if test not in now and not is_group(test) and is_broken(test, now)}

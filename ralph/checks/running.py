@@ -45,6 +45,7 @@ class CheckRun(NamedTuple):
     tests: Results  # empty unless a test runner has reported
     is_cut_short: bool = False  # by a timeout or a signal
     no_report: str = ""  # why there are no results, where there should be
+    had_company: bool = False  # another check ran at the same time
 
     @property
     def outcomes(self) -> Outcomes:
@@ -100,7 +101,7 @@ class CheckRunner:
     ) -> CheckRun:
         log.write(files.to_bytes(f"$ {check.target}\n"))
         start, began = log.written, time.monotonic()
-        command = _in_place(check.target, place)
+        command = in_place(check.target, place)
         recording = Recording(command, place.folder, reports, only, lambda: log.lines(start))
         globs = [*self._report_globs, *(glob for runner in usable for glob in runner.report_globs(recording))]
         stale = junit.find_reports(globs, place.folder)
@@ -122,7 +123,7 @@ class CheckRunner:
         return run._replace(tests=tests, no_report=_why_no_report(run._replace(tests=tests), place.folder))
 
     async def _execute(self, recording: Recording, place: Place, log: Log, usable: Sequence[TestRunner]) -> Exit:
-        env = {**project_environment(place.folder), **place.env, **_ENVIRONMENT}
+        env = {**_ENVIRONMENT, **project_environment(place.folder, place.env)}
         for runner in usable:
             for name, value in runner.environment(recording).items():
                 env[name] = f"{env.get(name, os.environ.get(name, ''))} {value}".lstrip()
@@ -166,7 +167,7 @@ def _read(recording: Recording, usable: Sequence[TestRunner], reports: Sequence[
     return results
 
 
-def _in_place(command: str, place: Place) -> str:
+def in_place(command: str, place: Place) -> str:
     """A command that names the user's folder would test that one, and not the slot."""
     here = str(place.folder)
     if not place.moved_from or not re.fullmatch(r"[\w./-]+", here):

@@ -83,7 +83,7 @@ class Journal:
             checks=tuple(results),
         )
         self.store.record(self.folder.validation(validation.id), files.to_json(encode(validation)))
-        if occasion not in _BEFORE_ANY_WORK:
+        if occasion not in _BEFORE_ANY_WORK and (passed or occasion != "queued"):
             self.job.last_validation_status = validation.status
         if task:
             task.validations += (validation.id,)
@@ -100,9 +100,13 @@ class Journal:
 
         name = _file_name(task.id)
         ref = f"{self.job.ref_prefix}/{name}"
-        return Owner(
-            task.label, ref, artifacts / f"{name}-attempt-{task.attempts}", lambda text: self.flag(task, text), save
-        )
+        artifacts /= f"{name}-attempt-{task.attempts}"
+        return Owner(task.label, ref, artifacts, lambda text: self.flag(task, text), save, layer_of(task))
+
+
+def layer_of(task: Task) -> str:
+    """Names the dependencies that it installs for its next commit."""
+    return f"{_file_name(task.id)}-{len(task.commits)}"
 
 
 def _file_name(task_id: str) -> str:

@@ -15,7 +15,7 @@ from ..checks.results import OUTCOMES, TestOutcome, having
 from ..checks.running import CheckRun
 from ..model.records import Standing
 from ..model.text import some, unique
-from ..model.work import Work
+from ..model.work import Verdict, Work
 from ..system import files
 from ..workspace.base import MOST_USERS_FILES, Workspace
 from . import transitions
@@ -71,6 +71,15 @@ class KnownTests:
         return not users or (
             await workspace.has_commit(standing.commit)
             and not users.intersection(await workspace.paths_that_differ(standing.commit, work.base))
+        )
+
+    def allow(self, verdict: Verdict) -> bool:
+        """Whether its results are no worse than what is known by now."""
+        results = self._read(verdict.results)
+        return all(
+            label in results and ratchet.is_no_worse(results[label], known, verdict.owed)
+            for label, known in self._by_check.items()
+            if label in verdict.checks
         )
 
     def red(self) -> Red:

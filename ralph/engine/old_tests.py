@@ -38,7 +38,7 @@ class OldTests:
             label = now.check.label
             objections = await self._compare(now, olds.get(label))
             if label in olds and self._is_in_doubt(now, olds[label], objections):
-                await self._trials.rehearse(now, self._claim.workspace, self._claim.work.commit)
+                await self._trials.compare(now, self._claim.workspace, self._claim.work.commit)
                 if not self._trials.can_run(now.check):
                     del olds[label]
                 objections = await self._compare(now, olds.get(label))

@@ -30,7 +30,9 @@ async def put_away_settled(journal: Journal, workspaces: Workspaces) -> None:
     """Deals with the work of tasks that have ended, by a request, in the task file, or just before a kill."""
     job = journal.job
     for task in job.tasks:
-        if not (task.work and task.is_in_a_workspace and (task.finished or task.stuck)) or job.status == "cancelled":
+        if not (task.work and (task.finished or task.stuck)) or job.status == "cancelled":
+            continue
+        if not (task.is_in_a_workspace or task.work.worktree):
             continue
         is_users_now = task.status == "completed" and task.work.location == "checkout"
         if job.options.commit and not is_users_now:

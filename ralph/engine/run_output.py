@@ -130,8 +130,8 @@ class RunOutput(Follower, Generic[T]):
         if ended.code in (126, 127) and adapter.FACTS.program and not transcript.events:
             return AgentError("cli_missing", f"`{adapter.FACTS.program}` is not on PATH, or cannot be started")
         error = adapter.normalize_error(transcript, None if ended.ended_for else ended.code, output)
-        if error and error.code == "cli_missing" and self._options.parallel > 1:
-            return error._replace(message=f"{error.message} (a worktree of --parallel holds only committed files)")
+        if error and error.code == "cli_missing" and self._options.uses_slots:
+            return error._replace(message=f"{error.message} (a slot lacks the files that you have not committed)")
         if error and error.code in UNAVAILABLE:
             return error
         error = self._timeout(ended) or error or self._plain_failure(ended, output, flaw)

@@ -128,9 +128,8 @@ class Runs:
             self._store.record(path, content)
         self._write_record(record)
         env = {
-            **project_environment(workspace.folder),
+            **project_environment(workspace.folder, workspace.environment(for_agent=True)),
             **invocation.env,
-            **workspace.environment(for_agent=True),
             "RALPH_WORKSPACE_PATH": str(workspace.folder),
             "RALPH_PROMPT_PATH": str(launch.prompt_path),
             "RALPH_OUTPUT_PATH": str(launch.output_path),

@@ -1,20 +1,20 @@
-"""Running checks in the slot, and finding out whether what they say there can be believed."""
+"""Running checks in a spare slot, on a tree that is nobody's work, and finding out whether they can be believed there."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from ..checks import comparison
-from ..checks.environment import project_environment
+from ..checks.environment import virtualenv_in
 from ..checks.results import having, short_name
-from ..checks.running import CheckRun, Place
+from ..checks.running import CheckRun
 from ..checks.sides import Version
 from ..model.job import validation_name
 from ..model.records import Check
 from ..model.text import one_line, some
 from ..system import files
 from ..workspace.base import Workspace
-from ..workspace.slot import Slot, SlotFailed
+from ..workspace.slots import SlotFailed, SlotPool
 from .claim import Claim
 from .journal import Journal
 from .rounds import Rounds, Tolerance
@@ -23,16 +23,16 @@ _CONSEQUENCE = "so edits to tests are judged by their text, and nothing is prove
 
 
 class Trials:
-    def __init__(self, journal: Journal, rounds: Rounds, slot: Slot | None) -> None:
+    def __init__(self, journal: Journal, rounds: Rounds, slots: SlotPool | None) -> None:
         self._journal = journal
         self._rounds = rounds
-        self._slot = slot
+        self._slots = slots
         self._trusted: set[str] = set()  # checks that have given the same results in the slot, in this call
         self._useless: set[str] = set()  # and those that do not work there at all
         self._odd_tests: dict[str, set[str]] = {}  # by check: the short names of tests that end differently there
 
     def can_run(self, check: Check) -> bool:
-        return self._slot is not None and check.label not in self._useless
+        return self._slots is not None and check.label not in self._useless
 
     def is_distrusted(self, check: Check) -> bool:
         return not self.can_run(check) or check.label in self._odd_tests
@@ -41,7 +41,7 @@ class Trials:
         return short_name(test) in self._odd_tests.get(check.label, ())
 
     async def paths_in(self, commit: str) -> list[str]:
-        return await self._slot.paths_in(commit) if self._slot else []
+        return await self._slots.paths_in(commit) if self._slots else []
 
     async def run(
         self,
@@ -57,14 +57,17 @@ class Trials:
 
         With a `tolerance`, a check in which any other test fails runs once more.
         """
-        slot = self._slot
-        if not (slot and checks):
+        slots = self._slots
+        if not (slots and checks):
             return []
-        tree, runs = await slot.mix(commit, versions), []
+        tree, runs = await slots.mix(commit, versions), []
         try:
-            async with slot.holding(tree, workspace, project_environment(workspace.folder)) as loaded:
-                place = Place(loaded.folder, loaded.env, moved_from=str(workspace.folder))
-                with self._rounds.log(f"{validation_name(self._journal.job.validation_count)}-slot") as log:
+            async with slots.beside(workspace, tree) as slot:
+                place = self._rounds.place(slot)
+                if virtualenv_in(slot.folder):
+                    # Or the old code's lock file would have uv install other packages.
+                    place = place._replace(env={**place.env, "UV_NO_SYNC": "1"})
+                with self._rounds.log(self._log_name(slot.number)) as log:
                     log.write(files.to_bytes(f"# {title}\n"))
                     for check in checks:
                         run = await self._rounds.run_once(check, place, log, tolerance or _nothing, only)
@@ -72,9 +75,14 @@ class Trials:
                             run = await self._rounds.run_again(run, place, log, tolerance, only)
                         runs.append(run)
         except SlotFailed as failure:
-            self._slot = None
+            self._slots = None
             self._journal.remark(f"Ralph could not make a slot ({one_line(str(failure), 400)}), {_CONSEQUENCE}.")
         return runs
+
+    def _log_name(self, slot_number: int) -> str:
+        """Tasks that work side by side do not share one."""
+        name = f"{validation_name(self._journal.job.validation_count)}-slot"
+        return f"{name}-{slot_number}" if slot_number else name
 
     async def run_without(self, claim: Claim, check: Check, only: Sequence[str] = ()) -> CheckRun | None:
         """On the tree that the work builds on."""
@@ -85,10 +93,10 @@ class Trials:
     async def is_trusted(self, run: CheckRun, workspace: Workspace, commit: str, only: Sequence[str] = ()) -> bool:
         """Finds out once a call. `run` is the workspace's own, on that commit."""
         if run.check.label not in self._trusted and not self.is_distrusted(run.check):
-            await self.rehearse(run, workspace, commit, only)
+            await self.compare(run, workspace, commit, only)
         return not self.is_distrusted(run.check)
 
-    async def rehearse(self, run: CheckRun, workspace: Workspace, commit: str, only: Sequence[str] = ()) -> None:
+    async def compare(self, run: CheckRun, workspace: Workspace, commit: str, only: Sequence[str] = ()) -> None:
         """Runs the check in the slot on the very tree on which it gave `run` in the workspace."""
         failing = set(having("failed", run.outcomes))
         title = "The same tree as in the workspace"

@@ -24,7 +24,7 @@ from .journal import Journal
 from .known_tests import KnownTests
 from .old_tests import OldTests
 from .proof import Proof
-from .rounds import Rounds
+from .rounds import Rounds, Tolerance
 from .trials import Trials
 
 _HOW_TO_DECLARE = (
@@ -47,22 +47,29 @@ class Verifier:
         checks = self._checks_for(task, work)
         claim, runs, checked, problem = await self._check(task, work, workspace, checks, occasion)
         if not problem and await was_rewritten(work, checked, workspace):
+            if occasion == "queued":
+                return checked, Verdict(checked.commit, problem="Its checks change it.")
             self._journal.say(f"  {task.id} was changed by its checks, so they run again")
             claim, runs, checked, problem = await self._check(task, checked, workspace, checks, occasion)
         if problem:
-            return checked, Verdict(checked.commit, problem=problem, missing_program=self._missing_program(claim, runs))
+            missing = "" if occasion == "queued" else self._missing_program(claim, runs)
+            return checked, Verdict(checked.commit, problem=problem, missing_program=missing)
         flags = self._flags_on_runs(task, runs)
         if await was_rewritten(claim.work, checked, workspace):
             flags.append("The checks change its files each time they run, so its commit is not quite what they saw.")
         # What was checked lacked any commit that others made meanwhile.
         claim = await self._claim(task, checked if checked.head == work.head else claim.work, workspace, checks)
-        verdict = await self._judge_green_work(claim, runs, is_combined=occasion == "combined")
+        verdict = await self._judge_green_work(claim, runs, occasion)
         return checked, verdict._replace(flags=(*flags, *verdict.flags))
 
     async def still_holds(self, task: Task, work: Work, workspace: Workspace) -> bool:
         """Whether the work's verdict is on today's checks, and on a tree that differs in no more than ticks."""
-        verdict = work.verdict
-        if not verdict or set(verdict.checks) != {check.label for check in self._checks_for(task, work)}:
+        verdict, checks = work.verdict, self._checks_for(task, work)
+        if not verdict or set(verdict.checks) != {check.label for check in checks}:
+            return False
+        if any(check.enforced and check.label in verdict.unenforced for check in checks):
+            return False
+        if verdict.is_provisional and not self._known.allow(verdict):
             return False
         return await workspace.is_same_tree(verdict.commit, work.commit)
 
@@ -92,23 +99,30 @@ class Verifier:
     ) -> tuple[Claim, list[CheckRun], Work, str]:
         """Also returns the work as the checks have left it, and what is wrong with it."""
         claim = await self._claim(task, work, workspace, checks)
-        tolerance, appeal = partial(self._tolerated, claim), partial(self._without_failures_of_others, claim)
+        tolerance = partial(self._tolerated, claim, occasion)
+        appeal = partial(self._without_failures_of_others, claim, tolerance)
         runs = await self._rounds.run(occasion, checks, workspace, task, tolerance, appeal)
         usable = [run.check for run in runs if run.can_be_enforced and not run.check.enforced]
         task.gained_checks = tuple(distinct([*task.gained_checks, *(each._replace(enforced=True) for each in usable)]))
         checked, violations = await workspace.collect(work, by_checks=True)
-        return claim, runs, checked, failures([run.result for run in runs]) or self.reject_violations(task, violations)
+        problem = failures([run.result for run in runs]) or self.reject_violations(task, violations, occasion)
+        return claim, runs, checked, problem
 
-    def _tolerated(self, claim: Claim, run: CheckRun) -> set[str]:
-        job, task, work = self._job, claim.task, claim.work
+    def _is_behind(self, work: Work, occasion: Occasion) -> bool:
+        """Whether other tasks have landed since the work began."""
+        standing = self._job.standing
+        return occasion == "attempt" and work.location == "worktree" and bool(standing and standing.head != work.head)
+
+    def _tolerated(self, claim: Claim, occasion: Occasion, run: CheckRun) -> set[str]:
+        job, task = self._job, claim.task
         tolerated = self._rounds.old_failures(run).union(self._owed(claim, run))
-        if work.location == "worktree" and job.standing and job.standing.head != work.head:
+        if self._is_behind(claim.work, occasion):
             tolerated |= self._known.once_red(run.check.label)  # its work is checked again on the newer tree
         if task.story.origin == "repair" and task.story.phase_id == job.phases[-1].id:
             tolerated.difference_update(job.owed_tests)
         return tolerated
 
-    async def _without_failures_of_others(self, claim: Claim, run: CheckRun) -> CheckRun:
+    async def _without_failures_of_others(self, claim: Claim, tolerance: Tolerance, run: CheckRun) -> CheckRun:
         """If the project has changed under the work, the slot tells which tests fail without the work too."""
         check, work, workspace = run.check, claim.work, claim.workspace
         is_measured = claim.is_on_known_tree and self._known.has_results(check.label)
@@ -119,7 +133,7 @@ class Verifier:
         if not (others and await self._trials.is_trusted(run, workspace, work.commit)):
             return run
         self._known.flag_broken_by_others(check.label, others)
-        return ratchet.judge(run, self._tolerated(claim, run).union(others), was_red=False)
+        return ratchet.judge(run, {*tolerance(run), *others}, was_red=False)
 
     def _owed(self, claim: Claim, run: CheckRun) -> list[str]:
         """The failing tests that a tests-first task adds, for the work that is still to come."""
@@ -153,14 +167,14 @@ class Verifier:
                 flags.append(f"`{one_line(label)}` fails although no test does now. The cause may be this task's.")
         return flags
 
-    async def _judge_green_work(self, claim: Claim, runs: Sequence[CheckRun], is_combined: bool) -> Verdict:
+    async def _judge_green_work(self, claim: Claim, runs: Sequence[CheckRun], occasion: Occasion) -> Verdict:
         task, work = claim.task, claim.work
         known_kinds = {check.detected_as for check in self._job.detected_checks}
         brought = [check.label for check in task.gained_checks if check.detected_as not in ("", *known_kinds)]
         objections = await OldTests(claim, self._journal, self._trials, self._known).objections(runs, brought)
         if undeclared := [each for each in objections if not (each.is_doubt or is_declared(each, task.user_checks))]:
-            return Verdict(work.commit, problem=f"{self._reject(task, undeclared)}\n{_HOW_TO_DECLARE}")
-        if is_combined and work.verdict and work.verdict.commit:
+            return Verdict(work.commit, problem=f"{self._reject(task, undeclared, occasion)}\n{_HOW_TO_DECLARE}")
+        if occasion != "attempt" and work.verdict and work.verdict.commit:
             proof = work.verdict.proof
         else:
             proof = await Proof(claim, self._journal, self._trials, self._known).find(runs)
@@ -174,18 +188,21 @@ class Verifier:
             users_files=tuple(claim.workspace.users_files),
             proof=proof,
             owed=unique(test for run in runs for test in self._owed(claim, run)),
+            is_provisional=occasion == "queued" or self._is_behind(work, occasion),
+            unenforced=tuple(run.check.label for run in runs if not run.result.passed),
         )
 
-    def reject_violations(self, task: Task, paths: Sequence[str]) -> str:
+    def reject_violations(self, task: Task, paths: Sequence[str], occasion: Occasion = "attempt") -> str:
         """The problem with having changed these protected paths. Empty if there are none."""
         objections = [Objection(path, "this path is protected, so the change was undone") for path in paths]
-        return self._reject(task, objections) if objections else ""
+        return self._reject(task, objections, occasion) if objections else ""
 
-    def _reject(self, task: Task, objections: Sequence[Objection]) -> str:
+    def _reject(self, task: Task, objections: Sequence[Objection], occasion: Occasion) -> str:
         details = [objection.detail for objection in objections[:3] if objection.detail]
         result = CheckResult("Ralph's guard", False, "\n".join([*details, *map(str, objections[:20])]))
-        self._journal.record("guard", [result], task)
-        self._journal.say("\n".join(f"  {task.id} rejected: {each}" for each in objections[:10]), "bad")
+        if occasion != "queued":
+            self._journal.record("guard", [result], task)
+            self._journal.say("\n".join(f"  {task.id} rejected: {each}" for each in objections[:10]), "bad")
         return failures([result])
 
 

@@ -63,6 +63,11 @@ def update(job: Job, given: Mapping[str, Any], repository: Repository | None, re
         edited = [name for name in {*defaults, *job.defaults} if defaults.get(name) != job.defaults.get(name)]
         changes = as_values({name: defaults.get(name, getattr(unset, name)) for name in edited if name in SETTINGS})
         job.defaults = defaults
+    if job.run_count:
+        changes.pop("worktree", None)
+        if given.get("worktree", job.options.worktree) != job.options.worktree:
+            how = "with" if job.options.worktree else "without"
+            raise _conflict(f"Job {job.id} has begun {how} --worktree, and goes on that way; leave the option out")
     for name, value in {**changes, **given}.items():
         if name not in DEFINES_THE_WORK:
             setattr(job.options, name, value)
@@ -111,8 +116,9 @@ def _check_globs(options: Options) -> None:
 
 def _settle_branch(job: Job, repository: Repository | None) -> None:
     options = job.options
-    if options.parallel > 1 and not options.commit:
-        raise _conflict("--parallel needs commits, and so a git repository and no --no-commit")
+    if options.uses_slots and not options.commit:
+        option = "--worktree" if options.worktree else "--parallel"
+        raise _conflict(f"{option} needs commits, and so a git repository and no --no-commit")
     if not options.commit:
         return
     if not repository:

@@ -80,7 +80,8 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
     if not (new and new.job is job) and not job.over:
         job = observe(folder).job
         options.update(job, given, repository, reread_defaults=not folder.last_runner())
-        if new and new.task_file and not folder.last_runner():
+        has_ticks_elsewhere = job.options.worktree and job.run_count
+        if new and new.task_file and not (folder.last_runner() or has_ticks_elsewhere):
             stories.adopt(job, new.task_file)
         transitions.reopen_for_call(job, failed_too=True)
     chosen, agent = job.options, parse_agents(job.agent)[0]

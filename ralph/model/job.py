@@ -44,13 +44,13 @@ class Task:
     prechecked: bool = False  # its own checks have been tried before any work
     failed_before: tuple[str, ...] = ()  # those of them that failed then
     red_before: tuple[str, ...] = ()  # and the first of the tests that did
-    # Project checks that its work brought or turned green, which become the job's when it lands. In parallel work also
-    # the own checks of tasks that landed before it, which do not.
+    # Project checks that its work brought or turned green, which become the job's when it lands.
     gained_checks: tuple[Check, ...] = ()
     awaits_follow_ups: bool = False
 
     summary: str = ""
     commit: str = ""
+    commits: tuple[str, ...] = ()  # all that Ralph has made for it; one that was partly done has several
     diff_stat: str = ""
     has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
     flags: tuple[str, ...] = ()
@@ -91,12 +91,6 @@ class Task:
         has_claim = self.work is not None and self.work.stage != "working"
         return not (has_claim or self.awaits_follow_ups)
 
-    def works_in_a_worktree(self, slots: int) -> bool:
-        """A repair works in the checkout, where its gate runs. So does work that was begun there."""
-        if self.work and self.is_in_a_workspace:
-            return bool(self.work.worktree)
-        return slots > 1 and self.story.origin != "repair"
-
     def flag(self, *flags: str) -> None:
         self.flags = unique((*self.flags, *flags))
 
@@ -135,6 +129,11 @@ class Job:
     file_checks: tuple[str, ...] = ()
     detected_checks: tuple[Check, ...] = ()  # and those of --test-cmd, once they have been tried
     standing: Optional[Standing] = None
+    rehearsed: Optional[tuple[str, ...]] = None  # the checks that work in a slot; None until tasks have used one
+    dependency_layers: tuple[str, ...] = ()  # what landed tasks have installed in their slots, in order
+    base_commit: str = ""  # of the job's branch, before any work
+    base_branch: str = ""  # what the user had checked out then
+    unchecked_commits: tuple[str, ...] = ()  # the id and subject of each later one that Ralph did not make
     conventions: tuple[str, ...] = ()  # of the plan, for every task
     assumptions: tuple[str, ...] = ()  # that the planner made
     notices: tuple[str, ...] = ()  # on how the task file was read
@@ -228,6 +227,15 @@ class Job:
     def final_checks(self) -> list[Check]:
         """What the last gate adds."""
         return checks_from(self.options.gate_cmd, self.options.expect_file)
+
+    def works_in_a_slot(self, task: Task) -> bool:
+        """Work goes on where it was begun. A repair works where all the checks of its gate can run."""
+        if task.work and task.is_in_a_workspace:
+            return bool(task.work.worktree)
+        is_last_repair = task.story.origin == "repair" and task.story.phase_id == self.phases[-1].id
+        if is_last_repair and self.final_checks:
+            return self.options.worktree
+        return self.options.uses_slots
 
     def refuse_if_over(self) -> None:
         if self.over:

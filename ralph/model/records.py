@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional
 
 Role = Literal["work", "plan", "review"]
-# Why something was checked. `baseline` is before any work of the job, and `before` is before that of a task.
-Occasion = Literal["baseline", "before", "setup", "guard", "attempt", "combined", "review", "commit", "gate"]
+# Why something was checked. `baseline` is before any work of the job, and `before` is before that of a task. `queued`
+# is on top of work that may not land, so a failure there counts against nobody.
+Occasion = Literal["baseline", "before", "setup", "guard", "attempt", "queued", "combined", "review", "commit", "gate"]
 ErrorCode = Literal[
     "malformed_result",
     "timeout",
@@ -170,6 +171,7 @@ class ProcessId(NamedTuple):
 class Activity(NamedTuple):
     subject: str
     doing: str
+    slot: Optional[int] = None
 
 
 class Runner(NamedTuple):
@@ -183,3 +185,4 @@ class Runner(NamedTuple):
     children: tuple[ProcessId, ...] = ()
     activities: tuple[Activity, ...] = ()
     waiting_until: Optional[float] = None
+    queue: tuple[str, ...] = ()  # the ids of the tasks that wait to land, first to last

@@ -10,7 +10,7 @@ from .records import WorkResult
 #   claimed   it has said so, and the checks are next
 #   checked   the checks have passed, and any review is next
 #   approved  only its commit is missing
-#   landed    its commit is on the branch, and only its ref and its worktree are left to remove
+#   landed    its commit is on the branch, and only its ref and its slot are left to give up
 Stage = Literal["working", "claimed", "checked", "approved", "landed"]
 
 # Where the work's files are. It is `moving` on its way into or out of the checkout, when only some may be there.
@@ -41,6 +41,8 @@ class Verdict(NamedTuple):
     users_files: tuple[str, ...] = ()  # uncommitted ones that the checks could see
     proof: tuple[str, ...] = ()  # the tests or checks that fail on the old code and pass on this commit
     owed: tuple[str, ...] = ()  # failing tests that it adds, for later tasks to make pass
+    is_provisional: bool = False  # the work was held to older results than those of the tree that it stood on
+    unenforced: tuple[str, ...] = ()  # checks that failed, and did not count
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Work:
     paths: tuple[str, ...] = ()  # of those changes
     ref: str = ""  # holds `commit` against git's garbage collection
     location: Location = "checkout"
-    worktree: str = ""  # the folder that was made for it, until that is removed
+    worktree: str = ""  # the folder of its slot, until it gives that back
 
     stage: Stage = "working"
     result: Optional[WorkResult] = None  # the agent's claim, from the stage `claimed` on

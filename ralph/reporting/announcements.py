@@ -100,7 +100,8 @@ def _has_one_task_a_wave(job: Job) -> bool:
 
 def check_line(occasion: Occasion, task: Task | None, check: Check, result: CheckResult) -> tuple[str, Tone]:
     verdict, tone = _check_verdict(occasion, check, result)
-    name = {"setup": "setup", "combined": "check on the combined tree"}.get(occasion, "check")
+    names = {"setup": "setup", "queued": "check in the queue", "combined": "check on the combined tree"}
+    name = names.get(occasion, "check")
     if task:
         name = f"{task.id} {name}"
     figures = ", ".join([*_test_figures(result), duration(result.duration_seconds)])
@@ -132,6 +133,8 @@ def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tup
         return "is red before any work, and must pass; --test-cmd would tolerate old failures", "notice"
     if occasion == "baseline" or not result.enforced:
         return "was red before any work, so it counts only once it has passed", "notice"
+    if occasion == "queued":
+        return "did not pass, which may be other work's doing", "notice"
     return "FAILED", "bad"
 
 

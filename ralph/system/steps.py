@@ -22,6 +22,7 @@ class Step:
     subject: str  # a task's id, or a word such as "gate"
     doing: str = ""
     interrupted_at: float | None = None
+    slot: int | None = None  # in which its task works
 
     def interrupt(self) -> None:
         if self.interrupted_at is None:

@@ -58,6 +58,11 @@ class Checkout(GitWorkspace):
     async def tip(self) -> str:
         return await self.git.commit_of(branch_ref(self.job_branch))
 
+    async def existing_tip(self) -> str:
+        if not (tip := await self.tip()):
+            raise JobBlocked(f"The branch {self.job_branch} is gone. Bring it back, then resume.")
+        return tip
+
     async def move_branch(self, old: str, new: str, reason: str) -> None:
         """Fails if it is not at `old`."""
         message = f"{RALPH_ACTION}: {reason}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ..model.job import Job
@@ -72,6 +73,10 @@ class Workspaces:
         assert self.slots
         return self.slots
 
+    @cached_property
+    def layers(self) -> Layers:
+        return Layers(self.required_checkout.git.root, self._rules.job_key)
+
     async def park(self, work: Work, owner: Owner) -> Work:
         """Takes the work out of wherever it is. Its ref holds it."""
         if work.location in ("checkout", "moving"):
@@ -102,7 +107,7 @@ class Workspaces:
             has_work = any(task.work and task.work.paths and task.is_in_a_workspace for task in job.tasks)
             await self.checkout.clean_up(has_work, job.over)
         if self.checkout and job.over and job.rehearsed is not None:
-            files.remove_folder(Layers(self.checkout.git.root, job.key).folder)
+            files.remove_folder(self.layers.folder)
 
     def trim_traces(self) -> None:
         for workspace in (self.checkout, *self.required_slots.taken.values()) if self.checkout else ():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from ..model.errors import RalphError
@@ -24,6 +25,7 @@ class SlotPool:
     def __init__(self, checkout: Checkout) -> None:
         self._main = checkout.git
         self._rules = checkout.rules
+        self._trees = checkout.trees
         self._free: list[Path] = []
         self._numbers: set[int] = set()
         self.taken: dict[str, Slot] = {}  # by folder, as in `Work.worktree`
@@ -62,6 +64,17 @@ class SlotPool:
             self._free.append(slot.git.root)
         else:
             await slot.remove()
+
+    async def paths_in(self, commit: str) -> list[str]:
+        return await self._trees.paths(commit)
+
+    async def mix(self, commit: str, versions: Mapping[str, str | bytes]) -> str:
+        """A commit like that one, but with these entries or contents at these paths from the workspace's folder."""
+        entries = {}
+        for path, version in versions.items():
+            entry = await self._trees.store(version) if isinstance(version, bytes) else version
+            entries[os.path.normpath(self._main.repository.prefix + path)] = entry
+        return await self._trees.commit_with(commit, entries, "Tests and code of different commits")
 
     @contextlib.asynccontextmanager
     async def beside(self, workspace: Workspace, commit: str) -> AsyncIterator[Slot]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,6 +69,10 @@ class Worktree(GitWorkspace):
             return True
         owner = self.git.root / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
         return not owner.exists() or owner.resolve() == self.git.repository.folder
+
+    @property
+    def users_files(self) -> Sequence[str]:
+        return ()
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
         first = self.baseline

@@ -1,0 +1,140 @@
+"""One task's way through the merge queue.
+
+While it waits, its slot shows the work on top of those ahead. The task's saved `Work` stays its own, as if parked, so
+nothing is lost if they do not land. Only the first in the queue takes what its slot shows for its work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..model.job import Task
+from ..model.work import Work
+from ..workspace.base import Owner
+from ..workspace.slot import Slot
+from .journal import layer_of
+from .parts import Parts
+from .queue import Placement
+
+
+class Passage:
+    def __init__(self, parts: Parts, task: Task, slot: Slot) -> None:
+        self._parts = parts
+        self._queue = parts.queue
+        self._task = task
+        self._slot = slot
+        self._shown: Work | None = None  # what the slot has instead of the task's own work
+        self._own_checks = task.gained_checks  # without those that came with the work ahead
+        self.has_moved = False  # the task's work is no longer on the commit on which it began
+
+    @property
+    def _work(self) -> Work:
+        assert self._task.work
+        return self._task.work
+
+    async def try_claim(self) -> bool:
+        """Checks new work on top of those ahead, which saves a round. If not approved, it is to be checked by itself."""
+        queue, task = self._queue, self._task
+        queue.join(task)
+        while self._work.stage == "claimed":
+            placement = await queue.placement_of(task)
+            if await self._is_in_place(placement):
+                return False  # it stays in the queue, and others build on it meanwhile
+            if placement.conflicts or (placement.has_passed is False and queue.is_sure_of_those_ahead(task)):
+                queue.leave(task)
+                await self._show_own_work()
+                return False
+            if placement.has_passed is None:
+                await self._check(placement)
+            else:
+                await queue.wait_for_a_change(task)
+        return True
+
+    async def reach_the_front(self) -> None:
+        """Meanwhile approved work is checked on each tree that it may come to stand on."""
+        queue, task = self._queue, self._task
+        queue.join(task)
+        while True:
+            placement = await queue.placement_of(task)
+            if queue.is_first(task):
+                return
+            if placement.has_passed is None and not placement.conflicts:
+                await self._check(placement)
+            else:
+                await queue.wait_for_a_change(task)
+
+    async def move_to_the_tip(self) -> Sequence[str]:
+        """For the first in the queue. Returns the paths that conflict, if any."""
+        placement = await self._queue.placement_of(self._task)
+        if placement.conflicts or await self._is_in_place(placement):
+            return placement.conflicts
+        shown = await self._show(placement.work, placement.layers)
+        await self._take_as_own(shown)
+        self.has_moved = True
+        return ()
+
+    def leave(self) -> None:
+        self._queue.leave(self._task)
+        if self._shown:
+            self._task.gained_checks = self._own_checks
+
+    async def _is_in_place(self, placement: Placement) -> bool:
+        """Whether the slot has the task's own work, and that is what the placement is."""
+        return not self._shown and await self._slot.is_same_tree(self._work.head, placement.onto)
+
+    async def _check(self, placement: Placement) -> None:
+        task = self._task
+        shown = self._as_it_stands(await self._show(placement.work, placement.layers))
+        self._shown, verdict = await self._parts.verifier.verify(task, shown, self._slot, "queued")
+        placement.has_passed = not verdict.problem
+        if placement.has_passed:
+            task.work = replace(self._work, stage="approved", verdict=verdict)
+            self._parts.journal.save()
+        else:
+            self._shown = replace(self._shown, head="")  # the checks may have changed it, so it is never used again
+        self._queue.look_again()
+
+    async def _show(self, work: Work, layers: Sequence[str]) -> Work:
+        slot, task = self._slot, self._task
+        if self._shown and await self._is_shown(work, self._shown):
+            return self._shown
+        if not self._shown:
+            self._own_checks = task.gained_checks
+            slot.owner.save(replace(self._work, location="parked"))
+        task.gained_checks, there = self._own_checks, self._shown or self._work
+        self._shown = replace(there, head="")  # until the slot is whole again
+        if slot.has_layers_besides(layers):
+            await slot.rescue(there, self._parts.journal.owner(task))
+            await self._parts.slots.load(slot, work.head, task)
+            there = Work(work.head, work.head, work.head)
+        await slot.add_layers(layers)
+        self._shown = await slot.show(work, there, self._unsaved_owner)
+        return self._shown
+
+    async def _is_shown(self, work: Work, shown: Work) -> bool:
+        slot = self._slot
+        is_on_the_same = shown.head == work.head
+        return is_on_the_same and await slot.changes(work.base, work.commit) == await slot.changes(shown.base, shown.commit)
+
+    @property
+    def _unsaved_owner(self) -> Owner:
+        owner = self._parts.journal.owner(self._task)
+        return owner._replace(ref=self._slot.queued_ref, save=lambda work: None, layer="")
+
+    async def _show_own_work(self) -> None:
+        if self._shown:
+            layers = [*self._parts.journal.job.dependency_layers, layer_of(self._task)]
+            await self._take_as_own(await self._show(self._work, layers))
+
+    def _as_it_stands(self, shown: Work) -> Work:
+        """With all that has been said of the task's work."""
+        return replace(
+            self._work, head=shown.head, base=shown.base, commit=shown.commit, paths=shown.paths, location="worktree"
+        )
+
+    async def _take_as_own(self, shown: Work) -> None:
+        slot = self._slot
+        slot.owner = self._parts.journal.owner(self._task)
+        slot.owner.save(await slot.hold(self._as_it_stands(shown)))
+        self._shown = None

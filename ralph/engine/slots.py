@@ -1,0 +1,95 @@
+"""Getting a slot ready for work: the branch's tip, the checkout's dependencies, and those that tasks have added."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from ..model.errors import JobBlocked
+from ..model.job import Task
+from ..model.records import Check, CheckResult
+from ..model.text import one_line
+from ..system.steps import current_step, show_activity
+from ..workspace.base import Workspace
+from ..workspace.pool import Workspaces
+from ..workspace.slot import Slot, Source
+from . import parking
+from .journal import Journal, layer_of
+from .rounds import Rounds
+
+
+class Slots:
+    def __init__(self, journal: Journal, workspaces: Workspaces, rounds: Rounds) -> None:
+        self._journal = journal
+        self._job = journal.job
+        self._workspaces = workspaces
+        self._rounds = rounds
+        self._setup_needs_a_bare_slot = False
+
+    @contextlib.asynccontextmanager
+    async def workspace_for(self, task: Task) -> AsyncIterator[Workspace]:
+        """A task keeps its slot from one attempt to the next, for as long as its work is there."""
+        if not self._job.works_in_a_slot(task):
+            yield self._workspaces.main
+            return
+        pool = self._workspaces.required_slots
+        if task.work and task.work.worktree and not task.is_in_a_workspace:
+            await parking.park(self._journal, self._workspaces, task)
+        slot = pool.holding(task.work) if task.work and task.work.worktree else await self._take(task)
+        current_step.get().slot = slot.number
+        try:
+            yield slot
+        finally:
+            if not (task.work and task.work.worktree):
+                await pool.give_back(slot)
+
+    @contextlib.asynccontextmanager
+    async def borrowed(self) -> AsyncIterator[Slot]:
+        """For what belongs to no task."""
+        slot = await self._take(None)
+        try:
+            yield slot
+        finally:
+            await self._workspaces.required_slots.give_back(slot)
+
+    async def _take(self, task: Task | None) -> Slot:
+        pool, tip = self._workspaces.required_slots, await self._workspaces.required_checkout.existing_tip()
+        slot = await pool.take(tip)
+        try:
+            await self.load(slot, tip, task)
+            await slot.add_layers([*self._job.dependency_layers, *([layer_of(task)] if task else [])])
+        except BaseException:
+            await pool.give_back(slot)
+            raise
+        return slot
+
+    async def load(self, slot: Slot, commit: str, task: Task | None) -> None:
+        """Without the layers."""
+        show_activity("preparing its slot")
+        checkout = self._workspaces.required_checkout
+        source = Source(checkout.git.root, await checkout.list_unversioned())
+        if not self._setup_needs_a_bare_slot:
+            await slot.load(commit, source)
+            if (await self._set_up(slot, task)).passed:
+                return
+        # A command such as `ln -s ../shared/node_modules` fails if what it makes is there already.
+        await slot.load_bare(commit)
+        setup = await self._set_up(slot, task)
+        if not setup.passed:
+            raise JobBlocked(f"--setup-cmd failed in a slot: {one_line(setup.output_tail[-400:], 400)}")
+        self._setup_needs_a_bare_slot = True
+        await slot.add_what_is_missing(source)
+
+    async def _set_up(self, slot: Slot, task: Task | None) -> CheckResult:
+        if not self._job.options.setup_cmd:
+            return CheckResult("", passed=True)
+        return (await self._rounds.run("setup", [Check(self._job.options.setup_cmd)], slot, task))[0].result
+
+    async def install_in_checkout(self) -> None:
+        """For the checks that plain --parallel runs there. An agent that worked there would have installed them too."""
+        if self._job.dependency_layers:
+            self._journal.say("  The dependencies that tasks installed are copied to your checkout", "notice")
+            root = self._workspaces.required_checkout.git.root
+            for name in self._job.dependency_layers:
+                await asyncio.to_thread(self._workspaces.layers.apply, name, root)
