@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
-JS_RUNNERS := jest@30 vitest@4
+JS_RUNNERS := jest@30 vitest@4 pnpm@10
 
 .PHONY: test lint pytest test-install test-new-git test-runners test-agents bench replay soak
 

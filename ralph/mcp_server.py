@@ -62,6 +62,12 @@ class Usage(BaseModel):
     output_tokens: Optional[int]
 
 
+class SlotRow(BaseModel):
+    slot: int
+    task_id: str
+    doing: str
+
+
 class Status(BaseModel):
     job_id: str
     title: str
@@ -86,6 +92,9 @@ class Status(BaseModel):
     branch: Optional[str]
     runner_alive: bool
     waiting_until: Optional[str]
+    slots: list[SlotRow]
+    queue: list[str] = Field(description="the tasks that wait to land, first to last")
+    unchecked_commits: list[str] = Field(description="on the job's branch, and not made by Ralph")
     usage: Usage
     notices: list[str]
 

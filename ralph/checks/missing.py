@@ -26,6 +26,6 @@ def missing_program(run: CheckRun, folder: Path, commands: str) -> str:
         is_called = re.search(rf"(?<![\w./-]){re.escape(name)}(?![\w./-])", commands)
         package = re.escape(_PACKAGES.get(name, name))
         is_dependency = re.search(rf"""(^\s*|["'/]){package}("\s*:|[\"',=<>~\[]| [=<>~]|$)""", manifests, re.MULTILINE)
-        if is_called and not is_dependency and not shutil.which(name, path=project_environment(folder)["PATH"]):
+        if is_called and not is_dependency and not shutil.which(name, path=project_environment(folder, {})["PATH"]):
             return str(name)
     return ""

@@ -7,11 +7,10 @@ import time
 from dataclasses import replace
 
 from ..adapters import Agent
-from ..checks.applicable import distinct
 from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, Check, CheckResult, Occasion, WorkResult
+from ..model.records import UNAVAILABLE, CheckResult, Occasion, WorkResult
 from ..model.text import one_line, some, unique
 from ..model.work import Work
 from ..reporting.announcements import failures
@@ -19,10 +18,14 @@ from ..system import files
 from ..system.repository import GitError
 from ..system.steps import raise_if_interrupted
 from ..workspace.base import Workspace
+from ..workspace.git_workspace import GitWorkspace
 from ..workspace.hooks import Refused
-from ..workspace.landing import Behind, Clash, Landed
+from ..workspace.landing import Behind, Landed
+from ..workspace.slot import Slot
+from ..workspace.slot_landing import Clash
 from . import parking, prompts, transitions
 from .parts import Parts
+from .passage import Passage
 from .readonly import WorkChanged
 from .runs import Assignment
 from .transitions import Outcome
@@ -52,24 +55,10 @@ async def attempt_task(parts: Parts, task: Task, agent: Agent | None) -> None:
     """`agent` is None where the task needs none."""
     began = time.monotonic()
     try:
-        workspace = await _workspace_for(parts, task)
-        await Attempt(parts, task, agent, workspace).run()
+        async with parts.slots.workspace_for(task) as workspace:
+            await Attempt(parts, task, agent, workspace).run()
     finally:
         task.seconds = round(task.seconds + time.monotonic() - began, 3)
-
-
-async def _workspace_for(parts: Parts, task: Task) -> Workspace:
-    options = parts.journal.job.options
-    if not task.works_in_a_worktree(options.parallel):
-        return parts.workspaces.main
-    if task.work and task.work.location == "worktree":
-        return parts.workspaces.worktree_of(task.work)
-    worktree = await parts.workspaces.add_worktree()
-    if options.setup_cmd:
-        setup = (await parts.rounds.run("setup", [Check(options.setup_cmd)], worktree, task))[0].result
-        if not setup.passed:
-            raise JobBlocked(f"--setup-cmd failed in a new worktree: {one_line(setup.output_tail[-400:], 400)}")
-    return worktree
 
 
 class Attempt:
@@ -80,6 +69,7 @@ class Attempt:
         self._task = task
         self._agent = agent
         self._workspace = workspace
+        self._passage = Passage(parts, task, workspace) if isinstance(workspace, Slot) else None
         self._fixes_by_hook = 0
         self._passed_by_hook: str | None = None  # a commit that the pre-commit hook has both made and passed
 
@@ -90,7 +80,8 @@ class Attempt:
 
     async def run(self) -> None:
         try:
-            await self._go_through_stages()
+            with self._passage or contextlib.nullcontext():
+                await self._go_through_stages()
         except FellShort as end:
             await self._fall_short(end.outcome)
         except (Interrupted, JobBlocked, GitError):
@@ -105,7 +96,7 @@ class Attempt:
         # The work goes back a stage if the user changes it, or if the branch moves under it.
         while self._task.status == "running":
             if self._work.stage == "claimed":
-                await self._verify()  # claimed -> checked, or approved if no review is due
+                await self._verify_claim()  # claimed -> checked, or approved if no review is due
             elif self._work.stage == "checked":
                 await self._review()  # checked -> approved
             elif self._work.stage == "approved":
@@ -150,16 +141,16 @@ class Attempt:
             raise FellShort(outcome)
 
     async def _ask_agent(self, agent: Agent) -> Outcome:
-        task = self._task
-        task.attempts += 1
-        self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
-        parts = self._parts
-        red = parts.known_tests.red()
-        prompt = prompts.work(self._job, task, self._workspace.folder, parts.files, parts.workspaces.has_history, red)
-        assignment = Assignment(agent, "work", task, task.attempts, prompt)
-        result, error = await self._parts.runs.run(
-            assignment, self._workspace, lambda answer: work_result(answer, task.id)
-        )
+        task, parts = self._task, self._parts
+        async with parts.budget.share() as share:
+            task.attempts += 1
+            self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
+            folder, red = self._workspace.folder, parts.known_tests.red()
+            prompt = prompts.work(self._job, task, folder, parts.files, parts.workspaces.has_history, red)
+            assignment = Assignment(agent, "work", task, task.attempts, prompt, share)
+            result, error = await parts.runs.run(
+                assignment, self._workspace, lambda answer: work_result(answer, task.id)
+            )
         if error and error.code in UNAVAILABLE:
             self._parts.control.iterations -= 1
         if result:
@@ -167,6 +158,13 @@ class Attempt:
             task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
             task.hints = tuple(text[:500] for text in result.validation_hints[:20])
         return Outcome(result, error)
+
+    async def _verify_claim(self) -> None:
+        """Work that has failed before is checked by itself first, so that it does not hold others up again."""
+        has_failed = self._task.retries or self._task.returns
+        is_likely_to_land = not (has_failed or self._needs_review or self._cannot_land)
+        if not (self._passage and is_likely_to_land and await self._passage.try_claim()):
+            await self._verify()
 
     async def _verify(self, is_combined: bool = False) -> None:
         """`is_combined`: the work has passed before, and now stands on other people's newer commits or edits."""
@@ -198,6 +196,7 @@ class Attempt:
         if not self._needs_review:  # --review was turned off since
             self._save(replace(self._work, stage="approved"))
             return
+        self._parts.queue.leave(self._task)
         try:
             review = await self._parts.read_only_runs.review(self._task, self._work, self._workspace)
         except WorkChanged:
@@ -210,31 +209,33 @@ class Attempt:
         self._save(replace(self._work, stage="approved", reviewed=True))
         await self._open()
 
+    @property
+    def _cannot_land(self) -> bool:
+        policy = transitions.policy_for(self._job, self._task)
+        return transitions.decide(Outcome(self._work.result), policy).status == "blocked"
+
     async def _land(self) -> None:
         if self._needs_review:  # --review was turned on since
             self._save(replace(self._work, stage="checked"))
             return
-        outcome = Outcome(self._work.result)
-        if transitions.decide(outcome, transitions.policy_for(self._job, self._task)).status == "blocked":
-            raise FellShort(outcome)
-        async with self._parts.queue.turn():
-            for _ in range(_MOST_TRIES_TO_LAND):
-                await self._try_to_land()
-                if self._task.status != "running" or self._work.stage != "approved":
-                    return
-        raise JobBlocked(
-            f"The checkout keeps changing while {self._task.id} is checked. Its work is kept; resume later."
-        )
+        if self._cannot_land:
+            raise FellShort(Outcome(self._work.result))
+        for _ in range(_MOST_TRIES_TO_LAND):
+            await self._try_to_land()
+            if self._task.status != "running" or self._work.stage != "approved":
+                return
+        raise JobBlocked(f"The branch keeps changing while {self._task.id} is checked. Its work is kept; resume later.")
 
     async def _try_to_land(self) -> None:
-        if await self._parts.queue.is_behind(self._work):
-            await self._catch_up()
-        elif not await self._parts.verifier.still_holds(self._task, self._work, self._workspace):
+        if self._passage and (conflicts := await self._passage.reach_the_tip()):
+            problem = f"It conflicts with work that landed in the meantime, in {some(conflicts)}."
+            raise FellShort(Outcome(self._work.result, problem=problem, returned=True))
+        if not await self._parts.verifier.still_holds(self._task, self._work, self._workspace):
             await self._verify(is_combined=True)
         else:
             passed = self._passed_by_hook
             skips_hook = passed is not None and await self._workspace.is_same_tree(passed, self._work.commit)
-            await self._act_on(await self._parts.queue.land(self._task, self._workspace, skips_hook))
+            await self._act_on(await self._parts.lander.land(self._task, self._workspace, skips_hook))
 
     async def _act_on(self, outcome: Landed | Behind | Refused | Clash) -> None:
         if isinstance(outcome, Landed):
@@ -248,25 +249,14 @@ class Attempt:
             raise FellShort(_blocked(why))
 
     async def _catch_up(self) -> None:
-        """Waits until the checkout is free, and puts the work on top of what has been committed since it began."""
-        workspaces = self._parts.workspaces
-        self._workspace.close()
-        tip = await workspaces.required_checkout.wait_until_free()
-        if self._work.location != "worktree" or tip == self._work.head:
+        """Waits until the checkout is free. The work then goes on top of what has been committed since it began."""
+        checkout = self._parts.workspaces.required_checkout
+        if self._passage:
+            await checkout.wait_until_free()
+        else:
+            self._workspace.close()
+            await checkout.wait_until_free()
             await self._open()
-            return
-        self._gain_checks_of(await workspaces.commits_between(self._work.head, tip))
-        worktree = workspaces.worktree_of(self._work)
-        if conflicts := await worktree.conflicts_with(self._work, tip):
-            problem = f"It conflicts with work that landed in the meantime, in {some(conflicts)}."
-            raise FellShort(Outcome(self._work.result, problem=problem, returned=True))
-        self._task.work = await worktree.move_onto(self._work, tip)
-
-    def _gain_checks_of(self, commits: set[str]) -> None:
-        """What landed in the meantime must stay green, on this attempt and on later ones."""
-        landed = [other for other in self._job.tasks if other.finished and other.commit in commits]
-        theirs = [check for other in landed for check in other.story.own_checks]
-        self._task.gained_checks = tuple(distinct([*self._task.gained_checks, *theirs]))
 
     async def _on_refusal(self, refusal: Refused) -> None:
         """Only a pre-commit hook judges the work. Any other refusal leaves it approved, for the next call to land."""
@@ -290,7 +280,8 @@ class Attempt:
     async def _take_in_hooks_changes(self, refusal: Refused) -> bool:
         """Returns whether there were any."""
         before = self._work
-        await self._parts.workspaces.holder_of(before).disk.apply(refusal.rewritten)
+        assert isinstance(self._workspace, GitWorkspace)
+        await self._workspace.disk.apply(refusal.rewritten)
         work, _ = await self._workspace.collect(before, by_checks=True)
         self._save(work)
         if has_changed := await was_rewritten(before, work, self._workspace):
@@ -300,13 +291,14 @@ class Attempt:
     async def _collect_and_close(self) -> None:
         """Captures the work and closes the workspace, so that what the user does from here on stays theirs."""
         if self._workspace.is_open and self._task.work:
-            work, _ = await self._workspace.collect(self._work, by_checks=self._work.stage != "working")
-            self._save(work)
+            if self._task.is_in_a_workspace:  # else its slot shows it on top of others in the queue
+                work, _ = await self._workspace.collect(self._work, by_checks=self._work.stage != "working")
+                self._save(work)
             self._workspace.close()
 
     async def _break_off(self) -> None:
         # A landing that was cut off may have made its commit, which recovery has to look for first.
-        if not self._parts.queue.was_cut_off(self._task):
+        if not self._parts.lander.was_cut_off(self._task):
             with contextlib.suppress(Interrupted, JobBlocked, GitError):  # then it stays open, as after a kill
                 await self._collect_and_close()
 
@@ -319,8 +311,9 @@ class Attempt:
             self._announce(outcome, decision)
         self._save(self._work if outcome.keeps_stage else self._work.back_to("working"))
         self._workspace.close()
-        # Work that was sent back from a worktree starts again on the new tip.
-        if self._job.options.commit and (task.stuck or (outcome.returned and self._work.location == "worktree")):
+        # Work that has been at the front of the queue starts again on the new tip.
+        was_in_front = self._passage is not None and (outcome.returned or self._passage.has_moved)
+        if self._job.options.commit and (task.stuck or was_in_front):
             await parking.park(self._journal, self._parts.workspaces, task)
 
     def _announce(self, outcome: Outcome, decision: transitions.Decision) -> None:
@@ -337,5 +330,5 @@ class Attempt:
         has_asked = result is not None and result.status == "blocked"
         control.failures_in_a_row = 0 if has_asked else control.failures_in_a_row + 1
         self._journal.say(f"  {task.id} {task.status}: {headline}", "bad")
-        self._parts.progress.add_entry(task, f"{task.status}: {headline}", result)
+        self._parts.progress.add_entry(task, f"{task.status}: {headline}", result, time.time())
         self._parts.notifier.send(f"task_{task.status}", task_id=task.id, reason=task.reason)

@@ -1,4 +1,4 @@
-"""Getting onto the job's branch without losing stories that the user has written."""
+"""The job's branch: getting onto it without losing stories that the user has written, and what others add to it."""
 
 from __future__ import annotations
 
@@ -6,18 +6,38 @@ import contextlib
 from pathlib import Path
 
 from ..model.errors import RalphError
-from ..model.text import some
+from ..model.job import Job
+from ..model.text import one_line, some
 from ..tasks.edits import definition
 from ..tasks.taskfile import parse_task_file, read_task_file
 from ..workspace.checkout import Checkout
+from ..workspace.untouched import UntouchedCheckout
+from .journal import Journal
+
+_MOST_UNCHECKED_COMMITS = 200
 
 
-async def enter_branch(checkout: Checkout, task_file: Path | None) -> None:
+async def enter_branch(job: Job, checkout: Checkout, task_file: Path | None) -> None:
+    users_branch = await checkout.git.branch()
     if not await checkout.enter_branch():
         if task_file and task_file.exists() and await checkout.tracks(task_file):
             await _refuse_older_stories(checkout, task_file)
         await checkout.switch_to_branch()
     checkout.forget_obstacle()
+    if not (job.run_count and job.base_commit):
+        if isinstance(checkout, UntouchedCheckout):
+            await checkout.catch_up_with_head()
+        job.base_commit = await checkout.tip()
+        job.base_branch = job.base_branch if users_branch == checkout.job_branch else users_branch
+
+
+async def note_unchecked_commits(journal: Journal, checkout: Checkout) -> None:
+    """A person, a hook, or an agent that strayed from its slot may have made them."""
+    job = journal.job
+    own = {commit for task in job.tasks for commit in (task.commit, *task.commits)}
+    commits = await checkout.commits_since(job.base_commit)
+    found = [f"{commit[:12]} {one_line(subject, 100)}" for commit, subject in commits.items() if commit not in own]
+    job.unchecked_commits = tuple(found[-_MOST_UNCHECKED_COMMITS:])
 
 
 async def _refuse_older_stories(checkout: Checkout, path: Path) -> None:

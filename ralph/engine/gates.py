@@ -11,8 +11,10 @@ from ..model.story import Story
 from ..model.text import one_line, some
 from ..model.work import Work
 from ..reporting.announcements import failures
+from ..workspace.base import Workspace
 from . import transitions
 from .parts import Parts
+from .side_by_side import pass_side_by_side
 
 _REPAIR = (
     "Checks that must hold at this point of the job are failing, most likely because later work broke "
@@ -22,6 +24,7 @@ _REPAIR = (
 
 class Gates:
     def __init__(self, parts: Parts) -> None:
+        self._parts = parts
         self._journal = parts.journal
         self._job = parts.journal.job
         self._rounds = parts.rounds
@@ -44,9 +47,11 @@ class Gates:
         checks, problem = gate_checks(job, phase), ""
         is_last = phase is job.phases[-1]
         shared = [check for check in job.shared_checks if check.enforced] if is_last and job.run_count else []
-        if checks or shared:
+        if (checks or shared) and job.options.uses_slots:
+            problem = await self._check_in_slots(phase, checks, shared)
+        elif checks or shared:
             async with self._rounds.between_attempts(self._workspace) as found:
-                problem = await self._check(phase, checks, shared, found)
+                problem = await self._check_in_checkout(phase, checks, shared, found)
         await self._workspace.raise_if_obstructed()
         if is_last and job.owed_tests:
             problem = self._problem_with_owed_tests(problem)
@@ -54,24 +59,56 @@ class Gates:
         if problem and not phase.repair_task_id:
             phase.repair_task_id = _add_repair_task(job, phase, problem)
 
-    async def _check(self, phase: Phase, checks: list[Check], shared: list[Check], found: Work) -> str:
+    async def _check_in_checkout(self, phase: Phase, checks: list[Check], shared: list[Check], found: Work) -> str:
         """Returns what fails."""
         job, workspace = self._job, self._workspace
+        shared = await self._begin(phase, checks, shared, found)
+        red_on_the_tip: list[CheckRun] = []
+        if shared and job.options.commit and workspace.users_files and not job.owed_tests:
+            red_on_the_tip, shared = await self._try_the_tip(shared, found)
+        runs = await self._run_in_order(shared, checks, workspace, found)
+        if not (problem := _problem_with(runs)):
+            await self._flag_a_red_tip(red_on_the_tip, runs, found)
+        return problem
+
+    async def _check_in_slots(self, phase: Phase, checks: list[Check], shared: list[Check]) -> str:
+        """Returns what fails. Without --worktree, the checks for the end of the job run in the checkout."""
+        job, tip = self._job, await self._parts.workspaces.required_checkout.existing_tip()
+        final = job.final_checks if phase is job.phases[-1] else []
+        own = [check for check in checks if check not in final]
+        shared = await self._begin(phase, checks, shared, Work(tip, tip, tip))
+        in_order = [] if await pass_side_by_side(self._parts, own) else own
+        in_order += final if job.options.worktree else []
+        if in_order:  # a check may need what an earlier one builds
+            shared = [check for check in job.shared_checks if check.enforced]
+        runs = []
+        if shared or in_order:
+            async with self._parts.slots.borrowed() as slot, self._rounds.between_attempts(slot) as found:
+                runs += await self._run_in_order(shared, in_order, slot, found)
+        if final and not job.options.worktree:
+            await self._parts.slots.install_in_checkout()
+            async with self._rounds.between_attempts(self._workspace):
+                runs += await self._rounds.run("gate", final, self._workspace, None)
+        return _problem_with(runs)
+
+    async def _begin(self, phase: Phase, checks: list[Check], shared: list[Check], found: Work) -> list[Check]:
+        """Returns the shared checks, unless there is no need to run them."""
+        job = self._job
         if not job.owed_tests and await self._has_passed(shared, found):
             shared = []
         if checks or shared:
             self._journal.say(f"Gate of {phase.title if len(job.phases) > 1 else 'the job'}", "heading")
-        red_on_the_tip: list[CheckRun] = []
-        if shared and job.options.commit and workspace.users_files and not job.owed_tests:
-            red_on_the_tip, shared = await self._try_the_tip(shared, found)
-        runs = await self._rounds.run("gate", distinct([*shared, *checks]), workspace, None)
-        problem = failures([run.result for run in runs])
-        if shared and not problem:
+        return shared
+
+    async def _run_in_order(
+        self, shared: list[Check], others: list[Check], workspace: Workspace, found: Work
+    ) -> list[CheckRun]:
+        runs = await self._rounds.run("gate", distinct([*shared, *others]), workspace, None)
+        if shared and not _problem_with(runs):
             labels = tuple(check.label for check in shared)
             results = self._known.write(run for run in runs if run.check.label in labels)
             self._known.adopt(Standing(found.head, found.commit, labels, results, tuple(workspace.users_files)))
-            await self._flag_a_red_tip(red_on_the_tip, runs, found)
-        return problem
+        return runs
 
     async def _has_passed(self, shared: list[Check], found: Work) -> bool:
         """Whether they have accepted that very tree, apart from what checks leave behind."""
@@ -98,7 +135,7 @@ class Gates:
 
     async def _flag_a_red_tip(self, red: list[CheckRun], in_checkout: list[CheckRun], found: Work) -> None:
         for run in (run for run in in_checkout if run.check.label in {each.check.label for each in red}):
-            await self._trials.rehearse(run, self._workspace, found.commit)
+            await self._trials.compare(run, self._workspace, found.commit)
             if not self._trials.is_distrusted(run.check):
                 self._journal.flag(
                     None,
@@ -112,6 +149,10 @@ class Gates:
             # A repair would build what the user has dropped.
             raise JobBlocked(f"{owed} A task was skipped, so make them pass or delete them, then resume.")
         return f"{owed}\n\n{other_problem}".strip()
+
+
+def _problem_with(runs: list[CheckRun]) -> str:
+    return failures([run.result for run in runs])
 
 
 def _add_repair_task(job: Job, phase: Phase, problem: str) -> str:

@@ -1,14 +1,14 @@
-"""Landing approved work, one task at a time: the tick, the entry in progress.txt, the commit, and what follows."""
+"""Landing approved work: its commit, with its records, and what follows from that for the job."""
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import textwrap
-from collections.abc import AsyncIterator
+import time
 from dataclasses import replace
+from functools import partial
 
-from ..model.errors import Interrupted
+from ..checks.environment import project_environment
+from ..model.errors import JobBlocked
 from ..model.job import Job, Task
 from ..model.records import Standing, WorkResult
 from ..model.story import Story
@@ -18,132 +18,124 @@ from ..reporting.summary import commit_label, done_as
 from ..system.steps import raise_if_interrupted, show_activity
 from ..workspace.base import Workspace
 from ..workspace.hooks import Refused
-from ..workspace.landing import Behind, Clash, CommitSpec, Landed, Landing
+from ..workspace.landing import Behind, CommitSpec, Landed, Landing
 from ..workspace.pool import Workspaces
+from ..workspace.slot import Slot
+from ..workspace.slot_landing import Clash, SlotLanding
 from . import parking, transitions
-from .journal import Journal
+from .journal import Journal, layer_of
 from .known_tests import KnownTests
 from .notifications import Notifier
-from .progress_log import ProgressLog
-from .task_file import TaskFileKeeper
+from .queue import MergeQueue
+from .records import Records
 
 
-class Queue:
+class Lander:
+    """Tasks never land at the same time: one works in the checkout alone, or is the first in the queue."""
+
     def __init__(
         self,
         journal: Journal,
         workspaces: Workspaces,
-        task_file: TaskFileKeeper,
-        progress: ProgressLog,
+        queue: MergeQueue,
+        records: Records,
         notifier: Notifier,
         known_tests: KnownTests,
     ) -> None:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
-        self._task_file = task_file
-        self._progress = progress
+        self._queue = queue
+        self._records = records
         self._notifier = notifier
         self._known_tests = known_tests
-        self._turn = asyncio.Lock()
         self._committing: Task | None = None  # stays set if an error cuts the landing off
-        self._tracked_files: list[str] | None = None
-
-    @property
-    def is_busy(self) -> bool:
-        return self._turn.locked()
-
-    @contextlib.asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        show_activity("waiting for its turn to land")
-        async with self._turn:
-            raise_if_interrupted()
-            if self._committing:
-                raise Interrupted  # the checkout holds half a landing, and the job is about to stop
-            yield
+        self.is_busy = False
 
     def was_cut_off(self, task: Task) -> bool:
         return self._committing is task
 
-    async def is_behind(self, work: Work) -> bool:
-        """Whether other work has landed since this began. In the checkout, only `land` can tell for sure."""
-        return work.location == "worktree" and await self._workspaces.required_checkout.tip() != work.head
-
     async def land(
         self, task: Task, workspace: Workspace, skips_pre_commit_hook: bool
     ) -> Landed | Behind | Refused | Clash:
-        await self._task_file.undo_edits(task)
+        raise_if_interrupted()
+        if self._committing:
+            raise JobBlocked(f"The commit of {self._committing.id} was cut off. Resuming finishes it.")
+        self.is_busy = True
+        try:
+            outcome = await self._commit(task, workspace, skips_pre_commit_hook)
+            if isinstance(outcome, Landed):
+                self._complete(task, outcome, workspace)
+        finally:
+            self.is_busy = False
+        if isinstance(outcome, Landed):
+            await parking.release(self._journal, self._workspaces, task)
+        return outcome
+
+    async def _commit(
+        self, task: Task, workspace: Workspace, skips_pre_commit_hook: bool
+    ) -> Landed | Behind | Refused | Clash:
+        assert task.work
+        records, when = self._records, time.time()
+        write_records = partial(records.write, task, _result_of(task), when)
+        await records.task_file.undo_edits(task)
         if not await self._needs_commit(task):
-            if task.work and self._workspaces.checkout and not self._job.options.commit:
+            if self._workspaces.checkout and not self._job.options.commit:
                 await self._workspaces.checkout.note_landed(task.work)
-            self._write_records(task)
-            await self._complete(task, Landed(), workspace)
+            write_records()
             return Landed()
         show_activity("committing")
-        landing = await self._landing(task, skips_pre_commit_hook)
+        checkout, spec = self._workspaces.required_checkout, await self._spec(task, skips_pre_commit_hook)
         self._committing = task
-        with self._task_file.frozen():
-            outcome = await landing.run(lambda: self._write_records(task))
-        if isinstance(outcome, Landed):
-            await self._complete(task, outcome, workspace)
-        else:
-            await self._withdraw_records(task)
+        with records.task_file.frozen():
+            if isinstance(workspace, Slot):
+                hooks_env = project_environment(workspace.folder, workspace.environment(for_agent=False))
+                landing = SlotLanding(checkout, workspace, task.work, spec, hooks_env)
+                outcome = await landing.run(await records.texts(task, _result_of(task), when), write_records)
+            else:
+                outcome = await Landing(checkout, task.work, self._journal.owner(task), spec).run(write_records)
+        if not isinstance(outcome, Landed):
+            await records.withdraw(task)
             self._committing = None
         return outcome
 
     async def recover(self, task: Task) -> None:
         """For approved work whose landing may have been cut off: finishes it if its commit exists."""
-        landed = await (await self._landing(task)).recover() if self._job.options.commit else None
+        assert task.work
+        landed = None
+        if self._job.options.commit:
+            checkout, owner = self._workspaces.required_checkout, self._journal.owner(task)
+            landed = await Landing(checkout, task.work, owner, await self._spec(task)).recover()
         if landed:
             task.ticked = task.story.origin == "file" and _result_of(task).status == "completed"
-            await self._complete(task, landed, self._workspaces.main)
+            self._complete(task, landed, self._workspaces.main)
+            await parking.release(self._journal, self._workspaces, task)
         else:
-            await self._withdraw_records(task)
+            await self._records.withdraw(task)
         self._committing = None
 
     async def _needs_commit(self, task: Task) -> bool:
         assert task.work
         if not self._job.options.commit:
             return False
-        has_tick_to_commit = task.story.origin == "file" and bool(await self._ralphs_tracked_files())
+        has_tick_to_commit = task.story.origin == "file" and bool(await self._records.tracked())
         return bool(task.work.paths) or has_tick_to_commit or not task.awaits_follow_ups
 
-    async def _ralphs_tracked_files(self) -> list[str]:
-        """A task file that git tracks is committed with each task, and so is the progress.txt beside it."""
-        if self._tracked_files is None:
-            checkout, task_file, paths = self._workspaces.required_checkout, self._task_file.path, []
-            if task_file and await checkout.tracks(task_file):
-                paths.append(task_file)
-                if self._progress.path.parent == task_file.parent and not await checkout.ignores(self._progress.path):
-                    paths.append(self._progress.path)
-            self._tracked_files = [checkout.git.repository.relative(path) for path in paths]
-        return self._tracked_files
-
-    async def _landing(self, task: Task, skips_pre_commit_hook: bool = False) -> Landing:
-        assert task.work
+    async def _spec(self, task: Task, skips_pre_commit_hook: bool = False) -> CommitSpec:
         # A partial task's work has its commit already, so closing it only records the tick.
         subject = f"chore: close {task.id}" if task.awaits_follow_ups else f"feat: {task.label}"
         body = textwrap.fill(one_line(_result_of(task).summary, 2000), 72)
         trailers = [f"Ralph-Job: {self._job.id}", f"Ralph-Task: {task.id}", f"Ralph-Run: {task.runs[-1]}"]
         message = "\n\n".join((subject, body, "\n".join(trailers)))
-        spec = CommitSpec(message, trailers, await self._ralphs_tracked_files(), skips_pre_commit_hook)
-        return Landing(self._workspaces.required_checkout, task.work, self._journal.owner(task), spec)
+        return CommitSpec(message, trailers, list(await self._records.tracked()), skips_pre_commit_hook)
 
-    def _write_records(self, task: Task) -> None:
-        result = _result_of(task)
-        self._progress.add_entry(task, result.status, result)
-        self._task_file.set_tick(task, result.status == "completed")
-
-    async def _withdraw_records(self, task: Task) -> None:
-        if await self._workspaces.is_off_branch():
-            task.ticked = False
-        else:
-            self._progress.withdraw_entry(task)
-            self._task_file.set_tick(task, False)
-
-    async def _complete(self, task: Task, landed: Landed, workspace: Workspace) -> None:
+    def _complete(self, task: Task, landed: Landed, workspace: Workspace) -> None:
         work, result = task.work, _result_of(task)
         assert work and work.verdict
+        if work.worktree and self._workspaces.layers.has(layer_of(task)):
+            self._job.dependency_layers = unique((*self._job.dependency_layers, layer_of(task)))
+        if landed.commit:
+            task.commits += (landed.commit,)
         if landed.commit and not task.awaits_follow_ups:
             task.commit, task.diff_stat = landed.commit, landed.diff_stat
         self._take_over_results(task, work.verdict, landed.commit or work.head)
@@ -155,14 +147,15 @@ class Queue:
         task.work = replace(work, stage="landed")
         self._journal.save()
         self._committing = None
+        self._queue.leave(task)
         workspace.close()
         self._announce(task)
-        await parking.release(self._journal, self._workspaces, task)
 
     def _take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
         job = self._job
         self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results, verdict.users_files))
-        task.owed_tests = unique((*task.owed_tests, *verdict.owed))
+        owed_already = set(job.owed_tests)  # in the queue, it was checked with the new tests of those ahead
+        task.owed_tests += tuple(test for test in verdict.owed if test not in owed_already)
         task.proof = verdict.proof or task.proof
         if verdict.checks and job.options.commit:
             job.users_files_seen = unique((*job.users_files_seen, *verdict.users_files))

@@ -20,6 +20,7 @@ from . import parking, steering, transitions
 from .attempt import attempt_task
 from .gates import Gates
 from .parts import Parts
+from .rehearsal import Rehearsal
 
 MOST_FAILURES_IN_A_ROW = 3
 _WAITING = "agent"
@@ -85,7 +86,7 @@ class Loop:
         concerned = [step for step in control.steps if step.subject == request.task_id]
         for step in concerned:
             step.interrupt()
-        return not (concerned or self._parts.queue.is_busy)
+        return not (concerned or self._parts.lander.is_busy)
 
     async def _put_away_settled(self) -> None:
         await parking.put_away_settled(self._journal, self._parts.workspaces)
@@ -102,7 +103,7 @@ class Loop:
         elif self._start_first_checks():
             pass  # the planner is told how they stand, too
         elif not job.tasks:
-            self._start("plan", self._parts.read_only_runs.make_plan(self._parts.workspaces.main))
+            self._start("plan", self._make_plan())
         elif phase := job.current_phase:
             await self._start_tasks(order.ready(job, phase, parallel=job.options.parallel > 1))
             if not steps and self._gates.is_due(phase):
@@ -119,10 +120,22 @@ class Loop:
         if self._has_tried_detected_checks:
             return False
         self._has_tried_detected_checks = True
+        if self._job.options.uses_slots:
+            rehearsal = Rehearsal(self._parts)
+            if is_due := rehearsal.is_due:
+                self._start("checks", rehearsal.run())
+            return is_due
         starting_point, workspace = self._parts.starting_point, self._parts.workspaces.main
         if checks := starting_point.untried_checks(workspace):
             self._start("checks", starting_point.try_before_any_work(checks, workspace))
         return bool(checks)
+
+    async def _make_plan(self) -> None:
+        if self._job.options.worktree:
+            async with self._parts.slots.borrowed() as slot:
+                await self._parts.read_only_runs.make_plan(slot)
+        else:
+            await self._parts.read_only_runs.make_plan(self._parts.workspaces.main)
 
     async def _start_tasks(self, ready: list[Task]) -> None:
         self._reached_limit = ""
@@ -134,7 +147,7 @@ class Loop:
             if not self._has_room_for(task):
                 return
             # Tasks that were sent back go one at a time, or they would only collide with each other again.
-            is_held_back = task.returns and any(other.returns for other in self._working)
+            is_held_back = task.returns and not task.is_in_a_workspace and any(other.returns for other in self._working)
             if not is_held_back and not self._start_task(task):
                 return
 
@@ -145,10 +158,10 @@ class Loop:
                 await parking.park(self._journal, self._parts.workspaces, task)
 
     def _has_room_for(self, task: Task) -> bool:
-        slots = self._job.options.parallel
+        job = self._job
         if not self._working:
             return True
-        return len(self._working) < slots and all(each.works_in_a_worktree(slots) for each in (task, *self._working))
+        return len(self._working) < job.options.parallel and all(map(job.works_in_a_slot, (task, *self._working)))
 
     def _start_task(self, task: Task) -> bool:
         """False if it has to wait for an agent, or the call may start no more runs."""
@@ -176,8 +189,8 @@ class Loop:
         return "max_cost" if self._job.budget_is_spent else ""
 
     def _announce(self, task: Task) -> None:
-        goes_on_in_its_worktree = task.work is not None and task.work.location == "worktree"
-        if self._announced_task_id != task.id and not goes_on_in_its_worktree:
+        goes_on_in_its_slot = task.work is not None and task.work.location == "worktree"
+        if self._announced_task_id != task.id and not goes_on_in_its_slot:
             begun = [other for other in self._job.tasks if other.status not in ("pending", "partial")]
             self._journal.say(f"Task {len(begun) + 1} of {len(self._job.tasks)}: {task.label}", "heading")
         self._announced_task_id = task.id

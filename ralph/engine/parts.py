@@ -12,17 +12,23 @@ from ..system.repository import Repository
 from ..workspace.base import Rules
 from ..workspace.kept import KeptFiles
 from ..workspace.pool import Workspaces
+from ..workspace.untouched import UntouchedCheckout
+from . import branch_files
 from .agents import Agents
+from .budget import Budget
 from .control import Control
 from .journal import Journal
 from .known_tests import KnownTests
+from .lander import Lander
 from .notifications import Notifier
 from .progress_log import ProgressLog
 from .project_files import ProjectFiles
-from .queue import Queue
+from .queue import MergeQueue
 from .readonly import ReadOnlyRuns
+from .records import Records
 from .rounds import Rounds
 from .runs import Runs
+from .slots import Slots
 from .starting_point import StartingPoint
 from .task_file import TaskFileKeeper
 from .trials import Trials
@@ -45,7 +51,10 @@ class Parts(NamedTuple):
     trials: Trials
     starting_point: StartingPoint
     verifier: Verifier
-    queue: Queue
+    budget: Budget
+    slots: Slots
+    queue: MergeQueue
+    lander: Lander
 
 
 async def assemble(journal: Journal, control: Control, executor: Executor, repository: Repository | None) -> Parts:
@@ -64,16 +73,20 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         kept=KeptFiles(journal.folder.path / "kept", on_kept=journal.store.keep),
         say=lambda text: journal.say(text, "notice"),
     )
-    branch = options.branch if options.commit else ""
-    workspaces = await Workspaces.find(folder, repository, executor, rules, branch, options.check_timeout)
+    workspaces = await Workspaces.find(folder, repository, executor, rules, options)
+    if isinstance(workspaces.checkout, UntouchedCheckout):
+        await branch_files.choose_files(files, workspaces.checkout)
     notifier = Notifier(journal, executor)
     task_file = TaskFileKeeper(journal, files.task_file, workspaces)
     progress = ProgressLog(journal, files.progress, workspaces)
     agents = Agents(journal, control, notifier)
-    runs = Runs(journal, control, executor, agents, files)
+    budget = Budget(job, control)
+    runs = Runs(journal, budget, executor, agents, files)
     known_tests = KnownTests(journal)
     rounds = Rounds(journal, executor, known_tests)
-    trials = Trials(journal, rounds, workspaces.slot)
+    trials = Trials(journal, rounds, workspaces.slots)
+    queue = MergeQueue(job, workspaces)
+    records = Records(files, workspaces, task_file, progress)
     return Parts(
         journal=journal,
         control=control,
@@ -84,11 +97,14 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         progress=progress,
         agents=agents,
         runs=runs,
-        read_only_runs=ReadOnlyRuns(journal, agents, runs, progress, known_tests),
+        read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, progress, known_tests),
         known_tests=known_tests,
         rounds=rounds,
         trials=trials,
-        starting_point=StartingPoint(journal, rounds, known_tests),
+        starting_point=StartingPoint(journal, workspaces, rounds, known_tests),
         verifier=Verifier(journal, rounds, trials, known_tests),
-        queue=Queue(journal, workspaces, task_file, progress, notifier, known_tests),
+        budget=budget,
+        slots=Slots(journal, workspaces, rounds),
+        queue=queue,
+        lander=Lander(journal, workspaces, queue, records, notifier, known_tests),
     )

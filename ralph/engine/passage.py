@@ -25,8 +25,17 @@ class Passage:
         self._task = task
         self._slot = slot
         self._shown: Work | None = None  # what the slot has instead of the task's own work
+        self._is_spoiled = False  # checks or an error may have left something else there
         self._own_checks = task.gained_checks  # without those that came with the work ahead
         self.has_moved = False  # the task's work is no longer on the commit on which it began
+
+    def __enter__(self) -> None:
+        """However the attempt ends, the task leaves the queue."""
+
+    def __exit__(self, *error: object) -> None:
+        self._queue.leave(self._task)
+        if self._shown:
+            self._task.gained_checks = self._own_checks
 
     @property
     def _work(self) -> Work:
@@ -34,7 +43,7 @@ class Passage:
         return self._task.work
 
     async def try_claim(self) -> bool:
-        """Checks new work on top of those ahead, which saves a round. If not approved, it is to be checked by itself."""
+        """Checks new work on top of those ahead, which saves a round. False if it has to be checked by itself."""
         queue, task = self._queue, self._task
         queue.join(task)
         while self._work.stage == "claimed":
@@ -51,33 +60,27 @@ class Passage:
                 await queue.wait_for_a_change(task)
         return True
 
-    async def reach_the_front(self) -> None:
-        """Meanwhile approved work is checked on each tree that it may come to stand on."""
+    async def reach_the_tip(self) -> Sequence[str]:
+        """Waits for the task's turn, and puts its work on the branch's tip. Returns the paths that conflict, if any."""
+        placement = await self._reach_the_front()
+        if placement.conflicts or await self._is_in_place(placement):
+            return placement.conflicts
+        await self._take_as_own(await self._show(placement.work, placement.layers))
+        self.has_moved = True
+        return ()
+
+    async def _reach_the_front(self) -> Placement:
+        """Meanwhile the work is checked on each tree that it may come to stand on."""
         queue, task = self._queue, self._task
         queue.join(task)
         while True:
             placement = await queue.placement_of(task)
             if queue.is_first(task):
-                return
+                return placement
             if placement.has_passed is None and not placement.conflicts:
                 await self._check(placement)
             else:
                 await queue.wait_for_a_change(task)
-
-    async def move_to_the_tip(self) -> Sequence[str]:
-        """For the first in the queue. Returns the paths that conflict, if any."""
-        placement = await self._queue.placement_of(self._task)
-        if placement.conflicts or await self._is_in_place(placement):
-            return placement.conflicts
-        shown = await self._show(placement.work, placement.layers)
-        await self._take_as_own(shown)
-        self.has_moved = True
-        return ()
-
-    def leave(self) -> None:
-        self._queue.leave(self._task)
-        if self._shown:
-            self._task.gained_checks = self._own_checks
 
     async def _is_in_place(self, placement: Placement) -> bool:
         """Whether the slot has the task's own work, and that is what the placement is."""
@@ -86,36 +89,39 @@ class Passage:
     async def _check(self, placement: Placement) -> None:
         task = self._task
         shown = self._as_it_stands(await self._show(placement.work, placement.layers))
-        self._shown, verdict = await self._parts.verifier.verify(task, shown, self._slot, "queued")
-        placement.has_passed = not verdict.problem
-        if placement.has_passed:
-            task.work = replace(self._work, stage="approved", verdict=verdict)
-            self._parts.journal.save()
+        if await self._parts.verifier.still_holds(task, shown, self._slot):
+            placement.has_passed = True
         else:
-            self._shown = replace(self._shown, head="")  # the checks may have changed it, so it is never used again
+            self._shown, verdict = await self._parts.verifier.verify(task, shown, self._slot, "queued")
+            placement.has_passed, self._is_spoiled = not verdict.problem, bool(verdict.problem)
+            if placement.has_passed:
+                self._parts.journal.owner(task).save(replace(self._work, stage="approved", verdict=verdict))
         self._queue.look_again()
 
     async def _show(self, work: Work, layers: Sequence[str]) -> Work:
         slot, task = self._slot, self._task
-        if self._shown and await self._is_shown(work, self._shown):
+        if self._shown and not self._is_spoiled and await self._is_shown(work, self._shown):
             return self._shown
         if not self._shown:
             self._own_checks = task.gained_checks
             slot.owner.save(replace(self._work, location="parked"))
         task.gained_checks, there = self._own_checks, self._shown or self._work
-        self._shown = replace(there, head="")  # until the slot is whole again
+        self._shown, self._is_spoiled = there, True
         if slot.has_layers_besides(layers):
             await slot.rescue(there, self._parts.journal.owner(task))
             await self._parts.slots.load(slot, work.head, task)
             there = Work(work.head, work.head, work.head)
         await slot.add_layers(layers)
         self._shown = await slot.show(work, there, self._unsaved_owner)
+        self._is_spoiled = False
         return self._shown
 
     async def _is_shown(self, work: Work, shown: Work) -> bool:
         slot = self._slot
         is_on_the_same = shown.head == work.head
-        return is_on_the_same and await slot.changes(work.base, work.commit) == await slot.changes(shown.base, shown.commit)
+        return is_on_the_same and await slot.changes(work.base, work.commit) == await slot.changes(
+            shown.base, shown.commit
+        )
 
     @property
     def _unsaved_owner(self) -> Owner:

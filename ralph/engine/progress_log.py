@@ -16,6 +16,11 @@ from .journal import Journal
 from .task_file import keep_edited
 
 
+def to_bytes(text: str) -> bytes:
+    """Whatever the user wrote in it stays, byte for byte."""
+    return text.encode(errors="surrogateescape")
+
+
 class ProgressLog:
     def __init__(self, journal: Journal, path: Path, workspaces: Workspaces) -> None:
         self.path = path
@@ -30,12 +35,15 @@ class ProgressLog:
 
     def _write(self, text: str) -> None:
         self._text = text
-        files.rewrite(self.path, text.encode(errors="surrogateescape"))
+        files.rewrite(self.path, to_bytes(text))
 
-    def add_entry(self, task: Task, outcome: str, result: WorkResult | None) -> None:
-        """Replaces the entry that the same attempt wrote before a kill, if there is one."""
+    def text_with_entry(self, task: Task, outcome: str, result: WorkResult | None, when: float) -> str:
+        """It replaces the entry that the same attempt wrote before a kill, if there is one."""
         text = progress.without_entry(self.read(), self._journal.job, task)
-        self._write(progress.with_entry(text, self._journal.job, task, outcome, result))
+        return progress.with_entry(text, self._journal.job, task, outcome, result, when)
+
+    def add_entry(self, task: Task, outcome: str, result: WorkResult | None, when: float) -> None:
+        self._write(self.text_with_entry(task, outcome, result, when))
 
     def withdraw_entry(self, task: Task) -> None:
         text = progress.without_entry(self.read(), self._journal.job, task)

@@ -20,16 +20,32 @@ class ProjectFiles:
         self._root = root
         self.state = Path(job.state_directory_path)
         self.job_folder = self.state / "jobs" / job.id
-        self.task_file = Path(job.options.tasks) if job.options.tasks else None
+        self.users_task_file = Path(job.options.tasks) if job.options.tasks else None
         # Other Ralph loops keep these files beside a prd.json, so their users look for them there.
-        self.json_folder = self.task_file.parent if self.task_file and is_json(self.task_file) else None
-        self.progress = (self.json_folder or self.job_folder) / "progress.txt"
+        self.json_folder = (
+            self.users_task_file.parent if self.users_task_file and is_json(self.users_task_file) else None
+        )
+        self.users_progress = self.json_folder / "progress.txt" if self.json_folder else None
+        # Those that Ralph writes. Under --worktree they are copies.
+        self.task_file = self.users_task_file
+        self.progress = self.users_progress or self.job_folder / "progress.txt"
+        self._logs = self.json_folder / "logs" if self.json_folder else None
         self.always_protected = ["ralph.json"]
         if self.json_folder:
             self.always_protected.append(os.path.relpath(self.json_folder / "prompt.md", job.workspace_path))
         self.guidance = ""
         self._own = re.compile("|".join(self._patterns(Path(job.workspace_path))), re.DOTALL)
         self._log_numbers = itertools.count(1)
+
+    def stay_out_of_the_checkout(self, task_file_too: bool) -> None:
+        self._logs = None
+        self.progress = self.job_folder / "progress.txt"
+        if task_file_too:
+            self.task_file = self.branchs_task_file
+
+    @property
+    def branchs_task_file(self) -> Path | None:
+        return self.job_folder / "branch" / self.users_task_file.name if self.users_task_file else None
 
     def from_root(self, path: Path) -> str:
         return os.path.relpath(path, self._root)
@@ -66,9 +82,8 @@ class ProjectFiles:
         return ""
 
     def next_readable_log(self) -> Path | None:
-        if not self.json_folder:
+        if not (logs := self._logs):
             return None
-        logs = self.json_folder / "logs"
         if not (logs / ".gitignore").exists():
             files.write(logs / ".gitignore", "/.gitignore\n/iteration-*.log\n")
         paths = (logs / f"iteration-{number}.log" for number in self._log_numbers)

@@ -155,7 +155,7 @@ def _earlier_attempt(task: Task) -> str:
     return ""
 
 
-def plan(job: Job, red: Red, failure: str) -> str:
+def plan(job: Job, folder: Path, red: Red, failure: str) -> str:
     enforced = (check for check in job.shared_checks if check.enforced)
     shared = _section("These run after every task anyway, so do not repeat them:", _listed(enforced))
     state = _state_of_checks(job, job.shared_checks, red)
@@ -165,7 +165,7 @@ def plan(job: Job, red: Red, failure: str) -> str:
     return _fill(
         "plan",
         title=job.title,
-        folder=job.workspace_path,
+        folder=folder,
         inputs=_bullets(_inputs(job)),
         notes=_notes(job, None),
         failure=_section("# Why your last plan was refused", failure),

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ..model.job import Job, Task
 from ..model.text import unique
-from ..model.work import Change, Work
+from ..model.work import Work
 from ..system.steps import TICK_SECONDS, raise_if_interrupted, show_activity
 from ..workspace.pool import Workspaces
 from ..workspace.stacking import stack
@@ -25,8 +25,8 @@ class Placement:
     """It stays the same object for as long as it stands for the same tree."""
 
     onto: str  # the branch's tip, or the placement of the last task ahead that is expected to land
-    own_changes: Sequence[Change]
-    work: Work  # those changes on top of `onto`
+    own: Work  # the task's
+    work: Work  # the changes of that on top of `onto`
     conflicts: Sequence[str]
     layers: Sequence[str]  # of the dependencies that this tree needs
     has_passed: bool | None = None  # None until it has been checked
@@ -50,9 +50,9 @@ class MergeQueue:
         return tuple(task.id for task in self._line)
 
     def join(self, task: Task) -> None:
-        if task not in self._line:
-            self._line[task] = None
-            self.look_again()
+        """One that is in it already keeps its turn, with its work as it is now."""
+        self._line.setdefault(task, None)
+        self.look_again()
 
     def leave(self, task: Task) -> None:
         if task in self._line:
@@ -108,9 +108,15 @@ class MergeQueue:
 
     async def _place(self, work: Work, onto: str, earlier: Placement | None) -> Placement:
         checkout = self._workspaces.required_checkout
-        changes = await checkout.capture.changes(work.base, work.commit)
-        if earlier and await checkout.is_same_tree(earlier.onto, onto):
-            # The first task takes its placement for its work, which then has that one's changes.
-            if changes in (earlier.own_changes, await checkout.capture.changes(earlier.work.base, earlier.work.commit)):
-                return earlier
-        return Placement(onto, changes, *await stack(checkout, work, onto), layers=())
+        if earlier and await checkout.is_same_tree(earlier.onto, onto) and await self._is_of(earlier, work):
+            earlier.own = work
+            return earlier
+        return Placement(onto, work, *await stack(checkout, work, onto), layers=())
+
+    async def _is_of(self, placement: Placement, work: Work) -> bool:
+        """The first task takes its placement for its work, which then has that one's changes."""
+        if (work.base, work.commit) == (placement.own.base, placement.own.commit):
+            return True
+        changes = self._workspaces.required_checkout.capture.changes
+        known = [await changes(each.base, each.commit) for each in (placement.own, placement.work)]
+        return await changes(work.base, work.commit) in known

@@ -15,6 +15,7 @@ from ..tasks.plans import read_plan
 from ..workspace.base import Workspace
 from . import prompts
 from .agents import Agents
+from .budget import Budget
 from .journal import Journal
 from .known_tests import KnownTests
 from .progress_log import ProgressLog
@@ -31,18 +32,25 @@ class WorkChanged(Exception):
 
 class ReadOnlyRuns:
     def __init__(
-        self, journal: Journal, agents: Agents, runs: Runs, progress: ProgressLog, known_tests: KnownTests
+        self,
+        journal: Journal,
+        agents: Agents,
+        runs: Runs,
+        budget: Budget,
+        progress: ProgressLog,
+        known_tests: KnownTests,
     ) -> None:
         self._journal = journal
         self._job = journal.job
         self._agents = agents
         self._runs = runs
+        self._budget = budget
         self._progress = progress
         self._known_tests = known_tests
 
     async def make_plan(self, workspace: Workspace) -> None:
         job, tries = self._job, self._job.options.max_retries + 1
-        prompt = partial(prompts.plan, job, self._known_tests.red())
+        prompt = partial(prompts.plan, job, workspace.folder, self._known_tests.red())
         plan, failure = await self._ask(None, workspace, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(
@@ -98,11 +106,14 @@ class ReadOnlyRuns:
         while failed_tries < tries:
             workspace.close()  # the agent may be hours away, and meanwhile the folder is the user's
             agent = await self._agents.wait_for_one(self._agents.reviewers if task else self._agents.workers)
-            before = await self._open(task, workspace)
-            attempt += 1
-            self._journal.say(f"  {task.id} review by {agent}" if task else f"Planning with {agent}, attempt {attempt}")
-            assignment = Assignment(agent, "review" if task else "plan", task, attempt, prompt(failure))
-            answer, error = await self._runs.run(assignment, workspace, parse)
+            async with self._budget.share() as share:
+                before = await self._open(task, workspace)
+                attempt += 1
+                self._journal.say(
+                    f"  {task.id} review by {agent}" if task else f"Planning with {agent}, attempt {attempt}"
+                )
+                assignment = Assignment(agent, "review" if task else "plan", task, attempt, prompt(failure), share)
+                answer, error = await self._runs.run(assignment, workspace, parse)
             await self._undo(task, before, workspace)
             if not error:
                 return answer, ""

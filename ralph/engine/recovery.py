@@ -39,14 +39,14 @@ async def bring_work_to_rest(parts: Parts) -> None:
     journal, job, workspaces = parts.journal, parts.journal.job, parts.workspaces
     for task in job.tasks:
         if task.work and task.work.stage == "approved" and not task.finished:
-            await parts.queue.recover(task)
+            await parts.lander.recover(task)
     await _close_checkout(journal, workspaces)
     for task in job.tasks:
         transitions.pause(task)
         if task.work:
             await _put_away(journal, workspaces, task, task.work)
     await parking.put_away_settled(journal, workspaces)
-    await workspaces.remove_idle_worktrees()
+    await workspaces.remove_slots()
 
 
 async def _upgrade_format_1(journal: Journal, workspaces: Workspaces) -> None:
@@ -100,12 +100,12 @@ async def _take_as_work_so_far(journal: Journal, workspaces: Workspaces, task: T
 
 
 async def _put_away(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
-    """No worktree outlives a call."""
+    """No slot outlives a call."""
     if work.stage == "landed":
         await parking.release(journal, workspaces, task)
         return
     if work.location == "worktree":
-        found = await workspaces.worktree_of(work).recover(work, journal.owner(task))
+        found = await workspaces.required_slots.holding(work).recover(work, journal.owner(task))
         await _take_as_work_so_far(journal, workspaces, task, found)
     if work.location in ("worktree", "moving") or work.worktree:
         await parking.park(journal, workspaces, task)

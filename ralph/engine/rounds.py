@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Collection, Mapping, Sequence
 from typing import Callable
 
 from ..checks import ratchet
@@ -61,12 +61,13 @@ class Rounds:
         task: Task | None,
         tolerance: Tolerance | None = None,
         appeal: Callable[[CheckRun], Awaitable[CheckRun]] | None = None,
+        env: Mapping[str, str] = {},
     ) -> list[CheckRun]:
         """Runs all the checks, and records them. `appeal` gets a run in which a test has failed twice."""
         if not checks:
             return []
         validation_id = self._journal.next_validation_id()
-        place, runs, tolerance = self.place(workspace), [], tolerance or self.old_failures
+        place, runs, tolerance = self.place(workspace, env), [], tolerance or self.old_failures
         with self.log(validation_id) as log:
             for check in checks:
                 run = await self.run_once(check, place, log, tolerance, alone=occasion == "baseline")
@@ -85,10 +86,10 @@ class Rounds:
         self._remark_on_reports(occasion, runs)
         self._journal.record(occasion, [run.result for run in runs], task, validation_id)
 
-    def place(self, workspace: Workspace) -> Place:
+    def place(self, workspace: Workspace, env: Mapping[str, str] = {}) -> Place:
         project = self._journal.job.workspace_path
         moved_from = "" if str(workspace.folder) == project else project
-        return Place(workspace.folder, workspace.environment(for_agent=False), moved_from)
+        return Place(workspace.folder, {**workspace.environment(for_agent=False), **env}, moved_from)
 
     def log(self, name: str) -> Log:
         path = self._journal.folder.validation(name).with_suffix(".log")
@@ -122,7 +123,9 @@ class Rounds:
             await pause()
         return bool(at_work)
 
-    async def _execute(self, check: Check, place: Place, log: Log, tolerance: Tolerance, only: Sequence[str]) -> CheckRun:
+    async def _execute(
+        self, check: Check, place: Place, log: Log, tolerance: Tolerance, only: Sequence[str]
+    ) -> CheckRun:
         show_activity(f"check: {check.label}")
         run = await self._runner.run(check, place, log, only)
         raise_if_interrupted()
@@ -159,7 +162,11 @@ class Rounds:
         for run in (run for run in runs if run.is_red_otherwise and run.result.passed):
             self._journal.remark(f"`{one_line(run.check.label)}` fails although no test does, so only its tests count.")
         globs = self._journal.job.options.test_report
-        if globs and occasion in ("attempt", "queued") and not any(run.tests.is_reported or run.no_report for run in runs):
+        if (
+            globs
+            and occasion in ("attempt", "queued")
+            and not any(run.tests.is_reported or run.no_report for run in runs)
+        ):
             self._journal.remark(
                 f"No check wrote a new report at {some(globs)} (--test-report), so each counts by its exit status."
             )

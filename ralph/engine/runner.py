@@ -27,8 +27,9 @@ from ..system.locks import FolderLock
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
 from ..workspace.git_locks import index_lock_path
-from . import recovery, steering, transitions
-from .branch import enter_branch
+from ..workspace.untouched import UntouchedCheckout
+from . import branch_files, recovery, steering, transitions
+from .branch import enter_branch, note_unchecked_commits
 from .control import Control
 from .job_lock import HOLDER_NOTE, LockedJob, end_leftovers
 from .journal import Journal
@@ -95,7 +96,7 @@ class _Runner:
     async def _taking_over(self) -> AsyncIterator[Parts]:
         current_step.set(self._control.own_step)
         # Each child is waited for in a thread.
-        threads = ThreadPoolExecutor(max_workers=self._journal.job.options.parallel + 8)
+        threads = ThreadPoolExecutor(max_workers=self._journal.job.options.parallel * 2 + 8)
         asyncio.get_running_loop().set_default_executor(threads)
         is_whole = False
         try:
@@ -126,7 +127,7 @@ class _Runner:
             self._job_lock.release()
             os.close(self._locked.lock)
 
-    def _description(self) -> Runner:
+    def _description(self, queue: tuple[str, ...] = ()) -> Runner:
         process = proctable.identify(os.getpid())
         assert process
         return Runner(
@@ -136,15 +137,18 @@ class _Runner:
             started_at=self._control.started_at,
             folder_id=self._job_lock.folder_id,
             children=self._executor.known,
-            activities=tuple(Activity(step.subject, step.doing) for step in self._control.steps if step.doing),
+            activities=tuple(
+                Activity(step.subject, step.doing, step.slot) for step in self._control.steps if step.doing
+            ),
             waiting_until=self._control.waiting_until,
+            queue=queue,
         )
 
     def _tick(self, parts: Parts) -> None:
         if time.monotonic() - self._ticked_at >= TICK_SECONDS / 2:
             self._ticked_at = time.monotonic()
             self._journal.store.repair()
-            description = self._description()
+            description = self._description(parts.queue.task_ids)
             self._journal.publish(description)
             self._journal.show(description)
             parts.workspaces.trim_traces()
@@ -158,7 +162,7 @@ class _Runner:
                 files.remove_temporaries(parts.files.task_file.parent, parts.files.task_file.parent / "logs")
         await recovery.recover(parts)
         if dead and folder.is_home_of(dead) and Path(dead.scratch).name.startswith(f"ralph-{dead.token[:8]}"):
-            await parts.workspaces.remove_idle_worktrees(dead.token)
+            await parts.workspaces.remove_slots(dead.token)
             files.remove_folder(Path(dead.scratch))
 
     async def _begin(self, parts: Parts) -> None:
@@ -171,13 +175,15 @@ class _Runner:
             transitions.make_resumable(job)
             journal.save()
         if job.options.commit:
-            await enter_branch(parts.workspaces.required_checkout, parts.files.task_file)
+            await enter_branch(job, parts.workspaces.required_checkout, parts.files.task_file)
         if job.has_unchecked_edits:
             await parts.task_file.undo_edits(None)
+        if isinstance(parts.workspaces.checkout, UntouchedCheckout):
+            await branch_files.bring_up_to_date(journal, parts.files, parts.workspaces.checkout)
         await parts.task_file.honour_edits()
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True
-        if job.archive_from and parts.files.json_folder and parts.files.task_file:
+        if job.archive_from and parts.files.progress == parts.files.users_progress and parts.files.task_file:
             parts.progress.archive_previous_job(parts.files.task_file.name)
         job.archive_from = ""
         transitions.reopen_for_call(job, self._control.call.retry)
@@ -199,6 +205,10 @@ class _Runner:
         job, store = self._journal.job, self._journal.store
         if self._has_begun:
             await stopping_on_obstacles(parts, recovery.bring_work_to_rest(parts))
+        if self._has_begun and job.options.commit:
+            await stopping_on_obstacles(
+                parts, note_unchecked_commits(self._journal, parts.workspaces.required_checkout)
+            )
         transitions.end_call(job, self._control.stop_reason)
         store.repair()
         parts.task_file.save_copy()

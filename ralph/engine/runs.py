@@ -24,7 +24,7 @@ from ..system.logs import LineReader, Log
 from ..system.steps import show_activity
 from ..workspace.base import Workspace
 from .agents import Agents
-from .control import Control
+from .budget import Budget
 from .journal import Journal
 from .project_files import ProjectFiles
 from .run_output import RunOutput, usage_of
@@ -41,16 +41,17 @@ class Assignment(NamedTuple):
     task: Task | None
     attempt: int
     prompt: str
+    budget: float | None  # its share of --max-cost
 
 
 class Runs:
     def __init__(
-        self, journal: Journal, control: Control, executor: Executor, agents: Agents, files: ProjectFiles
+        self, journal: Journal, budget: Budget, executor: Executor, agents: Agents, files: ProjectFiles
     ) -> None:
         self._journal = journal
         self._job = journal.job
         self._store = journal.store
-        self._control = control
+        self._budget = budget
         self._executor = executor
         self._agents = agents
         self._files = files
@@ -59,7 +60,8 @@ class Runs:
         self, assignment: Assignment, workspace: Workspace, parse: Callable[[dict[str, Any]], T]
     ) -> tuple[T | None, AgentError | None]:
         """Either the answer or why there is none."""
-        agent, role, task, attempt, _ = assignment
+        agent, role, task, attempt, _, share = assignment
+        whole_budget = self._job.budget_left
         self._job.run_count += 1
         run_id = run_name(self._job.run_count)
         record = RunRecord(run_id, "running", task.id if task else None, role, str(agent), attempt, timestamp())
@@ -80,7 +82,10 @@ class Runs:
             output.finish()
             if self._store.repair(launch.prompt_path, *launch.log_paths):
                 self._journal.say("The state folder was changed during the run, and has been restored.", "notice")
-            answer, error = self._conclude(output, ended)
+            answer, error = _conclude(output, ended)
+            if error and share is not None and error.code not in UNAVAILABLE and "maximum budget" in error.message:
+                self._budget.note_used_up(share, whole_budget)
+                error = AgentError("interrupted", "the budget ran out")
             output.write_readable(f"Result: {error.code}: {error.message}" if error else "Result: answered")
         if output.transcript.answer is not None:
             files.write(launch.output_path, output.transcript.answer)
@@ -105,16 +110,15 @@ class Runs:
             arguments=options.agent_arg if agent.name == self._agents.workers[0].name else (),
             inputs=self._job.inputs,
             other_folders=self._folders_outside(folder),
-            budget=self._job.budget_left,
+            budget=assignment.budget,
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
         )
 
     def _folders_outside(self, workspace: Path) -> tuple[str, ...]:
         """Those that the prompt points into."""
         folders = [self._journal.folder.path]
-        folders += [
-            Path(item.path) if item.kind == "directory" else Path(item.path).parent for item in self._job.inputs
-        ]
+        inputs = [item for item in self._job.inputs if item.path != self._job.options.tasks]
+        folders += [Path(item.path) if item.kind == "directory" else Path(item.path).parent for item in inputs]
         if self._files.task_file:
             folders.append(self._files.task_file.parent)
         return unique(str(folder) for folder in folders if not folder.is_relative_to(workspace) and folder.is_dir())
@@ -142,22 +146,6 @@ class Runs:
         program, *arguments = invocation.argv
         argv = [users_program(program, workspace.folder), *arguments]
         return Command(argv, workspace.folder, env, self._job.options.timeout)
-
-    def _conclude(self, output: RunOutput[Any], ended: Exit) -> tuple[Any, AgentError | None]:
-        if ended.ended_for == "interrupted":
-            return None, AgentError("interrupted", "Ralph was stopped")
-        try:
-            return output.answer(), None
-        except BadAnswer as flaw:
-            error = output.diagnose(ended, flaw)
-        if (
-            self._job.options.max_cost is not None
-            and error.code not in UNAVAILABLE
-            and "maximum budget" in error.message
-        ):
-            self._control.halt("max_cost")
-            return None, AgentError("interrupted", "the budget ran out")
-        return None, error
 
     def _write_record(self, record: RunRecord) -> None:
         self._store.record(self._journal.folder.run(record.id) / "run-record.json", files.to_json(encode(record)))
@@ -192,6 +180,15 @@ class Runs:
                 error = AgentError("interrupted", "Ralph was killed")
                 self._close_record(_as_far_as_it_got(record._replace(id=run_id), folder), error, task)
         self._job.open_runs = ()
+
+
+def _conclude(output: RunOutput[Any], ended: Exit) -> tuple[Any, AgentError | None]:
+    if ended.ended_for == "interrupted":
+        return None, AgentError("interrupted", "Ralph was stopped")
+    try:
+        return output.answer(), None
+    except BadAnswer as flaw:
+        return None, output.diagnose(ended, flaw)
 
 
 def _with_users_program(command: str, folder: Path) -> str:

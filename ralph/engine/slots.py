@@ -31,6 +31,7 @@ class Slots:
     async def workspace_for(self, task: Task) -> AsyncIterator[Workspace]:
         """A task keeps its slot from one attempt to the next, for as long as its work is there."""
         if not self._job.works_in_a_slot(task):
+            await self.install_in_checkout()
             yield self._workspaces.main
             return
         pool = self._workspaces.required_slots
@@ -87,9 +88,11 @@ class Slots:
         return (await self._rounds.run("setup", [Check(self._job.options.setup_cmd)], slot, task))[0].result
 
     async def install_in_checkout(self) -> None:
-        """For the checks that plain --parallel runs there. An agent that worked there would have installed them too."""
+        """For work or checks that are about to run there. An agent that worked there would have installed them too."""
         if self._job.dependency_layers:
             self._journal.say("  The dependencies that tasks installed are copied to your checkout", "notice")
             root = self._workspaces.required_checkout.git.root
             for name in self._job.dependency_layers:
                 await asyncio.to_thread(self._workspaces.layers.apply, name, root)
+            self._job.dependency_layers = ()  # slots now get them from there
+            self._journal.save()

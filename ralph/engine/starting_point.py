@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
 
 from ..checks import runners
 from ..checks.applicable import distinct
@@ -15,6 +16,7 @@ from ..model.records import Check, Standing
 from ..model.text import one_line
 from ..model.work import Work
 from ..workspace.base import Workspace
+from ..workspace.pool import Workspaces
 from .journal import Journal
 from .known_tests import KnownTests
 from .rounds import Rounds
@@ -23,11 +25,13 @@ _MOST_RED_TESTS_NOTED = 100
 
 
 class StartingPoint:
-    def __init__(self, journal: Journal, rounds: Rounds, known: KnownTests) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces, rounds: Rounds, known: KnownTests) -> None:
         self._journal = journal
         self._job = journal.job
         self._rounds = rounds
         self._known = known
+        self._workspaces = workspaces
+        self._measuring = asyncio.Lock()  # tasks that start together need it only once
 
     def untried_checks(self, workspace: Workspace) -> list[Check]:
         """Those that have yet to run before any work. With work in the folder it is too late."""
@@ -52,31 +56,39 @@ class StartingPoint:
     async def try_before_any_work(self, checks: list[Check], workspace: Workspace) -> None:
         self._journal.say("Running the project's own checks before any work", "heading")
         async with self._rounds.between_attempts(workspace) as found:
-            # Along with those that are known already, so that all results are of one tree.
-            runs = await self._measure(distinct([*checks, *self._with_results()]), found, workspace)
-            is_enforced = {run.check.label: run.can_be_enforced for run in runs}
-            tried = (check._replace(enforced=is_enforced[check.label]) for check in checks if check.detected_as)
-            by_kind = {check.detected_as: check for check in (*self._job.detected_checks, *tried)}
-            self._job.detected_checks = tuple(by_kind.values())
+            runs = await self.measure(self.along_with_the_known(checks), workspace)
+            self.start_from(checks, runs, found, workspace)
 
-    def _with_results(self) -> list[Check]:
+    def along_with_the_known(self, checks: Sequence[Check]) -> list[Check]:
+        """So that all results are of one tree."""
         known = self._known
-        return [check for check in self._job.shared_checks if known.has_results(check.label) or known.are_lost]
+        with_results = (check for check in self._job.shared_checks if known.has_results(check.label) or known.are_lost)
+        return distinct([*checks, *with_results])
 
-    async def _measure(self, checks: Sequence[Check], found: Work, workspace: Workspace) -> list[CheckRun]:
+    async def measure(
+        self, checks: Sequence[Check], workspace: Workspace, env: Mapping[str, str] = {}
+    ) -> list[CheckRun]:
+        return await self._rounds.run("baseline", checks, workspace, None, lambda run: run.outcomes, env=env)
+
+    def start_from(self, checks: Sequence[Check], runs: Sequence[CheckRun], found: Work, workspace: Workspace) -> None:
+        """Of the `checks` that are the project's own, those are enforced from now on whose runs allow it."""
+        self._adopt(runs, found, workspace)
+        is_enforced = {run.check.label: run.can_be_enforced for run in runs}
+        tried = (check._replace(enforced=is_enforced[check.label]) for check in checks if check.detected_as)
+        by_kind = {check.detected_as: check for check in (*self._job.detected_checks, *tried)}
+        self._job.detected_checks = tuple(by_kind.values())
+
+    def _adopt(self, runs: Sequence[CheckRun], found: Work, workspace: Workspace) -> None:
         earlier = self._job.standing
         lacks_users_files = found.location == "worktree" and earlier is not None and bool(earlier.users_files)
-        runs = await self._rounds.run("baseline", checks, workspace, None, lambda run: run.outcomes)
-        if self._job.standing is earlier:  # else a task has landed meanwhile, whose results are newer
-            for run in (run for run in runs if run.check.ratchet):
-                if not lacks_users_files:
-                    self._known.flag_broken_by_others(run.check.label, having("failed", run.outcomes))
-                self._remark_if_it_stops_early(run, workspace)
-            labels = tuple(run.check.label for run in runs if run.result.passed)
-            self._known.adopt(
-                Standing(found.head, found.commit, labels, self._known.write(runs), tuple(workspace.users_files))
-            )
-        return runs
+        for run in (run for run in runs if run.check.ratchet):
+            if not lacks_users_files:
+                self._known.flag_broken_by_others(run.check.label, having("failed", run.outcomes))
+            self._remark_if_it_stops_early(run, workspace)
+        labels = tuple(run.check.label for run in runs if run.result.passed)
+        self._known.adopt(
+            Standing(found.head, found.commit, labels, self._known.write(runs), tuple(workspace.users_files))
+        )
 
     def _remark_if_it_stops_early(self, run: CheckRun, workspace: Workspace) -> None:
         if "failed" in run.outcomes.values() and runners.has_more_after_a_call(
@@ -89,14 +101,23 @@ class StartingPoint:
 
     async def refresh(self, task: Task, work: Work, workspace: Workspace) -> Work:
         """Before an agent starts: if someone else has changed the project, their failing tests are not the task's."""
-        checks = self._with_results()
-        if not checks or work.paths or task.story.origin == "repair" or await self._known.are_of(work, workspace):
+        checks = self.along_with_the_known([])
+        if not checks or work.paths or task.story.origin == "repair":
             return work
-        self._journal.say("  The tests last ran on other files than this task starts from, so they run again first")
-        await self._measure(checks, work, workspace)
+        async with self._measuring:
+            if await self._known.are_of(work, workspace) or await self._is_behind(work):
+                return work
+            self._journal.say("  The tests last ran on other files than this task starts from, so they run again first")
+            earlier = self._job.standing
+            runs = await self.measure(checks, workspace)
+            if self._job.standing is earlier:  # else a task has landed meanwhile, whose results are newer
+                self._adopt(runs, work, workspace)
         await workspace.repair()
         workspace.close()
         return await workspace.open(work, self._journal.owner(task))
+
+    async def _is_behind(self, work: Work) -> bool:
+        return work.location == "worktree" and work.head != await self._workspaces.required_checkout.tip()
 
     async def try_own_checks(self, task: Task, workspace: Workspace) -> None:
         """What passes already can prove nothing."""

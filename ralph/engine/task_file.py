@@ -32,11 +32,11 @@ class TaskFileKeeper:
         self._signature: files.Signature | None = None  # of the file when it was last known to be right
         self._is_frozen = False
 
-    def _trusted_text(self, path: Path) -> str:
-        """The file as it was last accepted, with Ralph's ticks since."""
+    def trusted_text(self, path: Path, done: Task | None = None) -> str:
+        """The file as it was last accepted, with Ralph's ticks since, and one for the task that is about to land."""
         if self._accepted is None:
             self._accepted = parse_task_file(files.read_user_text(self._copy if self._copy.exists() else path), path)
-        return with_ticks(self._accepted, [task.story.key for task in self._job.tasks if task.ticked])
+        return with_ticks(self._accepted, [task.story.key for task in self._job.tasks if task.ticked or task is done])
 
     def _accept(self, task_file: TaskFile) -> None:
         self._accepted = task_file
@@ -49,12 +49,12 @@ class TaskFileKeeper:
     def set_tick(self, task: Task, ticked: bool) -> None:
         if self.path and task.story.origin == "file" and task.ticked != ticked:
             task.ticked = ticked
-            files.rewrite(self.path, self._trusted_text(self.path))
+            files.rewrite(self.path, self.trusted_text(self.path))
             self._signature = files.signature(self.path)
 
     def save_copy(self) -> None:
         if self.path and self._accepted:
-            self._journal.store.hold(self._copy, self._trusted_text(self.path))
+            self._journal.store.hold(self._copy, self.trusted_text(self.path))
 
     @contextlib.contextmanager
     def frozen(self) -> Iterator[None]:
@@ -97,7 +97,7 @@ class TaskFileKeeper:
             self._signature = files.signature(self.path)
 
     def _undo_edits(self, path: Path, task: Task | None) -> None:
-        job, trusted = self._job, self._trusted_text(path)
+        job, trusted = self._job, self.trusted_text(path)
         try:
             edited = files.read_user_text(path)
         except RalphError:

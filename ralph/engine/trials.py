@@ -1,4 +1,4 @@
-"""Running checks in a spare slot, on a tree that is nobody's work, and finding out whether they can be believed there."""
+"""Running checks in a spare slot, on a tree that is nobody's work, and finding out if they can be believed there."""
 
 from __future__ import annotations
 
@@ -63,10 +63,8 @@ class Trials:
         tree, runs = await slots.mix(commit, versions), []
         try:
             async with slots.beside(workspace, tree) as slot:
-                place = self._rounds.place(slot)
-                if virtualenv_in(slot.folder):
-                    # Or the old code's lock file would have uv install other packages.
-                    place = place._replace(env={**place.env, "UV_NO_SYNC": "1"})
+                # Or the old code's lock file would have uv install other packages.
+                place = self._rounds.place(slot, {"UV_NO_SYNC": "1"} if virtualenv_in(slot.folder) else {})
                 with self._rounds.log(self._log_name(slot.number)) as log:
                     log.write(files.to_bytes(f"# {title}\n"))
                     for check in checks:

@@ -134,6 +134,8 @@ class Job:
     base_commit: str = ""  # of the job's branch, before any work
     base_branch: str = ""  # what the user had checked out then
     unchecked_commits: tuple[str, ...] = ()  # the id and subject of each later one that Ralph did not make
+    branch_read_at: str = ""  # under --worktree: the commit from which the task file was last read
+    users_task_file_read: str = ""  # and a digest of the checkout's version then
     conventions: tuple[str, ...] = ()  # of the plan, for every task
     assumptions: tuple[str, ...] = ()  # that the planner made
     notices: tuple[str, ...] = ()  # on how the task file was read

@@ -22,10 +22,16 @@ def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
         "agent": job.agent,
         "tasks": f"{job.remaining_task_count} of {len(job.tasks)} to do" if job.tasks else "to be planned",
         "checks": f"\n{'':10}".join(_checks(job, detected)) or unchecked,
-        "branch": job.options.branch if job.options.commit else "none: commits are off",
+        "branch": _branch(job.options),
         "limits": ", ".join(_limits(job.options, call)),
     }
     return "\n".join([f"{one_line(job.title)} ({job.id})", *(f"  {name:8}{text}" for name, text in rows.items())])
+
+
+def _branch(options: Options) -> str:
+    if options.worktree:
+        return f"{options.branch}, away from your checkout"
+    return options.branch if options.commit else "none: commits are off"
 
 
 def _checks(job: Job, detected: Iterable[str]) -> Iterator[str]:

@@ -19,11 +19,12 @@ def _stamp(job: Job, task: Task) -> str:
     return f"({job.id} {run_id} closed)" if task.awaits_follow_ups else f"({job.id} {run_id})"
 
 
-def with_entry(text: str, job: Job, task: Task, outcome: str, result: WorkResult | None) -> str:
+def with_entry(text: str, job: Job, task: Task, outcome: str, result: WorkResult | None, when: float) -> str:
     text = text or f"# Progress\n\n{_HEADING}\n"
     if not text.endswith("\n"):
         text += "\n"
-    entry = f"\n## {time.strftime('%Y-%m-%d %H:%M')} {task.label} {_stamp(job, task)}\nOutcome: {outcome}\n"
+    date = time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
+    entry = f"\n## {date} {task.label} {_stamp(job, task)}\nOutcome: {outcome}\n"
     if result:
         entry += f"Summary: {one_line(result.summary, 1500)}\n"
     if result and result.learnings:

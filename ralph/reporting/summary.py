@@ -23,6 +23,7 @@ _STOPS = {
     "plan_only": "The plan is ready to read.",
     "too_many_failures": "Three tasks in a row ran out of retries, so something is wrong beyond one task.",
 }
+_NEW_DEPENDENCIES = "Tasks changed the dependencies in their slots. Install them in your checkout, as after a pull."
 
 
 def verdict(task: Task) -> str:
@@ -87,8 +88,10 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
     """What the user can do now, and the command for each."""
     if job.status == "running":
         return [("Watch", job.command_line("status --watch"))]
+    has_result = job.options.worktree and any(task.commit for task in job.tasks)
+    taking = [("Take the result", f"git merge {shlex.quote(job.options.branch)}")] if has_result else []
     if job.over:
-        return []
+        return taking
     steps = []
     if job.stop_reason == "plan_only":
         steps.append(("Read", f"{job.state_directory_path}/jobs/{job.id}/plan.md"))
@@ -97,7 +100,7 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
         steps.append(("Answer or advise", job.command_line(f'note "TEXT" --task {shlex.quote(stuck.id)}')))
     if stuck and stuck.story.origin != "repair":
         steps.append(("Or drop it", job.command_line(f"skip {shlex.quote(stuck.id)}")))
-    return [*steps, ("Go on", job.command_line(_resume_words(job)))]
+    return [*steps, ("Go on", job.command_line(_resume_words(job))), *taking]
 
 
 def _resume_words(job: Job) -> str:
@@ -153,7 +156,7 @@ def _work_remarks(work: Work, will_go_on: bool) -> list[str]:
     if paths and work.location == "parked":
         found.append(f"Its work on {paths} is parked. To get it back yourself: `{restore_command(work)}`")
     elif paths and work.location == "worktree":
-        found.append(f"Its work on {paths} is in the worktree {work.worktree}.")
+        found.append(f"Its work on {paths} is in the slot {work.worktree}.")
     elif paths:
         found.append(f"Its work is in the checkout, uncommitted: {paths}.")
     return found
@@ -172,6 +175,8 @@ def job_remarks(job: Job) -> list[str]:
     never_green = [check.label for check in job.shared_checks if not check.enforced]
     return [
         *(f"`{label}` was red before any work and never passed, so it was not enforced." for label in never_green),
+        *filter(None, [unchecked_commits(job)]),
+        *([_NEW_DEPENDENCIES] if job.dependency_layers else []),
         *_unproved(job),
         *(f"The planner assumed: {assumption}" for assumption in job.assumptions),
         *job.notices,
@@ -179,6 +184,11 @@ def job_remarks(job: Job) -> list[str]:
         *_users_files_seen(job),
         *(f"Flag: {flag}" for flag in job.flags),
     ]
+
+
+def unchecked_commits(job: Job) -> str:
+    commits = some(job.unchecked_commits, len(job.unchecked_commits))
+    return f"Commits on {job.options.branch} that Ralph did not make or check: {commits}." if commits else ""
 
 
 def _unproved(job: Job) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..model import order
 from ..model.job import Job
-from ..model.records import Runner
+from ..model.records import Activity, Runner
 from ..model.text import dollars, duration, local_time, one_line, timestamp
 from . import summary
 
@@ -56,6 +56,9 @@ def as_json(view: View) -> dict[str, Any]:
         "branch": job.options.branch if job.options.commit else None,
         "runner_alive": runner is not None,
         "waiting_until": timestamp(runner.waiting_until) if runner and runner.waiting_until else None,
+        "slots": [{"slot": each.slot, "task_id": each.subject, "doing": each.doing} for each in _in_slots(runner)],
+        "queue": list(runner.queue) if runner else [],
+        "unchecked_commits": list(job.unchecked_commits),
         "usage": job.usage._asdict(),
         "notices": [*job.notices, *job.remarks, *job.flags],
     }
@@ -70,9 +73,27 @@ def as_text(view: View) -> str:
     lines = [f"{one_line(job.title)} ({job.id})", summary.outcome(job), summary.why_stopped(job), summary.totals(job)]
     if runner and runner.waiting_until:
         lines.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
-    rows = _task_rows(job, dict(runner.activities) if runner else {})
+    lines.append(summary.unchecked_commits(job))
+    doing = {each.subject: each.doing for each in runner.activities if each.slot is None} if runner else {}
+    slots = [*map(_activity_line, _in_slots(runner)), *_queue_line(runner)]
     steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
-    return "\n\n".join("\n".join(filter(None, block)) for block in (lines, rows, steps) if block)
+    return "\n\n".join(
+        "\n".join(filter(None, block)) for block in (lines, _task_rows(job, doing), slots, steps) if block
+    )
+
+
+def _in_slots(runner: Runner | None) -> list[Activity]:
+    activities = runner.activities if runner else ()
+    return sorted((each for each in activities if each.slot is not None), key=lambda each: each.slot or 0)
+
+
+def _activity_line(activity: Activity) -> str:
+    where = "" if activity.slot is None else f"Slot {activity.slot}: "
+    return f"{where}{activity.subject}: {one_line(activity.doing, 300)}"
+
+
+def _queue_line(runner: Runner | None) -> list[str]:
+    return [f"Queue: {', '.join(runner.queue)}"] if runner and runner.queue else []
 
 
 def _task_rows(job: Job, doing: dict[str, str]) -> list[str]:
@@ -99,5 +120,6 @@ def live_lines(view: View, width: int) -> list[str]:
     figures = "  ".join([f"{done}/{total}", *elapsed, *cost, *([f"{stuck} stuck"] if stuck else [])])
     cells = max(4, min(30, width - len(figures) - 4, width // 3))
     filled = cells * done // max(total, 1)
-    activities = runner.activities if runner else ()
-    return [f"[{'#' * filled}{'-' * (cells - filled)}] {figures}", *(f"{name}: {doing}" for name, doing in activities)]
+    activities = sorted(runner.activities, key=lambda each: each.slot or 0) if runner else []
+    bar = f"[{'#' * filled}{'-' * (cells - filled)}] {figures}"
+    return [bar, *map(_activity_line, activities), *_queue_line(runner)]

@@ -66,7 +66,9 @@ class Checkout(GitWorkspace):
     async def move_branch(self, old: str, new: str, reason: str) -> None:
         """Fails if it is not at `old`."""
         message = f"{RALPH_ACTION}: {reason}"
-        await self._traced_git.run("update-ref", "--create-reflog", "-m", message, branch_ref(self.job_branch), new, old)
+        await self._traced_git.run(
+            "update-ref", "--create-reflog", "-m", message, branch_ref(self.job_branch), new, old
+        )
 
     async def commits_since(self, start: str) -> dict[str, str]:
         """The subject of each commit of the branch after that one, oldest first. A merge stands for what it brought."""

@@ -7,8 +7,7 @@ would a commit of the user's undo the task.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Callable, NamedTuple
 
 from ..model.errors import JobBlocked
@@ -31,7 +30,7 @@ class CommitSpec(NamedTuple):
 
     message: str
     trailers: Sequence[str]  # lines of the message, by which the commit can be found again
-    ralphs_files: Mapping[str, Path]  # the task file and progress.txt, where git tracks them, and where their text is
+    ralphs_files: Sequence[str]  # the task file and progress.txt, where git tracks them
     skips_pre_commit_hook: bool = False  # that hook has made the work what it is, and passed it
 
 
@@ -78,7 +77,7 @@ class Landing:
             git = self._git.with_index(index)
             entries = {change.path: change.old for change in status.staged if change.path in users_staging}
             entries.update({change.path: change.new for change in changes})
-            await set_entries(git, entries, from_disk=list(self._spec.ralphs_files))
+            await set_entries(git, entries, from_disk=self._spec.ralphs_files)
             await self._staging.publish(index, users_staging)
             users_paths = {*status.edited, *status.deleted, *users_staging}
             refusal = await commit_with_hooks(self._checkout, git, self._spec.message, self._spec.skips_pre_commit_hook)

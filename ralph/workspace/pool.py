@@ -38,7 +38,9 @@ class Workspaces:
         timeout = options.check_timeout
         if repository:
             kind = UntouchedCheckout if options.worktree else Checkout
-            checkout = kind(await Git(repository, executor, timeout).configured(), rules, options.branch if options.commit else "")
+            checkout = kind(
+                await Git(repository, executor, timeout).configured(), rules, options.branch if options.commit else ""
+            )
             git_locks.remove_dead_runners_lock(repository)
             git_locks.remove_childrens_locks(repository, checkout.trace)
             for lock in repository.common.glob(f"{rules.ref_prefix}/**/*.lock"):

@@ -24,7 +24,18 @@ from .worktree import Worktree
 
 _LINK_MODE = "120000"
 # These leave state behind that a checkout does not clear.
-_SPOILING_COMMANDS = ("am", "bisect", "cherry-pick", "merge", "pull", "rebase", "revert", "sparse-checkout", "submodule", "update-index")
+_SPOILING_COMMANDS = (
+    "am",
+    "bisect",
+    "cherry-pick",
+    "merge",
+    "pull",
+    "rebase",
+    "revert",
+    "sparse-checkout",
+    "submodule",
+    "update-index",
+)
 
 
 class Source(NamedTuple):
@@ -83,12 +94,18 @@ class Slot(Worktree):
         self._submodules.empty(self.git.root, self._tracked)
 
     async def add_what_is_missing(self, source: Source) -> None:
-        await self._copy(source.root, [path for path in self._needed_from(source) if not os.path.lexists(self.git.root / path)])
+        await self._copy(
+            source.root, [path for path in self._needed_from(source) if not os.path.lexists(self.git.root / path)]
+        )
 
     def _needed_from(self, source: Source) -> list[str]:
         """Nothing that the slot's own commit has, which may be another than the source's."""
         wanted = needed_in_a_slot(source.root, source.unversioned, source.root / self._prefix, self.rules.copy_globs)
-        folders = {f"{parent}/" for folder in set(map(os.path.dirname, self._tracked)) for parent in (folder, *Path(folder).parents)}
+        folders = {
+            f"{parent}/"
+            for folder in set(map(os.path.dirname, self._tracked))
+            for parent in (folder, *Path(folder).parents)
+        }
         taken = {self._cargo_target, *(f"{path}/" for path in self._tracked)}
         return [path for path in wanted if not (path in self._tracked or path in folders or is_within(path, taken))]
 
@@ -98,7 +115,10 @@ class Slot(Worktree):
         while paths:
             path = paths.pop()
             if path in above_kept:
-                paths += [path + each.name + ("/" if each.is_dir(follow_symlinks=False) else "") for each in os.scandir(self.git.root / path)]
+                paths += [
+                    path + each.name + ("/" if each.is_dir(follow_symlinks=False) else "")
+                    for each in os.scandir(self.git.root / path)
+                ]
             elif not (is_within(path, kept) or path.rstrip("/") in kept):
                 files.remove(self.git.root / path)
 

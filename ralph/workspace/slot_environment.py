@@ -18,7 +18,9 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
     env = {
         name: relocated(value, {str(checkout): str(root)})
         for name, value in processes.environment().items()
-        if str(checkout) in value and name not in ("HOME", "PWD") and not (for_agent and _OF_THE_AGENTS_CLI.search(name))
+        if str(checkout) in value
+        and name not in ("HOME", "PWD")
+        and not (for_agent and _OF_THE_AGENTS_CLI.search(name))
     }
     if for_agent and "PATH" in env:
         env["PATH"] = _joined(env["PATH"], os.environ["PATH"])  # the CLI itself may be installed in the checkout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Callable, NamedTuple
@@ -28,7 +29,9 @@ class Clash(NamedTuple):
 
 
 class SlotLanding:
-    def __init__(self, checkout: Checkout, slot: Slot, work: Work, spec: CommitSpec, hooks_env: Mapping[str, str]) -> None:
+    def __init__(
+        self, checkout: Checkout, slot: Slot, work: Work, spec: CommitSpec, hooks_env: Mapping[str, str]
+    ) -> None:
         self._checkout = checkout
         self._slot = slot
         self._work = work
@@ -36,25 +39,28 @@ class SlotLanding:
         # Without Ralph's GIT_DIR and GIT_WORK_TREE, which would mislead a hook that runs git in another folder.
         self._git_with_hooks = replace(slot.git, env=hooks_env)
 
-    async def run(self, write_ralphs_files: Callable[[], None]) -> Landed | Refused | Clash | Behind:
+    async def run(
+        self, texts: Mapping[str, bytes], write_ralphs_files: Callable[[], None]
+    ) -> Landed | Refused | Clash | Behind:
+        """`texts` is what Ralph's files are to hold. Outside the slot they are written only once the commit exists."""
         tip = await self._checkout.tip()
         if not (tip and await self._checkout.is_same_tree(self._work.head, tip)):
             return Behind()
         changes = await self._slot.capture.changes(self._work.base, self._work.commit)
-        write_ralphs_files()
-        made = await self._commit(tip, changes)
-        outcome = await self._move_branch(made, changes) if isinstance(made, Landed) else made
+        made = await self._commit(tip, changes, texts)
+        outcome = await self._move_branch(made, changes, write_ralphs_files) if isinstance(made, Landed) else made
         if not isinstance(outcome, Landed):
             await self._slot.reset("--mixed", self._work.head)
             await self._slot.disk.put(await self._slot.trees.entries(self._work.head, self._spec.ralphs_files))
         return outcome
 
-    async def _commit(self, tip: str, changes: Sequence[Change]) -> Landed | Refused:
+    async def _commit(self, tip: str, changes: Sequence[Change], texts: Mapping[str, bytes]) -> Landed | Refused:
         slot, spec = self._slot, self._spec
         await slot.reset("--mixed", tip)
-        for path, source in spec.ralphs_files.items():
-            files.write(slot.git.root / path, source.read_bytes(), source.stat().st_mode & 0o777, synced=False)
-        await set_entries(slot.git, {change.path: change.new for change in changes}, from_disk=list(spec.ralphs_files))
+        for path, text in texts.items():
+            mode = 0o755 if os.access(self._checkout.git.root / path, os.X_OK) else 0o644
+            files.write(slot.git.root / path, text, mode, synced=False)
+        await set_entries(slot.git, {change.path: change.new for change in changes}, from_disk=spec.ralphs_files)
         refusal = await commit_with_hooks(slot, self._git_with_hooks, spec.message, spec.skips_pre_commit_hook)
         if refusal:
             return await self._with_what_the_hook_staged(refusal, slot.git)
@@ -71,7 +77,9 @@ class SlotLanding:
         """A post-commit hook may have amended the commit, or added another. The branch gets only what was checked."""
         git, changed_later = self._slot.git, set[str]()
         for name in (await git.run("log", "-g", "-20", "--format=%H", "HEAD", "--")).split() or ["HEAD"]:
-            ids, _, diff_stat = (await git.run("log", "-1", "--format=%H %P", "--shortstat", name, "--")).partition("\n")
+            ids, _, diff_stat = (await git.run("log", "-1", "--format=%H %P", "--shortstat", name, "--")).partition(
+                "\n"
+            )
             commit, *parents = ids.split()
             unchecked = set(await self._slot.capture.changes(tip, commit)).symmetric_difference(checked)
             if parents == [tip] and not unchecked:
@@ -82,14 +90,19 @@ class SlotLanding:
             changed_later.update(change.path for change in unchecked)
         return Refused("A hook changes each commit after its checks.", None, by_pre_commit_hook=False)
 
-    async def _move_branch(self, made: Landed, changes: Sequence[Change]) -> Landed | Clash | Behind:
+    async def _move_branch(
+        self, made: Landed, changes: Sequence[Change], write_ralphs_files: Callable[[], None]
+    ) -> Landed | Clash | Behind:
         checkout = self._checkout
         if isinstance(checkout, UntouchedCheckout):
             if await checkout.wait_until_free() != made.parent:
                 return Behind()
+            write_ralphs_files()
             await checkout.move_branch(made.parent, made.commit, self._subject)
             return made
-        async with git_locks.holding_index_lock(checkout.git, checkout.rules.say):
+        with git_locks.trying_index_lock(checkout.git) as has_lock:
+            if not has_lock:
+                return Behind()
             status = await read_status(checkout.git, with_untracked=False)
             is_at_parent = (status.head, status.branch) == (made.parent, checkout.job_branch)
             if not is_at_parent or await branch.unfinished_operation(checkout.git):
@@ -97,6 +110,7 @@ class SlotLanding:
             refuse_unresolved_conflicts(status)
             if clashes := await self._clashes(changes, status):
                 return Clash(clashes)
+            write_ralphs_files()
             await self._fast_forward(made, changes, status)
         return made
 

@@ -84,7 +84,9 @@ async def move_users_clones(git: Git, changes: Sequence[Change], owner: Owner) -
     for path, commit in _submodules_among({change.path: change.new for change in changes}).items():
         checkout = ("-C", str(git.root / path), "checkout", "--quiet", "--detach", commit, "--")
         if (git.root / path / ".git").exists() and not await git.succeeds(*checkout):
-            owner.flag(f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`.")
+            owner.flag(
+                f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`."
+            )
 
 
 def _submodules_among(entries: Mapping[str, str]) -> dict[str, str]:

@@ -18,7 +18,9 @@ class UntouchedCheckout(Checkout):
         except JobBlocked as obstacle:
             raise RalphError("branch_clash", str(obstacle)) from None
         if not tip:
-            start = await self.git.commit_of("HEAD") or await self.git.commit_tree(await self.git.run("mktree"), "chore: start the repository")
+            start = await self.git.commit_of("HEAD") or await self.git.commit_tree(
+                await self.git.run("mktree"), "chore: start the repository"
+            )
             await self.move_branch("", start, "start the job")
         return True
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..model.text import one_line, some
+from ..model.text import some
 from ..model.work import Work
 from ..system import files
 from ..system.git import Git
@@ -22,7 +22,6 @@ from .exclusions import LeftOut, is_secret, is_within
 from .git_workspace import GitWorkspace
 from .lasting import lasting_folder
 from .snapshots import Snapshot
-from .trees import SUBMODULE_MODE
 
 _NAME = re.compile(r"ralph-[0-9a-f]+-[0-9a-f]+")
 _STASHED_IN_A_SLOT = re.compile(r"\(no branch\)|^lint-staged automatic backup")
@@ -162,7 +161,9 @@ class Worktree(GitWorkspace):
             owner.flag(f"Made in its worktree and not committed, so kept in {owner.artifacts}: {some(paths)}.")
 
     async def remove(self) -> None:
-        await self._main.run("update-ref", "--stdin", stdin=f"delete {self.saved_ref}\ndelete {self.queued_ref}\n".encode())
+        await self._main.run(
+            "update-ref", "--stdin", stdin=f"delete {self.saved_ref}\ndelete {self.queued_ref}\n".encode()
+        )
         # Not `git worktree remove`, which refuses a half-made one, nor `prune`, which would take the user's too.
         if self.is_ours:
             files.remove_folder(self.git.root)

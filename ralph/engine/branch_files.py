@@ -1,0 +1,69 @@
+"""The task file and progress.txt under --worktree, where Ralph writes copies of them and not the checkout's."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from ..model.errors import RalphError
+from ..model.job import Job
+from ..system import files
+from ..tasks.taskfile import read_task_file, with_ticks
+from ..workspace.untouched import UntouchedCheckout
+from .journal import Journal
+from .project_files import ProjectFiles
+
+
+async def choose_files(own: ProjectFiles, checkout: UntouchedCheckout) -> None:
+    """A task file that git does not track has no copy on the branch, so it is ticked where it is."""
+    users, copy = own.users_task_file, own.branchs_task_file
+    own.stay_out_of_the_checkout(task_file_too=bool(users and copy and (copy.exists() or await checkout.tracks(users))))
+
+
+async def bring_up_to_date(journal: Journal, own: ProjectFiles, checkout: UntouchedCheckout) -> None:
+    """For the start of a call. It takes in what the user has changed since the last, on the branch or beside it."""
+    job, tip = journal.job, await checkout.existing_tip()
+    if own.users_progress and (not own.progress.exists() or await _has_news(job, checkout, own.users_progress)):
+        text = await checkout.read_at(tip, own.users_progress)
+        if text is None and own.users_progress.is_file():
+            text = own.users_progress.read_bytes()
+        if text is not None:
+            files.write(own.progress, text)
+    users, copy = own.users_task_file, own.task_file
+    if users and copy and copy != users:
+        if not copy.exists() or await _has_news(job, checkout, users):
+            on_branch = await checkout.read_at(tip, users)
+            files.write(copy, users.read_bytes() if on_branch is None else on_branch)
+        if await _was_edited_in_checkout(job, checkout, users):
+            _take_stories(users, copy)
+            job.users_task_file_read = _digest(users.read_bytes())
+    job.branch_read_at = tip
+
+
+async def _has_news(job: Job, checkout: UntouchedCheckout, path: Path) -> bool:
+    """Whether the last commit to it is someone else's, and has not been read yet."""
+    commit = await checkout.last_commit_to(path)
+    is_ralphs = any(commit in task.commits for task in job.tasks)
+    return bool(commit) and not is_ralphs and not await checkout.git.is_ancestor(commit, job.branch_read_at or commit)
+
+
+async def _was_edited_in_checkout(job: Job, checkout: UntouchedCheckout, path: Path) -> bool:
+    """On another branch than the job began from, it may be another job's file."""
+    if not path.is_file() or await checkout.git.branch() != job.base_branch:
+        return False
+    if not job.users_task_file_read:
+        job.users_task_file_read = _digest(await checkout.read_at(await checkout.fork_point(), path) or b"")
+    return _digest(path.read_bytes()) != job.users_task_file_read
+
+
+def _take_stories(users: Path, copy: Path) -> None:
+    """The checkout's file lacks the branch's ticks."""
+    try:
+        done = [entry.story.key for entry in read_task_file(copy).entries if entry.state == "done"]
+    except RalphError:
+        done = []
+    files.write(copy, with_ticks(read_task_file(users), done))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

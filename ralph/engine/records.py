@@ -1,0 +1,61 @@
+"""What a landing writes besides the work: the tick in the task file, and the entry in progress.txt."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..model.job import Task
+from ..model.records import WorkResult
+from ..system import files
+from ..workspace.pool import Workspaces
+from .progress_log import ProgressLog, to_bytes
+from .project_files import ProjectFiles
+from .task_file import TaskFileKeeper
+
+
+class Records:
+    def __init__(
+        self, files: ProjectFiles, workspaces: Workspaces, task_file: TaskFileKeeper, progress: ProgressLog
+    ) -> None:
+        self.task_file = task_file
+        self._files = files
+        self._workspaces = workspaces
+        self._progress = progress
+        self._tracked: dict[str, Path] | None = None
+
+    async def tracked(self) -> dict[str, Path]:
+        """A task file that git tracks is committed with each task, and so is the progress.txt beside it.
+
+        For each path in the repository, this gives the file that Ralph keeps up to date.
+        """
+        if self._tracked is None:
+            checkout, own, found = self._workspaces.required_checkout, self._files, {}
+            task_file, users_task_file = own.task_file, own.users_task_file
+            if task_file and users_task_file and (task_file != users_task_file or await checkout.tracks(task_file)):
+                found[own.from_root(users_task_file)] = task_file
+                if own.users_progress and not await checkout.ignores(own.users_progress):
+                    found[own.from_root(own.users_progress)] = own.progress
+            self._tracked = found
+        return self._tracked
+
+    async def texts(self, task: Task, result: WorkResult, when: float) -> dict[str, bytes]:
+        """What `write` would leave in the tracked files."""
+        texts = {}
+        for name, path in (await self.tracked()).items():
+            if path == self._progress.path:
+                texts[name] = to_bytes(self._progress.text_with_entry(task, result.status, result, when))
+            else:
+                done = task if result.status == "completed" and task.story.origin == "file" else None
+                texts[name] = files.to_bytes(self.task_file.trusted_text(path, done))
+        return texts
+
+    def write(self, task: Task, result: WorkResult, when: float) -> None:
+        self._progress.add_entry(task, result.status, result, when)
+        self.task_file.set_tick(task, result.status == "completed")
+
+    async def withdraw(self, task: Task) -> None:
+        if await self._workspaces.is_off_branch():
+            task.ticked = False
+        else:
+            self._progress.withdraw_entry(task)
+            self.task_file.set_tick(task, False)

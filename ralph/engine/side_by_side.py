@@ -1,0 +1,39 @@
+"""Running a gate's checks in several slots at once."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+
+from ..checks.running import CheckRun
+from ..model.records import Check
+from ..reporting.announcements import check_line
+from .parts import Parts
+
+
+async def pass_side_by_side(parts: Parts, checks: Sequence[Check]) -> bool:
+    """A failure here says little, since checks may disturb or need each other. So only a success is recorded."""
+    journal, rounds = parts.journal, parts.rounds
+    if not checks:
+        return True
+    validation_id, waiting = journal.next_validation_id(), list(reversed(checks))
+    runs: dict[Check, CheckRun] = {}
+
+    async def work_through() -> None:
+        async with parts.slots.borrowed() as slot, rounds.between_attempts(slot):
+            with rounds.log(f"{validation_id}-slot-{slot.number}") as log:
+                while waiting and all(run.result.passed for run in runs.values()):
+                    check = waiting.pop()
+                    runs[check] = await rounds.run_once(check, rounds.place(slot), log, rounds.old_failures)
+
+    workers = [work_through() for _ in range(min(journal.job.options.parallel, len(checks)))]
+    for error in await asyncio.gather(*workers, return_exceptions=True):
+        if error:
+            raise error
+    if not all(run.result.passed for run in runs.values()):
+        journal.say("  A check did not pass by itself, so all run again in order")
+        return False
+    for check in checks:
+        journal.say(*check_line("gate", None, check, runs[check].result))
+    rounds.record("gate", [runs[check] for check in checks], None, validation_id)
+    return True
