@@ -3,9 +3,15 @@
 import shutil
 import subprocess
 
+import tips
 from harness import Project, checked
 
 STORIES = 3
+MODES = {
+    "checkout": (),
+    "parallel": ("--parallel", 3, "--validate-cmd", tips.CHECK),
+    "worktree": ("--worktree", "--parallel", 3, "--validate-cmd", tips.CHECK),
+}
 # US-2 fails its check once. US-3 commits by itself, and blocks until the user's note is in its prompt.
 AGENT = """
 sleep 600 >/dev/null 2>&1 & echo $! >> "$OUT/pids"
@@ -47,31 +53,31 @@ def prepare(top):
     return project
 
 
-def resume_until(project, slots, step):
-    project.ralph("start", "--tasks", "prd.json", "--parallel", slots)
+def resume_until(project, mode, step):
+    project.ralph("start", "--tasks", "prd.json", *MODES[mode])
     project.patch(KILLER.format(step=step))
     done = project.ralph("resume", status=None)
     project.patch("")
     return done
 
 
-def count_steps(top, slots):
-    return int(resume_until(prepare(top), slots, step=0).stderr.split()[-1])
+def count_steps(top, mode):
+    return int(resume_until(prepare(top), mode, step=0).stderr.split()[-1])
 
 
-def kill_at(top, slots, step):
+def kill_at(top, mode, step):
     """Returns whether the call had that many steps. The job must come out whole either way."""
     project = prepare(top)
-    killed = resume_until(project, slots, step).returncode == -9
+    killed = resume_until(project, mode, step).returncode == -9
     try:
-        finish_and_verify(project)
+        finish_and_verify(project, mode)
     finally:
         project.close()
     shutil.rmtree(project.top)
     return killed
 
 
-def finish_and_verify(project):
+def finish_and_verify(project, mode):
     """Plain `resume`, with the answer that US-3 asks for."""
     view = project.json("status")
     assert view["status"] != "running"
@@ -80,14 +86,19 @@ def finish_and_verify(project):
         view = project.json("resume")
     assert view["status"] == "completed"
     assert view["retry_counts"] == {"US-1": 0, "US-2": 1, "US-3": 0}
-    assert sorted(project.subjects) == [f"feat: US-{n} - Story {n}" for n in range(1, STORIES + 1)]
-    assert project.ticks() == [True] * STORIES
-    assert project.read("progress.txt").count("Outcome: completed") == STORIES
+    subjects = project.git("log", "--format=%s", "main..ralph/work").splitlines()
+    assert sorted(subjects) == [f"feat: US-{n} - Story {n}" for n in range(1, STORIES + 1)]
+    assert project.git("show", "ralph/work:prd.json").count('"passes": true') == STORIES
+    assert project.git("show", "ralph/work:progress.txt").count("Outcome: completed") == STORIES
+    assert project.git("branch", "--show-current") == ("main" if mode == "worktree" else "ralph/work")
     assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt"
     assert project.read("mine.txt") == "my edit\n"
-    assert set(project.git("diff", "--name-only", "main", "HEAD").split()) == {
+    assert set(project.git("diff", "--name-only", "main", "ralph/work").split()) == {
         *("US-1.txt", "US-2.txt", "US-3.txt", "first-try.txt", "half.txt", "prd.json", "progress.txt")
     }
+    if mode != "checkout":
+        every_tip = set(project.git("log", "-g", "--format=%H", "ralph/work").split())
+        assert every_tip == {project.git("rev-parse", "main"), *tips.assert_all_were_accepted(project)}
     assert not (project.out / "repeated").exists()
     assert project.survivors == []
     assert len(project.git("worktree", "list").splitlines()) == 1

@@ -283,7 +283,12 @@ class Project:
             self.patch("")
             self._call(["cancel"])
 
-    def tree(self):
-        """Every file outside .git, with its content."""
+    def tree(self, left_out=(".git",)):
+        """Every file outside those folders, with its content."""
         paths = (Path(folder, name) for folder, _, names in os.walk(self.path) for name in names)
-        return {path: path.read_bytes() for path in paths if ".git" not in path.parts}
+        return {path: path.read_bytes() for path in paths if not set(left_out).intersection(path.parts)}
+
+    def checkout(self):
+        """The user's branch, commit, index and files."""
+        files = self.tree(left_out=(".git", ".ralph-cache"))
+        return self.git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD"), self.git("ls-files", "--stage"), files

@@ -8,10 +8,16 @@ import itertools
 import random
 import subprocess
 
+import tips
 from crashes import KILLER
 from harness import Project, checked, wait_for
 
 TASKS = ["US-1", "US-2", "US-3"]
+MODES = {
+    "checkout": (),
+    "parallel": ("--parallel", "2", "--validate-cmd", tips.CHECK),
+    "worktree": ("--worktree", "--parallel", "3", "--validate-cmd", tips.CHECK),
+}
 USERS_FILES = ["tracked-1.txt", "tracked-2.txt", "untracked.txt", ".env"]
 # The agent asks the test what to do next, so that the two take turns.
 AGENT = """while :; do
@@ -37,11 +43,11 @@ AGENTS_DEEDS = [
 
 
 class Night:
-    def __init__(self, top, seed):
+    def __init__(self, top, seed, mode):
         self.random = random.Random(seed)
         self.project = project = Project(top)
-        self.slots = self.random.choice([1, 1, 1, 2])
-        self.history = [f"seed {seed}, {self.slots} slots"]
+        self.mode = mode
+        self.history = [f"seed {seed}, {mode}"]
         self.numbers = itertools.count()
         self.written, self.promised, self.commits = set(), set(), {}
         project.init()
@@ -49,10 +55,11 @@ class Night:
         project.write("tracked-1.txt", "committed\n")
         project.write("tracked-2.txt", "committed\n")
         project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))
-        project.git("checkout", "-qb", "ralph/work")
+        project.git("checkout", "-qb", "mine" if mode == "worktree" else "ralph/work")
         project.agent(AGENT)
         self.edit()
         project.git("stash", "-qu")
+        self.as_the_user_left_it = project.checkout()
 
     def note(self, text):
         self.history.append(text)
@@ -99,7 +106,13 @@ class Night:
             self.try_git("reset", "-q", "--hard")  # their edits are in the stash
 
     def user_acts(self):
+        self.verify_untouched()
         self.random.choice([self.edit, self.edit, self.stage, self.commit, self.rebase])()
+        self.as_the_user_left_it = self.project.checkout() if self.mode == "worktree" else None
+
+    def verify_untouched(self):
+        if self.mode == "worktree":
+            assert self.project.checkout() == self.as_the_user_left_it
 
     def order(self, pid, script):
         self.note(f"agent {pid}: {script}")
@@ -118,24 +131,27 @@ class Night:
             wait_for(lambda: (self.project.out / f"asking-{pid}").exists() or runner.poll() is not None)
             if runner.poll() is not None:
                 return
-        ending = (
-            self.random.choice(["finish", "finish", "finish", "answer failed; exit", "block", "kill"])
-            if is_wild
-            else "finish"
-        )
+        endings = ["finish", "finish", "finish", "answer failed; exit", "block", "kill"]
+        if self.mode != "checkout":
+            endings.append("touch poison; work; answer completed; exit")
+        ending = self.random.choice(endings) if is_wild else "finish"
         if ending == "kill":
             self.note("kill")
             runner.kill()
             runner.wait()
         else:
-            self.order(pid, ending)
+            self.order(pid, f"rm -f poison; {ending}")
 
     def play_call(self, is_wild):
         project = self.project
-        step = self.random.randint(1, 200) if is_wild and self.random.random() < 0.5 else 0
+        step = (
+            self.random.randint(1, 200 if self.mode == "checkout" else 400)
+            if is_wild and self.random.random() < 0.5
+            else 0
+        )
         self.note(f"call, with a kill at step {step}")
         project.patch(KILLER.format(step=step))
-        runner = project.spawn("run", "--parallel", str(self.slots), "--max-retries", "20")
+        runner = project.spawn("run", *MODES[self.mode], "--max-retries", "20")
         project.patch("")
         while runner.poll() is None:
             wait_for(lambda: runner.poll() is not None or list(project.out.glob("asking-*")))
@@ -170,12 +186,16 @@ class Night:
             assert subject in (subjects if branch == "ralph/work" else everywhere)
         assert sorted(subject.split()[1] for subject in subjects if subject.startswith("feat:")) == TASKS
         assert [project.git("show", f"ralph/work:{task}.txt") for task in TASKS] == TASKS
-        assert (project.ticks(), project.git("status", "--porcelain", "--", "prd.json", "US-*")) == ([True] * 3, "")
+        assert project.git("show", "ralph/work:prd.json").count('"passes": true') == len(TASKS)
+        assert project.git("status", "--porcelain", "--", "prd.json", "US-*") == ""
+        self.verify_untouched()
+        if self.mode != "checkout":
+            tips.assert_all_were_accepted(project)
         assert (project.git("for-each-ref", "refs/ralph/*/us-*"), project.worktrees) == ("", [])
 
 
-def play(top, seed):
-    night = Night(top, seed)
+def play(top, seed, mode):
+    night = Night(top, seed, mode)
     try:
         for call in range(8):
             for _ in range(night.random.randint(0, 2)):

@@ -1,5 +1,7 @@
 """What goes into a commit and what stays out, where agents, checks and hooks blur the line."""
 
+import shutil
+
 import pytest
 from harness import checked, story
 
@@ -39,15 +41,29 @@ def test_work_in_a_submodule_is_committed_or_reported(project, change):
     assert ("not committed: lib/" in project.summary) == ("git add" not in change)
 
 
-def test_a_submodule_commit_made_in_a_worktree_is_kept(project):
+@pytest.mark.parametrize("setup", [[], ["--setup-cmd", 'git clone -q "$OUT/../library" lib']])
+def test_a_submodule_commit_made_in_a_slot_is_there_for_later_tasks_the_gate_and_the_user(project, setup):
     with_submodule(project)
-    project.prd(checked(1))
-    project.agent("cd lib; echo 3 > version; agent_commit -qam 3; cd ..; finish")
-    project.ralph("run", "--parallel", 2, "--setup-cmd", 'git clone -q "$OUT/../library" lib')
+    project.prd(story(1, validateCommands=["grep 3 lib/version"]), checked(2, dependsOn=["US-1"]))
+    project.agent("[ $T = US-1 ] && (cd lib; echo 3 > version; agent_commit -qam 3); grep 3 lib/version && finish")
+    project.ralph("run", "--parallel", 2, "--max-retries", 0, *setup)
+    assert "push it from your clone" in project.summary
+    assert (project.read("lib/version"), project.git("status", "--porcelain")) == ("3\n", "")
+
+
+def test_the_commit_of_a_submodule_that_the_user_has_not_cloned_is_kept_as_a_bundle(project):
+    with_submodule(project)
+    project.prd(checked(1), checked(2, dependsOn=["US-1"]))
+    shutil.rmtree(project.path / "lib")
+    (project.path / "lib").mkdir()
+    first = 'git clone -q "$OUT/../library" lib; cd lib; echo 3 > version; agent_commit -qam 3'
+    project.agent(f"[ $T = US-1 ] && ({first}); grep 3 lib/version && finish")
+    project.ralph("run", "--worktree", "--max-retries", 0)
     [bundle] = project.job.glob("artifacts/*/lib.bundle")
     assert str(bundle) in project.summary
-    project.git("-C", "lib", "fetch", str(bundle))
-    assert project.git("-C", "lib", "show", project.git("rev-parse", "HEAD:lib") + ":version") == "3"
+    library = str(project.top / "library")
+    project.git("-C", library, "fetch", str(bundle))
+    assert project.git("-C", library, "show", project.git("rev-parse", "ralph/work:lib") + ":version") == "3"
 
 
 def test_a_checks_leftover_that_the_task_ignores_is_not_committed(project):

@@ -10,17 +10,17 @@ import crashes
 import pytest
 from harness import checked, is_running, story, wait_for
 
-SAMPLED_KILLS = 3
+SAMPLED_KILLS = 2
 
 
-@pytest.mark.parametrize("slots", [1, 3])
-def test_a_kill_at_a_sample_of_the_state_writes_and_git_steps(tmp_path, slots):
+@pytest.mark.parametrize("mode", crashes.MODES)
+def test_a_kill_at_a_sample_of_the_state_writes_and_git_steps(tmp_path, mode):
     """`make soak` kills at every one of them."""
-    steps = crashes.count_steps(tmp_path / "whole", slots)
+    steps = crashes.count_steps(tmp_path / "whole", mode)
     assert steps > 80
-    # With several slots the number of steps varies a little, so the last few might not be reached.
-    for step in random.Random(slots).sample(range(1, steps * 9 // 10), SAMPLED_KILLS):
-        assert crashes.kill_at(tmp_path / str(step), slots, step), step
+    # With several slots the number of steps varies, so the last ones might not be reached.
+    for step in random.Random(mode).sample(range(1, steps * 3 // 4), SAMPLED_KILLS):
+        assert crashes.kill_at(tmp_path / str(step), mode, step), step
 
 
 def start_hanging(project, *options):

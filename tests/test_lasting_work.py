@@ -113,7 +113,7 @@ def test_checked_work_costs_no_second_run_whatever_stops_its_commit(project, obs
     hooks["disk"] = "echo 'error: No space left on device'; exit 1"
     project.hook("commit-msg", hooks.get(obstacle, "true"))
     project.git("config", "commit.gpgsign", str(obstacle == "signer"))
-    check = 'echo >> "$OUT/checks"'
+    check = 'test ! -e US-1.txt || echo >> "$OUT/checks"'
     status = {"kill": -9, "interrupt": 130, "disk": 4}.get(obstacle, 3)
     project.ralph("run", "--parallel", slots, "--review", "--validate-cmd", check, status=status)
     project.hook("commit-msg", "true")

@@ -58,21 +58,12 @@ def test_of_two_tasks_that_are_red_together_only_one_lands(project):
     assert_cleaned_up(project)
 
 
-def test_the_combined_tree_is_held_to_the_checks_of_what_landed(project):
-    project.prd(story(1, validateCommands=["test -f US-1.txt -a ! -f US-2.txt"]), checked(2))
-    project.agent(
-        f"{together(2)}; [ $T = US-2 ] && until git log ralph/work | grep -q US-1; do sleep 0.05; done; finish"
-    )
-    project.ralph("run", "--parallel", 2, "--max-retries", 0, status=1)
-    assert project.ticks() == [True, False]
-
-
 def test_a_dependent_starts_on_its_dependencys_commit_and_no_tree_is_checked_twice(project):
     project.prd(story(1), story(2, dependsOn=["US-1"]))
     project.agent('git rev-parse HEAD > "$OUT/base-$T"; finish')
-    project.ralph("run", "--parallel", 2, "--validate-cmd", 'echo >> "$OUT/checks"')
+    project.ralph("run", "--parallel", 2, "--validate-cmd", 'echo US-* >> "$OUT/checks"')
     assert (project.out / "base-US-2").read_text().strip() == project.git("rev-parse", "HEAD~")
-    assert (project.out / "checks").read_text() == "\n\n"
+    assert (project.out / "checks").read_text().splitlines() == ["US-*", "US-1.txt", "US-1.txt US-2.txt"]
 
 
 def test_a_kill_with_four_slots_busy_loses_and_doubles_nothing(project):

@@ -262,13 +262,16 @@ def test_a_task_with_work_in_flight_is_not_blamed_for_other_peoples_red_tests(ca
     assert (view["tasks"][0]["verified"], "test_add" in "".join(view["notices"])) == (True, is_measured)
 
 
-@pytest.mark.parametrize(("mine", "code", "status"), [({"calc.py": GOOD + TAX}, {"b.py": "B = 1"}, 0), ({"test_calc.py": TESTS.replace("3", "4")}, {"calc.py": BAD}, 1)])  # fmt: skip
-def test_a_worktree_is_held_to_the_branch_and_not_to_the_users_edits(calc, mine, code, status):
-    for name, content in mine.items():
-        calc.write(name, content)
-    calc.edits(code)
-    assert verdict(calc, "--parallel", 2, status=status)["verified"] == (not status)
+def test_a_slot_is_held_to_the_branch_and_not_to_the_users_edits(calc):
+    calc.write("test_calc.py", TESTS.replace("3", "4"))
+    calc.edits({"calc.py": BAD})
+    assert not verdict(calc, "--parallel", 2, status=1)["verified"]
     assert "no task's broke" not in calc.summary
+
+
+def test_a_test_that_passes_only_with_the_users_edits_is_not_tolerated_in_a_slot(calc):
+    calc.write("calc.py", GOOD + TAX)
+    assert "test_tax" in calc.json("run", "--parallel", 2, status=3)["blocked_reason"]
 
 
 def test_a_step_that_an_old_red_test_hid_is_flagged_when_it_turns_out_to_fail(calc):

@@ -162,7 +162,7 @@ def test_a_users_file_where_the_task_wants_a_folder_survives(project, kind, rout
         project.agent('[ "$A" = 1 ] && { mkdir notes; echo x > notes/a.md; block; }; block')
         project.ralph("run", status=3)
     else:
-        project.agent("mkdir notes; echo x > notes/a.md; answer completed")
+        project.agent("rm -f notes; mkdir notes; echo x > notes/a.md; answer completed")
     if kind == "ignored":
         project.write(".git/info/exclude", "/notes\n!/notes/\n")
     if kind != "link":

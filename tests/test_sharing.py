@@ -4,6 +4,6 @@ import pytest
 import sharing
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_nothing_of_the_users_is_lost_and_every_task_lands_once(tmp_path, seed):
-    sharing.play(tmp_path, seed)
+@pytest.mark.parametrize(("seed", "mode"), list(enumerate(sharing.MODES)))
+def test_nothing_of_the_users_is_lost_and_every_task_lands_once(tmp_path, seed, mode):
+    sharing.play(tmp_path, seed, mode)

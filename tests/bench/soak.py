@@ -16,10 +16,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import crashes
-from sharing import play
+from sharing import MODES, play
 
 RANDOM_KILLS = 300
-SHARING_SEEDS = range(150)
+SHARING_SEEDS = range(210)
 
 
 def in_new_folder(function, *arguments):
@@ -33,18 +33,18 @@ def on_all_cores(function, argument_lists):
 
 
 def sweep():
-    for slots in (1, 3):
+    for mode in crashes.MODES:
         # With several slots the number of steps varies a little from job to job.
-        steps = in_new_folder(crashes.count_steps, slots) + 10
-        kills = sum(on_all_cores(crashes.kill_at, [(slots, step) for step in range(1, steps)]))
+        steps = in_new_folder(crashes.count_steps, mode) + 10
+        kills = sum(on_all_cores(crashes.kill_at, [(mode, step) for step in range(1, steps)]))
         assert kills > 80
-        print(f"{kills} kills, one at each step, with --parallel {slots}", flush=True)
+        print(f"{kills} kills, one at each step, in the mode {mode}", flush=True)
 
 
-def one_job(top, slots, delays):
+def one_job(top, mode, delays):
     """Resumes and kills once per delay, so recovery is killed too. Returns how many kills hit a live runner."""
     project, kills = crashes.prepare(top), 0
-    project.ralph("start", "--tasks", "prd.json", "--parallel", slots)
+    project.ralph("start", "--tasks", "prd.json", *crashes.MODES[mode])
     began = time.monotonic()
     try:
         for delay in delays:
@@ -56,10 +56,10 @@ def one_job(top, slots, delays):
                 runner.kill()
                 kills += runner.wait() == -9
         seconds = time.monotonic() - began
-        crashes.finish_and_verify(project)
+        crashes.finish_and_verify(project, mode)
     except AssertionError:
         logs = (log.read_text() for log in sorted(project.out.glob("spawned-*")))
-        print(f"Failed with {slots} slots and kills after {delays}", *logs, sep="\n")
+        print(f"Failed in the mode {mode} with kills after {delays}", *logs, sep="\n")
         raise
     finally:
         project.close()
@@ -68,11 +68,11 @@ def one_job(top, slots, delays):
 
 def kills():
     rng, hits, jobs = random.Random(1), 0, 0
-    whole = {slots: in_new_folder(one_job, slots, [60])[1] for slots in (1, 3)}
+    whole = {mode: in_new_folder(one_job, mode, [60])[1] for mode in crashes.MODES}
 
     def plan():
-        slots = rng.choice([1, 3])
-        return slots, [round(rng.uniform(0.15, 1) * whole[slots], 3) for _ in range(rng.randint(1, 3))]
+        mode = rng.choice(list(crashes.MODES))
+        return mode, [round(rng.uniform(0.15, 1) * whole[mode], 3) for _ in range(rng.randint(1, 3))]
 
     while hits < RANDOM_KILLS:
         results = on_all_cores(one_job, [plan() for _ in range(20)])
@@ -81,7 +81,7 @@ def kills():
 
 
 def sharing():
-    on_all_cores(play, [(seed,) for seed in SHARING_SEEDS])
+    on_all_cores(play, [(seed, list(MODES)[seed % len(MODES)]) for seed in SHARING_SEEDS])
     print(f"{len(SHARING_SEEDS)} nights in a shared checkout", flush=True)
 
 

@@ -1,0 +1,99 @@
+"""Before any agent is paid, the checks have to work in a slot, and on the slot's code."""
+
+import shlex
+import sys
+
+import pytest
+from harness import checked
+
+MODES = [["--parallel", 2], ["--worktree"]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_check_that_needs_an_uncommitted_file_blocks_until_that_is_committed(project, mode):
+    project.write("Makefile", "test:\n\tcat settings.ini\n")
+    project.prd(checked(1))
+    project.write("settings.ini", "x")
+    said = project.ralph("run", *mode, status=3).stdout
+    assert all(text in said for text in ("settings.ini: No such file", "Commit what", "--copy", "--setup-cmd"))
+    assert (project.runs, project.worktrees) == ([], [])
+    project.commit()
+    view = project.json("resume")
+    assert (view["checks"], view["tasks"][0]["verified"], view["unchecked_commits"]) == (["make test"], True, [])
+
+
+def test_a_check_that_only_the_checkout_has_is_not_silently_dropped(project):
+    project.prd(checked(1))
+    project.write("Makefile", "test:\n\ttrue\n")
+    assert "`make test` does worse in a slot" in project.json("run", "--worktree", status=3)["blocked_reason"]
+
+
+@pytest.mark.parametrize("fix", [["--copy", "target"], ["--setup-cmd", "mkdir -p target; touch target/data"]])
+def test_the_fixes_that_it_names_work(project, fix):
+    project.write(".gitignore", "target/\n")
+    project.write("target/data", "x")
+    project.prd(checked(1))
+    project.ralph("run", "--worktree", "--validate-cmd", "cat target/data", status=3)
+    assert project.json("resume", *fix)["status"] == "completed"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_check_that_is_red_in_both_places_is_the_tasks_to_mend(project, mode):
+    project.prd(checked(1))
+    assert project.json("run", *mode, "--validate-cmd", "test -f US-1.txt")["status"] == "completed"
+
+
+def test_a_failure_by_chance_does_not_block(project):
+    project.prd(checked(1))
+    check = 'test -e "$OUT/failed" || ! touch "$OUT/failed"'
+    assert project.json("run", "--worktree", "--validate-cmd", check)["status"] == "completed"
+
+
+def test_old_red_tests_leave_no_trace_in_a_checkout_that_is_to_stay_untouched(project):
+    project.use_pytest()
+    project.write("test_a.py", "def test_green(): pass\ndef test_red(): assert False\n")
+    project.prd(checked(1))
+    before = project.checkout()
+    project.ralph("run", "--worktree", "--test-cmd", "python3 -m pytest")
+    assert project.checkout() == before
+
+
+def test_a_red_check_that_rewrites_files_is_not_tried_in_such_a_checkout(project):
+    project.write("a.txt", "untidy")
+    project.prd(checked(1))
+    project.ralph("run", "--worktree", "--validate-cmd", "echo tidy > a.txt; test -f US-1.txt")
+    assert project.read("a.txt") == "untidy"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_python_that_imports_the_checkouts_code_blocks(project, mode):
+    project.write("lib/shop.py", "")
+    project.prd(checked(1))
+    code = shlex.quote(f"import sys; sys.path.append('{project.path}/lib'); import shop")
+    project.program("tests", f"exec {shlex.quote(sys.executable)} -c {code}")
+    reason = project.json("run", *mode, "--validate-cmd", "tests", status=3)["blocked_reason"]
+    assert (f"{project.path}/lib/shop.py" in reason, ".venv" in reason, project.runs) == (True, True, [])
+
+
+@pytest.mark.parametrize("line", ["cd {} && true", "cat {}/lib/a.txt", "ls {}/lib"])
+def test_a_script_that_names_the_checkout_blocks(project, line):
+    project.write("lib/a.txt", "")
+    project.write("Makefile", f"test:\n\t@{line.format(project.path)}\n")
+    project.prd(checked(1))
+    assert "uses your checkout instead of the slot" in project.json("run", "--worktree", status=3)["blocked_reason"]
+
+
+def test_a_script_may_read_ignored_data_in_the_checkout(project):
+    project.write(".gitignore", "data\n")
+    project.write("data/big", "")
+    project.write("Makefile", f"test:\n\tcat {project.path}/data/big\n")
+    project.prd(checked(1))
+    assert project.json("run", "--worktree")["status"] == "completed"
+
+
+def test_a_check_is_rehearsed_once_and_a_new_one_when_it_comes(project):
+    project.prd(*map(checked, (1, 2, 3)))
+    once = ("--worktree", "--max-iterations", 1, "--validate-cmd", "true")
+    calls = [once, once, (*once, "--validate-cmd", "true; true")]
+    said = [project.ralph("run", *options, status=None).stdout for options in calls]
+    assert ["Rehearsing" in text for text in said] == [True, False, True]
