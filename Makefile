@@ -52,8 +52,12 @@ $(VENV)/installed: pyproject.toml
 .new-git/bin/git:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.new-git" --channel conda-forge 'git>=2.54'
 
-.runners/installed: Makefile
+.runners/installed: Makefile | $(VENV)/installed
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.runners/conda" --channel conda-forge go-nocgo git-lfs uv tox \
 		$$(command -v cargo >/dev/null || echo rust)
 	npm install --prefix .runners --no-audit --no-fund --no-package-lock $(JS_RUNNERS)
+	@# The tests install these from files, so that they need no network.
+	mkdir -p .runners/packages
+	npm pack --silent --pack-destination .runners/packages husky@9 is-number@7
+	$(BIN)/python -m pip download --quiet --dest .runners/packages pytest setuptools six
 	touch $@

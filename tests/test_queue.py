@@ -37,8 +37,10 @@ def landed(project):
 @pytest.mark.parametrize("options", [[], ["--worktree"]])
 def test_all_are_checked_at_once_each_on_those_ahead_and_none_twice(project, options):
     runner = start_a_queue_of_three(project, *options)
-    wait_for(lambda: project.json("status")["queue"] == ["US-1", "US-2", "US-3"])
-    slots = project.json("status")["slots"]
+    wait_for(lambda: [row["doing"] for row in project.json("status")["slots"]] == ["check: sh check.sh"] * 3)
+    view = project.json("status")
+    slots = view["slots"]
+    assert view["queue"] == ["US-1", "US-2", "US-3"]
     assert [row["slot"] for row in slots] == [0, 1, 2]
     assert {row["task_id"] for row in slots} == {"US-1", "US-2", "US-3"}
     text = project.ralph("status").stdout
@@ -145,7 +147,7 @@ def test_a_gate_runs_its_checks_in_order_if_one_needs_what_another_builds(projec
 
 
 def test_a_check_that_fails_beside_others_is_tried_alone_before_the_agent_is_blamed(project):
-    """The first two that hold the lock's name meet, and both fail."""
+    """The first check of each task waits for the other's, and both fail."""
     meet = 'touch "$OUT/in-$RALPH_SLOT"; while [ ! -e "$OUT/in-0" -o ! -e "$OUT/in-1" ]; do sleep 0.05; done'
     project.write("check.sh", f'set -- US-*; [ -e "$1" -a ! -e "$OUT/in-$RALPH_SLOT" ] || exit 0\n{meet}; exit 1')
     project.prd(story(1), story(2))

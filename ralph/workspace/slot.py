@@ -68,6 +68,10 @@ class Slot(Worktree):
         manifests = sorted((path for path in self._tracked if os.path.basename(path) == "Cargo.toml"), key=len)
         return (manifests[0].removesuffix("Cargo.toml") if manifests else self._prefix) + "target/"
 
+    @property
+    def _has_cargo(self) -> bool:
+        return self._cargo_target.removesuffix("target/") + "Cargo.toml" in self._tracked
+
     # Loading
 
     async def load(self, commit: str, source: Source) -> None:
@@ -78,10 +82,9 @@ class Slot(Worktree):
         (self.git.repository.folder / "index.lock").unlink(missing_ok=True)  # only an earlier check can have left it
         await self.git.run("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit, "--")
         self._tracked = await index_entries(self.git)
-        has_cargo = (self.git.root / self._cargo_target).with_name("Cargo.toml").is_file()
         needed = self._needed_from(source)
-        await self._remove_untracked({*needed, self._cargo_target} if has_cargo else set(needed))
-        if has_cargo:
+        await self._remove_untracked({*needed, self._cargo_target} if self._has_cargo else set(needed))
+        if self._has_cargo:
             files.write(self.git.root / self._cargo_target / ".gitignore", "*\n", synced=False)
         await self._submodules.check_out(self.git.root, self._tracked)
         await self._copy(source.root, needed)
@@ -94,6 +97,9 @@ class Slot(Worktree):
         self._submodules.empty(self.git.root, self._tracked)
 
     async def add_what_is_missing(self, source: Source) -> None:
+        await self._submodules.check_out(
+            self.git.root, await self._submodules.out_of_place(self.git.root, self._tracked)
+        )
         await self._copy(
             source.root, [path for path in self._needed_from(source) if not os.path.lexists(self.git.root / path)]
         )
@@ -106,7 +112,7 @@ class Slot(Worktree):
             for folder in set(map(os.path.dirname, self._tracked))
             for parent in (folder, *Path(folder).parents)
         }
-        taken = {self._cargo_target, *(f"{path}/" for path in self._tracked)}
+        taken = {f"{path}/" for path in self._tracked}.union([self._cargo_target] if self._has_cargo else [])
         return [path for path in wanted if not (path in self._tracked or path in folders or is_within(path, taken))]
 
     async def _remove_untracked(self, kept: set[str]) -> None:

@@ -40,6 +40,15 @@ class Submodules:
                 inner = await index_entries(self._git_in(slot / path))
                 await self.check_out(slot, {f"{path}/{name}": entry for name, entry in inner.items()})
 
+    async def out_of_place(self, slot: Path, entries: Mapping[str, str]) -> dict[str, str]:
+        """The entries of the submodules that are empty, or on another commit."""
+        found = {}
+        for path, commit in _submodules_among(entries).items():
+            has_clone = (slot / path / ".git").exists()
+            if not (has_clone and await self._git.ask("-C", str(slot / path), "rev-parse", "HEAD") == commit):
+                found[path] = entries[path]
+        return found
+
     async def _check_out_one(self, root: Path, origin: Path, commit: str) -> bool:
         if not (origin / ".git").exists():
             return False
