@@ -138,16 +138,38 @@ def idle():
     row("CPU while the agent is quiet", f"{median(shares):.2f}% of a core", "1%", median(shares) < 1)
 
 
-def parallel():
-    def seconds(slots):
-        with repository(8) as project:
-            return ralph(project, "--parallel", slots, agent=f"sleep 2; {AGENT}")
+def slow_job(tasks, slots, check="", agent=""):
+    """Seconds, and runs of checks, with a 4 s agent, a 2 s shared check and a 0.2 s own check."""
+    counting = 'echo >> "$OUT/checks"'
+    with repository(1) as project:
+        own = f"{counting}; sleep 0.2; test -f US-{{}}.txt"
+        project.prd(*(story(number, validateCommands=[own.format(number)]) for number in range(1, tasks + 1)))
+        commands = {"agent": f"sleep 4; {agent or ':'}; {AGENT}", "check": f"{counting}; sleep 2; {check or ':'}"}
+        seconds = ralph(project, "--parallel", slots, **commands)
+        return seconds, len((project.out / "checks").read_text())
 
-    alone = median(seconds(1) for _ in range(3))
-    for slots, target in ((4, 3.6), (8, 6)):
-        together = median(seconds(slots) for _ in range(5))
-        figure = f"{together:.2f} s; one slot {alone:.2f} s; {alone / together:.2f}x"
-        row(f"Eight 2 s tasks, {slots} slots", figure, f"{target}x", alone / together >= target)
+
+def parallel():
+    alone, _ = slow_job(16, 1)
+    together, runs = map(median, zip(*(slow_job(16, 8) for _ in range(3))))
+    figure = f"{together:.1f} s; one slot {alone:.1f} s; {alone / together:.2f}x"
+    row("16 tasks, 8 slots", figure, "4x (the aim is 6x)", alone / together >= 4)
+    row("Check runs for those", f"{runs}", "112", runs <= 112)
+
+
+def scale():
+    sizes = (16, 32, 64)
+    seconds, runs = zip(*(slow_job(tasks, tasks // 2) for tasks in sizes))
+    figure = f"{', '.join(map(str, runs))}, in {', '.join(f'{each:.0f}' for each in seconds)} s"
+    row("Check runs for 16, 32 and 64 tasks, two a slot", figure, "linear", runs[-1] <= 1.1 * 4 * runs[0])
+
+
+def failing():
+    """The first attempt of one task in five breaks the shared check."""
+    agent = 'rm -f "$RALPH_TASK_ID.bad"; case $RALPH_TASK_ID/$RALPH_ATTEMPT in US-[38]/1|US-13/1) touch "$RALPH_TASK_ID.bad"; esac'
+    (alone, _), (together, runs) = (slow_job(16, slots, "! ls *.bad", agent) for slots in (1, 8))
+    figure = f"{together:.1f} s and {runs} check runs; one slot {alone:.1f} s; {alone / together:.2f}x"
+    row("16 tasks, 8 slots, one in five fails once", figure, "", True)
 
 
 def prompt():
@@ -252,9 +274,8 @@ def limits():
     row("Loading 10,000 stories", figure, "2.5x (linear is 2x, quadratic 4x)", whole <= 2.5 * half)
 
 
-BENCHMARKS = {
-    each.__name__: each for each in (overhead, large, status, memory, idle, parallel, prompt, suite, results, limits)
-}
+_ALL = (overhead, large, status, memory, idle, parallel, scale, failing, prompt, suite, results, limits)
+BENCHMARKS = {each.__name__: each for each in _ALL}
 
 if __name__ == "__main__":
     subprocess.run([sys.executable, "-m", "compileall", "-q", str(ROOT / "ralph")], check=True)

@@ -49,6 +49,7 @@ dev = ["pytest"]
 testpaths = ["tests"]
 
 [tool.uv]
+environments = ["sys_platform != 'win32'"]
 no-index = true
 find-links = ["{packages}"]
 """.format(*sys.version_info, packages=PACKAGES)
@@ -93,7 +94,7 @@ def test_npm_with_husky(project):
     project.write("shop.js", "exports.total = (a, b) => a + b;\n")
     project.write("test/shop.test.js", node_test("adds up", "require('../shop').total(2, 3) === 5"))
     project.write(".husky/pre-commit", 'npm ls && echo "$PWD" >> "$OUT/hooks"\n')  # fails if a dependency is missing
-    shell(project, f"npm install --save-dev {tarball('husky')}")
+    shell(project, f"npm install --save-dev {tarball('husky')}; npm run prepare")
     test = json.dumps(node_test("knows numbers", "require('is-number')(1)"))
     assert_completes_and_catches(
         project,
