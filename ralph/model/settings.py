@@ -61,8 +61,8 @@ class Options:
     max_cost: Optional[float] = _option(None, "amount", "USD", "budget for the whole job, across resumes (none)")
     max_wait: float = _option(6 * 3600, "duration", "TIME", "longest wait on a usage limit or an outage (6h)")
     worktree: bool = _option(False, "switch", "", "work away from your checkout, and leave it untouched (off)")
-    parallel: int = _option(1, "positive", "N", "tasks to work at once, each in its own git worktree (1)")
-    setup_cmd: str = _option("", "text", "CMD", "prepares each worktree, if copying your dependencies is not enough")
+    parallel: int = _option(1, "positive", "N", "tasks to work at once, each in a copy of the project (1)")
+    setup_cmd: str = _option("", "text", "CMD", "prepares each such copy, if copying your dependencies is not enough")
     notify_cmd: str = _option("", "text", "CMD", "run on each event, which it gets as JSON on stdin")
 
     @property

@@ -77,22 +77,19 @@ def copy(source: Path, target: Path) -> None:
 
 def clone(source: str, target: str) -> None:
     """A copy that shares its blocks where the file system has copy-on-write. Changing one never changes the other."""
-    try:
-        _share_blocks(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
-    shutil.copystat(source, target)
-
-
-def _share_blocks(source: str, target: str) -> None:
     if sys.platform == "darwin":
         import ctypes
 
         if ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0):
-            raise OSError(errno.ENOTSUP, "clonefile")
+            shutil.copyfile(source, target)
     else:
+        # It is opened only once, since ext4 writes a file out at once if it has been truncated.
         with open(source, "rb") as original, open(target, "wb") as copy:
-            fcntl.ioctl(copy, _FICLONE, original.fileno())
+            try:
+                fcntl.ioctl(copy, _FICLONE, original.fileno())
+            except OSError:
+                shutil.copyfileobj(original, copy)
+    shutil.copystat(source, target)
 
 
 def rewrite(path: Path, content: str | bytes) -> None:

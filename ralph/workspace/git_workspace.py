@@ -15,6 +15,7 @@ from ..model.text import one_line, some, unique
 from ..model.work import Change, Location, Work
 from ..system import files
 from ..system.git import Git
+from ..system.repository import GitError
 from . import commits, stash
 from .base import MOST_USERS_FILES, Collected, Owner, Rules
 from .baseline import Baseline, StashEntry
@@ -403,7 +404,13 @@ class GitWorkspace(ABC):
         return bool(commit and await self.git.commit_of(commit))
 
     async def is_same_tree(self, old: str, new: str) -> bool:
-        return old == new or (await self.has_commit(old) and not await self.capture.changes(old, new))
+        """`old` may be empty, or a commit that git has since pruned."""
+        try:
+            return old == new or bool(old and not await self.capture.changes(old, new))
+        except GitError:
+            if await self.has_commit(old):
+                raise
+            return False
 
     async def contents(self, entries: Iterable[str]) -> dict[str, bytes]:
         return await self.trees.contents(entries)

@@ -78,7 +78,7 @@ class Worktree(GitWorkspace):
         work = await super().open(work, owner)
         if first.open_times:
             # What was there before the first attempt came with the slot. All that came later is the task's.
-            await self.begin(replace(self.baseline, ignored=first.ignored, left_out=first.left_out))
+            self._write_baseline(replace(self.baseline, ignored=first.ignored, left_out=first.left_out))
         return work
 
     async def raise_if_obstructed(self) -> None:
@@ -94,7 +94,8 @@ class Worktree(GitWorkspace):
     async def _repair_refs(self, is_read_only: bool) -> Repaired:
         head = self.baseline.head
         now = await self.git.commit_of("HEAD")
-        if now and not await self.git.is_ancestor(head, now):  # or the task would undo what landed before it
+        if now not in ("", head) and not await self.git.is_ancestor(head, now):
+            # Else the task would undo what landed before it.
             await self.disk.apply(await dropped_changes(self.git, self.trees, Move(head, now, by_agent=True)))
         await self.git.run("update-ref", "--no-deref", "HEAD", head)
         if self.trace.has_written_the_index():

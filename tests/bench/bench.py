@@ -6,6 +6,7 @@ Usage: bench.py [NAME...]
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -67,8 +68,8 @@ def per_task(stories, repeats, files=0):
     return median(ours) * 1000 / stories, median(bare) * 1000 / stories
 
 
-def row(name, figure, target, met):
-    print(f"| {name} | {figure} | {target} | {'met' if met else 'MISSED'} |", flush=True)
+def row(name, figure, target="", met=False):
+    print(f"| {name} | {figure} | {target} | {target and ('met' if met else 'MISSED')} |", flush=True)
 
 
 def overhead():
@@ -166,10 +167,30 @@ def scale():
 
 def failing():
     """The first attempt of one task in five breaks the shared check."""
-    agent = 'rm -f "$RALPH_TASK_ID.bad"; case $RALPH_TASK_ID/$RALPH_ATTEMPT in US-[38]/1|US-13/1) touch "$RALPH_TASK_ID.bad"; esac'
+    breaking = 'case $RALPH_TASK_ID/$RALPH_ATTEMPT in US-[38]/1|US-13/1) touch "$RALPH_TASK_ID.bad"; esac'
+    agent = f'rm -f "$RALPH_TASK_ID.bad"; {breaking}'
     (alone, _), (together, runs) = (slow_job(16, slots, "! ls *.bad", agent) for slots in (1, 8))
     figure = f"{together:.1f} s and {runs} check runs; one slot {alone:.1f} s; {alone / together:.2f}x"
-    row("16 tasks, 8 slots, one in five fails once", figure, "", True)
+    row("16 tasks, 8 slots, one in five fails once", figure)
+
+
+def slot():
+    """Each agent notes when it starts."""
+    tasks = 6
+    with repository(tasks, chained=True) as project:
+        project.write(".gitignore", "node_modules\n")
+        project.commit()
+        for number in range(50_000):
+            project.write(f"node_modules/{number // 25}/{number}.js", "x" * 2000)
+        os.sync()
+        measuring = f'if [ $RALPH_TASK_ID = US-1 ]; then {shutil.which("du")} -sm . > "$OUT/size"; fi'
+        began = time.time()
+        seconds = ralph(project, "--worktree", agent=f'touch "$OUT/$RALPH_TASK_ID"; {measuring}; {AGENT}')
+        first, second, last = ((project.out / f"US-{n}").stat().st_mtime - began for n in (1, 2, tasks))
+        size = (project.out / "size").read_text().split()[0]
+    each = (last - second) / (tasks - 2)
+    figure = f"first agent after {first:.0f} s; then {each:.1f} s a task; {seconds - last:.0f} s to end; {size} MB"
+    row("A slot with 50,000 dependency files of 2 kB", figure)
 
 
 def prompt():
@@ -274,7 +295,7 @@ def limits():
     row("Loading 10,000 stories", figure, "2.5x (linear is 2x, quadratic 4x)", whole <= 2.5 * half)
 
 
-_ALL = (overhead, large, status, memory, idle, parallel, scale, failing, prompt, suite, results, limits)
+_ALL = (overhead, large, status, memory, idle, parallel, scale, failing, slot, prompt, suite, results, limits)
 BENCHMARKS = {each.__name__: each for each in _ALL}
 
 if __name__ == "__main__":
