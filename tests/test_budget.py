@@ -1,6 +1,6 @@
 """--max-cost with several runs in flight."""
 
-from harness import checked, together
+from harness import checked, together, wait_for
 
 NOTE = 'echo "$RALPH_BUDGET_USD" > "$OUT/share-$T-$A"'
 
@@ -33,3 +33,11 @@ def test_a_run_that_its_share_cuts_short_goes_on_with_what_the_others_left(proje
     project.agent(f"{NOTE}; {together(2)}; [ $T$A = US-11 ] && {{ {cut_short}; }}; {costing(0.5)}")
     view = project.json("run", "--parallel", 2, "--max-cost", 4, "--max-retries", 0)
     assert (view["status"], shares(project)) == ("completed", {"US-1-1": 2, "US-2-1": 2, "US-1-2": 1.5})
+
+
+def test_a_stop_ends_the_wait_for_a_share(project):
+    project.prd(*map(checked, (1, 2, 3)))
+    with project.during_a_run("--parallel", 3, "--max-cost", 0.015, status=4):
+        wait_for(lambda: sum("a share" in slot["doing"] for slot in project.json("status")["slots"]) == 2)
+        project.ralph("stop")
+    assert len(project.runs) == 1

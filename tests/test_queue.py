@@ -154,3 +154,40 @@ def test_a_check_that_fails_beside_others_is_tried_alone_before_the_agent_is_bla
     project.agent(f"{together(2)}; finish")
     view = project.json("run", "--parallel", 2, "--validate-cmd", "sh check.sh", "--max-retries", 0)
     assert (len(project.runs), "$RALPH_SLOT" in view["notices"][0]) == (2, True)
+
+
+def test_what_a_check_built_from_work_that_dropped_out_helps_no_other_task(project):
+    project.write(".gitignore", "dist/\n")
+    needs_the_first = "test ! -e dist/US-2.txt -o -e dist/US-1.txt"
+    project.write("check.sh", f"{SLOW_CHECK}mkdir -p dist; cp US-*.txt dist/; {needs_the_first}\n")
+    project.prd(story(1, validateCommands=["false"]), story(2))
+    project.agent(f"{IN_ORDER}; finish")
+    runner = project.spawn("run", "--parallel", 2, "--validate-cmd", "sh check.sh", "--max-retries", 0)
+    project.wait_for("checking-US-2")
+    project.signal("go")
+    assert (runner.wait(100), project.statuses(), landed(project)) == (1, ["failed", "failed"], [])
+
+
+WAITING_HOOK = 'touch "$OUT/began"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done'
+
+
+def test_a_test_of_the_task_ahead_is_not_owed_by_one_that_breaks_it(project):
+    project.use_pytest()
+    project.write("test_old.py", "def test_old(): pass\n")
+    project.prd(story(1), story(2), story(3, dependsOn=["US-1", "US-2"]))
+    project.hook("pre-commit", WAITING_HOOK)
+    adding = "echo 'N = 1' > load.py; printf 'import load\\ndef test_count(): assert load.N == 1' > test_count.py"
+    breaking = "await began; printf 'def test_b(): import load; load.N = 2' > test_b.py"
+    agent = f"case $T in US-1) {adding} ;; US-2) {breaking} ;; *) block ;; esac; answer completed"
+    options = ("--parallel", 2, "--test-cmd", "python3 -m pytest -q", "--max-retries", 0)
+    with project.during_a_run(*options, agent=agent, status=1):
+        wait_for(lambda: any("in the queue" in slot["doing"] for slot in project.json("status")["slots"]))
+    assert (project.statuses(), landed(project)) == (["completed", "failed", "pending"], ["US-1"])
+
+
+def test_a_story_that_is_added_while_a_hook_runs_is_worked(project):
+    project.prd(checked(1))
+    project.hook("pre-commit", WAITING_HOOK)
+    with project.during_a_run("--parallel", 2, agent="finish"):
+        project.prd(checked(1), story(2), commit=False)
+    assert (landed(project), project.ticks()) == (["US-1", "US-2"], [True, True])

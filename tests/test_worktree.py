@@ -114,3 +114,37 @@ def test_a_job_goes_on_as_it_began(project):
 def test_it_needs_commits(project):
     project.prd(checked(1))
     assert "--worktree" in project.ralph("run", "--worktree", "--no-commit", status=2).stderr
+
+
+def test_a_red_check_that_would_rewrite_uncommitted_files_does_not_run_in_the_checkout(project):
+    project.write("a.src", "fine\n")
+    project.prd(story(1))
+    project.write("a.src", "fine\nTODO\n")
+    before = project.checkout()
+    view = project.json(
+        "run", "--worktree", "--validate-cmd", "grep -q TODO a.src && echo fine > a.src; test -f US-1.txt"
+    )
+    assert project.checkout() == before
+    assert "was not tried in your checkout" in view["notices"][0]
+
+
+def test_a_story_that_is_committed_to_the_branch_during_a_call_is_worked(project):
+    project.prd(checked(1))
+    with project.during_a_run("--worktree"):
+        project.git("switch", "-q", "ralph/work")
+        project.prd(checked(1), story(2))
+        project.git("switch", "-q", "main")
+    assert ticks_on_branch(project) == {"US-1": True, "US-2": True}
+
+
+def test_the_user_may_drop_branches_and_stash_entries_that_the_agent_only_lists(project):
+    project.write("mine", "1")
+    project.prd(story(1))
+    project.git("branch", "old")
+    project.write("mine", "2")
+    project.git("stash")
+    agent = 'git branch --show-current; git stash list; touch "$OUT/began"; await go; finish'
+    with project.during_a_run("--worktree", agent=agent):
+        project.git("branch", "-d", "old")
+        project.git("stash", "pop")
+    assert (project.git("branch", "--list", "old"), project.git("stash", "list"), project.read("mine")) == ("", "", "2")

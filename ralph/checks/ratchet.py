@@ -80,7 +80,8 @@ def no_longer_run(before: Outcomes, now: Outcomes) -> list[str]:
 def is_no_worse(now: Known, before: Known, owed: Collection[str]) -> bool:
     failing = set(having("failed", now.outcomes))
     has_turned_red = now.was_red and not (failing or before.was_red)
-    has_new_failures = failing.difference(old_failures(now.outcomes, before.outcomes), owed)
+    own_debt = [test for test in owed if before.outcomes.get(test) != "passed"]  # else another task has brought it
+    has_new_failures = failing.difference(old_failures(now.outcomes, before.outcomes), own_debt)
     return not (has_turned_red or has_new_failures or no_longer_run(before.outcomes, now.outcomes))
 
 

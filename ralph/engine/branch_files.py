@@ -10,7 +10,6 @@ from ..model.job import Job
 from ..system import files
 from ..tasks.taskfile import read_task_file, with_ticks
 from ..workspace.untouched import UntouchedCheckout
-from .journal import Journal
 from .project_files import ProjectFiles
 
 
@@ -20,24 +19,45 @@ async def choose_files(own: ProjectFiles, checkout: UntouchedCheckout) -> None:
     own.stay_out_of_the_checkout(task_file_too=bool(users and copy and (copy.exists() or await checkout.tracks(users))))
 
 
-async def bring_up_to_date(journal: Journal, own: ProjectFiles, checkout: UntouchedCheckout) -> None:
+async def bring_up_to_date(job: Job, own: ProjectFiles, checkout: UntouchedCheckout) -> None:
     """For the start of a call. It takes in what the user has changed since the last, on the branch or beside it."""
-    job, tip = journal.job, await checkout.existing_tip()
-    if own.users_progress and (not own.progress.exists() or await _has_news(job, checkout, own.users_progress)):
-        text = await checkout.read_at(tip, own.users_progress)
-        if text is None and own.users_progress.is_file():
-            text = own.users_progress.read_bytes()
-        if text is not None:
-            files.write(own.progress, text)
-    users, copy = own.users_task_file, own.task_file
-    if users and copy and copy != users:
-        if not copy.exists() or await _has_news(job, checkout, users):
-            on_branch = await checkout.read_at(tip, users)
-            files.write(copy, users.read_bytes() if on_branch is None else on_branch)
-        if await _was_edited_in_checkout(job, checkout, users):
-            _take_stories(users, copy)
-            job.users_task_file_read = _digest(users.read_bytes())
+    tip = await checkout.existing_tip()
+    for users, copy in _copies(own):
+        if not copy.exists():
+            await _copy(checkout, tip, users, copy)
+    await take_in_commits(job, own, checkout)
+    users_file, task_file = own.users_task_file, own.task_file
+    if (
+        users_file
+        and task_file
+        and task_file != users_file
+        and await _was_edited_in_checkout(job, checkout, users_file)
+    ):
+        _take_stories(users_file, task_file)
+        job.users_task_file_read = _digest(users_file.read_bytes())
+
+
+async def take_in_commits(job: Job, own: ProjectFiles, checkout: UntouchedCheckout) -> None:
+    """Those that others have made to these files on the job's branch."""
+    tip = await checkout.existing_tip()
+    if tip != job.branch_read_at and not any(tip in task.commits for task in job.tasks):
+        for users, copy in _copies(own):
+            if await _has_news(job, checkout, users):
+                await _copy(checkout, tip, users, copy)
     job.branch_read_at = tip
+
+
+def _copies(own: ProjectFiles) -> list[tuple[Path, Path]]:
+    """Each file of the user's that Ralph keeps a copy of, with that copy."""
+    pairs = ((own.users_progress, own.progress), (own.users_task_file, own.task_file))
+    return [(users, copy) for users, copy in pairs if users and copy and users != copy]
+
+
+async def _copy(checkout: UntouchedCheckout, tip: str, users: Path, copy: Path) -> None:
+    """From the branch, or else from the checkout."""
+    text = await checkout.read_at(tip, users)
+    if text is not None or users.is_file():
+        files.write(copy, users.read_bytes() if text is None else text)
 
 
 async def _has_news(job: Job, checkout: UntouchedCheckout, path: Path) -> bool:

@@ -29,6 +29,8 @@ class Budget:
         while self._shares and (self._has_cut_a_run_short or self._unshared < self._usual_cost):
             show_activity("waiting for a share of --max-cost")
             await pause()
+            if self._control.stop_reason:
+                raise Interrupted
         if self._job.budget_is_spent:
             self._control.halt("max_cost")
             raise Interrupted

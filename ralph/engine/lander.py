@@ -78,7 +78,7 @@ class Lander:
         assert task.work
         records, when = self._records, time.time()
         write_records = partial(records.write, task, _result_of(task), when)
-        await records.task_file.undo_edits(task)
+        await records.take_in_edits(self._job, task)
         if not await self._needs_commit(task):
             if self._workspaces.checkout and not self._job.options.commit:
                 await self._workspaces.checkout.note_landed(task.work)

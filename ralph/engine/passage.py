@@ -50,11 +50,11 @@ class Passage:
             placement = await queue.placement_of(task)
             if await self._is_in_place(placement):
                 return False  # it stays in the queue, and others build on it meanwhile
-            if placement.conflicts or (placement.has_passed is False and queue.is_sure_of_those_ahead(task)):
+            if placement.state == "conflicts" or (placement.state == "failed" and queue.is_sure_of_those_ahead(task)):
                 queue.leave(task)
                 await self._show_own_work()
                 return False
-            if placement.has_passed is None:
+            if placement.state == "unchecked":
                 await self._check(placement)
             else:
                 await queue.wait_for_a_change(task)
@@ -77,7 +77,7 @@ class Passage:
             placement = await queue.placement_of(task)
             if queue.is_first(task):
                 return placement
-            if placement.has_passed is None and not placement.conflicts:
+            if placement.state == "unchecked":
                 await self._check(placement)
             else:
                 await queue.wait_for_a_change(task)
@@ -87,34 +87,41 @@ class Passage:
         return not self._shown and await self._slot.is_same_tree(self._work.head, placement.onto)
 
     async def _check(self, placement: Placement) -> None:
-        task = self._task
+        task, verifier = self._task, self._parts.verifier
         shown = self._as_it_stands(await self._show(placement.work, placement.layers))
-        if await self._parts.verifier.still_holds(task, shown, self._slot):
-            placement.has_passed = True
+        verdict = shown.verdict
+        if not (verdict and await verifier.still_holds(task, shown, self._slot)):
+            self._shown, verdict = await verifier.verify(task, shown, self._slot, "queued")
+        if verdict.problem:
+            placement.state, self._is_spoiled = "failed", True
         else:
-            self._shown, verdict = await self._parts.verifier.verify(task, shown, self._slot, "queued")
-            placement.has_passed, self._is_spoiled = not verdict.problem, bool(verdict.problem)
-            if placement.has_passed:
-                self._parts.journal.owner(task).save(replace(self._work, stage="approved", verdict=verdict))
+            placement.state = "passed"
+            self._parts.journal.owner(task).save(replace(self._work, stage="approved", verdict=verdict))
         self._queue.look_again()
 
     async def _show(self, work: Work, layers: Sequence[str]) -> Work:
-        slot, task = self._slot, self._task
         if self._shown and not self._is_spoiled and await self._is_shown(work, self._shown):
             return self._shown
-        if not self._shown:
-            self._own_checks = task.gained_checks
-            slot.owner.save(replace(self._work, location="parked"))
-        task.gained_checks, there = self._own_checks, self._shown or self._work
-        self._shown, self._is_spoiled = there, True
-        if slot.has_layers_besides(layers):
-            await slot.rescue(there, self._parts.journal.owner(task))
-            await self._parts.slots.load(slot, work.head, task)
-            there = Work(work.head, work.head, work.head)
-        await slot.add_layers(layers)
-        self._shown = await slot.show(work, there, self._unsaved_owner)
+        in_slot = await self._start_afresh(self._shown, work.head) if self._shown else self._set_own_work_aside()
+        await self._slot.add_layers(layers)
+        self._shown = await self._slot.show(work, in_slot, self._unsaved_owner)
         self._is_spoiled = False
         return self._shown
+
+    def _set_own_work_aside(self) -> Work:
+        """Returns what the slot has."""
+        own = self._work
+        self._own_checks = self._task.gained_checks
+        self._slot.owner.save(replace(own, location="parked"))
+        self._shown, self._is_spoiled = own, True
+        return own
+
+    async def _start_afresh(self, shown: Work, commit: str) -> Work:
+        """What was built or installed for work that has dropped out must not help the checks. Returns what is left."""
+        self._task.gained_checks, self._is_spoiled = self._own_checks, True
+        await self._slot.rescue(shown, self._parts.journal.owner(self._task))
+        await self._parts.slots.load(self._slot, commit, self._task)
+        return Work(commit, commit, commit)
 
     async def _is_shown(self, work: Work, shown: Work) -> bool:
         slot = self._slot

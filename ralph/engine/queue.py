@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from ..model.job import Job, Task
 from ..model.text import unique
@@ -29,11 +30,11 @@ class Placement:
     work: Work  # the changes of that on top of `onto`
     conflicts: Sequence[str]
     layers: Sequence[str]  # of the dependencies that this tree needs
-    has_passed: bool | None = None  # None until it has been checked
+    state: Literal["unchecked", "passed", "failed", "conflicts"]
 
     @property
     def is_expected_to_land(self) -> bool:
-        return not self.conflicts and self.has_passed is not False
+        return self.state in ("unchecked", "passed")
 
 
 class MergeQueue:
@@ -74,7 +75,7 @@ class MergeQueue:
 
     def is_sure_of_those_ahead(self, task: Task) -> bool:
         placements = (self._line[other] for other in self._ahead_of(task))
-        return all(each and (each.conflicts or each.has_passed is not None) for each in placements)
+        return all(each and each.state != "unchecked" for each in placements)
 
     async def wait_for_a_change(self, task: Task) -> None:
         show_activity(f"in the queue, behind {self._ahead_of(task)[-1].id}")
@@ -111,7 +112,8 @@ class MergeQueue:
         if earlier and await checkout.is_same_tree(earlier.onto, onto) and await self._is_of(earlier, work):
             earlier.own = work
             return earlier
-        return Placement(onto, work, *await stack(checkout, work, onto), layers=())
+        stacked, conflicts = await stack(checkout, work, onto)
+        return Placement(onto, work, stacked, conflicts, layers=(), state="conflicts" if conflicts else "unchecked")
 
     async def _is_of(self, placement: Placement, work: Work) -> bool:
         """The first task takes its placement for its work, which then has that one's changes."""

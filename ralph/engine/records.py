@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..model.job import Task
+from ..model.job import Job, Task
 from ..model.records import WorkResult
 from ..system import files
 from ..workspace.pool import Workspaces
+from ..workspace.untouched import UntouchedCheckout
+from . import branch_files
 from .progress_log import ProgressLog, to_bytes
 from .project_files import ProjectFiles
 from .task_file import TaskFileKeeper
@@ -38,6 +40,12 @@ class Records:
             self._tracked = found
         return self._tracked
 
+    async def take_in_edits(self, job: Job, task: Task) -> None:
+        """Before a landing. Under --worktree they may have come as commits to the job's branch."""
+        if isinstance(self._workspaces.checkout, UntouchedCheckout):
+            await branch_files.take_in_commits(job, self._files, self._workspaces.checkout)
+        await self.task_file.undo_edits(task)
+
     async def texts(self, task: Task, result: WorkResult, when: float) -> dict[str, bytes]:
         """What `write` would leave in the tracked files."""
         texts = {}
@@ -50,6 +58,7 @@ class Records:
         return texts
 
     def write(self, task: Task, result: WorkResult, when: float) -> None:
+        self.task_file.undo_late_edits()
         self._progress.add_entry(task, result.status, result, when)
         self.task_file.set_tick(task, result.status == "completed")
 

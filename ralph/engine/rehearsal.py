@@ -81,7 +81,10 @@ class Rehearsal:
     async def _compare_with_checkout(self, runs: list[CheckRun], slot: Slot, found: Work) -> list[CheckRun]:
         """Returns the slot's runs. What is red in both places is the project's own state."""
         red = [run.check for run in runs if not run.exited_0]
-        if not red or (self._job.options.worktree and await _has_changed_files(slot, found)):
+        if not red:
+            return runs
+        if self._job.options.worktree and await self._would_change_the_checkout(red, slot, found):
+            self._journal.remark("What was red before any work was not tried in your checkout, since it changes files.")
             return runs
         self._journal.say("  What is red in the slot is tried in your checkout too")
         in_checkout = {run.check.label: run for run in await self._run_in_checkout(red)}
@@ -93,6 +96,21 @@ class Rehearsal:
             if _is_worse(run, in_checkout[label]):
                 raise JobBlocked(self._advice_on_what_is_missing(run))
         return [again.get(run.check.label, run) for run in runs]
+
+    async def _would_change_the_checkout(self, checks: Sequence[Check], slot: Slot, found: Work) -> bool:
+        """A formatter may leave committed files alone, so the checks also get a slot with the uncommitted ones."""
+        if await _has_changed_files(slot, found):
+            return True
+        users = await self._checkout.look(Work("", "", ""))
+        if await self._checkout.is_same_tree(users.commit, found.head):
+            return False
+        self._journal.say("  What is red in the slot is tried with a copy of your uncommitted files")
+        async with (
+            self._parts.slots.borrowed(users.commit) as other,
+            self._parts.rounds.between_attempts(other) as copy,
+        ):
+            await self._starting_point.measure(checks, other)
+            return await _has_changed_files(other, copy)
 
     async def _run_in_checkout(self, checks: Sequence[Check]) -> list[CheckRun]:
         if self._job.options.worktree:
@@ -112,7 +130,6 @@ class Rehearsal:
 
 
 async def _has_changed_files(slot: Slot, found: Work) -> bool:
-    """Such checks must not run in a checkout that is to stay untouched."""
     return bool((await slot.snapshot_against(found.commit)).touched)
 
 

@@ -179,7 +179,7 @@ class _Runner:
         if job.has_unchecked_edits:
             await parts.task_file.undo_edits(None)
         if isinstance(parts.workspaces.checkout, UntouchedCheckout):
-            await branch_files.bring_up_to_date(journal, parts.files, parts.workspaces.checkout)
+            await branch_files.bring_up_to_date(job, parts.files, parts.workspaces.checkout)
         await parts.task_file.honour_edits()
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True

@@ -46,19 +46,20 @@ class Slots:
                 await pool.give_back(slot)
 
     @contextlib.asynccontextmanager
-    async def borrowed(self) -> AsyncIterator[Slot]:
-        """For what belongs to no task."""
-        slot = await self._take(None)
+    async def borrowed(self, commit: str = "") -> AsyncIterator[Slot]:
+        """For what belongs to no task. Without a commit, it has the branch's tip."""
+        slot = await self._take(None, commit)
         try:
             yield slot
         finally:
             await self._workspaces.required_slots.give_back(slot)
 
-    async def _take(self, task: Task | None) -> Slot:
-        pool, tip = self._workspaces.required_slots, await self._workspaces.required_checkout.existing_tip()
-        slot = await pool.take(tip)
+    async def _take(self, task: Task | None, commit: str = "") -> Slot:
+        pool = self._workspaces.required_slots
+        commit = commit or await self._workspaces.required_checkout.existing_tip()
+        slot = await pool.take(commit)
         try:
-            await self.load(slot, tip, task)
+            await self.load(slot, commit, task)
             await slot.add_layers([*self._job.dependency_layers, *([layer_of(task)] if task else [])])
         except BaseException:
             await pool.give_back(slot)

@@ -46,6 +46,11 @@ class TaskFileKeeper:
     def _has_changed(self, path: Path) -> bool:
         return files.signature(path) != self._signature
 
+    def undo_late_edits(self) -> None:
+        """For those made while a hook ran, which the tick would write over."""
+        if self.path and self._has_changed(self.path):
+            self._undo_edits(self.path, None)
+
     def set_tick(self, task: Task, ticked: bool) -> None:
         if self.path and task.story.origin == "file" and task.ticked != ticked:
             task.ticked = ticked

@@ -65,7 +65,7 @@ class Verifier:
     async def still_holds(self, task: Task, work: Work, workspace: Workspace) -> bool:
         """Whether the work's verdict is on today's checks, and on a tree that differs in no more than ticks."""
         verdict, checks = work.verdict, self._checks_for(task, work)
-        if not verdict or set(verdict.checks) != {check.label for check in checks}:
+        if not verdict or verdict.problem or set(verdict.checks) != {check.label for check in checks}:
             return False
         if any(check.enforced and check.label in verdict.unenforced for check in checks):
             return False

@@ -143,9 +143,6 @@ class Slot(Worktree):
 
     # Dependencies that tasks have installed
 
-    def has_layers_besides(self, names: Sequence[str]) -> bool:
-        return not set(self._applied_layers).issubset(names)
-
     async def add_layers(self, names: Sequence[str]) -> None:
         """In order, so that later ones win. A task that installed nothing has no layer."""
         present = [name for name in names if self._layers.has(name)]

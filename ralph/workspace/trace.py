@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,7 @@ _MOST_BYTES = 8 * 1024 * 1024
 _WRITE_THE_INDEX = frozenset(
     ("add", "am", "apply", "checkout", "cherry-pick", "commit", "merge", "mv", "pull", "read-tree", "rebase", "reset")
 ) | frozenset(("restore", "revert", "rm", "stash", "switch", "update-index"))
+_REMOVES_A_BRANCH = re.compile("-[a-zA-Z]*[dDmMfC]|--(d|mo|force)")
 
 
 @dataclass
@@ -23,6 +26,17 @@ class _Process:
     last_seen: str
     is_here: bool = False
     command: str = ""
+    argv: Sequence[str] = ()
+
+    @property
+    def only_looks(self) -> bool:
+        """Agents list branches and stash entries all the time, which must not pass for taking one of the user's."""
+        if self.command not in self.argv:
+            return False  # an alias
+        arguments = self.argv[self.argv.index(self.command) + 1 :]
+        if self.command == "stash":
+            return bool(arguments) and arguments[0] in ("list", "show")
+        return self.command == "branch" and not any(map(_REMOVES_A_BRANCH.match, arguments))
 
 
 class GitTrace:
@@ -97,11 +111,14 @@ class GitTrace:
             return
         process = self._unfinished.setdefault(event["sid"], _Process(event["time"], event["time"]))
         process.last_seen = event["time"]
-        if event["event"] == "def_repo" and event.get("worktree") == self._root:
+        if event["event"] == "start":
+            process.argv = event.get("argv", ())
+        elif event["event"] == "def_repo" and event.get("worktree") == self._root:
             process.is_here = True
         elif event["event"] == "cmd_name" and process.is_here:
             process.command = event.get("name", "")
-            self._commands.add(process.command)
+            if not process.only_looks:
+                self._commands.add(process.command)
             if event["sid"].startswith(_CHECK) and process.command in _WRITE_THE_INDEX:
                 self._of_checks.append(process)
         elif event["event"] in ("atexit", "signal"):

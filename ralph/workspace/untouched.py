@@ -6,8 +6,10 @@ import os
 from pathlib import Path
 
 from ..model.errors import JobBlocked, RalphError
+from ..model.work import Work
 from .branch import branch_ref
 from .checkout import Checkout
+from .git_workspace import Found, GitWorkspace
 
 
 class UntouchedCheckout(Checkout):
@@ -32,6 +34,10 @@ class UntouchedCheckout(Checkout):
 
     async def is_off_branch(self) -> bool:
         return False
+
+    async def look(self, work: Work) -> Found:
+        """On whichever branch it is."""
+        return await GitWorkspace.look(self, work)
 
     async def wait_until_free(self) -> str:
         """Moving a branch that is checked out would leave that work tree with a stale index."""
