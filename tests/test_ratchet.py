@@ -311,3 +311,11 @@ def test_a_virtualenv_without_pytest_does_not_switch_the_suite_off(calc):
     calc.write(".venv/bin/python3", "#!/bin/sh\nexit 1\n").chmod(0o755)
     calc.edits({"calc.py": BAD})
     assert "test_add" in verdict(calc, status=1)["reason"]
+
+
+def test_a_program_in_the_project_is_not_read_as_a_script(calc):
+    calc.write("bin/runner", f"#!/bin/sh\nexec {PYTEST}\n\0 && more").chmod(0o755)
+    calc.commit()
+    calc.edits({"calc.py": GOOD + TAX})
+    assert verdict(calc, "--test-cmd", "bin/runner pytest")["verified"]
+    assert "may stop at its old red tests" not in calc.summary

@@ -39,7 +39,7 @@ def test_what_a_task_installs_is_there_for_its_hook_for_later_tasks_and_for_the_
     view = shop.json("run", "--worktree", "--gate-cmd", needs, "--max-retries", 0)
     assert ([task["verified"] for task in view["tasks"]], shop.checkout()) == ([True, True], before)
     assert "Install them in your checkout" in shop.summary
-    assert list(shop.top.glob("home/.local/state/ralph/dependencies/*")) == []
+    assert len(list(shop.top.glob("home/.local/state/ralph/dependencies/*"))) == 1  # for a later job on the branch
 
 
 def test_work_in_the_queue_has_the_dependencies_of_those_ahead(shop):
@@ -100,3 +100,48 @@ def test_what_a_post_commit_hook_amends_stays_off_the_branch(project):
     project.hook("post-commit", "[ -e extra ] || { touch extra; git add extra; git commit -q --amend --no-edit; }")
     flags = project.json("run", "--worktree")["tasks"][0]["flags"]
     assert ("extra" in project.files_in("ralph/work"), "left out: extra" in flags[0]) == (False, True)
+
+
+def test_an_agent_cannot_swap_its_work_for_the_users_in_the_stash(project):
+    project.write("mine", "committed")
+    project.prd(checked(1))
+    elsewhere = 'git init -q "$OUT/other"; (cd "$OUT/other"; touch a; git add a; agent_commit -qm a; echo b > a)'
+    agent = f"""work; git add -A; agent_git stash 2> "$OUT/said"; touch "$OUT/began"; await go; agent_git stash pop
+        {elsewhere}; agent_git -C "$OUT/other" stash && git stash list > "$OUT/listed"; answer completed"""
+    with project.during_a_run("--worktree", agent=agent):
+        project.write("mine", "private")
+        project.git("stash")
+    assert project.files_in("ralph/work") == ["US-1.txt", "prd.json", "progress.txt"]
+    assert project.git("show", "stash:mine") == "private"
+    assert "git stash is off here" in (project.out / "said").read_text()
+    assert "WIP on main" in (project.out / "listed").read_text()
+
+
+def test_an_edit_to_the_slots_copy_of_dot_env_is_kept(project):
+    project.write(".gitignore", ".env\n")
+    project.write(".env", "A=1\n")
+    project.prd(checked(1), checked(2))
+    project.agent("[ $T = US-2 ] || echo B=2 >> .env; finish")
+    first, second = project.json("run", "--worktree")["tasks"]
+    assert (first["flags"][0].endswith(": .env."), second["flags"]) == (True, [])
+    assert (project.read(".env"), next(project.job.glob("artifacts/*/.env")).read_text()) == ("A=1\n", "A=1\nB=2\n")
+
+
+def test_checks_do_not_see_what_was_written_outside_the_workspace(project):
+    project.write("shared/limit", "1")
+    project.prd(story(1, validateCommands=["grep -q 2 ../shared/limit"]), name="api/prd.json")
+    project.agent("echo 2 > ../shared/limit; finish")
+    view = project.json("run", "--workspace", "api", "--worktree", "--max-retries", 0, status=1)
+    assert "is kept: shared/limit" in view["tasks"][0]["flags"][-1]
+    assert [path.read_text() for path in project.path.glob("api/.ralph-cache/jobs/*/kept/shared/*")] == ["2\n"]
+
+
+def test_a_later_job_on_the_unmerged_branch_has_the_dependencies_of_the_first(project):
+    project.write(".gitignore", "node_modules\n")
+    project.prd(checked(1))
+    project.agent("[ $T = US-1 ] && mkdir node_modules && touch node_modules/new.js; finish")
+    project.ralph("run", "--worktree")
+    project.prd(checked(1), story(2, validateCommands=["test -f node_modules/new.js -a -f US-2.txt"]), commit=False)
+    assert [task["status"] for task in project.json("run", "--worktree")["tasks"]] == ["completed"] * 2
+    assert "Install them in your checkout" in project.summary
+    assert "if the file conflicts, take the branch's" in project.summary

@@ -101,7 +101,8 @@ def _one_step(text: str, folder: str, read: Callable[[str], str]) -> tuple[dict[
         return "" if path.startswith(("/", "..")) else path
 
     named = {path: script for path in map(inside, _RUNS_FILE.findall(text)) if path and (script := read(path))}
-    lines = [script for path, script in named.items() if _SHELL_LIKE.search(path)]
+    # A program such as .venv/bin/python has a name like a script's.
+    lines = [script for path, script in named.items() if _SHELL_LIKE.search(path) and "\0" not in script]
     if _RUNS_PACKAGE_SCRIPT.search(text) and inside("package.json"):
         scripts = package_scripts(read(inside("package.json")))
         lines += [scripts[name] for name in package_scripts_run([text], scripts)]

@@ -7,10 +7,16 @@ from pathlib import Path
 
 from ..model.errors import RalphError
 from ..model.job import Job
+from ..model.text import unique
 from ..system import files
 from ..tasks.taskfile import read_task_file, with_ticks
 from ..workspace.untouched import UntouchedCheckout
 from .project_files import ProjectFiles
+
+_HOW_TO_MERGE = (
+    "The branch's {} has your edits to it, and the ticks. Before you merge, discard yours if they are uncommitted; "
+    "if the file conflicts, take the branch's."
+)
 
 
 async def choose_files(own: ProjectFiles, checkout: UntouchedCheckout) -> None:
@@ -35,6 +41,7 @@ async def bring_up_to_date(job: Job, own: ProjectFiles, checkout: UntouchedCheck
     ):
         _take_stories(users_file, task_file)
         job.users_task_file_read = _digest(users_file.read_bytes())
+        job.remarks = unique((*job.remarks, _HOW_TO_MERGE.format(users_file.name)))
 
 
 async def take_in_commits(job: Job, own: ProjectFiles, checkout: UntouchedCheckout) -> None:

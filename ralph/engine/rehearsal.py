@@ -20,6 +20,9 @@ from ..workspace.slot import Slot
 from .parts import Parts
 
 _MOST_LINES_OF_OUTPUT = 15
+_RED_ON_THE_BRANCH = (
+    "Red before any work, on a branch that differs from your checkout and may need other dependencies: {}."
+)
 
 
 class Rehearsal:
@@ -56,6 +59,8 @@ class Rehearsal:
                 runs = await self._run_in_slot(self._starting_point.along_with_the_known(checks), slot, found)
                 if is_comparable:
                     runs = await self._compare_with_checkout(runs, slot, found)
+                elif red := [run.check.label for run in runs if not run.exited_0]:
+                    self._journal.remark(_RED_ON_THE_BRANCH.format(some(red)))
                 self._starting_point.start_from(untried, runs, found, slot)
             self._job.rehearsed = unique((*(self._job.rehearsed or ()), *(check.label for check in checks)))
 

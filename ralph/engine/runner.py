@@ -180,6 +180,7 @@ class _Runner:
             await parts.task_file.undo_edits(None)
         if isinstance(parts.workspaces.checkout, UntouchedCheckout):
             await branch_files.bring_up_to_date(job, parts.files, parts.workspaces.checkout)
+            await parts.slots.inherit_dependencies()
         await parts.task_file.honour_edits()
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True

@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator
 from ..model.errors import JobBlocked
 from ..model.job import Task
 from ..model.records import Check, CheckResult
-from ..model.text import one_line
+from ..model.text import one_line, unique
+from ..state.folder import readable_jobs
 from ..system.steps import current_step, show_activity
 from ..workspace.base import Workspace
 from ..workspace.pool import Workspaces
@@ -88,6 +89,17 @@ class Slots:
         if not self._job.options.setup_cmd:
             return CheckResult("", passed=True)
         return (await self._rounds.run("setup", [Check(self._job.options.setup_cmd)], slot, task))[0].result
+
+    async def inherit_dependencies(self) -> None:
+        """From earlier jobs on the same branch, until the user has merged that and so installed them too."""
+        job, checkout = self._job, self._workspaces.required_checkout
+        if not job.options.worktree or job.run_count or await checkout.git.is_ancestor(await checkout.tip(), "HEAD"):
+            return
+        earlier = [each for each in readable_jobs(self._journal.folder.state) if each.over and each.keeps_dependencies]
+        for other in sorted(earlier, key=lambda each: each.created_at):
+            if other.options.branch == job.options.branch:
+                names = [self._workspaces.layers.take_over(other.key, name) for name in other.dependency_layers]
+                job.dependency_layers = unique((*job.dependency_layers, *filter(self._workspaces.layers.has, names)))
 
     async def install_in_checkout(self) -> None:
         """For work or checks that are about to run there. An agent that worked there would have installed them too."""

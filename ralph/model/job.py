@@ -230,6 +230,11 @@ class Job:
         """What the last gate adds."""
         return checks_from(self.options.gate_cmd, self.options.expect_file)
 
+    @property
+    def keeps_dependencies(self) -> bool:
+        """Those that its tasks installed, for a later job on its branch."""
+        return self.options.worktree and bool(self.dependency_layers)
+
     def works_in_a_slot(self, task: Task) -> bool:
         """Work goes on where it was begun. A repair works where all the checks of its gate can run."""
         if task.work and task.is_in_a_workspace:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -110,6 +111,14 @@ def job_folders(state: Path) -> list[JobFolder]:
     jobs = state / "jobs"
     names = sorted(os.listdir(jobs)) if os.path.isdir(jobs) else []
     return [JobFolder(state, name) for name in names if (jobs / name / "tasks.json").exists()]
+
+
+def readable_jobs(state: Path) -> list[Job]:
+    jobs = []
+    for folder in job_folders(state):
+        with contextlib.suppress(RalphError):
+            jobs.append(folder.load())
+    return jobs
 
 
 def current_job_id(state: Path) -> str | None:

@@ -58,7 +58,7 @@ class Layers:
 
     @cached_property
     def folder(self) -> Path:
-        """It outlasts calls, and is removed when the job is over."""
+        """It outlasts calls, and under --worktree the job too, since the next may go on with its branch."""
         return lasting_folder(self._project, "dependencies") / self._job_key
 
     def has(self, name: str) -> bool:
@@ -71,6 +71,14 @@ class Layers:
         _remove_all(layer / "files", [*changes.removed, *changes.written])
         Mirror(slot, layer / "files", changes.written).update()
         files.write(layer / "removed", records(sorted({*earlier, *changes.removed})))
+
+    def take_over(self, job_key: str, name: str) -> str:
+        """From an earlier job. Returns the layer's new name. Can be repeated."""
+        theirs, new_name = self.folder.with_name(job_key) / name, f"{job_key}-{name}"
+        if theirs.is_dir() and theirs.parent.parent == self.folder.parent:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            theirs.rename(self.folder / new_name)
+        return new_name
 
     def apply(self, name: str, slot: Path) -> None:
         layer = self.folder / name

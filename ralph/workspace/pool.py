@@ -108,7 +108,7 @@ class Workspaces:
         if self.checkout:
             has_work = any(task.work and task.work.paths and task.is_in_a_workspace for task in job.tasks)
             await self.checkout.clean_up(has_work, job.over)
-        if self.checkout and job.over and job.rehearsed is not None:
+        if self.checkout and job.over and job.rehearsed is not None and not job.keeps_dependencies:
             files.remove_folder(self.layers.folder)
 
     def trim_traces(self) -> None:

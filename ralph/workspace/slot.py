@@ -17,7 +17,7 @@ from .dependencies import Layers, Stock
 from .exclusions import is_within
 from .ignored import dependency_folders, is_small, needed_in_a_slot
 from .mirror import Mirror
-from .slot_environment import slot_environment
+from .slot_environment import slot_environment, without_stash
 from .submodules import Submodules
 from .trees import SUBMODULE_MODE, index_entries
 from .worktree import Worktree
@@ -58,6 +58,8 @@ class Slot(Worktree):
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         moved = slot_environment(self._main.root, self.git.root, self.folder, for_agent)
+        if for_agent:
+            moved = without_stash(moved, self.private / "bin", self.git.repository.folder)
         target = str(self.git.root / self._cargo_target)
         own = {"RALPH_SLOT": str(self.number), "CARGO_TARGET_DIR": target, "CARGO_BUILD_BUILD_DIR": target}
         return {**moved, **own, **super().environment(for_agent)}
@@ -160,12 +162,22 @@ class Slot(Worktree):
 
     async def collect(self, work: Work, by_checks: bool) -> Collected:
         collected = await super().collect(work, by_checks)
+        if self._prefix and not by_checks and await self._undo_outside(collected.work):
+            collected = collected._replace(work=(await super().collect(collected.work, by_checks)).work)
         if any(map(self.trace.has_run, _SPOILING_COMMANDS)):
             self.is_reusable = False
         if not by_checks and self.owner.layer:
             await self._keep_dependencies()
             await self._keep_submodule_commits(collected.work)
         return collected
+
+    async def _undo_outside(self, work: Work) -> bool:
+        """What is outside the workspace goes in no commit, so the checks must not see it. Returns whether any was."""
+        changes = await self.capture.changes(work.head, work.base)
+        outside = [change for change in changes if not change.path.startswith(self._prefix)]
+        if copies := await self.undo(outside):
+            self.owner.flag(f"What it wrote outside the workspace is kept: {self.rules.kept.describe(copies)}.")
+        return bool(outside)
 
     async def _keep_dependencies(self) -> None:
         name = self.owner.layer

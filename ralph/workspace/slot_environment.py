@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..model.text import relocated, unique
-from ..system import processes
+from ..system import files, processes
+from ..system.install import asset
+from ..system.repository import git_program
 
 # An agent's CLI keeps its sign-in and its settings in such places.
 _OF_THE_AGENTS_CLI = re.compile(r"HOME$|CONFIG|CREDENTIALS|^RALPH_")
@@ -28,6 +32,15 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
         # An editable install in an environment elsewhere leads to the checkout.
         env["PYTHONPATH"] = _joined(env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")), str(code))
     return env
+
+
+def without_stash(env: Mapping[str, str], programs: Path, git_folder: Path) -> dict[str, str]:
+    """Puts a `git` in front that refuses to use the stash, which all work trees share."""
+    if not (programs / "git").exists():
+        values = {"GIT": git_program() or "", "GIT_FOLDER": str(git_folder.resolve())}
+        script = re.sub("@([A-Z_]+)@", lambda name: shlex.quote(values[name[1]]), asset("git-without-stash.sh"))
+        files.write(programs / "git", os.fsencode(script), 0o700, synced=False)
+    return {**env, "PATH": _joined(str(programs), env.get("PATH", os.environ.get("PATH", os.defpath)))}
 
 
 def _joined(*search_paths: str) -> str:

@@ -153,13 +153,18 @@ class Worktree(GitWorkspace):
         left_out = [path for path, why in snapshot.left_out.items() if why in (LeftOut.NESTED, LeftOut.LARGE)]
         from_setup = {*self.baseline.ignored, *self.baseline.left_out}
         paths = [path for path in (*left_out, *filter(is_secret, snapshot.ignored)) if not is_within(path, from_setup)]
+        paths += [path for path in filter(is_secret, self.baseline.ignored) if self._was_written_here(path)]
         paths += filter(self.disk.has_file, self.baseline.ignored_sources)
         for path in paths:
             if not os.path.lexists(owner.artifacts / path):
                 (owner.artifacts / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(self.git.root / path, owner.artifacts / path)
         if paths:
-            owner.flag(f"Made in its worktree and not committed, so kept in {owner.artifacts}: {some(paths)}.")
+            owner.flag(f"Written in its slot and not committed, so kept in {owner.artifacts}: {some(paths)}.")
+
+    def _was_written_here(self, path: str) -> bool:
+        opened = self.baseline.open_times
+        return bool(opened) and self.disk.has_file(path) and os.lstat(self.git.root / path).st_mtime > opened[0]
 
     async def remove(self) -> None:
         await self._main.run(
