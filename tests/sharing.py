@@ -101,7 +101,8 @@ class Night:
         worked = self.try_git("rebase", "-q", "--autostash", "--rebase-merges", "main")
         self.note(f"user rebases: {worked}")
         if not worked:
-            self.try_git("rebase", "--abort")
+            # The abort can meet Ralph's lock, and Ralph would then wait for it.
+            wait_for(lambda: not list(self.project.path.glob(".git/rebase-*")) or self.try_git("rebase", "--abort"))
         if self.project.git("ls-files", "--unmerged"):
             self.try_git("reset", "-q", "--hard")  # their edits are in the stash
 
@@ -204,7 +205,7 @@ def play(top, seed, mode):
                 break
         night.verify()
     except AssertionError:
-        print(*night.history, sep="\n")
+        print(*night.history, "The last call:", night.project.said, sep="\n")
         raise
     finally:
         night.project.close()

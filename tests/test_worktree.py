@@ -148,3 +148,13 @@ def test_the_user_may_drop_branches_and_stash_entries_that_the_agent_only_lists(
         project.git("branch", "-d", "old")
         project.git("stash", "pop")
     assert (project.git("branch", "--list", "old"), project.git("stash", "list"), project.read("mine")) == ("", "", "2")
+
+
+def test_a_commit_of_the_users_is_not_taken_for_one_that_a_check_makes_at_that_time(project):
+    project.prd(checked(1))
+    waiting = 'touch "$OUT/began"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done; echo by a check >'
+    committing = f"GIT_EDITOR='{waiting}' git -c user.name=c -c user.email=c@example.com commit --allow-empty"
+    check = f"[ ! -e US-1.txt -o -e $OUT/go ] || {committing}"
+    with project.during_a_run("--worktree", "--validate-cmd", check, agent="finish"):
+        project.commit("mine")
+    assert project.git("log", "-1", "--format=%s", "main") == "mine"

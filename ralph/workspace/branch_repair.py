@@ -151,7 +151,9 @@ async def restore_other_branches(
             continue
         name = one_line(ref.removeprefix("refs/heads/"))
         if ref in now:
-            start, moves = await commits.moves_since(git, ref, commit, now[ref], trace)
+            # Else a commit of the user's, in another work tree, would pass for that of a check in the same second.
+            of_checks = trace if trace.has_a_check_switched() else None
+            start, moves = await commits.moves_since(git, ref, commit, now[ref], of_checks)
             if moves and all(move.by_agent for move in moves):
                 kept = f"{ref_prefix}/_commits/{now[ref][:12]}"
                 await git.run("update-ref", kept, now[ref])

@@ -42,13 +42,13 @@ class _Entry(NamedTuple):
     by_agent: bool  # a check runs the agent's code, so its commits count as the agent's
 
 
-async def _reflog(git: Git, ref: str, trace: GitTrace) -> list[_Entry]:
-    """Oldest first."""
+async def _reflog(git: Git, ref: str, trace: GitTrace | None) -> list[_Entry]:
+    """Oldest first. Without a trace, none is a check's."""
     entries = []
     for line in reversed((await git.ask("log", "-g", "--date=unix", "--format=%H %gd %gs", ref, "--")).splitlines()):
         commit, selector, subject = f"{line} ".split(" ", 2)
         second = int(selector.rpartition("{")[2].removesuffix("}"))
-        by_check = trace.was_run_by_a_check(subject.split(" ")[0].removesuffix(":"), second)
+        by_check = trace is not None and trace.was_run_by_a_check(subject.split(" ")[0].removesuffix(":"), second)
         entries.append(_Entry(commit, subject, subject.startswith(AGENT_ACTION) or by_check))
     return entries
 
@@ -66,7 +66,7 @@ def _since(entries: list[_Entry], start: str) -> list[_Entry]:
     return entries[(by_others[-1] if by_others else positions[0]) + 1 :]
 
 
-async def moves_since(git: Git, ref: str, start: str, now: str, trace: GitTrace) -> tuple[str, list[Move]]:
+async def moves_since(git: Git, ref: str, start: str, now: str, trace: GitTrace | None) -> tuple[str, list[Move]]:
     """How the branch got from `start` to `now`. If Ralph has moved it since, that is the start, which is returned."""
     moves: list[Move] = []
     for entry in _since(await _reflog(git, ref, trace), start):

@@ -63,6 +63,10 @@ class GitTrace:
         alike = [git for git in self._of_checks if git.command == command]
         return any(int(epoch_of(git.started)) <= second <= epoch_of(git.last_seen) for git in alike)
 
+    def has_a_check_switched(self) -> bool:
+        self._read()
+        return any(git.command in ("checkout", "switch") for git in self._of_checks)
+
     def reset(self) -> None:
         self._path.unlink(missing_ok=True)
         self._offset, self._commands, self._unfinished = 0, set(), {}
