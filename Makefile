@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
-JS_RUNNERS := jest@30 vitest@4 pnpm@10
+JS_RUNNERS := jest@30 vitest@4 pnpm@10 @commitlint/cli@20 @commitlint/config-conventional@20
 
 .PHONY: test lint pytest test-install test-new-git test-runners test-agents bench replay soak
 
@@ -53,7 +53,7 @@ $(VENV)/installed: pyproject.toml
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.new-git" --channel conda-forge 'git>=2.54'
 
 .runners/installed: Makefile | $(VENV)/installed
-	micromamba create --quiet --yes --prefix "$(CURDIR)/.runners/conda" --channel conda-forge go-nocgo git-lfs uv tox \
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.runners/conda" --channel conda-forge go-nocgo git-lfs uv tox gh \
 		$$(command -v cargo >/dev/null || echo rust)
 	npm install --prefix .runners --no-audit --no-fund --no-package-lock $(JS_RUNNERS)
 	@# The tests install these from files, so that they need no network.

@@ -10,7 +10,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from .job import control, reading, registering, running
+from .job import control, reading, registering, review, rework, running
 from .job.location import Location
 from .model import VERSION
 from .model.errors import RalphError, refused_by
@@ -26,7 +26,8 @@ _MOST_CHARACTERS = 20_000
 _INSTRUCTIONS = """Ralph works through a PRD or spec with a coding agent, one task at a time, runs the project's checks
 itself, and commits what passes. The cycle: start_job registers the job; resume_job starts it in the background;
 poll get_status while next_action is "wait"; then read get_result. If next_action is "unblock", read the reasons,
-answer with add_note or use skip_task, and call resume_job again. Jobs outlive this server."""
+answer with add_note or use skip_task, and call resume_job again. To review, read get_diff, and use redo_task or
+revert_task. Jobs outlive this server."""
 
 _RENAMED = {
     "tasks": "tasks_file",
@@ -104,6 +105,27 @@ class Resumed(Status):
     iterations: int
 
 
+class Reverted(Status):
+    dependents: list[str] = Field(description="the tasks that depend on it, which stay as they are")
+
+
+class FileDiff(BaseModel):
+    path: str
+    added: int
+    removed: int
+    patch: str
+    is_cut: bool
+    has_landed: bool
+
+
+class TaskDiff(BaseModel):
+    task_id: str
+    commits: list[str]
+    file_count: int
+    files: list[FileDiff] = Field(description=f"at most {MOST_TASKS}")
+    commands: list[str] = Field(description="git commands that show all of it")
+
+
 class Result(BaseModel):
     job_id: str
     status: str
@@ -176,6 +198,7 @@ def resume_job(
     max_time: Annotated[Union[float, str, None], Field(description="stop after this long, such as 30m")] = None,
     retry: Annotated[bool, Field(description="give failed tasks new attempts; a failed job needs it")] = False,
     plan_only: Annotated[bool, Field(description="stop once plan.md is ready to read")] = False,
+    only: Annotated[Optional[list[str]], Field(description="work only these tasks, and what they depend on")] = None,
     **options: Any,
 ) -> Resumed:
     """Start or continue a job in a background runner, which outlives this server and may work for hours.
@@ -187,7 +210,8 @@ def resume_job(
     iterations = None if max_iterations is None else convert("count", max_iterations, "max_iterations")
     seconds = None if max_time is None else convert("duration", max_time, "max_time")
     deadline = time.monotonic() + min(convert("duration", wait_seconds, "wait_seconds"), MOST_WAIT_SECONDS)
-    view, so_far, _ = running.resume(location, convert_all(options), Call(iterations, seconds, plan_only, retry), None)
+    call = Call(iterations, seconds, plan_only, retry, only or ())
+    view, so_far, _ = running.resume(location, convert_all(options), call, None)
     location, before = location._replace(job_id=view.job.id), running.attempts(view.job) - so_far
     while view.runner and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -234,6 +258,33 @@ def skip_task(
 ) -> Status:
     """Drop a task, or accept it as done. Either is reported as unverified, and frees the tasks that depend on it."""
     return _status(control.skip(location, task_id, done))
+
+
+def get_diff(location: Location, task_id: Annotated[str, Field(description="the task")]) -> TaskDiff:
+    """What a task changed, file by file: its commits, and any work of it that has not landed. Long patches are cut."""
+    data = review.task_diff(location, task_id, 2 * _MOST_CHARACTERS)
+    return TaskDiff(**{**data, "file_count": len(data["files"]), "files": data["files"][:MOST_TASKS]})
+
+
+def redo_task(
+    location: Location,
+    task_id: Annotated[str, Field(description="the task")],
+    text: Annotated[str, Field(description="what should be different")] = "",
+) -> Status:
+    """Send a task back with feedback, also in a completed job. Its commits stay, and the new work goes on top.
+
+    Then call resume_job, unless runner_alive.
+    """
+    return _status(rework.redo(location, task_id, text).view)
+
+
+def revert_task(location: Location, task_id: Annotated[str, Field(description="the task")]) -> Reverted:
+    """Take a task's work out in a new commit, and leave it skipped. On a conflict nothing is changed.
+
+    The job must not be running. Then call resume_job, which checks the branch without that work.
+    """
+    view, _, dependents = rework.revert(location, task_id)
+    return Reverted(**_capped({**views.as_json(view), "dependents": list(dependents)}))
 
 
 def stop_job(location: Location) -> Status:
@@ -302,12 +353,12 @@ class _Server(MCPServer[Any]):
 def serve() -> None:
     server = _Server("ralph", version=VERSION, instructions=_INSTRUCTIONS)
     tools: list[Callable[..., Any]] = [start_job, resume_job, get_status, get_result, list_jobs]
-    tools += [add_note, skip_task, stop_job, cancel_job]
+    tools += [get_diff, add_note, skip_task, redo_task, revert_task, stop_job, cancel_job]
     for function in tools:
         hints = ToolAnnotations(
-            read_only_hint=function in (get_status, get_result, list_jobs),
-            destructive_hint=function in (resume_job, skip_task, cancel_job),
-            idempotent_hint=function not in (start_job, resume_job, add_note),
+            read_only_hint=function in (get_status, get_result, get_diff, list_jobs),
+            destructive_hint=function in (resume_job, skip_task, revert_task, cancel_job),
+            idempotent_hint=function not in (start_job, resume_job, add_note, redo_task),
             open_world_hint=function is resume_job,
         )
         title = function.__name__.replace("_", " ").capitalize()

@@ -35,17 +35,25 @@ def _location(args: Namespace) -> Location:
     return Location(*(getattr(args, name, None) for name in ("workspace", "state_dir", "job")))
 
 
+def _is_file_name(word: object) -> bool:
+    return str(word).lower().endswith((".json", ".md"))
+
+
 def _given(args: Namespace) -> dict[str, Any]:
-    # In `run --review prd.json`, the file is not the name of a reviewer.
-    if getattr(args, "file", "") is None and str(args.review).lower().endswith((".json", ".md")):
+    # In `run --review prd.json`, the file is not the name of a reviewer, nor after --only that of a task.
+    if getattr(args, "file", "") is None and _is_file_name(args.review):
         args.file, args.review = args.review, True
+    if getattr(args, "file", "") is None and getattr(args, "only", None) and _is_file_name(args.only[-1]):
+        args.file = args.only.pop()
     return convert_all({name: getattr(args, name, None) for name in SETTINGS})
 
 
 def _call(args: Namespace) -> Call:
     limits = (("count", args.max_iterations, "--max-iterations"), ("duration", args.max_time, "--max-time"))
     iterations, seconds = (None if limit[1] is None else convert(*limit) for limit in limits)
-    return Call(iterations, seconds, args.plan_only, args.retry)
+    if args.only == []:
+        raise RalphError("usage", "--only needs the id of a task.")
+    return Call(iterations, seconds, args.plan_only, args.retry, args.only or ())
 
 
 def _status(view: View, lead: str = "") -> Reply:
@@ -125,7 +133,9 @@ def result(args: Namespace, progress: Terminal) -> Reply:
     data = reading.result(_location(args))
     if args.html is None:
         return Reply(data, f"{data['final_summary']}\n{data['user_checks']}")
-    path = reading.write_html(_location(args), args.html)
+    from ..job import review
+
+    path = review.write_html(_location(args), args.html)
     return Reply({**data, "html_path": path}, f"Wrote {path}")
 
 
@@ -180,6 +190,50 @@ def skip(args: Namespace, progress: Terminal) -> Reply:
 
     lead = f"{'Accepted' if args.done else 'Skipped'} {args.task}; it is reported as unverified."
     return _status(control.skip(_location(args), args.task, args.done), lead)
+
+
+def redo(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import rework
+
+    view, message, _ = rework.redo(_location(args), args.task, args.text or "")
+    return _status(view, message)
+
+
+def revert(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import rework
+
+    view, message, dependents = rework.revert(_location(args), args.task)
+    reply = _status(view, message)
+    return reply._replace(data={**reply.data, "dependents": list(dependents)})
+
+
+def edit(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import rework
+
+    view, message, _ = rework.edit(_location(args))
+    return _status(view, message)
+
+
+def pr(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import publishing
+
+    done = publishing.pull_request_for(_location(args))
+    kind = "draft pull request" if done.draft else "pull request"
+    outcome = done.left_to_do or f"{done.action.capitalize()} the {kind} {done.url or ''}"
+    return Reply(done._asdict(), f"Pushed {done.branch} to {done.remote}.\n{outcome}")
+
+
+def clean(args: Namespace, progress: Terminal) -> Reply:
+    from ..job import cleaning
+
+    removed, kept = cleaning.clean(_location(args), args.force, args.dry_run)
+    lines = [f"{'Would remove' if args.dry_run else 'Removed'} the {item.kind} {item.name}" for item in removed]
+    lines = [
+        *(lines or ["Nothing to remove."]),
+        *(f"Kept the {item.kind} {item.name}: {item.reason}." for item in kept),
+    ]
+    data = {"removed": [item._asdict() for item in removed], "kept": [item._asdict() for item in kept]}
+    return Reply(data, "\n".join(lines))
 
 
 def _written(written: Written) -> Reply:
@@ -244,7 +298,7 @@ def mcp(args: Namespace, progress: Terminal) -> Reply:
 
 HANDLERS = {
     **{handler.__name__: handler for handler in (run, resume, start, status, result, logs, stop, cancel, note, skip)},
-    **{handler.__name__: handler for handler in (init, skills, doctor, demo, mcp)},
+    **{handler.__name__: handler for handler in (redo, revert, edit, pr, clean, init, skills, doctor, demo, mcp)},
     "list": list_jobs,
     "convert": convert_prd,
 }

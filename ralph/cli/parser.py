@@ -28,6 +28,7 @@ _FILE = _value("file", "FILE", "a task file, or else a spec to plan", nargs="?")
 _CALL = (
     _value("--max-iterations", "N", "stop after N work runs"),
     _value("--max-time", "TIME", "stop after this long, such as 90s, 30m or 8h"),
+    _value("--only", "ID", "work only these tasks, and what they depend on", nargs="+", action="extend"),
     _switch("--detach", "go on in the background, and return at once"),
     _switch("--plan-only", "stop once there is a plan to read"),
     _switch("--retry", "give failed tasks new attempts"),
@@ -68,11 +69,11 @@ COMMANDS = {
     "logs": Command(
         "show a run's output in readable form",
         (
-            _value("run", "RUN", "such as run-003 or 3 (the latest)", nargs="?"),
+            _value("run", "RUN", "such as run-003 or 3 (the latest), or a task's id for all its runs", nargs="?"),
             *_JOB,
             _switch("-f --follow", "keep following"),
         ),
-        ("logs -f", "logs 3"),
+        ("logs -f", "logs 3", "logs US-002"),
     ),
     "note": Command(
         "add a note to every later prompt, or answer a blocked task",
@@ -88,9 +89,31 @@ COMMANDS = {
         (_value("task", "ID", "the task"), _switch("--done", "count it as done"), *_JOB),
         ("skip US-004", "skip US-004 --done"),
     ),
+    "redo": Command(
+        "send a task back with your feedback; `resume` works it on top of the branch",
+        (_value("task", "ID", "the task"), _value("text", "TEXT", "what should be different", nargs="?"), *_JOB),
+        ("redo US-002 'Keep the old date format working'",),
+    ),
+    "revert": Command(
+        "take a task's work out in a new commit, and leave it skipped",
+        (_value("task", "ID", "the task"), *_JOB),
+        ("revert US-004",),
+    ),
+    "edit": Command("change the stories or the plan in $VISUAL or $EDITOR, also during a run", _JOB, ("edit",)),
+    "pr": Command("push the job's branch, and open or update its pull request with gh", _JOB, ("pr",)),
     "stop": Command("let the runs in flight finish, then leave the job resumable", _JOB, ("stop",)),
     "cancel": Command("end the job for good, and its processes at once", _JOB, ("cancel",)),
     "list": Command("list the jobs", _STATE, ("list",)),
+    "clean": Command(
+        "remove old jobs, with their slots and refs",
+        (
+            *_STATE,
+            _value("--job", "ID", "remove this job, also if it is current or unfinished"),
+            _switch("--dry-run", "only list what would go and what would stay"),
+            _switch("--force", "also remove work that has not landed, and kept files"),
+        ),
+        ("clean --dry-run", "clean"),
+    ),
     "init": Command(
         "write scripts/ralph/ with prompt.md and ralph.sh",
         (_WORKSPACE, _switch("--vendor", "copy Ralph there too, so that teammates install nothing")),

@@ -11,6 +11,7 @@ from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
 from ..model.records import UNAVAILABLE, CheckResult, Occasion, WorkResult
+from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line, some, unique
 from ..model.work import Work
 from ..reporting.announcements import failures
@@ -18,11 +19,11 @@ from ..system import files
 from ..system.repository import GitError
 from ..system.steps import raise_if_interrupted
 from ..workspace.base import Workspace
+from ..workspace.fast_forward import Clash
 from ..workspace.git_workspace import GitWorkspace
 from ..workspace.hooks import Refused
 from ..workspace.landing import Behind, Landed
 from ..workspace.slot import Slot
-from ..workspace.slot_landing import Clash
 from . import parking, prompts, transitions
 from .parts import Parts
 from .passage import Passage
@@ -36,6 +37,7 @@ from .verifier import was_rewritten
 _NEEDS_AN_AGENT = Outcome()
 _MOST_TRIES_TO_LAND = 30
 _MOST_FIXES_BY_HOOK = 3
+_CONVENTIONAL = "Your commit-msg hook refused the usual message, so this job's commits have conventional ones."
 
 
 class FellShort(Exception):
@@ -71,6 +73,7 @@ class Attempt:
         self._workspace = workspace
         self._passage = Passage(parts, task, workspace) if isinstance(workspace, Slot) else None
         self._fixes_by_hook = 0
+        self._tries_a_conventional_message = False
         self._passed_by_hook: str | None = None  # a commit that the pre-commit hook has both made and passed
 
     @property
@@ -240,6 +243,8 @@ class Attempt:
     async def _act_on(self, outcome: Landed | Behind | Refused | Clash) -> None:
         if isinstance(outcome, Landed):
             self._parts.control.failures_in_a_row = 0
+            if self._job.has_conventional_commits:
+                self._journal.remark(_CONVENTIONAL)
         elif isinstance(outcome, Behind):
             await self._catch_up()
         elif isinstance(outcome, Refused):
@@ -266,16 +271,31 @@ class Attempt:
             self._passed_by_hook = self._work.commit if refusal.checked_tree else None
             self._fixes_by_hook += 1
             return  # it is checked again if it has changed, and then committed again
+        if await self._try_a_conventional_message(refusal):
+            return
         await self._collect_and_close()
         raise_if_interrupted()
         if not refusal.by_pre_commit_hook:
             raise JobBlocked(
                 f"git refused to commit {self._task.id}: {one_line(refusal.output[-500:], 500).rstrip('.')}. "
-                "The work is kept. Fix the hook, signing or repository, then resume."
+                "The work is kept. Fix the hook, signing or repository, or give --commit-format, then resume."
             )
         result = CheckResult("pre-commit hook", False, refusal.output, refusal.exit_code)
         self._journal.record("commit", [result], self._task)
         raise FellShort(Outcome(self._work.result, problem=failures([result])))
+
+    async def _try_a_conventional_message(self, refusal: Refused) -> bool:
+        """Returns whether the commit is worth another try. If that fails too, the message was not the trouble."""
+        job, git = self._job, self._parts.workspaces.required_checkout.git
+        if self._tries_a_conventional_message:
+            job.has_conventional_commits = self._tries_a_conventional_message = False
+            return False
+        is_default = job.options.commit_format == DEFAULT_COMMIT_FORMAT and not job.has_conventional_commits
+        if refusal.by_pre_commit_hook or not (is_default and await git.has_hook("commit-msg")):
+            return False
+        job.has_conventional_commits = self._tries_a_conventional_message = True
+        self._passed_by_hook = self._work.commit
+        return True
 
     async def _take_in_hooks_changes(self, refusal: Refused) -> bool:
         """Returns whether there were any."""
@@ -330,5 +350,5 @@ class Attempt:
         has_asked = result is not None and result.status == "blocked"
         control.failures_in_a_row = 0 if has_asked else control.failures_in_a_row + 1
         self._journal.say(f"  {task.id} {task.status}: {headline}", "bad")
-        self._parts.progress.add_entry(task, f"{task.status}: {headline}", result, time.time())
+        self._parts.records.note_setback(task, f"{task.status}: {headline}", result)
         self._parts.notifier.send(f"task_{task.status}", task_id=task.id, reason=task.reason)

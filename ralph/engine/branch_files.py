@@ -70,7 +70,7 @@ async def _copy(checkout: UntouchedCheckout, tip: str, users: Path, copy: Path) 
 async def _has_news(job: Job, checkout: UntouchedCheckout, path: Path) -> bool:
     """Whether the last commit to it is someone else's, and has not been read yet."""
     commit = await checkout.last_commit_to(path)
-    is_ralphs = any(commit in task.commits for task in job.tasks)
+    is_ralphs = commit in job.task_file_commits or any(commit in task.commits for task in job.tasks)
     return bool(commit) and not is_ralphs and not await checkout.git.is_ancestor(commit, job.branch_read_at or commit)
 
 

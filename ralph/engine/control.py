@@ -19,6 +19,7 @@ class Control:
         self.started_at = time.time()
         self.own_step = Step("runner")  # what the runner does between steps, such as recovery
         self.steps: list[Step] = []
+        self.only: list[str] = []  # the tasks that the call names, by their own ids
         self.stop_reason = ""
         self.signal = 0
         self.iterations = 0  # work runs, except those that a limit or a sign-in turned away

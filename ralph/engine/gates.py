@@ -20,6 +20,10 @@ _REPAIR = (
     "Checks that must hold at this point of the job are failing, most likely because later work broke "
     "earlier work. Find the cause and fix it, keeping the behaviour that both were meant to have."
 )
+_REVERTED = (
+    "The user has taken out the work of these tasks on purpose: {}. Do not bring it back. If the checks cannot pass "
+    "without it, answer `blocked` and say which tasks need it."
+)
 
 
 class Gates:
@@ -156,6 +160,8 @@ def _problem_with(runs: list[CheckRun]) -> str:
 
 
 def _add_repair_task(job: Job, phase: Phase, problem: str) -> str:
-    story = Story(job.free_task_id(), "Repair the failing gate", phase.id, origin="repair", description=_REPAIR)
+    reverted = [task.label for task in job.tasks if task.is_reverted]
+    description = f"{_REPAIR}\n\n{_REVERTED.format(some(reverted))}" if reverted else _REPAIR
+    story = Story(job.free_task_id(), "Repair the failing gate", phase.id, origin="repair", description=description)
     job.tasks.append(Task(story, last_failure=problem, prechecked=True))
     return story.id

@@ -102,6 +102,18 @@ class KnownTests:
         for run in (run for run in runs if run.is_per_test):
             outcomes = ratchet.carried_over(self.of(run.check.label).outcomes, run.outcomes)
             by_check[run.check.label] = Known(outcomes, was_red=not run.exited_0)
+        return self._store(by_check)
+
+    def allow_to_fail(self, tests: Sequence[str]) -> None:
+        """For those that a task turned green, once its work is taken out. The caller saves the job."""
+        standing, by_check = self._job.standing, {}
+        for label, known in self._by_check.items():
+            red: dict[str, TestOutcome] = {test: "failed" for test in tests if test in known.outcomes}
+            by_check[label] = Known({**known.outcomes, **red}, known.was_red or bool(red))
+        if standing and by_check:
+            self._job.standing, self._known = standing._replace(results=self._store(by_check)), by_check
+
+    def _store(self, by_check: _ByCheck) -> str:
         if not by_check:
             return ""
         document = {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 import time
 from dataclasses import replace
 from functools import partial
@@ -17,12 +16,13 @@ from ..model.work import Verdict, Work
 from ..reporting.summary import commit_label, done_as
 from ..system.steps import raise_if_interrupted, show_activity
 from ..workspace.base import Workspace
+from ..workspace.fast_forward import Clash
 from ..workspace.hooks import Refused
 from ..workspace.landing import Behind, CommitSpec, Landed, Landing
 from ..workspace.pool import Workspaces
 from ..workspace.slot import Slot
-from ..workspace.slot_landing import Clash, SlotLanding
-from . import parking, transitions
+from ..workspace.slot_landing import SlotLanding
+from . import messages, parking, transitions
 from .journal import Journal, layer_of
 from .known_tests import KnownTests
 from .notifications import Notifier
@@ -86,12 +86,19 @@ class Lander:
             return Landed()
         show_activity("committing")
         checkout, spec = self._workspaces.required_checkout, await self._spec(task, skips_pre_commit_hook)
+        work = task.work
+
+        def before_moving(made: Landed) -> None:
+            write_records()
+            if not self._job.options.worktree:
+                self._journal.owner(task).save(replace(work, location="moving"))
+
         self._committing = task
         with records.task_file.frozen():
             if isinstance(workspace, Slot):
                 hooks_env = project_environment(workspace.folder, workspace.environment(for_agent=False))
                 landing = SlotLanding(checkout, workspace, task.work, spec, hooks_env)
-                outcome = await landing.run(await records.texts(task, _result_of(task), when), write_records)
+                outcome = await landing.run(await records.texts(task, _result_of(task), when), before_moving)
             else:
                 outcome = await Landing(checkout, task.work, self._journal.owner(task), spec).run(write_records)
         if not isinstance(outcome, Landed):
@@ -122,12 +129,8 @@ class Lander:
         return bool(task.work.paths) or has_tick_to_commit or not task.awaits_follow_ups
 
     async def _spec(self, task: Task, skips_pre_commit_hook: bool = False) -> CommitSpec:
-        # A partial task's work has its commit already, so closing it only records the tick.
-        subject = f"chore: close {task.id}" if task.awaits_follow_ups else f"feat: {task.label}"
-        body = textwrap.fill(one_line(_result_of(task).summary, 2000), 72)
-        trailers = [f"Ralph-Job: {self._job.id}", f"Ralph-Task: {task.id}", f"Ralph-Run: {task.runs[-1]}"]
-        message = "\n\n".join((subject, body, "\n".join(trailers)))
-        return CommitSpec(message, trailers, list(await self._records.tracked()), skips_pre_commit_hook)
+        message = messages.of_task(self._job, task, _result_of(task))
+        return CommitSpec(*message, list(await self._records.tracked()), skips_pre_commit_hook)
 
     def _complete(self, task: Task, landed: Landed, workspace: Workspace) -> None:
         work, result = task.work, _result_of(task)
@@ -135,12 +138,14 @@ class Lander:
         if work.worktree and self._workspaces.layers.has(layer_of(task)):
             self._job.dependency_layers = unique((*self._job.dependency_layers, layer_of(task)))
         if landed.commit:
-            task.commits += (landed.commit,)
+            task.commits = (*task.all_commits, landed.commit)
         if landed.commit and not task.awaits_follow_ups:
             task.commit, task.diff_stat = landed.commit, landed.diff_stat
         self._take_over_results(task, work.verdict, landed.commit or work.head)
         transitions.land(task, result, verified=bool(work.verdict.passed) or work.reviewed)
         task.flag(*work.verdict.flags)
+        if landed.commit:
+            self._job.held_progress = ()
         _note_changed_files(self._job, task, work)
         _share_gained_checks(self._job, task)
         _add_follow_ups(self._job, task, result)
@@ -191,8 +196,8 @@ def _share_gained_checks(job: Job, task: Task) -> None:
 
 
 def _add_follow_ups(job: Job, task: Task, result: WorkResult) -> None:
-    wanted = unique(result.follow_up_tasks)
-    for text in wanted[: job.spare_tasks]:
+    wanted, room = unique(result.follow_up_tasks), job.room_for_tasks
+    for text in wanted[:room]:
         title = one_line(text)
         story = Story(
             id=job.free_task_id(),
@@ -205,5 +210,4 @@ def _add_follow_ups(job: Job, task: Task, result: WorkResult) -> None:
             wave=task.story.wave,
         )
         job.tasks.append(Task(story))
-    job.refused_tasks = unique((*job.refused_tasks, *wanted[job.spare_tasks :]))
-    job.spare_tasks = max(0, job.spare_tasks - len(wanted))
+    job.note_added(len(wanted[:room]), refused=wanted[room:])

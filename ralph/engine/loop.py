@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, Callable
@@ -16,7 +17,7 @@ from ..state import requests
 from ..system import files
 from ..system.repository import GitError
 from ..system.steps import TICK_SECONDS, Step, current_step
-from . import parking, steering, transitions
+from . import editing, parking, steering, transitions
 from .attempt import attempt_task
 from .gates import Gates
 from .parts import Parts
@@ -24,6 +25,7 @@ from .rehearsal import Rehearsal
 
 MOST_FAILURES_IN_A_ROW = 3
 _WAITING = "agent"
+_GATE = "gate"
 
 
 class Loop:
@@ -46,7 +48,7 @@ class Loop:
             if await self._obey_requests() and not self._control.stop_reason:
                 await self._start_steps()
             if not self._in_flight:
-                self._control.halt(self._reached_limit)
+                self._control.halt(self._reached_limit or self._reason_to_stop_early())
                 return
             ended, self._in_flight = await asyncio.wait(
                 self._in_flight, timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED
@@ -54,6 +56,21 @@ class Loop:
             for step in ended:
                 step.result()  # a full disk or a bug ends the call
             self._on_tick()
+
+    @property
+    def _only(self) -> list[str]:
+        """Without those that an edit has removed since the call began."""
+        ids = {task.id for task in self._job.tasks}
+        return [name for name in self._control.only if name in ids]
+
+    @property
+    def _has_done_the_chosen(self) -> bool:
+        if not self._control.only:
+            return False
+        return not self._only or all(task.finished for task in order.chosen(self._job, self._only))
+
+    def _reason_to_stop_early(self) -> str:
+        return "only" if self._has_done_the_chosen and self._job.remaining_task_count else ""
 
     def _look_at_limits(self) -> None:
         self._control.look_at_the_clock()
@@ -65,32 +82,53 @@ class Loop:
         for request in requests.receive(self._journal.folder):
             if not self._make_way_for(request):
                 return False
-            steering.apply(self._job, request)
-            words = filter(None, ["Got", request.action, request.task_id, one_line(request.text, 100)])
-            self._journal.say(" ".join(words), "notice")
-            if request.action in ("skip", "accept"):
+            if request.action == "edit":
+                await self._take_edit(request)
+            else:
+                steering.apply(self._job, request)
+                words = filter(None, ["Got", request.action, request.task_id, one_line(request.text, 100)])
+                self._journal.say(" ".join(words), "notice")
+            if request.action in ("skip", "accept", "edit"):
                 await self._put_away_settled()
             self._journal.save()
         return True
 
+    async def _take_edit(self, request: Request) -> None:
+        if request.id != self._job.last_edit_id:
+            with steering.answering_edit(self._job, request):
+                if self._job.options.tasks:
+                    await self._parts.task_file.take_edit(request)
+                else:
+                    editing.take_plan(self._job, request)
+            self._journal.say(self._job.edit_refusal or f"Got an edit of {editing.file_name(self._job)}", "notice")
+
     def _make_way_for(self, request: Request) -> bool:
-        """A cancel or a skip takes effect only once the work that it concerns has ended."""
+        """A request takes effect only once the steps that it concerns have ended."""
         control = self._control
         if request.action == "stop":
             control.halt("stopped")
         if request.action == "cancel":
             control.halt("cancelled", at_once=True)
             return not control.steps
-        if request.action not in ("skip", "accept"):
+        if request.action in ("stop", "note"):
             return True
-        concerned = [step for step in control.steps if step.subject == request.task_id]
+        subjects = self._concerned_by(request) if control.steps else []
+        concerned = [step for step in control.steps if step.subject in subjects]
         for step in concerned:
             step.interrupt()
         return not (concerned or self._parts.lander.is_busy)
 
+    def _concerned_by(self, request: Request) -> list[str | None]:
+        if request.action == "redo":
+            return [_GATE]
+        if request.action == "edit":
+            with contextlib.suppress(RalphError):  # it is refused when it is taken
+                return [_GATE, *(task.id for task in editing.changed_tasks(self._job, request))]
+        return [request.task_id]
+
     async def _put_away_settled(self) -> None:
         await parking.put_away_settled(self._journal, self._parts.workspaces)
-        await self._parts.task_file.tick_accepted_tasks()
+        await self._parts.task_file.settle_ticks()
 
     async def _start_steps(self) -> None:
         job, steps = self._job, self._control.steps
@@ -105,9 +143,10 @@ class Loop:
         elif not job.tasks:
             self._start("plan", self._make_plan())
         elif phase := job.current_phase:
-            await self._start_tasks(order.ready(job, phase, parallel=job.options.parallel > 1))
+            if not self._has_done_the_chosen:
+                await self._start_tasks(order.ready(job, phase, job.options.parallel > 1, self._only))
             if not steps and self._gates.is_due(phase):
-                self._start("gate", self._gates.run(phase))
+                self._start(_GATE, self._gates.run(phase))
 
     async def _read_task_file(self) -> None:
         try:

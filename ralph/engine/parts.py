@@ -12,7 +12,6 @@ from ..system.repository import Repository
 from ..workspace.base import Rules
 from ..workspace.kept import KeptFiles
 from ..workspace.pool import Workspaces
-from ..workspace.untouched import UntouchedCheckout
 from . import branch_files
 from .agents import Agents
 from .budget import Budget
@@ -43,6 +42,7 @@ class Parts(NamedTuple):
     workspaces: Workspaces
     task_file: TaskFileKeeper
     progress: ProgressLog
+    records: Records
     agents: Agents
     runs: Runs
     read_only_runs: ReadOnlyRuns
@@ -74,8 +74,8 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         say=lambda text: journal.say(text, "notice"),
     )
     workspaces = await Workspaces.find(folder, repository, executor, rules, options)
-    if isinstance(workspaces.checkout, UntouchedCheckout):
-        await branch_files.choose_files(files, workspaces.checkout)
+    if workspaces.untouched_checkout:
+        await branch_files.choose_files(files, workspaces.untouched_checkout)
     notifier = Notifier(journal, executor)
     task_file = TaskFileKeeper(journal, files.task_file, workspaces)
     progress = ProgressLog(journal, files.progress, workspaces)
@@ -95,6 +95,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         workspaces=workspaces,
         task_file=task_file,
         progress=progress,
+        records=records,
         agents=agents,
         runs=runs,
         read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, progress, known_tests),

@@ -39,8 +39,12 @@ class ProgressLog:
 
     def text_with_entry(self, task: Task, outcome: str, result: WorkResult | None, when: float) -> str:
         """It replaces the entry that the same attempt wrote before a kill, if there is one."""
-        text = progress.without_entry(self.read(), self._journal.job, task)
-        return progress.with_entry(text, self._journal.job, task, outcome, result, when)
+        job = self._journal.job
+        text = progress.without_entry(self.read(), job, task)
+        return progress.with_entries(text, [*job.held_progress, progress.entry(job, task, outcome, result, when)])
+
+    def hold_entry(self, task: Task, outcome: str, result: WorkResult | None) -> None:
+        self._journal.job.held_progress += (progress.entry(self._journal.job, task, outcome, result, time.time()),)
 
     def add_entry(self, task: Task, outcome: str, result: WorkResult | None, when: float) -> None:
         self._write(self.text_with_entry(task, outcome, result, when))

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from ..model.job import Job
+from ..state.folder import ISSUES_FOLDER
 from ..system import files
 from ..tasks.taskfile import is_json
 
@@ -60,6 +61,7 @@ class ProjectFiles:
         patterns = [
             literal(self.state / "jobs") + "/.*",
             literal(self.state / "current-job.txt"),
+            literal(self.state / ISSUES_FOLDER) + r"/(\.gitignore|[^/]+/issues\.json)",
             ".*" + re.escape(files.TEMPORARY_SUFFIX),
         ]
         if self.state != workspace:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
 
 from ..model.job import Job, Task
 from ..model.records import WorkResult
 from ..system import files
 from ..workspace.pool import Workspaces
-from ..workspace.untouched import UntouchedCheckout
 from . import branch_files
 from .progress_log import ProgressLog, to_bytes
 from .project_files import ProjectFiles
@@ -40,10 +40,14 @@ class Records:
             self._tracked = found
         return self._tracked
 
+    async def tracked_task_file(self) -> str:
+        """Its path in the repository, or nothing."""
+        return next((name for name, path in (await self.tracked()).items() if path == self._files.task_file), "")
+
     async def take_in_edits(self, job: Job, task: Task) -> None:
         """Before a landing. Under --worktree they may have come as commits to the job's branch."""
-        if isinstance(self._workspaces.checkout, UntouchedCheckout):
-            await branch_files.take_in_commits(job, self._files, self._workspaces.checkout)
+        if checkout := self._workspaces.untouched_checkout:
+            await branch_files.take_in_commits(job, self._files, checkout)
         await self.task_file.undo_edits(task)
 
     async def texts(self, task: Task, result: WorkResult, when: float) -> dict[str, bytes]:
@@ -61,6 +65,13 @@ class Records:
         self.task_file.undo_late_edits()
         self._progress.add_entry(task, result.status, result, when)
         self.task_file.set_tick(task, result.status == "completed")
+
+    def note_setback(self, task: Task, outcome: str, result: WorkResult | None) -> None:
+        """No commit comes of it. So where commits have progress.txt, its entry waits for the next of those."""
+        if self._progress.path in (self._tracked or {}).values():
+            self._progress.hold_entry(task, outcome, result)
+        else:
+            self._progress.add_entry(task, outcome, result, time.time())
 
     async def withdraw(self, task: Task) -> None:
         if await self._workspaces.is_off_branch():

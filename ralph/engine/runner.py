@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Callable
 
 from ..checks.detection import detect
+from ..model import order
 from ..model.errors import Interrupted, RalphError, stopped_by
 from ..model.job import Watcher
 from ..model.records import Activity, Runner
@@ -27,8 +28,7 @@ from ..system.locks import FolderLock
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
 from ..workspace.git_locks import index_lock_path
-from ..workspace.untouched import UntouchedCheckout
-from . import branch_files, recovery, steering, transitions
+from . import branch_files, noticing, own_commits, parking, recovery, steering, transitions
 from .branch import enter_branch, note_unchecked_commits
 from .control import Control
 from .job_lock import HOLDER_NOTE, LockedJob, end_leftovers
@@ -48,6 +48,10 @@ def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[],
 def clean_up(locked: LockedJob, watcher: Watcher) -> None:
     """Recovers from a killed runner and applies the waiting requests, without working the job."""
     asyncio.run(_Runner(locked, Control(Call()), watcher, owns_process=False).clean_up())
+
+
+def revert(locked: LockedJob, task_id: str, watcher: Watcher) -> None:
+    asyncio.run(_Runner(locked, Control(Call()), watcher, owns_process=False).revert(task_id))
 
 
 class _Runner:
@@ -86,11 +90,64 @@ class _Runner:
             job = self._journal.job
             await stopping_on_obstacles(parts, self._recover(parts))
             transitions.lose_runner(job)
+            if not await parts.workspaces.is_off_branch():
+                await stopping_on_obstacles(parts, own_commits.finish(parts))
             for request in requests.receive(self._locked.folder):
-                steering.apply(job, request)
+                steering.apply_without_runner(job, self._journal.store, request)
                 self._journal.save()
             await stopping_on_obstacles(parts, parts.workspaces.clean_up(job))
             write_reports(self._journal.store, job)
+
+    async def revert(self, task_id: str) -> None:
+        refusal = None
+        async with self._taking_over() as parts:
+            job = self._journal.job
+            await self._recover(parts)
+            transitions.lose_runner(job)
+            try:
+                await self._revert(parts, task_id)
+            except RalphError as error:
+                refusal = error
+            await parts.workspaces.remove_slots()
+            await parts.workspaces.clean_up(job)
+            write_reports(self._journal.store, job)
+        if refusal:
+            raise refusal
+
+    async def _revert(self, parts: Parts, task_id: str) -> None:
+        job = self._journal.job
+        if cut_off := job.own_commit:
+            await self._enter(parts)
+            if cut_off.reverted_task_id == task_id and job.task(task_id).is_reverted:
+                return
+        self._notice_commits()
+        task = job.task(task_id)
+        if not task.commits_in_effect:
+            why = "is reverted already" if task.all_commits else "has no commit to revert; `ralph skip` drops it"
+            raise RalphError("no_commit", f"Task {task.id} {why}.")
+        await own_commits.plan_revert(parts, task)  # a conflict is to change nothing, not even the user's branch
+        await self._enter(parts)
+        await own_commits.revert(parts, task, await own_commits.plan_revert(parts, task))
+        await parking.put_away_settled(self._journal, parts.workspaces)
+
+    async def _enter(self, parts: Parts) -> None:
+        """Gets onto the job's branch, and takes in what the user has changed in the task file."""
+        job = self._journal.job
+        if job.options.commit:
+            await enter_branch(job, parts.workspaces.required_checkout, parts.files.task_file)
+            await parts.records.tracked()
+        if job.has_unchecked_edits:
+            await parts.task_file.undo_edits(None)
+        await own_commits.finish(parts)
+        if checkout := parts.workspaces.untouched_checkout:
+            await branch_files.bring_up_to_date(job, parts.files, checkout)
+            await parts.slots.inherit_dependencies()
+        await parts.task_file.honour_edits()
+
+    def _notice_commits(self) -> None:
+        if repository := self._locked.repository:
+            for finding in noticing.notice_commits(self._journal.job, repository):
+                self._journal.say(finding, "notice")
 
     @contextlib.asynccontextmanager
     async def _taking_over(self) -> AsyncIterator[Parts]:
@@ -174,20 +231,17 @@ class _Runner:
         if self._dead:
             transitions.make_resumable(job)
             journal.save()
-        if job.options.commit:
-            await enter_branch(job, parts.workspaces.required_checkout, parts.files.task_file)
-        if job.has_unchecked_edits:
-            await parts.task_file.undo_edits(None)
-        if isinstance(parts.workspaces.checkout, UntouchedCheckout):
-            await branch_files.bring_up_to_date(job, parts.files, parts.workspaces.checkout)
-            await parts.slots.inherit_dependencies()
-        await parts.task_file.honour_edits()
+        await self._enter(parts)
+        self._notice_commits()
+        if repository:
+            noticing.notice_lag(job, repository)
+        self._control.only = [job.task(name).id for name in self._control.call.only]
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True
         if job.archive_from and parts.files.progress == parts.files.users_progress and parts.files.task_file:
             parts.progress.archive_previous_job(parts.files.task_file.name)
         job.archive_from = ""
-        transitions.reopen_for_call(job, self._control.call.retry)
+        transitions.reopen_for_call(job, order.chosen(job, self._control.only), self._control.call.retry)
         transitions.start_job(job)
         journal.store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
         if repository:
@@ -199,7 +253,7 @@ class _Runner:
         job = self._journal.job
         detected = [check.label for check in detect(Path(job.workspace_path))] if job.options.detects else []
         self._journal.say(announcements.introduction(job, self._control.call, detected))
-        for notice in filter(None, (guidance_notice, *job.notices, *announcements.warnings(job))):
+        for notice in filter(None, (guidance_notice, job.branch_notice, *job.notices, *announcements.warnings(job))):
             self._journal.say(notice, "notice")
 
     async def _end(self, parts: Parts) -> None:
@@ -207,9 +261,7 @@ class _Runner:
         if self._has_begun:
             await stopping_on_obstacles(parts, recovery.bring_work_to_rest(parts))
         if self._has_begun and job.options.commit:
-            await stopping_on_obstacles(
-                parts, note_unchecked_commits(self._journal, parts.workspaces.required_checkout)
-            )
+            await stopping_on_obstacles(parts, self._account_for_the_branch(parts))
         transitions.end_call(job, self._control.stop_reason)
         store.repair()
         parts.task_file.save_copy()
@@ -217,3 +269,14 @@ class _Runner:
         with contextlib.suppress(Interrupted, RalphError):  # what it leaves behind is harmless
             await parts.workspaces.clean_up(job)
         parts.notifier.send("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
+
+    async def _account_for_the_branch(self, parts: Parts) -> None:
+        job = self._journal.job
+        if job.options.worktree and job.run_count and not job.current_phase:
+            try:
+                await own_commits.commit_task_file(parts)
+            except RalphError as error:
+                self._journal.flag(None, f"The branch lacks the last changes to the task file. {error}")
+            await parts.workspaces.remove_slots()
+        self._notice_commits()
+        await note_unchecked_commits(self._journal, parts.workspaces.required_checkout)

@@ -2,16 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from ..model.errors import RalphError
 from ..model.job import Job, Task
 from ..model.records import Note, Request
+from ..state.store import Store
 from . import transitions
 
 
 def check(job: Job, request: Request) -> None:
-    job.refuse_if_over()
-    if request.task_id is not None and (task := job.task(request.task_id)).status == "completed":
-        raise RalphError("task_over", f"Task {task.id} is already completed, so nothing was changed.")
+    if request.action in ("redo", "edit"):
+        job.refuse_if_cancelled()
+    else:
+        job.refuse_if_over()
+    task = job.task(request.task_id) if request.task_id is not None else None
+    if task and request.action != "redo" and task.status == "completed":
+        advice = "`ralph redo` sends it back, and `ralph revert` takes it out"
+        raise RalphError("task_over", f"Task {task.id} is already completed, so nothing was changed; {advice}.")
+    if task and request.action == "redo" and task.status == "running":
+        raise RalphError("busy", f"Task {task.id} is being worked; send it a `ralph note`, or wait for it.")
+
+
+@contextlib.contextmanager
+def answering_edit(job: Job, request: Request) -> Iterator[None]:
+    """The sender reads from the job how its edit fared."""
+    job.last_edit_id, job.edit_refusal = request.id, ""
+    try:
+        yield
+    except RalphError as refusal:
+        job.edit_refusal = str(refusal)
+
+
+def apply_without_runner(job: Job, store: Store, request: Request) -> None:
+    if request.action != "edit":
+        apply(job, request)
+    elif request.id != job.last_edit_id and job.status != "cancelled":
+        from . import editing  # late, since it brings in the readers of task files
+
+        with answering_edit(job, request):
+            editing.take_without_runner(job, store, request)
 
 
 def apply(job: Job, request: Request) -> None:
@@ -25,6 +56,11 @@ def apply(job: Job, request: Request) -> None:
         transitions.cancel_job(job)
     elif request.action == "note":
         _add_note(job, request, task)
+    elif task and request.action == "redo":
+        if request.text:
+            _add_note(job, request, task)
+        transitions.send_back(task)
+        transitions.reopen_job(job)
     elif task and request.action == "accept":
         transitions.accept(task)
     elif task and request.action == "skip":

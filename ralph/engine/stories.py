@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..model.errors import RalphError
 from ..model.job import Job, Phase, Task, free_ids
 from ..model.story import Story
-from ..model.text import unique
+from ..model.text import some, unique
 from ..tasks.entries import Entry, TaskFile
+from ..tasks.plans import Plan
 from . import transitions
 
 
@@ -28,10 +30,26 @@ def adopt(job: Job, task_file: TaskFile) -> None:
     _retire(removed, set(ids.values()), job)
 
     job.tasks = file_tasks + own_tasks + removed
-    _adopt_phases(job, entries)
+    _adopt_phases(job, {entry.story.phase_id: entry.phase_title or "Tasks" for entry in entries})
     job.file_checks = task_file.checks
     job.description = task_file.description
     job.notices = unique(task_file.notices)
+
+
+def adopt_plan(job: Job, plan: Plan) -> None:
+    """One that the user has edited. A task keeps its progress for as long as it keeps its id."""
+    old_tasks = {task.id: task for task in job.tasks if task.is_of_the_plan}
+    own_tasks = [task for task in job.tasks if not task.is_of_the_plan]
+    if taken := sorted({task.id for task in own_tasks} & {story.id for story in plan.stories}):
+        raise RalphError("bad_task_file", f"The job has other tasks with these ids: {some(taken)}; choose new ones.")
+    planned = [old_tasks.pop(story.id, Task(story)) for story in plan.stories]
+    for task, story in zip(planned, plan.stories):
+        _give_story(task, story)
+    removed = [task for task in old_tasks.values() if task.runs]
+    _retire([task for task in removed if task.status != "completed"], set(), job)
+    job.tasks = planned + own_tasks + removed
+    job.conventions = plan.conventions
+    _adopt_phases(job, {phase.id: phase.title for phase in plan.phases})
 
 
 def _take_earlier_task(old_tasks: dict[str, Task], story: Story) -> Task | None:
@@ -70,17 +88,24 @@ def _updated(task: Task | None, story: Story, entry: Entry) -> Task:
         task = Task(story)
         transitions.follow_file(task, entry.state)
     else:
-        old, task.story = task.story, story
-        if old.own_checks != story.own_checks:
-            task.prechecked = False
-        if task.work and old.demands != story.demands:
-            task.work = task.work.back_to("working")
+        old = task.story
+        _give_story(task, story)
         was_ticked = entry.state == "done" and task.status != "completed"
         was_reopened = entry.state != "done" and (task.ticked or old.hold != story.hold)
-        if was_ticked or was_reopened:
+        if task.tick_is_stale:
+            task.tick_is_stale = entry.state == "done"
+        elif was_ticked or was_reopened:
             transitions.follow_file(task, entry.state)
     task.ticked = entry.state == "done"
     return task
+
+
+def _give_story(task: Task, story: Story) -> None:
+    old, task.story = task.story, story
+    if old.own_checks != story.own_checks:
+        task.prechecked = False
+    if task.work and old.demands != story.demands:
+        task.work = task.work.back_to("working")
 
 
 def _retire(removed: list[Task], ids_in_file: set[str], job: Job) -> None:
@@ -91,26 +116,16 @@ def _retire(removed: list[Task], ids_in_file: set[str], job: Job) -> None:
         transitions.skip(task, "it was removed from the task file")
 
 
-def _adopt_phases(job: Job, entries: list[Entry]) -> None:
-    titles = {entry.story.phase_id: entry.phase_title or "Tasks" for entry in entries}
+def _adopt_phases(job: Job, titles: dict[str, str]) -> None:
     known = {phase.id: phase for phase in job.phases}
     old_last = job.phases[-1] if job.phases else None
     job.phases = [known.get(phase_id) or Phase(phase_id, title) for phase_id, title in titles.items()]
+    for phase in job.phases:
+        phase.title = titles[phase.id]
     last = job.phases[-1]
     if last is not old_last:
         transitions.reopen_gate(last)  # it has yet to run the checks for the end of the job
     for task in job.tasks:
         if task.story.phase_id not in titles:
             task.story = replace(task.story, phase_id=last.id)
-    _reopen_gates(job)
-
-
-def _reopen_gates(job: Job) -> None:
-    """A gate that has passed no longer counts once its phase, or an earlier one, has work again."""
-    with_work = {task.story.phase_id for task in job.tasks if not task.finished}
-    is_after_work = False
-    for phase in job.phases:
-        is_after_work = is_after_work or phase.id in with_work
-        if is_after_work and phase.gate == "passed":
-            transitions.reopen_gate(phase)
-            phase.repair_task_id = None
+    transitions.reopen_gates(job)

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from ..model.errors import RalphError
 from ..model.job import Task
-from ..model.text import count, some, unique
+from ..model.records import Request
+from ..model.text import count, some
 from ..state.folder import TASK_FILE_COPY
 from ..system import files
-from ..tasks.edits import accept_edits
+from ..tasks.edits import accept_edits, merge_edit
 from ..tasks.entries import TaskFile
-from ..tasks.taskfile import parse_task_file, read_task_file, with_ticks
+from ..tasks.taskfile import parse_task_file, read_task_file, with_ticks, without_ticks
 from ..workspace.pool import Workspaces
 from . import stories
 from .journal import Journal
@@ -80,14 +81,34 @@ class TaskFileKeeper:
         self._accept(read_task_file(self.path))
         self._signature = signature
 
-    async def tick_accepted_tasks(self) -> None:
-        """Ticks what the user has declared done."""
-        accepted = [task for task in self._job.tasks if task.settled_by == "user" and task.status == "completed"]
-        unticked = [task for task in accepted if task.story.origin == "file" and not task.ticked]
-        if unticked and not await self._workspaces.is_off_branch():
+    async def settle_ticks(self) -> None:
+        """Ticks what the user has declared done, and unticks what they have reverted."""
+        users = [task for task in self._job.tasks if task.settled_by == "user" and task.story.origin == "file"]
+        accepted = [task for task in users if task.status == "completed" and not task.ticked]
+        reverted = [task for task in users if task.tick_is_stale and not task.commits_in_effect]
+        if self.path and (accepted or reverted) and not await self._workspaces.is_off_branch():
             await self.undo_edits(None)
-            for task in unticked:
+            for task in accepted:
                 self.set_tick(task, True)
+            for task in reverted:
+                self._replace(self.path, self.text_without_tick(task))
+
+    def text_without_tick(self, task: Task) -> str:
+        assert self.path
+        return without_ticks(parse_task_file(self.trusted_text(self.path), self.path), [task.story.key])
+
+    def _replace(self, path: Path, text: str) -> None:
+        files.rewrite(path, text)
+        self._accept(parse_task_file(text, path))
+        self._signature = files.signature(path)
+
+    async def take_edit(self, request: Request) -> None:
+        """From `ralph edit`."""
+        assert self.path
+        if await self._workspaces.is_off_branch():
+            raise RalphError("branch_clash", f"HEAD has left the branch {self._job.options.branch}.")
+        await self.undo_edits(None)
+        self._replace(self.path, merge_edit(request.original, request.text, self.trusted_text(self.path), self.path))
 
     async def undo_edits(self, task: Task | None) -> None:
         """Undoes what was done to the file during a run, except for notes and new stories."""
@@ -109,7 +130,7 @@ class TaskFileKeeper:
             edited = ""
         if edited == trusted:
             return
-        accepted = accept_edits(trusted, edited, path, max(job.spare_tasks, 0), task.story.key if task else "")
+        accepted = accept_edits(trusted, edited, path, job.room_for_tasks, task.story.key if task else "")
         if accepted.text != edited:
             kept = keep_edited(self._journal, path, task)
             files.rewrite(path, accepted.text)
@@ -119,8 +140,7 @@ class TaskFileKeeper:
             else:
                 self._journal.say(message, "notice")
         self._accept(parse_task_file(accepted.text, path))
-        job.spare_tasks -= accepted.added_count
-        job.refused_tasks = unique((*job.refused_tasks, *accepted.refused_titles))
+        job.note_added(accepted.added_count, accepted.refused_titles)
         if accepted.added_count:
             self._journal.say(f"Accepted {count(accepted.added_count, 'new task')} from {path.name}.", "notice")
 

@@ -69,7 +69,7 @@ def decide(outcome: Outcome, policy: Policy) -> Decision:
 
 
 def policy_for(job: Job, task: Task) -> Policy:
-    return Policy(job.options.max_retries - task.retries, job.spare_tasks, returned_before=task.returns > 0)
+    return Policy(job.options.max_retries - task.retries, job.room_for_tasks, returned_before=task.returns > 0)
 
 
 # Tasks
@@ -103,6 +103,7 @@ def land(task: Task, result: WorkResult, verified: bool) -> None:
     task.settled_by = "ralph"
     task.verified = verified and not (task.awaits_follow_ups or task.owed_tests)
     task.last_failure = task.reason = ""
+    task.is_sent_back = task.tick_is_stale = False
 
 
 def settle_debt(task: Task, still_owed: tuple[str, ...], is_paid: bool) -> None:
@@ -122,9 +123,30 @@ def reopen(task: Task) -> None:
     task.proof = ()
 
 
+def send_back(task: Task) -> None:
+    """What it has committed stays, and so does what proved that."""
+    proof = task.proof
+    task.tick_is_stale = task.tick_is_stale or task.ticked
+    reopen(task)
+    task.proof, task.is_sent_back = proof, True
+
+
+def take_out(task: Task, reason: str) -> None:
+    """Its work is no longer on the branch."""
+    skip(task, reason)
+    task.commits_taken_out = len(task.all_commits)
+    task.tick_is_stale = task.story.origin == "file"
+    task.proof = task.owed_tests = task.user_checks = task.hints = task.flags = ()
+    task.prechecked = task.is_sent_back = task.awaits_follow_ups = False
+
+
+def doubt(task: Task) -> None:
+    task.verified = False
+
+
 def accept(task: Task) -> None:
     """Done on the user's word."""
-    task.status, task.reason = "completed", ""
+    task.status, task.reason, task.tick_is_stale = "completed", "", False
     task.settled_by, task.verified = "user", False
 
 
@@ -154,6 +176,17 @@ def reopen_gate(phase: Phase) -> None:
     phase.gate = "pending"
 
 
+def reopen_gates(job: Job) -> None:
+    """A gate that has passed no longer counts once its phase, or an earlier one, has work again."""
+    with_work = {task.story.phase_id for task in job.tasks if not task.finished}
+    is_after_work = False
+    for phase in job.phases:
+        is_after_work = is_after_work or phase.id in with_work
+        if is_after_work and phase.gate == "passed":
+            reopen_gate(phase)
+            phase.repair_task_id = None
+
+
 # Jobs
 
 
@@ -167,6 +200,17 @@ def make_resumable(job: Job) -> None:
     job.blocked_reason = None
 
 
+def reopen_job(job: Job) -> None:
+    """It has work again, or a branch that no gate has seen."""
+    reopen_gates(job)
+    if job.phases[-1].gate == "passed":
+        reopen_gate(job.phases[-1])
+        job.phases[-1].repair_task_id = None
+    if job.status != "running":
+        make_resumable(job)
+        job.stop_reason = None
+
+
 def lose_runner(job: Job) -> None:
     """Nothing is running once the runner has died."""
     if job.status == "running":
@@ -175,9 +219,9 @@ def lose_runner(job: Job) -> None:
         pause(task)
 
 
-def reopen_for_call(job: Job, failed_too: bool) -> None:
+def reopen_for_call(job: Job, tasks: list[Task], failed_too: bool) -> None:
     """A new call gives blocked tasks another go, except those that only the task file holds back."""
-    for task in job.tasks:
+    for task in tasks:
         held_by_file = bool(task.story.hold) and not task.attempts
         if (task.status == "blocked" and not held_by_file) or (task.status == "failed" and failed_too):
             reopen(task)

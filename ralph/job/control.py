@@ -31,13 +31,13 @@ def stop(location: Location) -> View:
     folder = location.find()
     if not (folder.live_runner() or folder.last_runner()):
         return observe(folder)
-    return _send(folder, Request(requests.new_id(), "stop"))
+    return send(folder, Request(requests.new_id(), "stop"))
 
 
 def cancel(location: Location) -> View:
     folder = location.find()
     if folder.load().status != "cancelled":
-        _send(folder, Request(requests.new_id(), "cancel"))
+        send(folder, Request(requests.new_id(), "cancel"))
     deadline = time.monotonic() + 1
     while folder.live_runner() and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -45,19 +45,33 @@ def cancel(location: Location) -> View:
 
 
 def note(location: Location, text: str, task_id: str | None) -> View:
-    if not text.strip() or len(text) > MOST_NOTE_CHARACTERS:
-        raise RalphError("bad_option", f"A note needs text, of at most {MOST_NOTE_CHARACTERS:,} characters.")
-    return _send(location.find(), Request(requests.new_id(), "note", task_id, text.strip()))
+    if not text.strip():
+        raise RalphError("bad_option", "A note needs text.")
+    check_length(text)
+    return send(location.find(), Request(requests.new_id(), "note", task_id, text.strip()))
+
+
+def check_length(note: str) -> None:
+    if len(note) > MOST_NOTE_CHARACTERS:
+        raise RalphError("bad_option", f"A note may have at most {MOST_NOTE_CHARACTERS:,} characters.")
+
+
+def refuse_agents(folder: JobFolder, action: str) -> None:
+    """Checks and hooks too, since they run an agent's code. All that a runner starts carries its marker."""
+    runner = folder.last_runner()
+    is_marked = runner is not None and processes.marker_name(runner.token) in os.environ
+    if is_marked or os.environ.get("RALPH_JOB_ID") == folder.path.name:
+        raise RalphError("not_allowed", f"Only the user can {action}. If that is needed, answer `blocked`.")
 
 
 def skip(location: Location, task_id: str, done: bool) -> View:
     folder = location.find()
     if os.environ.get("RALPH_JOB_ID") == folder.path.name:
         raise RalphError("not_allowed", "Only the user can skip a task. If you cannot do it, answer `blocked`.")
-    return _send(folder, Request(requests.new_id(), "accept" if done else "skip", task_id))
+    return send(folder, Request(requests.new_id(), "accept" if done else "skip", task_id))
 
 
-def _send(folder: JobFolder, request: Request) -> View:
+def send(folder: JobFolder, request: Request) -> View:
     job = folder.load()
     steering.check(job, request)
     if request.task_id is not None:
@@ -67,7 +81,7 @@ def _send(folder: JobFolder, request: Request) -> View:
     while path.exists() and time.monotonic() - began < _PATIENCE_SECONDS:
         live = folder.live_runner()
         if not live:
-            _apply_here(folder, clean_up=request.action in ("stop", "cancel"))
+            _apply_here(folder, clean_up=request.action in ("stop", "cancel", "edit"))
             continue
         is_overdue = request.action == "cancel" and time.monotonic() - began > _CANCEL_PATIENCE_SECONDS
         if is_overdue and folder.is_home_of(live):
@@ -76,19 +90,27 @@ def _send(folder: JobFolder, request: Request) -> View:
     return observe(folder)
 
 
+def apply_waiting(folder: JobFolder) -> None:
+    """A redo or an edit whose sender was killed. No runner would come for it if the job is completed."""
+    if requests.are_waiting(folder):
+        _apply_here(folder, clean_up=True)
+
+
 def _apply_here(folder: JobFolder, clean_up: bool) -> None:
-    if clean_up and folder.last_runner():
-        _clean_up(folder)
+    if clean_up:
+        clean_up_after_a_kill(folder)
     with folder.editing():
         if not folder.live_runner():
             job, store = folder.load(), Store(folder)
             for request in requests.receive(folder):
-                steering.apply(job, request)
+                steering.apply_without_runner(job, store, request)
                 write_reports(store, job)
 
 
-def _clean_up(folder: JobFolder) -> None:
-    """After a kill. A workspace that is busy or gone is left as it is."""
+def clean_up_after_a_kill(folder: JobFolder) -> None:
+    """A workspace that is busy or gone is left as it is."""
+    if not folder.last_runner():
+        return
     from ..engine import runner
 
     with folder.editing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import platform
@@ -11,7 +12,7 @@ import subprocess
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ..adapters import ADAPTERS
+from ..adapters import ADAPTERS, CUSTOM, custom
 from ..checks.detection import detect
 from ..model.errors import RalphError
 from ..model.text import one_line
@@ -39,7 +40,7 @@ def _probe(*argv: str) -> tuple[bool, str]:
 
 
 def examine(location: Location) -> list[Finding]:
-    agents = list(_agents())
+    agents = [*_agents(), *_custom_agent(location)]
     if not any(finding.status == "ok" for finding in agents):
         agents.append(
             Finding("agent", "problem", "no agent CLI works", "install one of those above, or use --agent-cmd")
@@ -68,6 +69,16 @@ def _agents() -> Iterator[Finding]:
         can_tell = works and facts.sign_in_check and not os.environ.get(facts.unseen_key)
         if can_tell and not _probe(facts.program, *facts.sign_in_check)[0]:
             yield Finding(name, "advice", "may not be signed in", facts.sign_in)
+
+
+def _custom_agent(location: Location) -> Iterator[Finding]:
+    """Its command is not tried, since that would start an agent."""
+    with contextlib.suppress(RalphError):  # `_project` reports that
+        if read_defaults(location.workspace).get("agent_cmd"):
+            yield Finding(CUSTOM, "ok", "set in ralph.json")
+            return
+    if os.environ.get(custom.VARIABLE, "").strip():
+        yield Finding(CUSTOM, "ok", f"set in {custom.VARIABLE}")
 
 
 def _project(location: Location) -> Iterator[Finding]:

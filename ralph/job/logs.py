@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ..adapters import parse_agents
 from ..adapters.base import Transcript, read_stream
 from ..model.errors import RalphError
-from ..model.job import run_name
+from ..model.job import Task, run_name
 from ..model.records import RunRecord
 from ..model.text import one_line
 from ..state.folder import JobFolder
@@ -18,11 +18,15 @@ from ..system.logs import LineReader
 from .location import Location
 
 _POLL_SECONDS = 0.2
+_RUN = r"(?:run-)?([0-9]{1,9})"
 
 
 def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
     """Following the latest run goes on to later ones, until the runner ends."""
     folder = location.find()
+    if run and (task := _task_named(folder, run)):
+        yield from _runs_of(folder, task, follow)
+        return
     number = _first_run_number(folder, run, follow)
     while True:
         alive = folder.live_runner()
@@ -35,15 +39,42 @@ def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
             time.sleep(_POLL_SECONDS)
 
 
+def _task_named(folder: JobFolder, name: str) -> Task | None:
+    """The number of a run outranks an id that looks like one."""
+    job, named = folder.load(), re.fullmatch(_RUN, name)
+    if named and int(named[1]) <= job.run_count:
+        return None
+    try:
+        return job.task(name)
+    except RalphError:
+        return None
+
+
+def _runs_of(folder: JobFolder, task: Task, follow: bool) -> Iterator[str]:
+    """Following goes on to later runs, for as long as it may have any."""
+    shown = 0
+    while True:
+        goes_on = follow and not (task.finished or task.stuck) and folder.live_runner()
+        for record in filter(None, (_record(folder, run_id) for run_id in task.runs[shown:])):
+            yield from _one_run(folder, record, follow)
+        if not goes_on:
+            break
+        shown = len(task.runs)
+        time.sleep(_POLL_SECONDS)
+        task = folder.load().task(task.id)
+    if not task.runs:
+        raise RalphError("no_such_run", f"Task {task.id} has had no run yet.")
+
+
 def _first_run_number(folder: JobFolder, run: str | None, follow: bool) -> int:
     latest = folder.load().run_count
     if not (run or latest) and follow and folder.live_runner():
         return 1  # it is about to begin
-    named = re.fullmatch(r"(?:run-)?([0-9]{1,9})", run or str(latest))
+    named = re.fullmatch(_RUN, run or str(latest))
     if named and 0 < int(named[1]) <= latest:
         return int(named[1])
     known = f"its runs are {run_name(1)} to {run_name(latest)}" if latest else "it has had no run yet"
-    raise RalphError("no_such_run", f"Job {folder.path.name} has no run {one_line(run or 'to show')}; {known}.")
+    raise RalphError("no_such_run", f"Job {folder.path.name} has no run or task {one_line(run or 'to show')}; {known}.")
 
 
 def _record(folder: JobFolder, run_id: str) -> RunRecord | None:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+from pathlib import Path
 from typing import Any
 
 from ..engine import transitions
 from ..model.answers import MAX_ANSWER_BYTES
 from ..model.errors import RalphError
 from ..model.job import validation_name
-from ..model.records import RunRecord, Validation
 from ..reporting import summary
 from ..reporting.views import View
 from ..state.folder import JobFolder, current_job_id, job_folders
 from ..system import files
-from .location import Location, absolute
+from .location import Location
 
 
 def observe(folder: JobFolder) -> View:
@@ -26,13 +27,29 @@ def observe(folder: JobFolder) -> View:
     return View(job, runner)
 
 
+def observe_branch(view: View) -> View:
+    """With what the user has done to the branch since the last call. Nothing is saved."""
+    job = view.job
+    if view.runner or not any(task.commit for task in job.tasks):
+        return view
+    from ..engine import noticing
+    from ..system.repository import find_repository
+
+    with contextlib.suppress(RalphError, OSError):  # a report is worth having without its repository
+        if repository := find_repository(Path(job.workspace_path)):
+            noticing.notice_commits(job, repository)
+            if not job.over:
+                noticing.notice_lag(job, repository)
+    return view
+
+
 def status(location: Location) -> View:
-    return observe(location.find())
+    return observe_branch(observe(location.find()))
 
 
 def result(location: Location) -> dict[str, Any]:
     folder = location.find()
-    job = observe(folder).job
+    job = observe_branch(observe(folder)).job
     answer = folder.run(job.last_run_id or "none") / "result.json"
     agent_result = files.read_json(answer) if answer.is_file() and answer.stat().st_size <= MAX_ANSWER_BYTES else None
     # The newest may still be running, and have no record yet.
@@ -46,21 +63,6 @@ def result(location: Location) -> dict[str, Any]:
         "latest_agent_result": agent_result if isinstance(agent_result, dict) else None,
         "latest_validation": next(filter(None, validations), None),
     }
-
-
-def write_html(location: Location, target: str) -> str:
-    from ..reporting import html
-
-    folder = location.find()
-    job = observe(folder).job
-    runs = (files.read_record(RunRecord, path) for path in folder.path.glob("runs/*/run-record.json"))
-    validations = (files.read_record(Validation, path) for path in folder.path.glob("validations/*.json"))
-    page = html.report(job, [run for run in runs if run], {each.id: each for each in validations if each})
-    path = absolute(target)
-    if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
-        raise RalphError("exists", f"{path} exists and is not an .html file; name another for the report.")
-    files.write(path, page)
-    return str(path)
 
 
 def list_jobs(location: Location) -> dict[str, Any]:

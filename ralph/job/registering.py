@@ -22,6 +22,7 @@ from ..system import files
 from ..system.repository import Repository, find_repository
 from ..tasks import taskfile
 from ..tasks.entries import NoTasks, TaskFile
+from . import labelled_issues
 from . import options as job_options
 from .location import Location
 
@@ -45,6 +46,10 @@ def start(location: Location, file: str | None, given: Mapping[str, Any]) -> Vie
 
 def source_of(location: Location, file: str | None, values: Mapping[str, Any], for_run: bool) -> Path | None:
     """The file that the job is about, if there is one."""
+    if label := values.get("issues"):
+        if file or values.get("tasks"):
+            raise RalphError("bad_option", "Give a task file or --issues, not both.")
+        return labelled_issues.path_for(location, label)
     if named := file or values.get("tasks"):
         return location.lookup(named)
     if for_run and not values.get("title"):
@@ -69,7 +74,11 @@ def draft(
     values = {**job_options.as_values(defaults), **given}
     options = Options(**values)
     source = source_of(location, file, values, for_run=bool(call))
-    task_file = _read_source(source, may_be_spec=bool(file), plan=options.plan) if source else None
+    task_file = None
+    if options.issues:
+        task_file = labelled_issues.fetch(location, options.issues)
+    elif source:
+        task_file = _read_source(source, may_be_spec=bool(file), plan=options.plan)
     inputs = [location.lookup(name) for name in options.input]
     if source and not task_file:
         inputs.insert(0, source)
@@ -178,9 +187,15 @@ def register(new: Draft, earlier: list[Job]) -> JobFolder:
     return folder
 
 
+def store_issues(new: Draft) -> None:
+    if new.job.options.issues and new.task_file:
+        labelled_issues.store(Path(new.job.options.tasks), new.task_file)
+
+
 def _write_job_folder(store: Store, new: Draft) -> None:
     store.hide_from_git()
     store.make_subfolders()
+    store_issues(new)
     if new.task_file:
         files.write(store.folder.path / TASK_FILE_COPY, new.task_file.text)
     write_reports(store, new.job)

@@ -13,17 +13,19 @@ from ..adapters.base import Launch
 from ..checks.detection import detect
 from ..engine import stories, transitions
 from ..engine.job_lock import LockedJob, locking_work_tree
+from ..model import order
 from ..model.errors import RalphError
 from ..model.job import Job, Watcher
 from ..model.settings import Call
 from ..model.story import Story
 from ..reporting.views import View
-from ..state.folder import JobFolder
+from ..state import requests
+from ..state.folder import JobFolder, job_folders
 from ..state.store import Store
 from ..system.repository import Repository, find_repository
-from . import background, options, registering
+from . import background, control, options, registering
 from .location import Location
-from .reading import observe
+from .reading import observe, observe_branch
 from .registering import Draft
 
 
@@ -45,21 +47,28 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
     if location.job_id and not file:
         return resume(location, given, call, watcher)
     repository = find_repository(location.workspace)
+    for each in job_folders(location.state):
+        if requests.are_waiting(each) and each.load().status == "completed":
+            control.apply_waiting(each)
     with locking_work_tree(location.workspace, repository, location.state) as lock:
         job, new, earlier = _choose(location, file, given, repository, call)
         if job.status == "completed":
             os.close(lock)
-            return Ended(View(job))
-        folder = (
-            registering.register(new, earlier)
-            if new and new.job is job
-            else _update(job.id, location.state, given, repository)
-        )
+            return Ended(observe_branch(View(job)))
+        if new and new.job is job:
+            order.chosen(job, call.only)  # refuses an unknown id
+            folder = registering.register(new, earlier)
+        else:
+            folder = _update(job.id, location.state, given, repository)
+            if new:
+                registering.store_issues(new)
     return _work(LockedJob(folder, repository, lock), call, watcher)
 
 
 def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
     folder = location.find()
+    if folder.load().status == "completed":
+        control.apply_waiting(folder)
     job = folder.load()
     job.refuse_if_over()
     workspace = Location(job.workspace_path).workspace
@@ -83,7 +92,8 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         has_ticks_elsewhere = job.options.worktree and job.run_count
         if new and new.task_file and not (folder.last_runner() or has_ticks_elsewhere):
             stories.adopt(job, new.task_file)
-        transitions.reopen_for_call(job, failed_too=True)
+        transitions.reopen_for_call(job, job.tasks, failed_too=True)
+    order.chosen(job, call.only)
     chosen, agent = job.options, parse_agents(job.agent)[0]
     role: Any = "work" if job.tasks else "plan"
     full = chosen.permissions == "full"
@@ -118,7 +128,19 @@ def _choose(
             "no_such_job", f"Job {location.job_id} is not an unfinished job on that file; leave out --job."
         )
     done = earlier and new.task_file and _has_done(earlier[0], new.job, repository)
-    return (earlier[0] if done else new.job), new, earlier
+    if done:
+        return earlier[0], new, earlier
+    if earlier and new.task_file and earlier[0].status == "completed" and _is_same_work(earlier[0], new.job, True):
+        _keep_skips(earlier[0], new.job)
+    return new.job, new, earlier
+
+
+def _keep_skips(earlier: Job, new: Job) -> None:
+    """What the user has skipped or reverted stays so when they add other stories."""
+    dropped = {_asks(task.story): task for task in earlier.tasks if task.status == "cancelled" and task.settled_by}
+    for task in new.tasks:
+        if task.status == "pending" and (old := dropped.get(_asks(task.story))):
+            transitions.skip(task, old.reason)
 
 
 def _has_done(job: Job, new: Job, repository: Repository | None) -> bool:

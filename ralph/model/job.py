@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
-from .records import Check, Input, Note, Runner, Standing, Usage, Wait, checks_from
+from .records import Check, Input, Note, OwnCommit, Runner, Standing, Usage, Wait, checks_from
 from .settings import Options
 from .story import Story
 from .text import one_line, some, unique
@@ -51,6 +51,9 @@ class Task:
     summary: str = ""
     commit: str = ""
     commits: tuple[str, ...] = ()  # all that Ralph has made for it; one that was partly done has several
+    commits_taken_out: int = 0  # how many of those, from the first on, have been reverted or dropped
+    tick_is_stale: bool = False  # the task file may still say done, although the task was sent back or reverted
+    is_sent_back: bool = False  # by `redo`, and not landed since
     diff_stat: str = ""
     has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
     flags: tuple[str, ...] = ()
@@ -76,6 +79,24 @@ class Task:
     @property
     def proved(self) -> bool:
         return self.verified and bool(self.proof)
+
+    @property
+    def all_commits(self) -> tuple[str, ...]:
+        """Earlier releases noted only `commit`."""
+        return self.commits or tuple(filter(None, [self.commit]))
+
+    @property
+    def commits_in_effect(self) -> tuple[str, ...]:
+        return self.all_commits[self.commits_taken_out :]
+
+    @property
+    def is_reverted(self) -> bool:
+        return self.status == "cancelled" and bool(self.all_commits) and not self.commits_in_effect
+
+    @property
+    def is_of_the_plan(self) -> bool:
+        """A job's one task counts too. A story that an edit has removed does not."""
+        return self.story.origin == "plan" or (self.story.origin == "request" and self.status != "cancelled")
 
     @property
     def stuck(self) -> bool:
@@ -134,6 +155,15 @@ class Job:
     base_commit: str = ""  # of the job's branch, before any work
     base_branch: str = ""  # what the user had checked out then
     unchecked_commits: tuple[str, ...] = ()  # the id and subject of each later one that Ralph did not make
+    noticed_at: str = ""  # the branch's commit when it was last looked at for reverts
+    task_file_commits: tuple[str, ...] = ()  # of Ralph's, which have no task's work
+    last_edit_id: str = ""  # of the last request to edit
+    edit_refusal: str = ""  # why that could not be applied
+    has_made_branch: bool = False
+    has_conventional_commits: bool = False  # a commit-msg hook has refused the usual message
+    branch_notice: str = ""  # says that the branch has been merged, or has fallen behind
+    own_commit: Optional[OwnCommit] = None  # while the branch is being moved to it
+    held_progress: tuple[str, ...] = ()  # entries of progress.txt that wait for the next commit
     branch_read_at: str = ""  # under --worktree: the commit from which the task file was last read
     users_task_file_read: str = ""  # and a digest of the checkout's version then
     conventions: tuple[str, ...] = ()  # of the plan, for every task
@@ -142,6 +172,7 @@ class Job:
     notes: tuple[Note, ...] = ()
     waits: tuple[Wait, ...] = ()
     spare_tasks: int = SPARE_TASKS
+    added_tasks: int = 0  # by agents
     refused_tasks: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()  # raised outside any task: while planning, or at a gate
     remarks: tuple[str, ...] = ()  # on the checks, such as a flaky test
@@ -201,6 +232,17 @@ class Job:
         return self.budget_left is not None and self.budget_left <= 0
 
     @property
+    def room_for_tasks(self) -> int:
+        """How many more agents may add."""
+        most = self.options.max_follow_ups
+        return max(0, self.spare_tasks if most is None else most - self.added_tasks)
+
+    def note_added(self, count: int, refused: Iterable[str]) -> None:
+        self.added_tasks += count
+        self.spare_tasks = max(0, self.spare_tasks - count)
+        self.refused_tasks = unique((*self.refused_tasks, *refused))
+
+    @property
     def shared_checks(self) -> list[Check]:
         """What runs after every attempt, whatever the task."""
         checks = [Check(command) for command in (*self.options.validate_cmd, *self.file_checks)]
@@ -248,9 +290,14 @@ class Job:
         if self.over:
             raise RalphError("job_over", f"Job {self.id} is already {self.status}; start another with `ralph run`.")
 
+    def refuse_if_cancelled(self) -> None:
+        if self.status == "cancelled":
+            self.refuse_if_over()
+
     def task(self, task_id: str) -> Task:
-        """Letter case counts only where it tells two tasks apart."""
+        """Letter case counts only where it tells two tasks apart. An issue also goes by its number."""
         alike = [task for task in self.tasks if task.id.lower() == task_id.lower()]
+        alike += [task for task in self.tasks if task.story.issue and str(task.story.issue) == task_id.lstrip("#")]
         if alike:
             return next((task for task in alike if task.id == task_id), alike[0])
         known = some([task.id for task in self.tasks]) or "none yet"

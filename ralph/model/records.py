@@ -150,9 +150,18 @@ class Note(NamedTuple):
 
 class Request(NamedTuple):
     id: str
-    action: Literal["stop", "cancel", "note", "skip", "accept"]
+    action: Literal["stop", "cancel", "note", "skip", "accept", "redo", "edit"]
     task_id: Optional[str] = None
     text: str = ""
+    original: str = ""  # of an edit: what the editor was opened with
+
+
+class OwnCommit(NamedTuple):
+    """One that is no task's work: a revert, or an update of the task file."""
+
+    commit: str
+    parent: str
+    reverted_task_id: str = ""
 
 
 class Wait(NamedTuple):

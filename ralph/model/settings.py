@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Callable, NamedTuple, Optional
 
 from .errors import RalphError
 from .text import one_line
+
+DEFAULT_COMMIT_FORMAT = "feat: {id} - {title}"
 
 
 class Setting(NamedTuple):
@@ -24,6 +26,7 @@ def _option(default: object, kind: str, metavar: str, help: str) -> Any:
 class Options:
     title: str = _option("", "text", "TEXT", "the job's title (the task file's project name, else the first input's)")
     tasks: str = _option("", "text", "FILE", "a task file: prd.json, a Markdown PRD, a plan or a checklist")
+    issues: str = _option("", "label", "LABEL", "work the GitHub issues that have this label; needs gh")
     input: tuple[str, ...] = _option((), "list", "PATH", "a file, image or folder for the agent to open")
     agent: str = _option(
         "",
@@ -52,6 +55,12 @@ class Options:
     )
     commit: Optional[bool] = _option(None, "switch", "", "commit each verified task (on in a git repository)")
     branch: str = _option("", "text", "NAME", "the branch to work on (the task file's branchName, else ralph/SLUG)")
+    commit_format: str = _option(
+        DEFAULT_COMMIT_FORMAT, "subject", "TEXT", f"the subject of a task's commit ({DEFAULT_COMMIT_FORMAT})"
+    )
+    max_follow_ups: Optional[int] = _option(
+        None, "count", "N", "how many tasks agents may add (as many as the job began with, plus 10)"
+    )
     max_retries: int = _option(2, "count", "N", "retries per task after its first attempt (2)")
     timeout: float = _option(3600, "duration", "TIME", "limit for one agent run; 0 is off (60m)")
     idle_timeout: Optional[float] = _option(
@@ -76,7 +85,7 @@ class Options:
 
 
 SETTINGS: dict[str, Setting] = {option.name: option.metadata["setting"] for option in fields(Options)}
-DEFINES_THE_WORK = ("title", "tasks", "input", "branch")
+DEFINES_THE_WORK = ("title", "tasks", "issues", "input", "branch")
 
 
 def flag(name: str) -> str:
@@ -94,6 +103,19 @@ def _texts(value: object) -> tuple[str, ...]:
     if not all(_text(item).strip() for item in items):
         raise ValueError
     return items
+
+
+def _one_line(value: object) -> str:
+    text = _text(value).strip()
+    if not (text and text.isprintable()):
+        raise ValueError
+    return text
+
+
+def _subject(value: object) -> str:
+    if set(re.findall(r"\{(\w*)\}", _one_line(value))) - {"id", "title"}:
+        raise ValueError
+    return _one_line(value)
 
 
 def _switch(value: object) -> bool:
@@ -146,6 +168,8 @@ def _seconds(value: object) -> float:
 _KINDS: dict[str, tuple[Callable[[object], object], str]] = {
     "text": (_text, "text"),
     "list": (_texts, "text, or a list of it, and not empty"),
+    "label": (_one_line, "the name of a label"),
+    "subject": (_subject, "one line, in which only {id} and {title} are filled in"),
     "switch": (_switch, "true or false"),
     "optional": (_switch_or_name, "true, false or an agent's name"),
     "choice": (_permissions, "standard or full"),
@@ -176,3 +200,4 @@ class Call(NamedTuple):
     max_time: Optional[float] = None
     plan_only: bool = False
     retry: bool = False
+    only: Sequence[str] = ()  # the ids of the tasks to work, with what they depend on

@@ -29,6 +29,7 @@ class Story:
     depends_on: tuple[str, ...] = ()
     wave: Optional[float] = None  # in a file without dependencies, only stories of the same wave run side by side
 
+    issue: Optional[int] = None  # its number on GitHub
     key: str = ""  # finds the story again after the file is edited
     hold: str = ""  # the file's word for why it is not to be worked, such as "deferred"
 

@@ -10,6 +10,7 @@ from ..model.job import Job, Task, Tone
 from ..model.records import Check, CheckResult, Occasion
 from ..model.settings import Call, Options
 from ..model.text import count, dollars, duration, epoch_of, one_line, printable, some, unique
+from .summary import test_figures
 
 
 def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
@@ -110,20 +111,12 @@ def check_line(occasion: Occasion, task: Task | None, check: Check, result: Chec
     name = names.get(occasion, "check")
     if task:
         name = f"{task.id} {name}"
-    figures = ", ".join([*_test_figures(result), duration(result.duration_seconds)])
+    figures = ", ".join([*test_figures(result), duration(result.duration_seconds)])
     lines = [f"  {name} {verdict}: {one_line(result.command)} ({figures})"]
     if tone == "bad":
         printed = [text for text in result.output_tail.splitlines() if text.strip()][-5:]
         lines += [f"      {one_line(text)}" for text in [test.name for test in result.failed_tests[:5]] or printed]
     return "\n".join(lines), tone
-
-
-def _test_figures(result: CheckResult) -> list[str]:
-    if not result.tests:
-        return []
-    passed, failed, skipped, tolerated = result.tests
-    others = {"failed": failed - tolerated, "red and tolerated": tolerated, "skipped": skipped}
-    return [f"{count(passed, 'test')} passed", *(f"{number} {name}" for name, number in others.items() if number)]
 
 
 def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tuple[str, Tone]:

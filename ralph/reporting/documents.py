@@ -14,7 +14,12 @@ def spec(job: Job) -> str:
 
 
 def plan(job: Job) -> str:
-    lines = [f"# Plan: {one_line(job.title)}", "", "Ralph rewrites this file, so edits to it have no effect.", ""]
+    lines = [
+        f"# Plan: {one_line(job.title)}",
+        "",
+        "Ralph rewrites this file, so edits to it have no effect. Use `ralph edit`.",
+        "",
+    ]
     for heading, checks in (("After every task", job.shared_checks), ("At the end", job.final_checks)):
         if checks:
             lines += [f"{heading}:", *(f"- `{check.label}`" for check in checks), ""]

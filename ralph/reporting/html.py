@@ -2,117 +2,182 @@
 
 from __future__ import annotations
 
-import time
+import itertools
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from html import escape
 from string import Template
+from typing import NamedTuple
 
 from ..model import order
+from ..model.diff import Diff, FileDiff
 from ..model.job import Job, Task
-from ..model.records import RunRecord, Validation
-from ..model.text import dollars, duration, epoch_of, one_line, printable
+from ..model.records import CheckResult, RunRecord, Validation
+from ..model.text import count, duration, one_line
 from ..system.install import asset
 from . import summary
+from .markup import Markup, badge, bullets, folded, join, prose, tag
+from .timeline import timeline
+
+_MOST_FILES_A_DIFF = 200
+_MOST_OUTPUT_CHARACTERS_A_PAGE = 2_000_000
+# A browser lays out only what is open, so a long page starts with its diffs folded.
+_MOST_OPEN_LINES_A_TASK = 200
+_MOST_TASKS_WITH_OPEN_DIFFS = 30
+_STAGES = {"baseline": "before the job", "before": "before the task", "queued": "in the queue", "gate": "at a gate"}
 
 
-class _Markup(str):
-    """Text that is HTML already. Any other text is escaped on its way into a tag."""
+class Evidence(NamedTuple):
+    runs: Sequence[RunRecord]
+    validations: Mapping[str, Validation]
+    diffs: Mapping[str, Sequence[Diff]]  # by task id
 
 
-def _join(children: Iterable[str]) -> _Markup:
-    return _Markup("".join(child if isinstance(child, _Markup) else escape(printable(child)) for child in children))
-
-
-def _tag(name: str, *children: str, kind: str = "", style: str = "") -> _Markup:
-    attributes = "".join(f' {key}="{escape(value)}"' for key, value in (("class", kind), ("style", style)) if value)
-    return _Markup(f"<{name}{attributes}>{_join(children)}</{name}>")
-
-
-def _prose(text: str) -> _Markup:
-    return _join(_tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`")))
-
-
-def _list(items: Iterable[str]) -> _Markup:
-    rows = [_tag("li", item if isinstance(item, _Markup) else _prose(item)) for item in items]
-    return _tag("ul", *rows) if rows else _Markup()
-
-
-def _badge(verdict: str, text: str) -> _Markup:
-    return _tag("span", text, kind=f"badge {verdict.replace(' ', '-')}")
-
-
-def _run_span(run: RunRecord, was_rejected: bool) -> tuple[float, float, str, str, str]:
-    """Its start, end, name, text and tone."""
-    verdict = run.error_code or run.status
-    if was_rejected and verdict == "completed":
-        verdict = "rejected"
-    cost = "" if run.usage.cost_usd is None else f", {dollars(run.usage.cost_usd)}"
-    name = " ".join(filter(None, [run.task_id, f"attempt {run.attempt}" if run.role == "work" else run.role]))
-    tones = {"completed": "verified", "blocked": "blocked", "rate_limited": "wait", "interrupted": "wait"}
-    end = epoch_of(run.finished_at) if run.finished_at else time.time()
-    return epoch_of(run.started_at), end, name, f"{verdict}{cost} ({run.id})", tones.get(verdict, "failed")
-
-
-def _timeline(job: Job, runs: Sequence[RunRecord], validations: Mapping[str, Validation]) -> _Markup:
-    rejected = {each.run_id for each in validations.values() if each.status == "failed" and each.stage != "before"}
-    spans = [
-        (epoch_of(wait.started_at), epoch_of(wait.until), "wait", one_line(wait.reason), "wait") for wait in job.waits
-    ]
-    spans += [_run_span(run, run.id in rejected) for run in runs]
-    if not spans:
-        return _tag("p", "No runs yet.")
-    first = min(span[0] for span in spans)
-    whole = max(max(span[1] for span in spans) - first, 0.001)
-    rows = []
-    for start, end, name, text, kind in sorted(spans):
-        left, width = 99 * (start - first) / whole, 99 * (end - start) / whole
-        bar = _tag("div", _tag("i", kind=kind, style=f"left:{left:.2f}%;width:{width:.2f}%"), kind="track")
-        cells = (time.strftime("%a %H:%M:%S", time.localtime(start)), name, bar, duration(end - start), text)
-        rows.append(_tag("tr", *(_tag("td", cell) for cell in cells)))
-    return _tag("table", *rows, kind="timeline")
-
-
-def _task(task: Task, waiting_for: Mapping[str, str], validations: Mapping[str, Validation]) -> _Markup:
-    evidence = []
-    for validation in (validations[name] for name in task.validations if name in validations):
-        for check in validation.checks:
-            tone_of_failure = "skipped" if validation.stage == "before" else "failed"
-            tone = "verified" if check.passed else tone_of_failure
-            stage = "before any work" if validation.stage == "before" else validation.run_id or validation.stage
-            source = _tag("span", f" {stage}, {validation.id}, {duration(check.duration_seconds)}", kind="quiet")
-            head = (_badge(tone, "passed" if check.passed else "failed"), " ", _tag("code", check.command), source)
-            evidence.append(_tag("details", _tag("summary", *head), _tag("pre", check.output_tail or "(no output)")))
-    verdict = summary.verdict(task)
-    return _tag(
-        "article",
-        _tag("h3", _badge(verdict, verdict), " ", task.label),
-        _tag("p", task.summary) if task.summary else "",
-        _tag("pre", task.reason) if task.stuck else "",
-        _list(summary.remarks(task, waiting_for)),
-        _tag("p", summary.facts(task), kind="quiet") if task.runs else "",
-        *evidence,
+def report(job: Job, evidence: Evidence) -> str:
+    return Template(asset("report.html")).substitute(
+        title=join([one_line(job.title)]), body=_Page(job, evidence).body()
     )
 
 
-def report(job: Job, runs: Sequence[RunRecord], validations: Mapping[str, Validation]) -> str:
-    failed = [f"{task.id} failed: {one_line(task.reason, 300)}" for task in job.tasks if task.status == "failed"]
-    needs = [
-        *filter(None, [summary.why_stopped(job)]),
-        *failed,
-        *summary.user_check_items(job),
-        *summary.job_remarks(job),
-    ]
-    steps = [_join([f"{label}: ", _tag("code", command)]) for label, command in summary.next_steps(job)]
-    waiting_for = order.waiting_for(job)
-    body = (
-        _tag("h1", one_line(job.title)),
-        _tag("p", summary.outcome(job), kind=f"outcome {job.status}"),
-        _tag("p", f"{summary.totals(job)} {job.id}", kind="quiet"),
-        _tag("h2", "What needs you"),
-        _tag("section", _list(needs) or _tag("p", "Nothing."), _list(steps), kind="needs"),
-        _tag("h2", "Timeline"),
-        _timeline(job, runs, validations),
-        _tag("h2", "Tasks"),
-        *(_task(task, waiting_for, validations) for task in job.tasks),
-    )
-    return Template(asset("report.html")).substitute(title=_join([one_line(job.title)]), body=_join(body))
+class _Page:
+    def __init__(self, job: Job, evidence: Evidence) -> None:
+        self._job = job
+        self._evidence = evidence
+        self._anchors = {task.id: f"task-{number}" for number, task in enumerate(job.tasks, 1)}
+        self._links = {name: tag("a", name, href=f"#{anchor}") for name, anchor in self._anchors.items()}
+        self._waiting_for = order.waiting_for(job)
+        checks = sum(len(each.checks) for each in evidence.validations.values())
+        self._room_for_output = max(_MOST_OUTPUT_CHARACTERS_A_PAGE // max(checks, 1), 200)
+
+    def body(self) -> Markup:
+        job, validations = self._job, self._evidence.validations
+        of_the_job = [validations[name] for name in sorted(validations) if not validations[name].task_id]
+        parts = [
+            tag("h1", one_line(job.title)),
+            tag("p", summary.outcome(job), kind=f"outcome {job.status}"),
+            tag("p", f"{summary.totals(job)} {job.id}", kind="quiet"),
+            tag("h2", "What needs you"),
+            self._needs(),
+            tag("h2", "Timeline"),
+            timeline(job, self._evidence.runs, validations.values(), self._links),
+        ]
+        for verdict, tasks in summary.by_verdict(job).items():
+            parts += [tag("h2", f"{verdict.capitalize()} ({len(tasks)})"), *map(self._task, tasks)]
+        if of_the_job:
+            parts += [tag("h2", "The job's own checks"), tag("article", *self._checks(of_the_job))]
+        return join(parts)
+
+    def _needs(self) -> Markup:
+        job, items = self._job, []
+        if why := summary.why_stopped(job):
+            items.append(tag("pre", why) if "\n" in why else prose(why))
+        for verdict, tasks in summary.by_verdict(job).items():
+            for task in tasks:
+                wanted = summary.user_check_items_of(task)
+                if task.status == "failed":
+                    wanted.insert(0, "Failed: " + task.reason.partition("\n")[0].rstrip(":"))
+                if wanted:
+                    heading = (badge(verdict, verdict), " ", self._links[task.id], " ", one_line(task.story.title))
+                    items.append(join([*heading, bullets(one_line(text, 2000) for text in wanted)]))
+        steps = [join([f"{label}: ", tag("code", command)]) for label, command in summary.next_steps(job)]
+        sections: dict[str, Sequence[str]] = {"Also note": summary.job_remarks(job), "Next": steps}
+        rest = (join([tag("h3", heading), bullets(lines)]) for heading, lines in sections.items() if lines)
+        return tag("section", bullets(items, kind="plain") or tag("p", "No task needs you."), *rest, kind="needs")
+
+    def _task(self, task: Task) -> Markup:
+        verdict, validations = summary.verdict(task), self._evidence.validations
+        diffs = self._evidence.diffs.get(task.id, ())
+        checks = self._checks(validations[name] for name in task.validations if name in validations)
+        lines = sum(file.patch.count("\n") for diff in diffs for file in diff.files)
+        is_open = lines <= _MOST_OPEN_LINES_A_TASK and len(self._evidence.diffs) <= _MOST_TASKS_WITH_OPEN_DIFFS
+        return tag(
+            "article",
+            tag("h3", badge(verdict, verdict), " ", task.label),
+            tag("p", summary.facts(task), kind="quiet") if task.runs else "",
+            tag("p", prose(task.summary)) if task.summary else "",
+            tag("pre", task.reason) if task.stuck else "",
+            bullets(self._remarks(task)),
+            _asked(task),
+            *(_diff(diff, is_open) for diff in diffs),
+            folded([count(len(checks), "check")], *checks) if checks else "",
+            self._commands(task),
+            id=self._anchors[task.id],
+        )
+
+    def _remarks(self, task: Task) -> list[str]:
+        remarks = [each for each in summary.remarks(task, self._waiting_for) if not each.startswith("Proved by")]
+        if task.proved:
+            tests = bullets(tag("code", one_line(name, 300)) for name in task.proof)
+            remarks.append(join(["Proved by these, which fail without its work:", tests]))
+        elif task.verified:
+            remarks.append("Not proved: no test or check was seen to fail without its work.")
+        notes = (note for note in self._job.notes if note.task_id == task.id)
+        return [*remarks, *(f"You wrote: {one_line(note.text, 2000)}" for note in notes)]
+
+    def _commands(self, task: Task) -> str:
+        if not task.commits_in_effect or self._job.status == "cancelled":
+            return ""
+        name = shlex.quote(task.id)
+        redo, revert = (self._job.command_line(words) for words in (f'redo {name} "TEXT"', f"revert {name}"))
+        return tag("p", "Send it back: ", tag("code", redo), " Take it out: ", tag("code", revert), kind="quiet")
+
+    def _checks(self, validations: Iterable[Validation]) -> list[Markup]:
+        return [self._check(validation, check) for validation in validations for check in validation.checks]
+
+    def _check(self, validation: Validation, check: CheckResult) -> Markup:
+        when = _STAGES.get(validation.stage) or validation.run_id or validation.stage
+        figures = [when, *summary.test_figures(check), duration(check.duration_seconds), validation.id]
+        heading = (
+            _result(validation, check),
+            " ",
+            tag("code", check.command),
+            " ",
+            tag("span", ", ".join(figures), kind="quiet"),
+        )
+        output = check.output_tail[-self._room_for_output :] or "(no output)"
+        return folded(
+            heading, bullets(tag("code", test.name) for test in check.failed_tests), tag("pre", output), kind="check"
+        )
+
+
+def _result(validation: Validation, check: CheckResult) -> Markup:
+    """Only what counted against work looks like a failure."""
+    is_before = validation.stage in ("baseline", "before")
+    if (is_before and (check.exit_code or not check.passed)) or not (check.passed or check.enforced):
+        return badge("neutral", "red beforehand")
+    if check.passed:
+        return badge("verified", "passed")
+    return badge("neutral", "tried again") if validation.stage == "queued" else badge("failed", "failed")
+
+
+def _asked(task: Task) -> str:
+    story = task.story
+    if not (story.description or story.acceptance_criteria):
+        return ""
+    description = tag("p", story.description[:4000], kind="written") if story.description else ""
+    return folded(["What was asked"], description, bullets(each[:1000] for each in story.acceptance_criteria[:50]))
+
+
+def _diff(diff: Diff, is_open: bool) -> Markup:
+    if not diff.files:
+        return Markup()
+    name = f"Commit {diff.commit[:7]}" if diff.has_landed else "Work that has not landed"
+    added, removed = sum(file.added for file in diff.files), sum(file.removed for file in diff.files)
+    files = [_file(file, diff, is_open) for file in diff.files[:_MOST_FILES_A_DIFF]]
+    if more := len(diff.files) - len(files):
+        files.append(tag("p", f"And {count(more, 'more file')}: ", tag("code", diff.command), kind="quiet"))
+    heading = [f"{name}, {count(len(diff.files), 'file')} ", _sizes(added, removed)]
+    return folded(heading, *files, is_open=len(diff.files) <= 10)
+
+
+def _sizes(added: int, removed: int) -> Markup:
+    return join([tag("span", f"+{added:,}", kind="added"), " ", tag("span", f"-{removed:,}", kind="removed")])
+
+
+def _file(file: FileDiff, diff: Diff, is_open: bool) -> Markup:
+    kinds = {"+": "plus", "-": "minus", "@": "hunk"}
+    # Neighbouring lines of one kind share a tag, which keeps a large diff light.
+    groups = itertools.groupby(file.patch.split("\n"), key=lambda line: kinds.get(line[:1], ""))
+    lines = tag("pre", *(tag("span", "\n".join(group), kind=kind) for kind, group in groups), kind="diff")
+    rest = tag("p", "The rest: ", tag("code", diff.command), kind="quiet") if file.is_cut else ""
+    heading = [tag("code", file.path), " ", _sizes(file.added, file.removed)]
+    return folded(heading, lines if file.patch else "", rest, is_open=is_open, kind="file")

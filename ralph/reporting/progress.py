@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Iterable
 
 from ..model.job import Job, Task
 from ..model.records import WorkResult
@@ -19,19 +20,26 @@ def _stamp(job: Job, task: Task) -> str:
     return f"({job.id} {run_id} closed)" if task.awaits_follow_ups else f"({job.id} {run_id})"
 
 
-def with_entry(text: str, job: Job, task: Task, outcome: str, result: WorkResult | None, when: float) -> str:
+def entry(job: Job, task: Task, outcome: str, result: WorkResult | None, when: float) -> str:
+    date = time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
+    text = f"\n## {date} {task.label} {_stamp(job, task)}\nOutcome: {outcome}\n"
+    if result:
+        text += f"Summary: {one_line(result.summary, 1500)}\n"
+    if result and result.learnings:
+        text += "".join(("Learnings:\n", *unique(f"- {one_line(each, 300)}\n" for each in result.learnings[:10])))
+    return text
+
+
+def with_entries(text: str, entries: Iterable[str]) -> str:
+    """Those that it lacks. Their learnings also go to the patterns."""
     text = text or f"# Progress\n\n{_HEADING}\n"
     if not text.endswith("\n"):
         text += "\n"
-    date = time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
-    entry = f"\n## {date} {task.label} {_stamp(job, task)}\nOutcome: {outcome}\n"
-    if result:
-        entry += f"Summary: {one_line(result.summary, 1500)}\n"
-    if result and result.learnings:
-        learnings = unique(f"- {one_line(learning, 300)}\n" for learning in result.learnings[:10])
-        entry += "".join(("Learnings:\n", *learnings))
-        text = _with_patterns(text, learnings)
-    return text + entry
+    for new in entries:
+        if new not in text:
+            learnings = tuple(new.partition("\nLearnings:\n")[2].splitlines(keepends=True))
+            text = (_with_patterns(text, learnings) if learnings else text) + new
+    return text
 
 
 def _with_patterns(text: str, learnings: tuple[str, ...]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ..model import order
 from ..model.job import Job, Task
-from ..model.records import Usage
+from ..model.records import CheckResult, Usage
 from ..model.text import count, dollars, duration, one_line, printable, some
 from ..model.work import Work
 
@@ -20,6 +20,7 @@ _STOPS = {
     "max_iterations": "This call reached --max-iterations.",
     "max_time": "This call reached --max-time.",
     "max_cost": "The job has reached --max-cost.",
+    "only": "The tasks of --only are done, and others are left.",
     "plan_only": "The plan is ready to read.",
     "too_many_failures": "Three tasks in a row ran out of retries, so something is wrong beyond one task.",
 }
@@ -61,7 +62,8 @@ def outcome(job: Job) -> str:
 
 
 def totals(job: Job) -> str:
-    branch = f"Branch {job.options.branch}" if job.options.commit else "Commits off"
+    start = f", from {job.base_commit[:7]}" if job.base_commit else ""
+    branch = f"Branch {job.options.branch}{start}" if job.options.commit else "Commits off"
     worked = duration(sum(task.seconds for task in job.tasks))
     return f"{branch}; {count(job.run_count, 'run')} of {job.agent}; {worked} of work; {spending(job.usage)}."
 
@@ -137,6 +139,8 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
 def _why_unverified(task: Task) -> str:
     if task.owed_tests:
         return f"the tests that it added are owed, and still fail: {some(task.owed_tests)}"
+    if task.settled_by == "ralph" and any("was reverted" in flag for flag in task.flags):
+        return "the checks passed on other work than the branch has now"
     return "you accepted it" if task.settled_by == "user" else "no check or review covered it"
 
 
@@ -162,12 +166,22 @@ def _work_remarks(work: Work, will_go_on: bool) -> list[str]:
     return found
 
 
+def test_figures(result: CheckResult) -> list[str]:
+    if not result.tests:
+        return []
+    passed, failed, skipped, tolerated = result.tests
+    others = {"failed": failed - tolerated, "red and tolerated": tolerated, "skipped": skipped}
+    return [f"{count(passed, 'test')} passed", *(f"{number} {name}" for name, number in others.items() if number)]
+
+
 def commit_label(task: Task) -> str:
     return f"commit {task.commit[:7]} ({task.diff_stat or 'no changes'})"
 
 
 def facts(task: Task) -> str:
     commit = [commit_label(task)] if task.commit else []
+    if others := [each[:7] for each in task.commits_in_effect if each != task.commit]:
+        commit.append(f"also {some(others)}")
     return "; ".join([*commit, count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)])
 
 
@@ -177,7 +191,9 @@ def job_remarks(job: Job) -> list[str]:
         *(f"`{label}` was red before any work and never passed, so it was not enforced." for label in never_green),
         *filter(None, [unchecked_commits(job)]),
         *([_NEW_DEPENDENCIES] if job.dependency_layers else []),
+        *filter(None, [job.branch_notice]),
         *_unproved(job),
+        *_left_out(job),
         *(f"The planner assumed: {assumption}" for assumption in job.assumptions),
         *job.notices,
         *job.remarks,
@@ -194,6 +210,11 @@ def unchecked_commits(job: Job) -> str:
 def _unproved(job: Job) -> list[str]:
     ids = [task.id for task in job.tasks if task.verified and not task.proved]
     return [f"Verified, but no test or check was seen to fail without the work: {some(ids, 30)}."] if ids else []
+
+
+def _left_out(job: Job) -> list[str]:
+    titles = some(job.refused_tasks, 30)
+    return [f"Proposed by agents, and over the limit on new tasks (--max-follow-ups): {titles}."] if titles else []
 
 
 def _users_files_seen(job: Job) -> list[str]:
@@ -230,17 +251,20 @@ def _section(heading: str, body: list[str]) -> list[str]:
     return ["", f"## {heading}", "", *body] if body else []
 
 
+def user_check_items_of(task: Task) -> list[str]:
+    wanted = [*task.user_checks, *(f"Suggested by the agent, and not run: {hint}" for hint in task.hints)]
+    if task.finished:
+        wanted += task.flags
+    if verdict(task) == "unverified":
+        wanted.append("Check it yourself: nothing verified it.")
+    if task.status == "blocked":
+        wanted.append(f"Blocked: {task.reason}")
+    return wanted
+
+
 def user_check_items(job: Job) -> list[str]:
-    items = []
-    for task in sorted(job.tasks, key=lambda task: task.status != "blocked"):
-        wanted = [*task.user_checks, *(f"Suggested by the agent, and not run: {hint}" for hint in task.hints)]
-        if task.finished:
-            wanted += task.flags
-        if verdict(task) == "unverified":
-            wanted.append("Check it yourself: nothing verified it.")
-        if task.status == "blocked":
-            wanted.append(f"Blocked: {task.reason}")
-        items += [f"{task.id}: {one_line(text, 2000)}" for text in wanted]
+    tasks = sorted(job.tasks, key=lambda task: task.status != "blocked")
+    items = [f"{task.id}: {one_line(text, 2000)}" for task in tasks for text in user_check_items_of(task)]
     refused = [f"Proposed, but over the job's limit on new tasks: {one_line(text, 2000)}" for text in job.refused_tasks]
     return items + refused
 

@@ -60,7 +60,7 @@ def as_json(view: View) -> dict[str, Any]:
         "queue": list(runner.queue) if runner else [],
         "unchecked_commits": list(job.unchecked_commits),
         "usage": job.usage._asdict(),
-        "notices": [*job.notices, *job.remarks, *job.flags],
+        "notices": [*job.notices, *filter(None, [job.branch_notice]), *job.remarks, *job.flags],
     }
 
 
@@ -73,7 +73,7 @@ def as_text(view: View) -> str:
     lines = [f"{one_line(job.title)} ({job.id})", summary.outcome(job), summary.why_stopped(job), summary.totals(job)]
     if runner and runner.waiting_until:
         lines.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
-    lines.append(summary.unchecked_commits(job))
+    lines += [summary.unchecked_commits(job), job.branch_notice]
     doing = {each.subject: each.doing for each in runner.activities if each.slot is None} if runner else {}
     slots = [*map(_activity_line, _in_slots(runner)), *_queue_line(runner)]
     steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]

@@ -22,6 +22,7 @@ from . import migration
 
 DEFAULT_STATE_FOLDER = ".ralph-cache"
 CURRENT_JOB = "current-job.txt"
+ISSUES_FOLDER = "issues"
 TASK_FILE_COPY = "task-file.saved"
 
 

@@ -23,6 +23,10 @@ def send(folder: JobFolder, request: Request) -> Path:
     return path
 
 
+def are_waiting(folder: JobFolder) -> bool:
+    return any(folder.path.glob("requests/*.json"))
+
+
 def receive(folder: JobFolder) -> Iterator[Request]:
     """Oldest first. A request is removed when the caller, having saved its effect, asks for the next."""
     try:

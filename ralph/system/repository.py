@@ -26,13 +26,13 @@ def git_program() -> str | None:
     return shutil.which("git")
 
 
-def call_git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+def call_git(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(
-            [git_program() or "git", "-c", "core.fsmonitor=false", *arguments],
+            [git_program() or "git", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false", *arguments],
             cwd=folder,
             env={**environment(), "LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
         )
@@ -49,9 +49,9 @@ class Repository:
     common: Path  # the git folder that all work trees share
     prefix: str  # the workspace's path from the root: empty, or ending in a slash
 
-    def ask(self, *arguments: str) -> str:
+    def ask(self, *arguments: str, stdin: bytes = b"") -> str:
         """The output, or nothing if git says no."""
-        done = call_git(self.root, *arguments)
+        done = call_git(self.root, *arguments, stdin=stdin)
         return "" if done.returncode else os.fsdecode(done.stdout).rstrip("\n")
 
     def relative(self, path: Path) -> str:
@@ -60,8 +60,12 @@ class Repository:
     def branch(self) -> str:
         return self.ask("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
 
+    def tip(self, branch: str) -> str:
+        """Empty if there is no such branch."""
+        return self.ask("rev-parse", "--quiet", "--verify", f"refs/heads/{branch}")
+
     def has_branch(self, name: str) -> bool:
-        return bool(self.ask("rev-parse", "--quiet", "--verify", f"refs/heads/{name}"))
+        return bool(self.tip(name))
 
     def is_branch_name(self, name: str) -> bool:
         is_plain = name.isprintable() and not name.startswith("-") and name not in ("HEAD", "@")

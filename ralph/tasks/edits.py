@@ -1,17 +1,18 @@
-"""Edits made to a task file during a run: only notes and new stories are accepted."""
+"""Edits to a task file during a run. Through `ralph edit` all count; else only notes and new stories do."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..model.errors import RalphError
-from ..model.text import one_line
+from ..model.text import one_line, some
 from . import json_reader, markdown_reader
 from .entries import Edit, Entry, TaskFile, apply_edits
-from .taskfile import parse_task_file
+from .taskfile import parse_task_file, with_ticks, without_ticks
 
 
 class Accepted(NamedTuple):
@@ -37,7 +38,7 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, most_new: int,
 
     undone = _forbidden_edits(trusted, edited, own_key)
     for entry in added:
-        if sources[entry.story.id] != edited.text[slice(*entry.span)]:
+        if entry.story.own_checks or sources[entry.story.id] != edited.text[slice(*entry.span)]:
             undone.append(f"the new story {entry.story.id} came with a tick or commands")
     # Agents that are used to other loops tick their own story. That is undone too, but is not worth a flag.
     if not (undone or refused or _forbidden_edits(trusted, edited, own_key="")):
@@ -49,6 +50,30 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, most_new: int,
     if not _adds_only_harmless_stories(trusted, text, path):
         return Accepted(apply_edits(trusted_text, notes), undone, 0, [entry.story.title for entry in new])
     return Accepted(text, undone, len(added), [one_line(entry.story.title) for entry in refused])
+
+
+def merge_edit(original_text: str, edited_text: str, current_text: str, path: Path) -> str:
+    """The user's text, with the ticks and the stories that the file has gained while their editor was open."""
+    if current_text in (original_text, edited_text):
+        return edited_text
+    original, edited, current = (parse_task_file(text, path) for text in (original_text, edited_text, current_text))
+    before, wanted = ({entry.story.key: entry for entry in each.entries} for each in (original, edited))
+    known = [entry for entry in current.entries if entry.story.key in before]
+    changed = [entry.story.id for entry in known if _is_anothers_change(entry, before, wanted)]
+    if changed:
+        raise RalphError("edit_refused", f"Someone else has changed {some(changed)} in {path.name} meanwhile.")
+    moved = [entry for entry in known if (entry.state == "done") != (before[entry.story.key].state == "done")]
+    ticked = parse_task_file(with_ticks(edited, [each.story.key for each in moved if each.state == "done"]), path)
+    merged = parse_task_file(without_ticks(ticked, [each.story.key for each in moved if each.state != "done"]), path)
+    new = [entry for entry in current.entries if entry.story.key not in before and entry.story.key not in wanted]
+    sources = {entry.story.id: current.text[slice(*entry.span)] for entry in new}
+    reader = json_reader if merged.is_json else markdown_reader
+    return parse_task_file(apply_edits(merged.text, [reader.adding(merged, sources)]), path).text
+
+
+def _is_anothers_change(entry: Entry, *versions: dict[str, Entry]) -> bool:
+    alike = (version[entry.story.key] for version in versions if entry.story.key in version)
+    return definition(entry) not in map(definition, alike)
 
 
 def definition(entry: Entry) -> tuple[object, ...]:
@@ -103,12 +128,8 @@ def _without_ticks_or_commands(task_file: TaskFile, entry: Entry) -> str:
     source = task_file.text[start:end]
     if task_file.is_json:
         return json_reader.without_commands(source)
-    unticks = [
-        Edit(marker.tick.start - start, marker.tick.end - start, " " if marker.is_box else "todo")
-        for marker in entry.markers
-        if marker.state == "done"
-    ]
-    return apply_edits(source, unticks)
+    unticked = without_ticks(replace(task_file, entries=[entry]), [entry.story.key])
+    return markdown_reader.without_commands(unticked[start : len(unticked) - len(task_file.text) + end])
 
 
 def _adds_only_harmless_stories(trusted: TaskFile, text: str, path: Path) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..model.errors import RalphError
 from ..model.story import Story
 from ..model.text import one_line
-from . import vocabulary
+from . import issues, vocabulary
 from .entries import Edit, Entry, Marker, NoTasks, TaskFile, check_count, refusal
 
 LISTS = ("userstories", "stories", "tasks", "features", "items", "todos", "issues", "tickets", "backlog")
@@ -190,9 +191,10 @@ class _Reader:
         notes_edit = (Edit(last.end, last.end, ""), f'{lead}"notes"{colon}')
         if "notes" in members:
             notes_edit = (Edit(members["notes"].start, members["notes"].end, ""), "")
-        markers = self.markers(members, done_words)
+        number = issues.number_of({key: member.value for key, member in members.items()})
+        markers = self.markers(members, ["CLOSED"] if number else done_words)
         self.states_dependencies |= any(key in members for key in FIELDS["depends"])
-        story = self.story(members, node.key, line)
+        story = self.issue(members, number, line) if number else self.story(members, node.key, line)
         new_marker = Edit(last.end, last.end, f'{lead}"passes"{colon}true')
         return Entry(story, line, (node.start, node.end), markers, new_marker, phase_title, notes_edit=notes_edit)
 
@@ -207,6 +209,22 @@ class _Reader:
             tick = json.dumps(vocabulary.done_word(done_words, str(value or ""))) if is_word else "true"
             markers.append(Marker(one_line(said, 40).lower(), vocabulary.state_of(said), Edit(start, end, tick)))
         return markers
+
+    def issue(self, members: dict[str, _Node], number: int, line: int) -> Story:
+        """Its body is only ever text. Issues are worked oldest first, and none waits for another."""
+        body, labels = members.pop("body").value, members.pop("labels", None)
+        for key in ("number", "id"):
+            members.pop(key, None)
+        story = self.story(members, f"GH-{number}", line)
+        names = issues.label_names(labels.value if labels else None)
+        return replace(
+            story,
+            issue=number,
+            description=_prose(body),
+            notes=story.notes or (names and f"Labels: {names}"),
+            priority=number if story.priority is None else story.priority,
+            wave=None,
+        )
 
     def story(self, members: dict[str, _Node], map_key: str, line: int) -> Story:
         """Takes the fields that Ralph knows out of `members`. The rest reach the agent as text."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..model.story import Story
 from ..model.text import one_line, some
 from . import markdown_commands, markdown_lines, vocabulary
-from .entries import Edit, Entry, Marker, NoTasks, TaskFile, check_count, newline_of
+from .entries import Edit, Entry, Marker, NoTasks, TaskFile, apply_edits, check_count, newline_of
 from .markdown_lines import BULLET, HEADING, Line
 
 _NUMBER = r"\d+(?:\.\d+)*[a-z]?"
@@ -286,10 +286,23 @@ def _assign_waves(entries: list[Entry]) -> None:
         previous_is_marked = is_marked
 
 
+def _command_blocks(lines: list[Line]) -> list[Sequence[Line]]:
+    return list(markdown_commands.blocks(lines, _heading_with(f"{STORY_IDS}|{OTHER_IDS}|{STAGE_IDS}")))
+
+
+def without_commands(source: str) -> str:
+    blocks = _command_blocks(markdown_lines.split(source, "a story", []))
+    return (
+        apply_edits(source, [Edit(block[0].start, block[-1].end, "") for block in blocks]).rstrip()
+        if blocks
+        else source
+    )
+
+
 def read(text: str, name: str) -> TaskFile:
     notices: list[str] = []
     lines = markdown_lines.split(text, name, notices)
-    blocks = list(markdown_commands.blocks(lines, _heading_with(f"{STORY_IDS}|{OTHER_IDS}|{STAGE_IDS}")))
+    blocks = _command_blocks(lines)
     for block in blocks:
         for line in block:
             lines[line.number - 1] = line._replace(literal=True, box=None)

@@ -1,19 +1,22 @@
-"""A planning run's answer, checked and turned into phases and tasks."""
+"""A plan as JSON: a planning run's answer or the user's edit of it, checked and turned into phases and tasks."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..model.answers import BadAnswer, strings
+from ..model.errors import RalphError
 from ..model.job import Phase, free_ids
 from ..model.story import Story
 from ..model.text import one_line, some, unique
-from . import graph
+from . import graph, json_reader
 from .entries import MAX_TASKS
 
 _MOST_LINES = 40
+_TASK_KEYS = ("id", "title", "description", "acceptance_criteria", "depends_on", "validate_commands")
 
 
 class Plan(NamedTuple):
@@ -76,3 +79,25 @@ def _with_sound_ids(stories: list[Story], phases: list[Phase]) -> list[Story]:
     if problem := graph.flaw(stories, [phase.id for phase in phases]):
         raise BadAnswer(problem)
     return stories
+
+
+def as_document(phases: Sequence[Phase], stories: Sequence[Story], conventions: Sequence[str]) -> dict[str, Any]:
+    tasks: dict[str, list[dict[str, Any]]] = {phase.id: [] for phase in phases}
+    for story in stories:
+        tasks[story.phase_id].append({key: getattr(story, key) for key in _TASK_KEYS})
+    return {"conventions": conventions, "phases": [{"title": each.title, "tasks": tasks[each.id]} for each in phases]}
+
+
+def read_edited(text: str, name: str) -> Plan:
+    """A misspelt key is refused, since it could mean a task without its checks."""
+    document = json_reader.parse(text, name)
+    try:
+        if not isinstance(document, dict):
+            raise BadAnswer("it must hold an object with `phases`")
+        plan = read_plan(document)
+        keys = {key for phase in document["phases"] for task in phase["tasks"] for key in task}
+        if unknown := sorted(keys.difference(_TASK_KEYS)):
+            raise BadAnswer(f"a task has {some(unknown)}, and its keys are {', '.join(_TASK_KEYS)}")
+    except BadAnswer as problem:
+        raise RalphError("bad_task_file", f"In {name}, {problem}.") from None
+    return plan

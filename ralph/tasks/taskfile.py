@@ -125,3 +125,20 @@ def with_ticks(task_file: TaskFile, keys: Iterable[str]) -> str:
     ticked = set(keys)
     edits = (edit for entry in task_file.entries if entry.story.key in ticked for edit in entry.ticks)
     return apply_edits(task_file.text, edits)
+
+
+def without_ticks(task_file: TaskFile, keys: Iterable[str]) -> str:
+    """The file's text with the stories of these keys marked as open."""
+    unticked = set(keys)
+    entries = (entry for entry in task_file.entries if entry.story.key in unticked)
+    done = ((entry, marker) for entry in entries for marker in entry.markers if marker.state == "done")
+    edits = (marker.tick._replace(text=_open_word(task_file, entry, marker)) for entry, marker in done)
+    return apply_edits(task_file.text, edits)
+
+
+def _open_word(task_file: TaskFile, entry: Entry, marker: Marker) -> str:
+    if not task_file.is_json:
+        return " " if marker.is_box else "todo"
+    if marker.tick.text == "true":
+        return "false"
+    return '"OPEN"' if entry.story.issue else '"pending"'

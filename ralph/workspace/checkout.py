@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -75,6 +75,11 @@ class Checkout(GitWorkspace):
         commits = f"{start}..{branch_ref(self.job_branch)}"
         lines = (await self.git.ask("log", "--first-parent", "--reverse", "--format=%H %s", commits, "--")).split("\n")
         return {commit: subject for commit, _, subject in (line.partition(" ") for line in lines if line)}
+
+    async def commits_to(self, paths: Sequence[str], since: str) -> list[str]:
+        """On the job's branch, newest first."""
+        names = [f":(literal){path}" for path in paths[:100]]
+        return (await self.git.ask("rev-list", f"{since}..{branch_ref(self.job_branch)}", "--", *names)).split()
 
     async def is_off_branch(self) -> bool:
         return bool(self.job_branch) and await self.git.branch() != self.job_branch

@@ -27,6 +27,7 @@ class Workspaces:
     def __init__(self, main: Checkout | plain.UnwatchedFolder, rules: Rules) -> None:
         self.main: Workspace = main
         self.checkout = main if isinstance(main, Checkout) else None
+        self.untouched_checkout = main if isinstance(main, UntouchedCheckout) else None
         self.slots = SlotPool(self.checkout) if self.checkout else None
         self._rules = rules
 

@@ -98,6 +98,6 @@ class SlotPool:
         self._free.clear()
         self._numbers.clear()
         self.taken.clear()
-        roots = list(worktrees_named(self._main, f"ralph-{name}-*"))
+        roots = list(worktrees_named(self._main.repository, f"ralph-{name}-*"))
         for root in roots:
             await Slot(self._main, root, self._rules).remove()

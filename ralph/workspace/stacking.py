@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -30,3 +31,17 @@ async def stack(workspace: GitWorkspace, work: Work, onto: str) -> Stacked:
     commit = await trees.commit_with(onto, {change.path: change.new for change in own}, "Unverified work in the queue")
     trees.remember(onto, commit, own)
     return Stacked(replace(work, head=onto, base=onto, commit=commit, paths=tuple(change.path for change in own)), [])
+
+
+async def inverse(workspace: GitWorkspace, commits: Sequence[str], tip: str) -> Stacked:
+    """The work that takes these commits, which are given oldest first, back out of `tip`."""
+    onto = tip
+    for commit in reversed(commits):
+        parent = await workspace.git.commit_of(f"{commit}^")
+        paths = tuple(await workspace.paths_that_differ(commit, parent))
+        undone, conflicts = await stack(workspace, Work(commit, commit, parent, paths), onto)
+        if conflicts:
+            return Stacked(undone, conflicts)
+        onto = undone.commit
+    entries = {change.path: change.new for change in await workspace.capture.changes(tip, onto)}
+    return Stacked(Work(tip, tip, await workspace.trees.commit_with(tip, entries, "A revert"), tuple(entries)), [])

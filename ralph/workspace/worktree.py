@@ -35,14 +35,25 @@ async def add_worktree(main: Git, commit: str, rules: Rules) -> Path:
     return root
 
 
-def worktrees_named(main: Git, pattern: str) -> Iterator[Path]:
+def worktrees_named(main: Repository, pattern: str) -> Iterator[Path]:
     """The repository's worktrees whose names match, half-made ones too."""
-    for git_folder in main.repository.common.glob(f"worktrees/{pattern}"):
+    for git_folder in main.common.glob(f"worktrees/{pattern}"):
         pointer = git_folder / "gitdir"
         if named := os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else "":
             yield (git_folder / named).parent.resolve()
         else:
             yield lasting_folder(main.root, "worktrees") / git_folder.name
+
+
+def is_worktree_of(root: Path, git_folder: Path) -> bool:
+    """Not if this repository is a copy of the one that made it. A repository that has moved is still the same."""
+    if not _NAME.fullmatch(root.name):
+        return False
+    pointer = root / ".git"
+    if not pointer.is_file():
+        return True
+    owner = root / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
+    return not owner.exists() or owner.resolve() == git_folder
 
 
 class Worktree(GitWorkspace):
@@ -60,14 +71,7 @@ class Worktree(GitWorkspace):
 
     @property
     def is_ours(self) -> bool:
-        """Not if this repository is a copy of the one that made it. A repository that has moved is still the same."""
-        if not _NAME.fullmatch(self.git.root.name):
-            return False
-        pointer = self.git.root / ".git"
-        if not pointer.is_file():
-            return True
-        owner = self.git.root / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
-        return not owner.exists() or owner.resolve() == self.git.repository.folder
+        return is_worktree_of(self.git.root, self.git.repository.folder)
 
     @property
     def users_files(self) -> Sequence[str]:

@@ -1,0 +1,82 @@
+"""What `ralph edit` opens, and what comes of the user's text. A job without a task file shows its plan as JSON."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..model.errors import RalphError
+from ..model.job import Job, Task
+from ..model.records import Request
+from ..state.folder import TASK_FILE_COPY, JobFolder
+from ..state.store import Store
+from ..system import files
+from ..system.repository import find_repository
+from ..tasks import plans
+from ..tasks.edits import merge_edit
+from ..tasks.taskfile import parse_task_file, with_ticks
+from . import stories, transitions
+from .project_files import ProjectFiles
+
+
+def file_name(job: Job) -> str:
+    return Path(job.options.tasks).name if job.options.tasks else "plan.json"
+
+
+def current_text(job: Job, folder: JobFolder) -> str:
+    if not job.options.tasks:
+        planned = [task.story for task in job.tasks if task.is_of_the_plan]
+        return files.to_json(plans.as_document(job.phases, planned, job.conventions))
+    if not folder.last_runner():
+        return files.read_user_text(_task_file(job))
+    # The file itself may hold an agent's edits.
+    accepted = parse_task_file(files.read_user_text(folder.path / TASK_FILE_COPY), Path(job.options.tasks))
+    return with_ticks(accepted, [task.story.key for task in job.tasks if task.ticked])
+
+
+def _task_file(job: Job) -> Path:
+    """The one that Ralph ticks."""
+    path, workspace, branch = Path(job.options.tasks), Path(job.workspace_path), job.options.branch
+    if job.options.worktree:
+        copy = ProjectFiles(job, workspace).branchs_task_file
+        return copy if copy and copy.exists() else path
+    repository = find_repository(workspace) if job.options.commit and job.run_count else None
+    if repository and repository.has_branch(branch) and repository.branch() != branch and repository.tracks(path):
+        raise RalphError("branch_clash", f"The job's {path.name} is on the branch {branch}; switch to that first.")
+    return path
+
+
+def validate(job: Job, text: str, path: Path) -> None:
+    if job.options.tasks:
+        parse_task_file(text, path)
+    else:
+        plans.read_edited(text, str(path))
+
+
+def changed_tasks(job: Job, request: Request) -> list[Task]:
+    """Those for which the edit asks something else, or nothing any more."""
+    if job.options.tasks:
+        before, after = (_asked_by(text, Path(job.options.tasks)) for text in (request.original, request.text))
+        return [task for task in job.tasks if before.get(task.story.key) != after.get(task.story.key)]
+    demands = {story.id: story.demands for story in plans.read_edited(request.text, "the plan").stories}
+    return [task for task in job.tasks if task.is_of_the_plan and demands.get(task.id) != task.story.demands]
+
+
+def _asked_by(text: str, path: Path) -> dict[str, object]:
+    return {entry.story.key: (entry.story.demands, entry.state) for entry in parse_task_file(text, path).entries}
+
+
+def take_plan(job: Job, request: Request) -> None:
+    stories.adopt_plan(job, plans.read_edited(request.text, "the plan"))
+
+
+def take_without_runner(job: Job, store: Store, request: Request) -> None:
+    if job.options.tasks:
+        path = _task_file(job)
+        text = merge_edit(request.original, request.text, files.read_user_text(path), path)
+        files.rewrite(path, text)
+        stories.adopt(job, parse_task_file(text, path))
+        store.hold(store.folder.path / TASK_FILE_COPY, text)
+    else:
+        take_plan(job, request)
+    if job.remaining_task_count:
+        transitions.reopen_job(job)

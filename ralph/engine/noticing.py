@@ -1,0 +1,107 @@
+"""Noticing what the user has done with git: rebased, reverted or dropped commits, and a branch left behind."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from ..model import order
+from ..model.job import Job, Task
+from ..model.text import count, some
+from ..system.repository import Repository
+from ..workspace import history
+from . import transitions
+from .project_files import ProjectFiles
+
+
+def notice_commits(job: Job, repository: Repository) -> list[str]:
+    """Brings the tasks into line with the branch. Returns what is new to say."""
+    landed = [task for task in job.tasks if task.commits_in_effect]
+    tip = repository.tip(job.options.branch) if landed and job.options.commit else ""
+    if tip in ("", job.noticed_at):
+        return []
+    job.noticed_at = tip
+    job.base_commit = job.base_commit or _first_parent(landed, repository)
+    log = history.messages(repository, job.base_commit, tip) if job.base_commit else {}
+    _follow_rebase(job, log)
+    own = {commit for task in job.tasks for commit in task.all_commits}
+    if own == log.keys():
+        return []
+    is_ralphs = ProjectFiles(job, repository.root).is_ralphs
+    paths = history.paths_of(repository, own)
+    changed = {commit: {path for path in found if not is_ralphs(path)} for commit, found in paths.items()}
+    newest = next((commit for commit in reversed(list(log)) if commit in own), tip)
+    by_others, reverted, news = history.differing(repository, newest, tip), history.reverted(log), []
+    for task in landed:
+        commits = [commit for commit in task.commits_in_effect if changed.get(commit)]
+        its_paths = {path for commit in commits for path in changed[commit]}
+        may_be_undone = bool(commits) and (its_paths <= by_others or not log.keys() >= set(commits))
+        is_undone = may_be_undone and its_paths.isdisjoint(history.differing(repository, f"{commits[0]}^", tip))
+        if is_undone or (commits and reverted.issuperset(commits)):
+            news.append(_note_gone(job, task))
+        elif task.verified:
+            news += _note_partly_gone(task, reverted.intersection(commits))
+    return news
+
+
+def _first_parent(landed: list[Task], repository: Repository) -> str:
+    """Format 1 did not note where the branch began."""
+    first = min(landed, key=lambda task: task.runs[-1:]).all_commits[0]
+    return repository.ask("rev-parse", "--quiet", "--verify", f"{first}^")
+
+
+def _follow_rebase(job: Job, log: Mapping[str, str]) -> None:
+    """Trailers tell which commits are now the task's."""
+    by_task: dict[str, list[str]] = defaultdict(list)
+    for commit, message in log.items():
+        trailers = dict(line.partition(": ")[::2] for line in message.splitlines())
+        if trailers.get("Ralph-Job") == job.id:
+            by_task[trailers.get("Ralph-Task") or trailers.get("Ralph-Revert", "")].append(commit)
+    for task in job.tasks:
+        if task.all_commits and len(by_task[task.id]) == len(task.all_commits):
+            renamed = dict(zip(task.all_commits, by_task[task.id]))
+            task.commits, task.commit = tuple(renamed.values()), renamed.get(task.commit, task.commit)
+
+
+def _note_gone(job: Job, task: Task) -> str:
+    was_done = task.status in ("completed", "partial")
+    task.commits_taken_out = len(task.all_commits)
+    finding = f"The work of {task.id} was reverted or dropped, and is no longer on {job.options.branch}."
+    if was_done:
+        transitions.take_out(task, "its work was reverted or dropped with git")
+        if not job.over:
+            transitions.reopen_gate(job.phases[-1])
+    if dependents := order.dependents(job, task):
+        finding += f" These depend on it: {some([each.id for each in dependents], 30)}."
+    task.flag(finding)
+    return finding
+
+
+def _note_partly_gone(task: Task, commits: set[str]) -> list[str]:
+    if not commits:
+        return []
+    finding = f"Part of the work of {task.id} was reverted: {some(sorted(commit[:12] for commit in commits))}."
+    transitions.doubt(task)
+    task.flag(finding)
+    return [finding]
+
+
+def notice_lag(job: Job, repository: Repository) -> None:
+    branch, job.branch_notice = job.options.branch, ""
+    tip = repository.tip(branch) if job.options.commit else ""
+    base = tip and (job.base_branch or history.default_branch(repository))
+    if base in ("", branch):
+        return
+    ref = history.newest_of(repository, base)
+    name = ref.split("/", 2)[2]
+    behind, is_merged = history.lag(repository, tip, ref)
+    if is_merged and (tip != job.base_commit or history.is_by_ralph(repository, tip)):
+        job.branch_notice = (
+            f"The branch {branch} has been merged into {name}, and lacks {count(behind, 'commit')} of that. "
+            f"To build on those, merge {name} into it, or delete it so that Ralph starts it afresh."
+        )
+    elif behind:
+        job.branch_notice = (
+            f"The branch {branch} is {count(behind, 'commit')} behind {name}, so tasks do not see that work. "
+            f"To build on it, merge {name} into the branch, or rebase."
+        )

@@ -1,0 +1,133 @@
+"""Commits that are no task's work: a revert, and an update of the task file.
+
+Each is made in a slot, and noted in the job before the branch moves. After a kill, the next runner finishes the move.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..checks.environment import project_environment
+from ..model.errors import RalphError
+from ..model.job import Task
+from ..model.records import OwnCommit
+from ..model.text import one_line, some
+from ..model.work import Work
+from ..system import files
+from ..workspace.fast_forward import Clash, fast_forward
+from ..workspace.hooks import Refused
+from ..workspace.landing import Behind, CommitSpec, Landed
+from ..workspace.slot_landing import SlotLanding
+from ..workspace.stacking import inverse
+from . import messages, transitions
+from .parts import Parts
+
+
+async def plan_revert(parts: Parts, task: Task) -> Work:
+    """Changes nothing."""
+    checkout = parts.workspaces.required_checkout
+    for commit in task.commits_in_effect:
+        if not await checkout.has_commit(commit):
+            raise RalphError("no_commit", f"git no longer has {commit[:12]}, the commit of {task.id}.")
+    work, conflicts = await inverse(checkout, task.commits_in_effect, await checkout.existing_tip())
+    if conflicts:
+        others = await _later_tasks_in(parts, task, conflicts)
+        advice = f"First revert {some(others)}" if others else "Take it out with git"
+        raise RalphError(
+            "conflict",
+            f"Reverting {task.id} conflicts with later changes to {some(conflicts)}, so nothing was changed. "
+            f"{advice}, or have an agent do it: `ralph redo {task.id} TEXT`.",
+        )
+    return work
+
+
+async def _later_tasks_in(parts: Parts, task: Task, paths: list[str]) -> list[str]:
+    """Newest first."""
+    commits = await parts.workspaces.required_checkout.commits_to(paths, since=task.commits_in_effect[0])
+    owners = {commit: other.id for other in parts.journal.job.tasks for commit in other.commits_in_effect}
+    return list(dict.fromkeys(owners[commit] for commit in commits if owners.get(commit, task.id) != task.id))
+
+
+async def revert(parts: Parts, task: Task, work: Work) -> None:
+    texts = {}
+    if name := await parts.records.tracked_task_file():
+        texts[name] = files.to_bytes(parts.task_file.text_without_tick(task))
+    await _commit(parts, work, messages.of_revert(parts.journal.job, task), texts, task)
+
+
+async def commit_task_file(parts: Parts) -> None:
+    """Under --worktree, a tick or an edit that came after the last landing has no other way onto the branch."""
+    checkout, users, copy = parts.workspaces.untouched_checkout, parts.files.users_task_file, parts.files.task_file
+    name = await parts.records.tracked_task_file()
+    if checkout and users and copy and name:
+        tip = await checkout.existing_tip()
+        if await checkout.read_at(tip, users) != (text := copy.read_bytes()):
+            await _commit(parts, Work(tip, tip, tip), messages.of_records(parts.journal.job), {name: text}, None)
+
+
+async def _commit(parts: Parts, work: Work, message: str, texts: Mapping[str, bytes], reverted: Task | None) -> None:
+    journal, job, checkout = parts.journal, parts.journal.job, parts.workspaces.required_checkout
+
+    def note(made: Landed) -> None:
+        job.own_commit = OwnCommit(made.commit, made.parent, reverted.id if reverted else "")
+        if reverted:
+            transitions.reopen_job(job)  # a completed job would get no runner to finish this
+        journal.save()
+
+    await checkout.wait_until_free()
+    async with parts.slots.borrowed(work.head) as slot:
+        await slot.show(work, Work(work.head, work.head, work.head), journal.owner(None)._replace(ref=slot.queued_ref))
+        # As with `git revert`, the pre-commit hook has no say.
+        spec = CommitSpec(message, (), list(texts), skips_pre_commit_hook=True)
+        hooks_env = project_environment(slot.folder, slot.environment(for_agent=False))
+        outcome = await SlotLanding(checkout, slot, work, spec, hooks_env).run(texts, note)
+    _refuse_unless_landed(outcome)
+    await finish(parts)
+
+
+def _refuse_unless_landed(outcome: Landed | Refused | Clash | Behind) -> None:
+    if isinstance(outcome, Refused):
+        raise RalphError("git_failed", f"git refused the commit: {one_line(outcome.output[-500:], 500)}")
+    if isinstance(outcome, Clash):
+        advice = "Commit or move them first"
+        raise RalphError("conflict", f"There are uncommitted changes to {some(outcome.paths)}. {advice}.")
+    if isinstance(outcome, Behind):
+        raise RalphError("git_busy", "The branch or the checkout changed meanwhile, so nothing was done. Try again.")
+
+
+async def finish(parts: Parts) -> None:
+    """On the job's branch. Can be repeated."""
+    journal, job = parts.journal, parts.journal.job
+    if not (own := job.own_commit):
+        return
+    task = next((task for task in job.tasks if task.id == own.reverted_task_id), None)
+    if not await _reach(parts, own):
+        name = f"The revert of {task.id}" if task else "A commit of the task file"
+        journal.flag(None, f"{name} was cut off, and could not be finished. `git status` shows what it left.")
+    elif task:
+        _take_out(parts, task, own.commit)
+        await parts.task_file.settle_ticks()
+    else:
+        job.task_file_commits += (own.commit,)
+    job.own_commit = None
+    journal.save()
+
+
+async def _reach(parts: Parts, own: OwnCommit) -> bool:
+    """Whether the branch has the commit now."""
+    checkout = parts.workspaces.required_checkout
+    if await checkout.git.is_ancestor(own.commit, await checkout.wait_until_free()):
+        return True
+    if not await checkout.has_commit(own.commit):
+        return False
+    made, owner = Landed(own.commit, parent=own.parent), parts.journal.owner(None)
+    return isinstance(await fast_forward(checkout, made, "finish a commit", owner, lambda: None), Landed)
+
+
+def _take_out(parts: Parts, task: Task, commit: str) -> None:
+    if commit not in task.commits:
+        parts.known_tests.allow_to_fail([*task.proof, *task.red_before])
+        parts.progress.hold_entry(task, "reverted by the user", None)
+        task.commits = (*task.all_commits, commit)
+        transitions.take_out(task, f"you reverted it, in commit {commit[:7]}")
+        parts.journal.save()

@@ -1,0 +1,132 @@
+"""clean: removing old jobs, and the refs and slots that jobs have left. Unlanded work goes only with `force`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from ..engine.job_lock import locking_work_tree
+from ..model.job import Job
+from ..model.text import count, some
+from ..state.folder import CURRENT_JOB, DEFAULT_STATE_FOLDER, JobFolder, current_job_id, readable_jobs
+from ..system import files
+from ..system.repository import Repository, find_repository
+from ..workspace import leftovers
+from ..workspace.leftovers import Leftovers
+from . import control
+from .location import Location
+
+
+class Item(NamedTuple):
+    kind: str  # job, ref or slot
+    name: str
+    reason: str = ""  # why it is kept
+
+
+class Cleaned(NamedTuple):
+    removed: list[Item]
+    kept: list[Item]
+
+
+def clean(location: Location, force: bool, dry_run: bool) -> Cleaned:
+    state, workspace = location.state, location.workspace
+    named = location.find().load() if location.job_id else None
+    if named or (location.state_dir and not location.workspace_path and readable_jobs(state)):
+        workspace = Location((named or readable_jobs(state)[-1]).workspace_path).workspace
+    jobs = [job for job in readable_jobs(state) if job.workspace_path == str(workspace)]
+    for job in jobs:
+        control.refuse_agents(JobFolder(state, job.id), "clean up")
+        if not dry_run:
+            control.clean_up_after_a_kill(JobFolder(state, job.id))  # which parks the work of its slots
+    repository = find_repository(workspace)
+    with locking_work_tree(workspace, repository, state) as lock:
+        cleaned = _Cleaning(state, workspace, repository, force, dry_run).run(named)
+    os.close(lock)
+    return cleaned
+
+
+class _Cleaning:
+    def __init__(self, state: Path, workspace: Path, repository: Repository | None, force: bool, dry_run: bool) -> None:
+        self._state = state
+        self._workspace = workspace
+        self._repository = repository
+        self._force = force
+        self._dry_run = dry_run
+        self._jobs = sorted(readable_jobs(state), key=lambda job: job.created_at)
+        self._found = leftovers.find(repository, {job.id: job.key for job in self._jobs}) if repository else {}
+        self._cleaned = Cleaned([], [])
+
+    def run(self, named: Job | None) -> Cleaned:
+        for job in self._jobs:
+            if job.workspace_path == str(self._workspace) and (not named or job.id == named.id):
+                self._clean_job(job, is_named=bool(named))
+        if not named:
+            self._clean_strays()
+        return self._cleaned
+
+    def _clean_job(self, job: Job, is_named: bool) -> None:
+        folder, left = JobFolder(self._state, job.id), self._found.get(job.key, Leftovers())
+        reason = ("" if is_named else self._use_of(job)) or self._unlanded_work(job, folder, left)
+        if reason:
+            self._cleaned.kept.append(Item("job", job.id, reason))
+            return
+        self._remove(left)
+        self._cleaned.removed.append(Item("job", job.id))
+        if not self._dry_run:
+            leftovers.remove_private_files(self._workspace, self._repository, job.key)
+            with folder.editing():
+                if (self._state / CURRENT_JOB).exists() and current_job_id(self._state) == job.id:
+                    (self._state / CURRENT_JOB).unlink()
+                files.remove_folder(folder.path)
+
+    def _use_of(self, job: Job) -> str:
+        """Why a job is not old, if it is not."""
+        naming = f"; name it with --job {job.id}"
+        if not job.over:
+            return f"it is unfinished{naming}"
+        if job.id == current_job_id(self._state):
+            return f"it is the current job{naming}"
+        is_latest = job is [other for other in self._jobs if other.source_path == job.source_path][-1]
+        has_skips = any(task.status == "cancelled" and task.settled_by for task in job.tasks)
+        if is_latest and job.status == "completed" and job.options.tasks and (has_skips or job.options.issues):
+            return f"it tells a later run which tasks to leave out{naming}"
+        return ""
+
+    def _unlanded_work(self, job: Job, folder: JobFolder, left: Leftovers) -> str:
+        if self._force:
+            return ""
+        ids = [task.id for task in job.tasks if task.work and task.work.paths and task.work.stage != "landed"]
+        kept = [path for name in ("kept", "artifacts") for path in (folder.path / name).rglob("*") if not path.is_dir()]
+        kept = [path for path in kept if not (path.suffix == ".patch" and path.parent.name == "artifacts")]
+        if ids:
+            return f"it has unlanded work of {some(ids)}; --force removes that"
+        if kept:
+            return f"it keeps {count(len(kept), 'file')} that no commit has, such as {kept[0]}; --force removes that"
+        if names := [*left.refs_with_work, *map(str, left.slots)]:
+            return f"it may have unlanded work in {some(names, 3)}; --force removes that"
+        return ""
+
+    def _clean_strays(self) -> None:
+        """Those of jobs whose folders are gone. The jobs of the repository's other work trees are not touched."""
+        if not self._repository:
+            return
+        roots, prefix = leftovers.other_work_trees(self._repository), self._repository.prefix
+        states = {self._workspace / DEFAULT_STATE_FOLDER, *(root / prefix / DEFAULT_STATE_FOLDER for root in roots)}
+        jobs = [*self._jobs, *(job for state in states - {self._state} for job in readable_jobs(state))]
+        known = {name for job in jobs for name in (job.key, job.id)}
+        for left in (left for key, left in self._found.items() if key not in known):
+            if self._force:
+                self._remove(left)
+            else:
+                reason = "it is of no job here, and may hold unlanded work; --force removes it"
+                self._cleaned.kept.extend(item._replace(reason=reason) for item in _items(left))
+
+    def _remove(self, left: Leftovers) -> None:
+        self._cleaned.removed.extend(_items(left))
+        if self._repository and not self._dry_run:
+            leftovers.remove(self._repository, left)
+
+
+def _items(left: Leftovers) -> list[Item]:
+    return [*(Item("slot", str(root)) for root in left.slots), *(Item("ref", ref) for ref in left.refs)]

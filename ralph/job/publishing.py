@@ -1,0 +1,176 @@
+"""pr: pushing the job's branch, and opening or updating its pull request. Nothing else in Ralph pushes."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..model.errors import RalphError
+from ..model.job import Job
+from ..model.text import one_line, some
+from ..reporting import pull_request
+from ..system import files, forge
+from ..system.processes import environment
+from ..system.repository import Repository, find_repository, git_program
+from ..workspace import history
+from . import control
+from .location import Location
+from .reading import observe, observe_branch
+
+_ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./:~-])|(?<=file://))(~|/[\w.-]+)(?:/[^\s'"`,;:)]*)+(?<!\.)""")
+
+
+class Published(NamedTuple):
+    branch: str
+    remote: str
+    action: str  # opened, updated, or pushed where there is no gh
+    url: str | None
+    draft: bool
+    body_path: str
+    left_to_do: str = ""
+
+
+def pull_request_for(location: Location) -> Published:
+    folder = location.find()
+    control.refuse_agents(folder, "open a pull request")
+    job = observe_branch(observe(folder)).job
+    repository, branch = find_repository(Location(job.workspace_path).workspace), job.options.branch
+    if not (job.options.commit and repository):
+        raise RalphError("no_commit", f"Job {job.id} makes no commits, so there is nothing to push.")
+    _refuse_unless_ready(job, repository)
+    remote, is_draft, body_path = (
+        _remote(repository, branch),
+        job.status != "completed",
+        folder.path / "pull-request.md",
+    )
+    scrub = _scrubber(job, repository)
+    body = pull_request.body(job, scrub)
+    files.write(body_path, body)
+    _push(repository, remote, branch)
+    published = Published(branch, remote, "pushed", None, is_draft, str(body_path))
+    if not forge.has_gh():
+        kind = "a draft pull request" if is_draft else "a pull request"
+        return published._replace(
+            left_to_do=f"`gh` is not installed, so open {kind} yourself. Its text is in {body_path}"
+        )
+    try:
+        return _open_or_update(published, job, repository, one_line(scrub(job.title)), body)
+    except RalphError as error:
+        raise RalphError(
+            error.code, f"{branch} is pushed to {remote}, but {error} Its text is in {body_path}"
+        ) from None
+
+
+def _refuse_unless_ready(job: Job, repository: Repository) -> None:
+    branch = job.options.branch
+    if not any(task.commit for task in job.tasks):
+        raise RalphError("no_commit", f"Job {job.id} has committed nothing yet, so there is nothing to push.")
+    if not (repository.is_branch_name(branch) and repository.has_branch(branch)):
+        raise RalphError("branch_clash", f"The branch {one_line(branch)} is gone, so there is nothing to push.")
+    if branch == history.default_branch(repository):
+        advice = "make another from it, and push that yourself"
+        raise RalphError("branch_clash", f"The job worked on {branch}, which pull requests go to; {advice}.")
+
+
+def _remote(repository: Repository, branch: str) -> str:
+    """The one that `git push` would use."""
+    remotes = repository.ask("remote").split()
+    keys = (f"branch.{branch}.pushRemote", "remote.pushDefault", f"branch.{branch}.remote")
+    choices = [
+        *(repository.ask("config", "--get", key) for key in keys),
+        "origin",
+        *(remotes if len(remotes) == 1 else ()),
+    ]
+    for name in choices:
+        if name in remotes:
+            return name
+    advice = f"choose one of {some(remotes)} with `git config remote.pushDefault NAME`"
+    raise RalphError(
+        "no_remote", f"There is no remote to push to; {advice if remotes else 'run `git remote add origin URL`'}."
+    )
+
+
+def _push(repository: Repository, remote: str, branch: str) -> None:
+    """With the user's hooks, and no time limit, since git may ask them for a password."""
+    ref = f"refs/heads/{branch}"
+    argv = [
+        git_program() or "git",
+        "push",
+        "--no-force",
+        "--no-follow-tags",
+        "--set-upstream",
+        "--",
+        remote,
+        f"{ref}:{ref}",
+    ]
+    env = {**environment(), "LC_ALL": "C"}
+    done = subprocess.run(argv, cwd=repository.root, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    said = (done.stdout + done.stderr).decode(errors="replace")
+    if done.returncode and re.search(r"\((non-fast-forward|fetch first)\)", said):
+        advice = f"Merge them, with `git pull {shlex.join([remote, branch])}` on that branch, and try again"
+        raise RalphError(
+            "push_failed", f"{remote} has commits on {branch} that you lack, and Ralph never forces. {advice}."
+        )
+    if done.returncode:
+        raise RalphError("push_failed", f"git could not push {branch} to {remote}: {one_line(said[-600:], 600)}")
+
+
+def _open_or_update(published: Published, job: Job, repository: Repository, title: str, body: str) -> Published:
+    root, branch, owner = repository.root, published.branch, _owner_of_fork(repository, published.remote)
+    fields = "number,url,isDraft,body,isCrossRepository,headRepositoryOwner"
+    listed = forge.gh_list(root, "pr", "list", f"--head={branch}", "--state", "open", "--json", fields)
+    existing = next((each for each in listed if _is_ours(each, owner)), None)
+    if existing:
+        number = str(int(existing["number"]))
+        forge.gh(
+            root, "pr", "edit", number, "--body-file", "-", stdin=pull_request.within(existing.get("body") or "", body)
+        )
+        if bool(existing.get("isDraft")) != published.draft:
+            forge.gh(root, "pr", "ready", number, *(["--undo"] if published.draft else []))
+        return published._replace(action="updated", url=existing.get("url"))
+    options = [f"--head={owner}:{branch}" if owner else f"--head={branch}", f"--title={title}", "--body-file", "-"]
+    if job.base_branch and repository.ask("for-each-ref", f"refs/remotes/{published.remote}/{job.base_branch}"):
+        options.append(f"--base={job.base_branch}")
+    said = forge.gh(root, "pr", "create", *options, *(["--draft"] if published.draft else []), stdin=body)
+    return published._replace(action="opened", url=said.strip().rpartition("\n")[2] or None)
+
+
+def _owner_of_fork(repository: Repository, remote: str) -> str:
+    """Empty where all remotes have one owner, since gh then opens the pull request where the branch is."""
+    urls = {name: repository.ask("config", "--get", f"remote.{name}.url") for name in repository.ask("remote").split()}
+    owners = {name: found[1] for name, url in urls.items() if (found := re.search(r"[@/].*[:/]([\w-]+)/[^/]+/?$", url))}
+    return owners.get(remote, "") if len(set(owners.values())) > 1 else ""
+
+
+def _is_ours(listed: dict[str, Any], owner: str) -> bool:
+    """A stranger's fork may have a branch of the same name."""
+    if owner:
+        return str((listed.get("headRepositoryOwner") or {}).get("login")).lower() == owner.lower()
+    return not listed.get("isCrossRepository")
+
+
+def _scrubber(job: Job, repository: Repository) -> pull_request.Scrub:
+    listing = ("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    uncommitted = {row[3:] for row in repository.ask(*listing).split("\0") if row}.union(job.users_files_seen)
+    on_branch = history.differing(repository, job.base_commit, repository.tip(job.options.branch))
+    private = uncommitted - on_branch
+    names = private.union(map(os.path.basename, private)) - {"", *map(os.path.basename, on_branch)}
+    folders = [job.state_directory_path, job.workspace_path, str(repository.root)]
+
+    def scrub(text: str) -> str:
+        for name in sorted((name for name in names if name in text), key=len, reverse=True):
+            text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", "(a local file)", text)
+        for folder in folders:
+            text = text.replace(f"{folder}/", "").replace(folder, ".")
+        return _ABSOLUTE_PATH.sub(_without_local_path, text)
+
+    return scrub
+
+
+def _without_local_path(found: re.Match[str]) -> str:
+    """A route such as /api/users is no path of this machine."""
+    return "(a local path)" if found[1] == "~" or Path(found[1]).is_dir() else found[0]

@@ -1,0 +1,46 @@
+"""Calling GitHub's `gh`, which only `--issues` and `ralph pr` need."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from ..model.errors import RalphError
+from ..model.text import one_line
+from . import files
+from .processes import environment
+
+_TIMEOUT_SECONDS = 300
+
+
+def has_gh() -> bool:
+    return shutil.which("gh") is not None
+
+
+def gh(folder: Path, *arguments: str, stdin: str = "") -> str:
+    name = " ".join(("gh", *arguments[:2]))
+    env = {**environment(), "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_FORCE_TTY": ""}
+    try:
+        done = subprocess.run(
+            ["gh", *arguments],
+            cwd=folder,
+            env=env,
+            input=files.to_bytes(stdin),
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise RalphError("gh_failed", f"`{name}` did not end within {_TIMEOUT_SECONDS}s.") from None
+    if done.returncode:
+        raise RalphError("gh_failed", f"`{name}` failed: {one_line(done.stderr.decode(errors='replace'), 600)}")
+    return done.stdout.decode(errors="replace")
+
+
+def gh_list(folder: Path, *arguments: str) -> list[dict[str, Any]]:
+    """For a command that prints a JSON list of objects."""
+    items = files.json_or_none(gh(folder, *arguments))
+    if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+        raise RalphError("gh_failed", f"`gh {' '.join(arguments[:2])}` did not print a JSON list.")
+    return items

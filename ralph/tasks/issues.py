@@ -1,0 +1,20 @@
+"""GitHub issues as stories: the objects of `gh issue list --json number,title,body,labels,state`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+FIELDS = "number,title,body,labels,state"
+
+
+def number_of(item: Mapping[str, Any]) -> int | None:
+    """None for a story that is no issue."""
+    number = item.get("number")
+    return number if type(number) is int and number > 0 and {"title", "body"} <= item.keys() else None
+
+
+def label_names(labels: Any) -> str:
+    listed = labels if isinstance(labels, list) else []
+    names = [label.get("name") if isinstance(label, dict) else label for label in listed]
+    return ", ".join(name for name in names if isinstance(name, str))
