@@ -4,7 +4,7 @@ import shutil
 import pytest
 from harness import Project
 
-pytest.register_assert_rewrite("crashes", "sharing", "tips")
+pytest.register_assert_rewrite("crashes", "reworking", "sharing", "tips")
 
 
 def pytest_configure():

@@ -8,6 +8,7 @@ import subprocess
 
 import crashes
 import pytest
+import reworking
 from harness import checked, is_running, story, wait_for
 
 SAMPLED_KILLS = 2
@@ -147,3 +148,10 @@ def test_a_reused_pid_is_neither_trusted_nor_signalled(project, command):
     assert project.json("status")["runner_alive"] is False
     project.ralph(command)
     assert (is_running(stranger.pid), project.survivors) == (True, [])
+
+
+@pytest.mark.parametrize(("command", "mode"), [("redo", "checkout"), ("edit", "worktree"), ("revert", "checkout")])
+def test_a_kill_at_a_sample_of_the_steps_of_reworking(tmp_path, command, mode):
+    steps = reworking.count_steps(tmp_path / "counting", command, mode)
+    for step in random.Random(1).sample(range(steps // 2, steps), 2):
+        assert reworking.kill_at(tmp_path / str(step), command, mode, step)

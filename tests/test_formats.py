@@ -88,3 +88,27 @@ def test_work_in_flight_resumes_whole(project, version, name):
         1 + (name in ("parked", "partial")),
     )
     assert (project.git("for-each-ref", "refs/ralph"), len(project.git("worktree", "list").splitlines())) == ("", 1)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_task_of_an_older_job_can_be_reverted_sent_back_and_edited(project, version):
+    unpack(project, version, "partial")
+    assert "+half of US-1" in page_of(project)
+    project.ralph("revert", "US-1")
+    assert (project.has("half-US-1.txt"), project.read("edited-US-1.txt")) == (False, "committed\n")
+    project.ralph("skip", "TASK-001")
+    project.ralph("redo", "US-1", "Start afresh")
+    project.env["EDITOR"] = (
+        "python3 -c \"import sys; t = open(sys.argv[1]).read(); open(sys.argv[1], 'w').write(t.replace('Story 2', 'Reworded'))\""
+    )
+    project.ralph("edit")
+    view = project.json("resume")
+    assert [(task["id"], task["verified"]) for task in view["tasks"][:2]] == [("US-1", True), ("US-2", True)]
+    assert (project.subjects[-1], view["unchecked_commits"]) == ("feat: US-2 - Reworded", [])
+    assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt\n?? untracked.txt"
+    assert f"from {project.git('rev-parse', 'main')[:7]}" in project.summary
+
+
+def page_of(project):
+    project.ralph("result", "--html", project.out / "report.html")
+    return (project.out / "report.html").read_text(encoding="utf-8")

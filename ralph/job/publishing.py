@@ -80,7 +80,7 @@ def _remote(repository: Repository, branch: str) -> str:
     """The one that `git push` would use."""
     remotes = repository.ask("remote").split()
     keys = (f"branch.{branch}.pushRemote", "remote.pushDefault", f"branch.{branch}.remote")
-    choices = [
+    choices: list[str] = [
         *(repository.ask("config", "--get", key) for key in keys),
         "origin",
         *(remotes if len(remotes) == 1 else ()),

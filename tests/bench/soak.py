@@ -3,9 +3,11 @@
 Usage: soak.py [NAME...]
   sweep    a kill at every state write and process start
   kills    kills at random instants, during recovery too
+  rework   a kill at every step of redo, revert and edit
   sharing  an agent's and a user's git commands, mixed with kills
 """
 
+import itertools
 import random
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import crashes
+import reworking
 from sharing import MODES, play
 
 RANDOM_KILLS = 300
@@ -80,12 +83,19 @@ def kills():
     print(f"{hits} kills at random instants in {jobs} jobs", flush=True)
 
 
+def rework():
+    for command, mode in itertools.product(reworking.COMMANDS, reworking.MODES):
+        steps = range(1, in_new_folder(reworking.count_steps, command, mode) + 1)
+        assert all(on_all_cores(reworking.kill_at, [(command, mode, step) for step in steps]))
+        print(f"{len(steps)} kills, one at each step of {command}, in the mode {mode}", flush=True)
+
+
 def sharing():
     on_all_cores(play, [(seed, list(MODES)[seed % len(MODES)]) for seed in SHARING_SEEDS])
     print(f"{len(SHARING_SEEDS)} nights in a shared checkout", flush=True)
 
 
-SOAKS = {each.__name__: each for each in (sweep, kills, sharing)}
+SOAKS = {each.__name__: each for each in (sweep, kills, rework, sharing)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SOAKS:

@@ -1,0 +1,95 @@
+"""As much of GitHub's GraphQL API as the real gh needs for issues and pull requests. It listens on a Unix socket."""
+
+import json
+import re
+import socketserver
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler
+
+HOST = "github.localhost"
+OWNER = {"id": "U_1", "login": "shop"}
+REPOSITORY = {
+    "id": "R_1",
+    "name": "shop",
+    "owner": OWNER,
+    "hasIssuesEnabled": True,
+    "viewerPermission": "WRITE",
+    "defaultBranchRef": {"name": "main"},
+}
+
+
+def connection(nodes):
+    return {"nodes": nodes, "totalCount": len(nodes), "pageInfo": {"hasNextPage": False}}
+
+
+class GitHub:
+    def __init__(self, issues):
+        self.issues = issues
+        self.pull_requests = []
+
+    def answer(self, query, variables):
+        name = re.search(r"(?:query|mutation) (\w+)", query)[1]
+        return getattr(self, name, lambda variables: {})(variables)
+
+    def IssueSearch(self, variables):
+        label = re.search(r"label:(\S+)", variables["query"])[1]
+        found = [each for each in reversed(self.issues) if label in each["labels"]]
+        found = [each for each in found if "state:open" not in variables["query"] or each["state"] == "OPEN"]
+        nodes = [{**each, "labels": connection([{"name": name} for name in each["labels"]])} for each in found]
+        return {
+            "repository": REPOSITORY,
+            "search": {"issueCount": len(nodes), **connection(nodes[: variables["limit"]])},
+        }
+
+    def RepositoryInfo(self, variables):
+        return {"repository": REPOSITORY}
+
+    def PullRequestList(self, variables):
+        return {"repository": {"pullRequests": connection(self.pull_requests)}}
+
+    PullRequestForBranch = PullRequestList
+
+    def PullRequestByNumber(self, variables):
+        return {"repository": {"pullRequest": self.pull_requests[0]}}
+
+    def PullRequestCreate(self, variables):
+        given = variables["input"]
+        identity = {"id": "PR_1", "number": 99, "url": f"http://{HOST}/shop/shop/pull/99"}
+        self.pull_requests.append({**given, **identity, "state": "OPEN", "isDraft": given["draft"]})
+        return {"createPullRequest": {"pullRequest": identity}}
+
+    def PullRequestUpdate(self, variables):
+        self.pull_requests[0]["body"] = variables["input"]["body"]
+        return {}
+
+    def PullRequestReadyForReview(self, variables):
+        self.pull_requests[0]["isDraft"] = False
+        return {}
+
+    def ConvertPullRequestToDraft(self, variables):
+        self.pull_requests[0]["isDraft"] = True
+        return {}
+
+
+@contextmanager
+def serving(github, socket):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            reply = json.dumps({"data": github.answer(request["query"], request.get("variables"))}).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(reply)))
+            self.end_headers()
+            self.wfile.write(reply)
+
+        def log_message(self, *arguments):
+            """Keeps the test's output clean."""
+
+    with socketserver.ThreadingUnixStreamServer(socket, Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -1,0 +1,120 @@
+"""ralph edit."""
+
+import json
+import shlex
+
+import pytest
+from harness import checked, story
+
+
+def editor(project, code, variable="EDITOR"):
+    """`d` is the document, and `s` its stories."""
+    program = f"import json, sys; d = json.load(open(sys.argv[1])); s = d.get('userStories'); {code}"
+    project.env[variable] = shlex.join(["python3", "-c", f"{program}; json.dump(d, open(sys.argv[1], 'w'), indent=2)"])
+
+
+def test_an_edit_keeps_the_jobs_options_notes_and_skips_also_once_it_is_completed(project):
+    project.prd(checked(1), checked(2))
+    job_id = project.json("start", "prd.json", "--validate-cmd", "true")["job_id"]
+    project.ralph("note", "Keep it small")
+    project.ralph("skip", "US-2")
+    project.ralph("resume")
+    editor(project, f"s.append({checked(3)})", "VISUAL")
+    project.env["EDITOR"] = "false"
+    assert project.json("edit")["status"] == "planned"
+    view = project.json("resume")
+    assert (view["job_id"], view["checks"], project.ticks()) == (job_id, ["true"], [True, False, True])
+    assert ("Keep it small" in project.prompt("US-3"), project.git("status", "--porcelain")) == (True, "")
+
+
+@pytest.mark.parametrize("mode", [(), ("--worktree",)])
+def test_an_edit_during_a_run_reaches_the_tasks_that_have_not_begun(project, mode):
+    project.prd(checked(1), checked(2), checked(3))
+    editor(project, "s[1]['title'] = 'Reworded'; s[1]['validateCommands'] = ['touch $OUT/new-check']; del s[2]")
+    with project.during_a_run(*mode):
+        project.ralph("edit")
+    assert (project.runs, (project.out / "new-check").exists()) == (["work US-1 1", "work US-2 1"], True)
+    stories = json.loads(project.git("show", "ralph/work:prd.json"))["userStories"]
+    assert [(each["title"], each["passes"]) for each in stories] == [("Story 1", True), ("Reworded", True)]
+    assert (project.json("status")["tasks"][0]["flags"], project.git("status", "--porcelain")) == ([], "")
+
+
+def test_a_task_whose_own_story_is_changed_begins_again_with_its_work(project):
+    project.prd(checked(1))
+    editor(project, "s[0]['description'] = 'In French'")
+    with project.during_a_run(agent='[ $A = 2 ] && finish; touch half "$OUT/began"; hang'):
+        project.ralph("edit")
+    assert ("In French" in project.prompt("US-1", 2), "half" in project.files_in()) == (True, True)
+    assert project.json("status")["retry_counts"] == {"US-1": 0}
+
+
+def test_ticks_and_stories_that_arrive_while_the_editor_is_open_stay(project):
+    project.prd(checked(1), checked(2), checked(3))
+    adding = """edit_json prd.json 's.append({"id": "US-9", "title": "Added"})'"""
+    project.agent(
+        f'case $T in US-1) touch "$OUT/began"; await editing; {adding};; US-2) touch "$OUT/second"; await go;; esac; finish'
+    )
+    waiting = "import os, time; out = os.environ['OUT']; open(out + '/editing', 'w'); "
+    waiting += "[time.sleep(0.05) for _ in iter(lambda: os.path.exists(out + '/second'), True)]"
+    editor(project, f"{waiting}; s[2]['title'] = 'Reworded'")
+    with project.during_a_run(agent=None):
+        project.ralph("edit")
+    assert [run.split()[1] for run in project.runs] == ["US-1", "US-2", "US-3", "US-9"]
+    assert (project.ticks(), project.subjects[2]) == ([True] * 4, "feat: US-3 - Reworded")
+
+
+def test_an_invalid_edit_is_refused_and_opened_again(project):
+    project.prd(checked(1))
+    project.ralph("start", "prd.json")
+    before = project.read("prd.json")
+    editor(project, "s[0]['title'] = 'Precious'; s[0]['dependsOn'] = ['US-7']")
+    said = project.ralph("edit", status=2).stderr
+    assert ("US-7" in said, str(project.job / "edits/prd.json") in said, project.read("prd.json")) == (
+        True,
+        True,
+        before,
+    )
+    editor(project, "del s[0]['dependsOn']")
+    assert project.json("edit")["tasks"][0]["title"] == "Precious"
+    assert not (project.job / "edits").exists()
+
+
+def test_an_editor_that_fails_or_changes_nothing_changes_nothing(project):
+    project.prd(checked(1))
+    project.ralph("run")
+    project.env["EDITOR"] = "false"
+    assert "ended with status 1" in project.ralph("edit", status=2).stderr
+    del project.env["EDITOR"]
+    project.git("config", "core.editor", "true")
+    assert "Nothing was changed" in project.ralph("edit").stdout
+    project.git("switch", "-q", "main")
+    assert "on the branch ralph/work" in project.ralph("edit", status=2).stderr
+    assert project.json("status")["status"] == "completed"
+
+
+def test_an_edit_does_not_write_over_another_that_was_made_meanwhile(project):
+    project.prd(story(1), story(2))
+    project.ralph("start", "prd.json")
+    other = "text = open('prd.json').read(); open('prd.json', 'w').write(text.replace('Story 2', 'Theirs'))"
+    editor(project, f"{other}; s[0]['title'] = 'Mine'")
+    assert "Someone else has changed US-2" in project.ralph("edit", status=2).stderr
+    assert ("Theirs" in project.read("prd.json"), "Mine" in (project.job / "edits/prd.json").read_text()) == (
+        True,
+        True,
+    )
+
+
+def test_a_plan_can_be_edited(project):
+    project.write("spec.txt", "A shop")
+    project.commit()
+    plan = {"phases": [{"title": "All", "tasks": [{"id": name, "title": name} for name in "AB"]}]}
+    project.agent(plan=f"reply '{json.dumps(plan)}'")
+    project.ralph("run", "spec.txt", "--plan", "--plan-only")
+    editor(project, "d['phases'][0]['tasks'][0]['validateCommands'] = ['true']")
+    assert "validate_commands" in project.ralph("edit", status=2).stderr
+    tasks = "[{'id': 'C', 'title': 'New', 'validate_commands': ['test -f C.txt']}, {'id': 'A', 'title': 'Reworded'}]"
+    editor(project, f"d['phases'][0]['tasks'] = {tasks}; d['conventions'] = ['Use tabs']")
+    project.ralph("edit")
+    view = project.json("resume")
+    assert [(task["title"], task["verified"]) for task in view["tasks"]] == [("New", True), ("Reworded", False)]
+    assert "Use tabs" in project.prompt("A")
