@@ -106,7 +106,7 @@ def test_renames_modes_links_and_odd_names_are_committed(project):
     project.agent("""rm -r was-file was-folder; mkdir was-file; echo y > was-file/inner; ln -s was-file was-folder
         echo z > ':(glob)* é "q"'; echo z > ./-rf; chmod +x ./-rf; [ "$A" = 1 ] && block; answer completed""")
     project.ralph("run", status=3)
-    assert project.git("status", "--porcelain") == "?? progress.txt"
+    assert project.git("status", "--porcelain") == ""
     project.ralph("resume")
     assert project.git("status", "--porcelain") == ""
     assert project.git("ls-tree", "HEAD", "--", "-rf").startswith("100755")

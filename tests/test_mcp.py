@@ -74,6 +74,9 @@ def test_tools_are_typed_replies_are_capped_and_errors_are_sentences(project):
             "cancel_job",
             "add_note",
             "skip_task",
+            "redo_task",
+            "revert_task",
+            "get_diff",
             "stop_job",
             "list_jobs",
         }
@@ -81,6 +84,7 @@ def test_tools_are_typed_replies_are_capped_and_errors_are_sentences(project):
         assert {name for name, tool in tools.items() if tool.annotations.read_only_hint} == {
             "get_status",
             "get_result",
+            "get_diff",
             "list_jobs",
         }
         assert tools["start_job"].input_schema["required"] == ["workspace_path"]
@@ -96,6 +100,26 @@ def test_tools_are_typed_replies_are_capped_and_errors_are_sentences(project):
         assert len((await call("list_jobs"))["jobs"]) == 1
 
     with_server(project, conversation)
+
+
+@needs_sdk
+def test_a_parent_agent_reads_a_diff_sends_a_task_back_and_reverts_another(project):
+    project.prd(checked(1), checked(2), checked(3, dependsOn=["US-2"]))
+    project.agent("echo $A >> $T.txt; answer completed")
+    project.ralph("run")
+
+    async def conversation(call, client):
+        await call("redo_task", task_id="US-1", text="Once more")
+        assert (await call("revert_task", task_id="US-2"))["dependents"] == ["US-3"]
+        assert "reverted already" in await call("revert_task", task_id="US-2")
+        assert (await call("resume_job", wait_seconds=50, only=["US-1"]))["status"] == "completed"
+        return await call("get_diff", task_id="US-1")
+
+    files = with_server(project, conversation)["files"]
+    assert [(each["path"], each["patch"].splitlines()[-1]) for each in files] == [
+        ("US-1.txt", "+1"),
+        ("US-1.txt", "+2"),
+    ]
 
 
 def test_without_the_extra_one_sentence_says_what_to_install(folder):

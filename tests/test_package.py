@@ -60,7 +60,7 @@ def test_status_loads_neither_the_loop_nor_the_sdk(folder):
 
 def test_every_command_has_help_with_an_example(folder):
     commands = [line.split()[0] for line in folder.ralph("--help").stdout.splitlines() if line.startswith("  ")]
-    assert len(commands) == 17
+    assert len(commands) == 22
     for command in commands:
         assert f"examples:\n  ralph {command}" in folder.ralph(command, "--help").stdout
 

@@ -81,12 +81,12 @@ def test_how_a_call_ends(tasks, gate, stop_reason, status, reported_reason):
         (transitions.lose_runner, "planned", "pending pending partial blocked failed completed"),
         (transitions.cancel_job, "cancelled", "cancelled cancelled cancelled blocked failed completed"),
         (
-            lambda job: transitions.reopen_for_call(job, False),
+            lambda job: transitions.reopen_for_call(job, job.tasks, False),
             "running",
             "pending running partial pending failed completed",
         ),
         (
-            lambda job: transitions.reopen_for_call(job, True),
+            lambda job: transitions.reopen_for_call(job, job.tasks, True),
             "running",
             "pending running partial pending pending completed",
         ),

@@ -137,7 +137,7 @@ def test_the_users_stash_is_put_back_and_stays_out_of_the_commit(project, slots,
     project.write("new.txt", "untracked\n")
     project.git("stash", "push", "-qum", "experiment")
     stash = project.git("stash", "list", "--format=%H %gs")
-    project.agent(f"work; agent_git {deed}; answer completed")
+    project.agent(f"PATH={project.bin}; work; agent_git {deed}; answer completed")  # past the git that a slot has
     view = project.json("run", "--parallel", slots)
     assert (project.git("stash", "list", "--format=%H %gs"), project.git("show", "stash:a.txt")) == (
         stash,

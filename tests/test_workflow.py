@@ -102,3 +102,11 @@ def test_doctor_gives_a_fix_for_each_problem(project):
     assert all(finding["fix"] for finding in findings if finding["status"] != "ok")
     project.env["CODEX_API_KEY"] = "dummy"
     assert "may not be signed in" not in project.ralph("doctor").stdout
+
+
+def test_doctor_counts_a_custom_command_as_an_agent(project):
+    assert project.json("doctor")["ok"]
+    del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
+    assert not project.json("doctor")["ok"]
+    project.write("ralph.json", {"agent-cmd": "my-agent"})
+    assert project.json("doctor")["ok"]

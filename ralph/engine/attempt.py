@@ -291,7 +291,8 @@ class Attempt:
             job.has_conventional_commits = self._tries_a_conventional_message = False
             return False
         is_default = job.options.commit_format == DEFAULT_COMMIT_FORMAT and not job.has_conventional_commits
-        if refusal.by_pre_commit_hook or not (is_default and await git.has_hook("commit-msg")):
+        may_be_the_message = refusal.exit_code == 1 and not refusal.by_pre_commit_hook
+        if not (may_be_the_message and is_default and await git.has_hook("commit-msg")):
             return False
         job.has_conventional_commits = self._tries_a_conventional_message = True
         self._passed_by_hook = self._work.commit

@@ -200,6 +200,17 @@ def prompt():
     row("Prompt of task 300", f"{last:,} bytes; task 1 {first:,}; {last / first:.3f}x", "1.1x", last <= 1.1 * first)
 
 
+def page():
+    """One task in a hundred also writes 20 MB."""
+    writing = f'{shutil.which("seq")} 500 > "$RALPH_TASK_ID.py"'
+    large = 'case $RALPH_TASK_ID in *00) for n in 1 2 3 4 5 6 7 8 9 0; do yes "$n $RALPH_TASK_ID" | head -c 2000000 > large$n; done; esac'
+    with repository(300) as project:
+        ralph(project, agent=f"{writing}; {large}; {AGENT}")
+        seconds = timed(project, *project.launcher, "result", "--html", project.out / "report.html")
+        megabytes = (project.out / "report.html").stat().st_size / 1e6
+    row("The page of 300 tasks, three with a diff of 20 MB", f"{seconds:.1f} s; {megabytes:.1f} MB")
+
+
 LOGGING_TEST = """import os
 def test_{0}():
     print("{0}", file=open(os.environ["OUT"] + "/ran", "a"))
@@ -295,7 +306,7 @@ def limits():
     row("Loading 10,000 stories", figure, "2.5x (linear is 2x, quadratic 4x)", whole <= 2.5 * half)
 
 
-_ALL = (overhead, large, status, memory, idle, parallel, scale, failing, slot, prompt, suite, results, limits)
+_ALL = (overhead, large, status, memory, idle, parallel, scale, failing, slot, prompt, page, suite, results, limits)
 BENCHMARKS = {each.__name__: each for each in _ALL}
 
 if __name__ == "__main__":
