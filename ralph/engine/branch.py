@@ -1,4 +1,4 @@
-"""The job's branch: getting onto it without losing stories that the user has written, and what others add to it."""
+"""The job's branch at the start and the end of a call: getting onto it, and taking in what others have done there."""
 
 from __future__ import annotations
 
@@ -13,12 +13,46 @@ from ..tasks.taskfile import parse_task_file, read_task_file
 from ..workspace import history
 from ..workspace.checkout import Checkout
 from ..workspace.untouched import UntouchedCheckout
-from .journal import Journal
+from . import branch_files, noticing, own_commits
+from .parts import Parts
 
 _MOST_UNCHECKED_COMMITS = 200
 
 
-async def enter_branch(job: Job, checkout: Checkout, task_file: Path | None) -> None:
+async def enter(parts: Parts) -> None:
+    """Gets onto it, and takes in what the user has changed in the task file."""
+    job = parts.journal.job
+    if job.options.commit:
+        await _get_onto(job, parts.workspaces.required_checkout, parts.files.task_file)
+        await parts.records.tracked()
+    if job.has_unchecked_edits:
+        await parts.task_file.undo_edits(None)
+    await own_commits.finish(parts)
+    if checkout := parts.workspaces.untouched_checkout:
+        await branch_files.bring_up_to_date(job, parts.files, checkout)
+        await parts.slots.inherit_dependencies()
+    await parts.task_file.honour_edits()
+
+
+def notice_commits(parts: Parts) -> None:
+    if checkout := parts.workspaces.checkout:
+        for finding in noticing.notice_commits(parts.journal.job, checkout.git.repository):
+            parts.journal.say(finding, "notice")
+
+
+async def leave(parts: Parts) -> None:
+    job = parts.journal.job
+    if job.options.worktree and job.run_count and not job.current_phase:
+        try:
+            await own_commits.commit_task_file(parts)
+        except RalphError as error:
+            parts.journal.flag(None, f"The branch lacks the last changes to the task file. {error}")
+        await parts.workspaces.remove_slots()
+    notice_commits(parts)
+    await _note_unchecked_commits(job, parts.workspaces.required_checkout)
+
+
+async def _get_onto(job: Job, checkout: Checkout, task_file: Path | None) -> None:
     users_branch = await checkout.git.branch()
     job.has_made_branch = job.has_made_branch or not await checkout.tip()
     if not await checkout.enter_branch():
@@ -36,9 +70,8 @@ async def enter_branch(job: Job, checkout: Checkout, task_file: Path | None) -> 
         job.base_commit = await checkout.tip()
 
 
-async def note_unchecked_commits(journal: Journal, checkout: Checkout) -> None:
+async def _note_unchecked_commits(job: Job, checkout: Checkout) -> None:
     """A person, a hook, or an agent that strayed from its slot may have made them."""
-    job = journal.job
     own = {commit for task in job.tasks for commit in (task.commit, *task.commits)}
     own.update(job.task_file_commits)
     commits = await checkout.commits_since(job.base_commit) if job.base_commit else {}

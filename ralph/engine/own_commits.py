@@ -13,46 +13,12 @@ from ..model.job import Task
 from ..model.records import OwnCommit
 from ..model.text import one_line, some
 from ..model.work import Work
-from ..system import files
 from ..workspace.fast_forward import Clash, fast_forward
 from ..workspace.hooks import Refused
 from ..workspace.landing import Behind, CommitSpec, Landed
 from ..workspace.slot_landing import SlotLanding
-from ..workspace.stacking import inverse
 from . import messages, transitions
 from .parts import Parts
-
-
-async def plan_revert(parts: Parts, task: Task) -> Work:
-    """Changes nothing."""
-    checkout = parts.workspaces.required_checkout
-    for commit in task.commits_in_effect:
-        if not await checkout.has_commit(commit):
-            raise RalphError("no_commit", f"git no longer has {commit[:12]}, the commit of {task.id}.")
-    work, conflicts = await inverse(checkout, task.commits_in_effect, await checkout.existing_tip())
-    if conflicts:
-        others = await _later_tasks_in(parts, task, conflicts)
-        advice = f"First revert {some(others)}" if others else "Take it out with git"
-        raise RalphError(
-            "conflict",
-            f"Reverting {task.id} conflicts with later changes to {some(conflicts)}, so nothing was changed. "
-            f"{advice}, or have an agent do it: `ralph redo {task.id} TEXT`.",
-        )
-    return work
-
-
-async def _later_tasks_in(parts: Parts, task: Task, paths: list[str]) -> list[str]:
-    """Newest first."""
-    commits = await parts.workspaces.required_checkout.commits_to(paths, since=task.commits_in_effect[0])
-    owners = {commit: other.id for other in parts.journal.job.tasks for commit in other.commits_in_effect}
-    return list(dict.fromkeys(owners[commit] for commit in commits if owners.get(commit, task.id) != task.id))
-
-
-async def revert(parts: Parts, task: Task, work: Work) -> None:
-    texts = {}
-    if name := await parts.records.tracked_task_file():
-        texts[name] = files.to_bytes(parts.task_file.text_without_tick(task))
-    await _commit(parts, work, messages.of_revert(parts.journal.job, task), texts, task)
 
 
 async def commit_task_file(parts: Parts) -> None:
@@ -62,10 +28,10 @@ async def commit_task_file(parts: Parts) -> None:
     if checkout and users and copy and name:
         tip = await checkout.existing_tip()
         if await checkout.read_at(tip, users) != (text := copy.read_bytes()):
-            await _commit(parts, Work(tip, tip, tip), messages.of_records(parts.journal.job), {name: text}, None)
+            await commit(parts, Work(tip, tip, tip), messages.of_records(parts.journal.job), {name: text}, None)
 
 
-async def _commit(parts: Parts, work: Work, message: str, texts: Mapping[str, bytes], reverted: Task | None) -> None:
+async def commit(parts: Parts, work: Work, message: str, texts: Mapping[str, bytes], reverted: Task | None) -> None:
     journal, job, checkout = parts.journal, parts.journal.job, parts.workspaces.required_checkout
 
     def note(made: Landed) -> None:

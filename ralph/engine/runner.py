@@ -28,8 +28,7 @@ from ..system.locks import FolderLock
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
 from ..workspace.git_locks import index_lock_path
-from . import branch_files, noticing, own_commits, parking, recovery, steering, transitions
-from .branch import enter_branch, note_unchecked_commits
+from . import branch, noticing, own_commits, recovery, reverting, steering, transitions
 from .control import Control
 from .job_lock import HOLDER_NOTE, LockedJob, end_leftovers
 from .journal import Journal
@@ -105,7 +104,7 @@ class _Runner:
             await self._recover(parts)
             transitions.lose_runner(job)
             try:
-                await self._revert(parts, task_id)
+                await reverting.revert(parts, task_id)
             except RalphError as error:
                 refusal = error
             await parts.workspaces.remove_slots()
@@ -113,41 +112,6 @@ class _Runner:
             write_reports(self._journal.store, job)
         if refusal:
             raise refusal
-
-    async def _revert(self, parts: Parts, task_id: str) -> None:
-        job = self._journal.job
-        if cut_off := job.own_commit:
-            await self._enter(parts)
-            if cut_off.reverted_task_id == task_id and job.task(task_id).is_reverted:
-                return
-        self._notice_commits()
-        task = job.task(task_id)
-        if not task.commits_in_effect:
-            why = "is reverted already" if task.all_commits else "has no commit to revert; `ralph skip` drops it"
-            raise RalphError("no_commit", f"Task {task.id} {why}.")
-        await own_commits.plan_revert(parts, task)  # a conflict is to change nothing, not even the user's branch
-        await self._enter(parts)
-        await own_commits.revert(parts, task, await own_commits.plan_revert(parts, task))
-        await parking.put_away_settled(self._journal, parts.workspaces)
-
-    async def _enter(self, parts: Parts) -> None:
-        """Gets onto the job's branch, and takes in what the user has changed in the task file."""
-        job = self._journal.job
-        if job.options.commit:
-            await enter_branch(job, parts.workspaces.required_checkout, parts.files.task_file)
-            await parts.records.tracked()
-        if job.has_unchecked_edits:
-            await parts.task_file.undo_edits(None)
-        await own_commits.finish(parts)
-        if checkout := parts.workspaces.untouched_checkout:
-            await branch_files.bring_up_to_date(job, parts.files, checkout)
-            await parts.slots.inherit_dependencies()
-        await parts.task_file.honour_edits()
-
-    def _notice_commits(self) -> None:
-        if repository := self._locked.repository:
-            for finding in noticing.notice_commits(self._journal.job, repository):
-                self._journal.say(finding, "notice")
 
     @contextlib.asynccontextmanager
     async def _taking_over(self) -> AsyncIterator[Parts]:
@@ -231,8 +195,8 @@ class _Runner:
         if self._dead:
             transitions.make_resumable(job)
             journal.save()
-        await self._enter(parts)
-        self._notice_commits()
+        await branch.enter(parts)
+        branch.notice_commits(parts)
         if repository:
             noticing.notice_lag(job, repository)
         self._control.only = [job.task(name).id for name in self._control.call.only]
@@ -261,7 +225,7 @@ class _Runner:
         if self._has_begun:
             await stopping_on_obstacles(parts, recovery.bring_work_to_rest(parts))
         if self._has_begun and job.options.commit:
-            await stopping_on_obstacles(parts, self._account_for_the_branch(parts))
+            await stopping_on_obstacles(parts, branch.leave(parts))
         transitions.end_call(job, self._control.stop_reason)
         store.repair()
         parts.task_file.save_copy()
@@ -269,14 +233,3 @@ class _Runner:
         with contextlib.suppress(Interrupted, RalphError):  # what it leaves behind is harmless
             await parts.workspaces.clean_up(job)
         parts.notifier.send("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
-
-    async def _account_for_the_branch(self, parts: Parts) -> None:
-        job = self._journal.job
-        if job.options.worktree and job.run_count and not job.current_phase:
-            try:
-                await own_commits.commit_task_file(parts)
-            except RalphError as error:
-                self._journal.flag(None, f"The branch lacks the last changes to the task file. {error}")
-            await parts.workspaces.remove_slots()
-        self._notice_commits()
-        await note_unchecked_commits(self._journal, parts.workspaces.required_checkout)

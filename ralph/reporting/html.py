@@ -79,9 +79,22 @@ class _Page:
                     heading = (badge(verdict, verdict), " ", self._links[task.id], " ", one_line(task.story.title))
                     items.append(join([*heading, bullets(one_line(text, 2000) for text in wanted)]))
         steps = [join([f"{label}: ", tag("code", command)]) for label, command in summary.next_steps(job)]
-        sections: dict[str, Sequence[str]] = {"Also note": summary.job_remarks(job), "Next": steps}
+        sections: dict[str, Sequence[str]] = {
+            "Also note": [*summary.job_remarks(job), *self._old_red_tests()],
+            "Next": steps,
+        }
         rest = (join([tag("h3", heading), bullets(lines)]) for heading, lines in sections.items() if lines)
         return tag("section", bullets(items, kind="plain") or tag("p", "No task needs you."), *rest, kind="needs")
+
+    def _old_red_tests(self) -> list[str]:
+        validations = self._evidence.validations
+        first = min((name for name in validations if validations[name].stage == "baseline"), default="")
+        counted = ((check, check.tests) for check in validations[first].checks if check.passed) if first else ()
+        return [
+            f"`{one_line(check.command)}` had {count(tests.failed, 'red test')} before the job, held against no task."
+            for check, tests in counted
+            if tests and tests.failed
+        ]
 
     def _task(self, task: Task) -> Markup:
         verdict, validations = summary.verdict(task), self._evidence.validations
@@ -92,7 +105,7 @@ class _Page:
         return tag(
             "article",
             tag("h3", badge(verdict, verdict), " ", task.label),
-            tag("p", summary.facts(task), kind="quiet") if task.runs else "",
+            tag("p", "; ".join(summary.effort(task)), kind="quiet") if task.runs else "",
             tag("p", prose(task.summary)) if task.summary else "",
             tag("pre", task.reason) if task.stuck else "",
             bullets(self._remarks(task)),
@@ -118,7 +131,8 @@ class _Page:
             return ""
         name = shlex.quote(task.id)
         redo, revert = (self._job.command_line(words) for words in (f'redo {name} "TEXT"', f"revert {name}"))
-        return tag("p", "Send it back: ", tag("code", redo), " Take it out: ", tag("code", revert), kind="quiet")
+        ways = (tag("div", "Send it back: ", tag("code", redo)), tag("div", "Take it out: ", tag("code", revert)))
+        return tag("div", *ways, kind="quiet")
 
     def _checks(self, validations: Iterable[Validation]) -> list[Markup]:
         return [self._check(validation, check) for validation in validations for check in validation.checks]

@@ -182,7 +182,11 @@ def facts(task: Task) -> str:
     commit = [commit_label(task)] if task.commit else []
     if others := [each[:7] for each in task.commits_in_effect if each != task.commit]:
         commit.append(f"also {some(others)}")
-    return "; ".join([*commit, count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)])
+    return "; ".join([*commit, *effort(task)])
+
+
+def effort(task: Task) -> list[str]:
+    return [count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)]
 
 
 def job_remarks(job: Job) -> list[str]:
