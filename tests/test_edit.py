@@ -92,16 +92,30 @@ def test_an_editor_that_fails_or_changes_nothing_changes_nothing(project):
     assert project.json("status")["status"] == "completed"
 
 
-def test_an_edit_does_not_write_over_another_that_was_made_meanwhile(project):
+@pytest.mark.parametrize(
+    "theirs", ["s[1]['title'] = 'Theirs'", "d['about'] = 'Theirs'", f"s.append({story(3, title='Theirs')})"]
+)
+def test_an_edit_does_not_write_over_another_that_was_made_meanwhile(project, theirs):
     project.prd(story(1), story(2))
     project.ralph("start", "prd.json")
-    other = "text = open('prd.json').read(); open('prd.json', 'w').write(text.replace('Story 2', 'Theirs'))"
-    editor(project, f"{other}; s[0]['title'] = 'Mine'")
-    assert "Someone else has changed US-2" in project.ralph("edit", status=2).stderr
+    meanwhile = f"{theirs}; json.dump(d, open('prd.json', 'w')); d = json.load(open(sys.argv[1])); s = d['userStories']"
+    editor(project, f"{meanwhile}; s.append({story(3, title='Mine')})")
+    assert "Someone else has changed" in project.ralph("edit", status=2).stderr
     assert ("Theirs" in project.read("prd.json"), "Mine" in (project.job / "edits/prd.json").read_text()) == (
         True,
         True,
     )
+    project.ralph("cancel")
+    assert "edits" in project.json("clean", "--job", project.job.name)["kept"][0]["reason"]
+
+
+def test_notes_that_arrive_while_the_editor_is_open_stay(project):
+    project.prd(story(1), story(2))
+    project.ralph("start", "prd.json")
+    meanwhile = "s[1]['notes'] = 'Theirs'; json.dump(d, open('prd.json', 'w')); del s[1]['notes']"
+    editor(project, f"{meanwhile}; s[0]['title'] = 'Mine'")
+    project.ralph("edit")
+    assert json.loads(project.read("prd.json"))["userStories"] == [story(1, title="Mine"), story(2, notes="Theirs")]
 
 
 def test_a_plan_can_be_edited(project):
@@ -118,3 +132,37 @@ def test_a_plan_can_be_edited(project):
     view = project.json("resume")
     assert [(task["title"], task["verified"]) for task in view["tasks"]] == [("New", True), ("Reworded", False)]
     assert "Use tabs" in project.prompt("A")
+
+
+def test_a_story_that_is_given_another_title_keeps_its_progress(project):
+    project.prd(*({"id": f"US-{number}", "title": "Old"} for number in (1, 2)))
+    project.ralph("run", "--validate-cmd", "true")
+    project.ralph("revert", "US-1")
+    editor(project, "s[0]['title'] = s[1]['title'] = 'New'")
+    project.ralph("edit")
+    view = project.json("resume")
+    assert [(task["status"], task["verified"]) for task in view["tasks"]] == [("cancelled", False), ("completed", True)]
+
+
+@pytest.mark.parametrize("mode", [(), ("--worktree",)])
+def test_an_edit_of_a_story_that_is_done_is_checked_and_committed(project, mode):
+    project.prd(checked(1))
+    project.ralph("run", *mode)
+    editor(project, "s[0]['validateCommands'] = ['touch $OUT/new-check']")
+    project.ralph("edit")
+    view = project.json("resume")
+    assert ((project.out / "new-check").exists(), view["unchecked_commits"], len(project.runs)) == (True, [], 1)
+    assert ("new-check" in project.git("show", "ralph/work:prd.json"), project.git("status", "--porcelain")) == (
+        True,
+        "",
+    )
+
+
+def test_under_worktree_an_edit_that_the_checkouts_file_replaces_is_kept(project):
+    project.prd(checked(1), checked(2))
+    project.ralph("run", "--worktree", "--max-iterations", 1, status=4)
+    editor(project, "s[1]['description'] = 'Precious'")
+    project.ralph("edit")
+    project.prd(checked(1), checked(2), checked(3), commit=False)
+    assert "which is kept" in project.json("resume")["notices"][-1]
+    assert "Precious" in (project.job / "kept/prd.json.orig").read_text()

@@ -130,3 +130,36 @@ def test_there_must_be_commits_a_remote_and_a_branch_other_than_main(project):
     project.prd(checked(2))
     project.ralph("run")
     assert project.json("pr", status=2)["error"]["code"] == "no_remote"
+
+
+def test_a_new_fetch_keeps_ticks_and_edits_and_the_pull_request_has_both_jobs(project, remote):
+    project.commit()
+    options = ("--issues", "ralph", "--validate-cmd", f"API_TOKEN=s3cret true -I{project.top}/include")
+    project.program("gh", f"echo '{json.dumps([issue(1), issue(2), issue(3, state='CLOSED')])}'")
+    project.ralph("run", *options, "--only", "1", status=4)
+    project.env["EDITOR"] = (
+        "python3 -c \"import sys; t = open(sys.argv[1]).read(); open(sys.argv[1], 'w').write(t.replace('Body 2', 'Mine'))\""
+    )
+    project.ralph("edit")
+    project.ralph("run", *options)
+    project.program("gh", f"echo '{json.dumps([issue(1), issue(2), issue(3)])}'")
+    project.ralph("run", *options)
+    assert ("Mine" in project.prompt("GH-2"), project.runs) == (True, [f"work GH-{n} 1" for n in (1, 2, 3)])
+    (project.bin / "gh").unlink()
+    project.ralph("pr")
+    body = (project.job / "pull-request.md").read_text(encoding="utf-8")
+    assert "Closes #1\nCloses #2\nCloses #3\n" in body
+    assert "API_TOKEN=... true -I(a local path)" in body
+
+
+def test_the_names_of_ignored_files_and_untracked_folders_stay_private(project, remote):
+    project.write(".gitignore", "*.local\nbuild\n")
+    project.prd(checked(1))
+    for name in ("acme-keys.local", "clients/bigcorp/notes.txt", "build/out"):
+        project.write(name, "mine")
+    project.agent(
+        """work; reply '{"status": "completed", "summary": "I read acme-keys.local and clients/bigcorp/ to build it."}'"""
+    )
+    project.ralph("run")
+    project.ralph("pr")
+    assert "I read (a local file) and (a local file) to build it." in (project.job / "pull-request.md").read_text()

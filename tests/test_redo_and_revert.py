@@ -258,3 +258,77 @@ def test_under_worktree_the_tick_of_the_last_accepted_task_is_committed(project)
     project.ralph("run", "--worktree", status=3)
     project.ralph("skip", "US-2", "--done")
     assert (project.json("resume")["unchecked_commits"], ticks(project), project.worktrees) == ([], [True, True], [])
+
+
+def test_work_that_a_reset_dropped_is_gone_also_where_tasks_share_a_file(project):
+    untracked_prd(project, story(1), story(2), story(3))
+    project.agent("echo $T >> shared.txt; answer completed")
+    project.ralph("run", "--validate-cmd", "true")
+    project.git("reset", "-q", "--hard", "HEAD~2")
+    assert tasks(project.json("status")) == [("completed", True), ("cancelled", False), ("cancelled", False)]
+
+
+def test_a_task_whose_second_commit_is_dropped_is_unverified(project):
+    project.prd(checked(1))
+    project.agent(IMPROVE)
+    project.ralph("run")
+    project.ralph("redo", "US-1")
+    project.ralph("resume")
+    project.git("reset", "-q", "--hard", "HEAD~")
+    assert tasks(project.json("status")) == [("completed", False)]
+
+
+def test_neither_a_squash_nor_a_rename_takes_work_out(project):
+    untracked_prd(project, story(1), story(2))
+    project.agent("echo $T >> shared.txt; finish")
+    project.ralph("run", "--validate-cmd", "true")
+    project.git("mv", "shared.txt", "renamed.txt")
+    project.git("mv", "US-1.txt", "first.txt")
+    project.commit()
+    assert tasks(project.json("status")) == [("completed", True)] * 2
+    project.git("reset", "-q", "--hard", "HEAD~")
+    project.git("reset", "-q", "--soft", "main")
+    project.commit("All in one")
+    assert tasks(project.json("status")) == [("completed", True)] * 2
+
+
+def test_a_new_job_does_not_take_a_task_for_done_that_the_user_reverted_with_git(project):
+    untracked_prd(project, checked(1))
+    project.ralph("run")
+    project.git("revert", "--no-edit", "HEAD")
+    project.prd(checked(1, passes=True), checked(2), commit=False)
+    assert (tasks(project.json("run")), project.ticks()) == ([("cancelled", False), ("completed", True)], [False, True])
+
+
+@pytest.mark.parametrize("undoing", [("revert", "--no-edit", "HEAD"), ("reset", "-q", "--hard", "HEAD~")])
+def test_a_revert_that_the_user_undoes_can_be_made_again(project, undoing):
+    project.prd(checked(1))
+    project.ralph("run")
+    project.ralph("revert", "US-1")
+    project.git(*undoing)
+    assert tasks(project.json("status")) == [("completed", False)]
+    project.ralph("revert", "US-1")
+    assert (project.has("US-1.txt"), project.ticks(), project.statuses()) == (False, [False], ["cancelled"])
+
+
+def test_a_redo_after_a_git_revert_leaves_no_stale_flag_and_a_skipped_redo_says_what_stays(project):
+    untracked_prd(project, checked(1))
+    project.ralph("run")
+    project.git("revert", "--no-edit", "HEAD")
+    project.ralph("redo", "US-1")
+    [task] = project.json("resume")["tasks"]
+    assert (task["verified"], task["flags"]) == (True, [])
+    project.ralph("redo", "US-1")
+    assert f"{task['commit'][:7]} stays" in project.json("skip", "US-1")["tasks"][0]["reason"]
+
+
+def test_open_follow_ups_go_with_a_reverted_task_and_a_new_plan_is_told(project):
+    project.write("spec.txt", "A shop")
+    project.commit()
+    plan = json.dumps({"phases": [{"tasks": [{"id": "A", "title": "A cart"}]}]})
+    project.agent("""finish '"follow_up_tasks": ["More"]'""", plan=f"reply '{plan}'")
+    project.ralph("run", "spec.txt", "--plan", "--max-iterations", 1, status=4)
+    project.ralph("revert", "A")
+    assert [status for status, _ in tasks(project.json("resume"))] == ["cancelled"] * 2
+    project.ralph("run", "spec.txt", "--plan", "--plan-only")
+    assert "Do not plan or build it again: A cart." in project.prompt("", role="plan")

@@ -29,7 +29,7 @@ async def enter(parts: Parts) -> None:
         await parts.task_file.undo_edits(None)
     await own_commits.finish(parts)
     if checkout := parts.workspaces.untouched_checkout:
-        await branch_files.bring_up_to_date(job, parts.files, checkout)
+        await branch_files.bring_up_to_date(parts.journal, parts.files, checkout)
         await parts.slots.inherit_dependencies()
     await parts.task_file.honour_edits()
 
@@ -42,7 +42,7 @@ def notice_commits(parts: Parts) -> None:
 
 async def leave(parts: Parts) -> None:
     job = parts.journal.job
-    if job.options.worktree and job.run_count and not job.current_phase:
+    if (job.options.worktree or job.last_edit_id) and job.run_count and not job.current_phase:
         try:
             await own_commits.commit_task_file(parts)
         except RalphError as error:

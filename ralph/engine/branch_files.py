@@ -11,6 +11,7 @@ from ..model.text import unique
 from ..system import files
 from ..tasks.taskfile import read_task_file, with_ticks
 from ..workspace.untouched import UntouchedCheckout
+from .journal import Journal
 from .project_files import ProjectFiles
 
 _HOW_TO_MERGE = (
@@ -25,9 +26,9 @@ async def choose_files(own: ProjectFiles, checkout: UntouchedCheckout) -> None:
     own.stay_out_of_the_checkout(task_file_too=bool(users and copy and (copy.exists() or await checkout.tracks(users))))
 
 
-async def bring_up_to_date(job: Job, own: ProjectFiles, checkout: UntouchedCheckout) -> None:
+async def bring_up_to_date(journal: Journal, own: ProjectFiles, checkout: UntouchedCheckout) -> None:
     """For the start of a call. It takes in what the user has changed since the last, on the branch or beside it."""
-    tip = await checkout.existing_tip()
+    job, tip = journal.job, await checkout.existing_tip()
     for users, copy in _copies(own):
         if not copy.exists():
             await _copy(checkout, tip, users, copy)
@@ -39,6 +40,11 @@ async def bring_up_to_date(job: Job, own: ProjectFiles, checkout: UntouchedCheck
         and task_file != users_file
         and await _was_edited_in_checkout(job, checkout, users_file)
     ):
+        if job.last_edit_id:
+            kept = checkout.rules.kept.describe({users_file.name: checkout.rules.kept.keep(users_file.name, task_file)})
+            journal.flag(
+                None, f"The checkout's {users_file.name} has replaced that of `ralph edit`, which is kept: {kept}."
+            )
         _take_stories(users_file, task_file)
         job.users_task_file_read = _digest(users_file.read_bytes())
         job.remarks = unique((*job.remarks, _HOW_TO_MERGE.format(users_file.name)))

@@ -73,10 +73,10 @@ def take_without_runner(job: Job, store: Store, request: Request) -> None:
     if job.options.tasks:
         path = _task_file(job)
         text = merge_edit(request.original, request.text, files.read_user_text(path), path)
+        files.remove_temporaries(path.parent)  # of a sender that was killed
         files.rewrite(path, text)
-        stories.adopt(job, parse_task_file(text, path))
+        stories.adopt(job, parse_task_file(text, path), ids_hold=True)
         store.hold(store.folder.path / TASK_FILE_COPY, text)
     else:
         take_plan(job, request)
-    if job.remaining_task_count:
-        transitions.reopen_job(job)
+    transitions.reopen_job(job)  # even without a task to do, a check may have changed

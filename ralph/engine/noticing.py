@@ -10,37 +10,41 @@ from ..model.job import Job, Task
 from ..model.text import count, some
 from ..system.repository import Repository
 from ..workspace import history
+from ..workspace.fates import Fates
 from . import transitions
 from .project_files import ProjectFiles
 
 
 def notice_commits(job: Job, repository: Repository) -> list[str]:
     """Brings the tasks into line with the branch. Returns what is new to say."""
-    landed = [task for task in job.tasks if task.commits_in_effect]
+    landed = [task for task in job.tasks if task.all_commits]
     tip = repository.tip(job.options.branch) if landed and job.options.commit else ""
     if tip in ("", job.noticed_at):
         return []
-    job.noticed_at = tip
+    last_seen, job.noticed_at = job.noticed_at, tip
     job.base_commit = job.base_commit or _first_parent(landed, repository)
     log = history.messages(repository, job.base_commit, tip) if job.base_commit else {}
     _follow_rebase(job, log)
     own = {commit for task in job.tasks for commit in task.all_commits}
     if own == log.keys():
         return []
-    is_ralphs = ProjectFiles(job, repository.root).is_ralphs
-    paths = history.paths_of(repository, own)
-    changed = {commit: {path for path in found if not is_ralphs(path)} for commit, found in paths.items()}
-    newest = next((commit for commit in reversed(list(log)) if commit in own), tip)
-    by_others, reverted, news = history.differing(repository, newest, tip), history.reverted(log), []
+    fates, news = Fates(repository, tip, last_seen, log, own, ProjectFiles(job, repository.root).is_ralphs), []
     for task in landed:
-        commits = [commit for commit in task.commits_in_effect if changed.get(commit)]
-        its_paths = {path for commit in commits for path in changed[commit]}
-        may_be_undone = bool(commits) and (its_paths <= by_others or not log.keys() >= set(commits))
-        is_undone = may_be_undone and its_paths.isdisjoint(history.differing(repository, f"{commits[0]}^", tip))
-        if is_undone or (commits and reverted.issuperset(commits)):
+        fate = fates.of(task.commits_in_effect)
+        if (
+            task.is_reverted
+            and task.all_commits[-1] == task.revert_commit
+            and fates.of(task.all_commits[-1:]) == "gone"
+        ):
+            task.commits, task.commits_taken_out = task.all_commits[:-1], 0
+            transitions.accept(task)
+            news.append(f"The revert of {task.id} was undone, so its work is back, unchecked.")
+        elif fate == "gone":
             news.append(_note_gone(job, task))
-        elif task.verified:
-            news += _note_partly_gone(task, reverted.intersection(commits))
+        elif fate == "in doubt" and task.verified:
+            news.append(f"Some of the work of {task.id} was reverted or rewritten, so it is no longer verified.")
+            transitions.doubt(task)
+            task.flag(news[-1])
     return news
 
 
@@ -73,17 +77,9 @@ def _note_gone(job: Job, task: Task) -> str:
             transitions.reopen_gate(job.phases[-1])
     if dependents := order.dependents(job, task):
         finding += f" These depend on it: {some([each.id for each in dependents], 30)}."
-    task.flag(finding)
+    if was_done:
+        task.flag(finding)
     return finding
-
-
-def _note_partly_gone(task: Task, commits: set[str]) -> list[str]:
-    if not commits:
-        return []
-    finding = f"Part of the work of {task.id} was reverted: {some(sorted(commit[:12] for commit in commits))}."
-    transitions.doubt(task)
-    task.flag(finding)
-    return [finding]
 
 
 def notice_lag(job: Job, repository: Repository) -> None:

@@ -22,10 +22,10 @@ from .parts import Parts
 
 
 async def commit_task_file(parts: Parts) -> None:
-    """Under --worktree, a tick or an edit that came after the last landing has no other way onto the branch."""
-    checkout, users, copy = parts.workspaces.untouched_checkout, parts.files.users_task_file, parts.files.task_file
+    """For an edit, or under --worktree a tick, that came after the last landing."""
+    checkout, users, copy = parts.workspaces.required_checkout, parts.files.users_task_file, parts.files.task_file
     name = await parts.records.tracked_task_file()
-    if checkout and users and copy and name:
+    if users and copy and name and not await checkout.is_off_branch():
         tip = await checkout.existing_tip()
         if await checkout.read_at(tip, users) != (text := copy.read_bytes()):
             await commit(parts, Work(tip, tip, tip), messages.of_records(parts.journal.job), {name: text}, None)
@@ -94,6 +94,9 @@ def _take_out(parts: Parts, task: Task, commit: str) -> None:
     if commit not in task.commits:
         parts.known_tests.allow_to_fail([*task.proof, *task.red_before])
         parts.progress.hold_entry(task, "reverted by the user", None)
-        task.commits = (*task.all_commits, commit)
+        task.commits, task.revert_commit = (*task.all_commits, commit), commit
         transitions.take_out(task, f"you reverted it, in commit {commit[:7]}")
+        for other in parts.journal.job.tasks:
+            if other.story.parent_id == task.id and not (other.finished or other.commits_in_effect):
+                transitions.skip(other, f"it follows up on {task.id}, which you reverted")
         parts.journal.save()

@@ -61,7 +61,7 @@ class ProjectFiles:
         patterns = [
             literal(self.state / "jobs") + "/.*",
             literal(self.state / "current-job.txt"),
-            literal(self.state / ISSUES_FOLDER) + r"/(\.gitignore|[^/]+/issues\.json)",
+            literal(self.state / ISSUES_FOLDER) + r"/(\.gitignore|[^/]+/(issues|fetched)\.json)",
             ".*" + re.escape(files.TEMPORARY_SUFFIX),
         ]
         if self.state != workspace:

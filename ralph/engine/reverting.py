@@ -29,6 +29,7 @@ async def revert(parts: Parts, task_id: str) -> None:
     if name := await parts.records.tracked_task_file():
         texts[name] = files.to_bytes(parts.task_file.text_without_tick(task))
     await own_commits.commit(parts, await _plan(parts, task), messages.of_revert(job, task), texts, task)
+    branch.notice_commits(parts)
     await parking.put_away_settled(parts.journal, parts.workspaces)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ..model.errors import RalphError
 from ..model.job import Job, Task
 from ..model.records import Note, Request
+from ..model.text import some
 from ..state.store import Store
 from . import transitions
 
@@ -64,7 +65,8 @@ def apply(job: Job, request: Request) -> None:
     elif task and request.action == "accept":
         transitions.accept(task)
     elif task and request.action == "skip":
-        transitions.skip(task, "you skipped it")
+        stays = some([commit[:7] for commit in task.commits_in_effect])
+        transitions.skip(task, f"you skipped the rest of it; its commit {stays} stays" if stays else "you skipped it")
     if task and job.status in ("blocked", "failed"):
         transitions.make_resumable(job)
 

@@ -13,11 +13,12 @@ from ..tasks.plans import Plan
 from . import transitions
 
 
-def adopt(job: Job, task_file: TaskFile) -> None:
+def adopt(job: Job, task_file: TaskFile, ids_hold: bool = False) -> None:
+    """With `ids_hold` the file is known to be this job's, so a story that keeps its id is the same story."""
     entries = task_file.entries
     old_tasks = {task.story.key: task for task in job.tasks if task.story.origin == "file"}
     own_tasks = [task for task in job.tasks if task.story.origin != "file"]
-    earlier = [_take_earlier_task(old_tasks, entry.story) for entry in entries]
+    earlier = [_take_earlier_task(old_tasks, entry.story, ids_hold) for entry in entries]
     ids = _task_ids(job, entries, earlier)
 
     file_tasks = []
@@ -52,14 +53,14 @@ def adopt_plan(job: Job, plan: Plan) -> None:
     _adopt_phases(job, {phase.id: phase.title for phase in plan.phases})
 
 
-def _take_earlier_task(old_tasks: dict[str, Task], story: Story) -> Task | None:
+def _take_earlier_task(old_tasks: dict[str, Task], story: Story, ids_hold: bool) -> Task | None:
     """With a new title and nothing else in common, it is another story under an old id."""
     if story.key not in old_tasks:
         return None
     old = old_tasks[story.key].story
     same_description = bool(old.description) and old.description == story.description
     same_criteria = bool(old.acceptance_criteria) and old.acceptance_criteria == story.acceptance_criteria
-    if old.title == story.title or same_description or same_criteria:
+    if ids_hold or old.title == story.title or same_description or same_criteria:
         return old_tasks.pop(story.key)
     return None
 

@@ -39,9 +39,9 @@ class TaskFileKeeper:
             self._accepted = parse_task_file(files.read_user_text(self._copy if self._copy.exists() else path), path)
         return with_ticks(self._accepted, [task.story.key for task in self._job.tasks if task.ticked or task is done])
 
-    def _accept(self, task_file: TaskFile) -> None:
+    def _accept(self, task_file: TaskFile, ids_hold: bool = False) -> None:
         self._accepted = task_file
-        stories.adopt(self._job, task_file)
+        stories.adopt(self._job, task_file, ids_hold)
         self._journal.store.hold(self._copy, task_file.text)
 
     def _has_changed(self, path: Path) -> bool:
@@ -99,7 +99,7 @@ class TaskFileKeeper:
 
     def _replace(self, path: Path, text: str) -> None:
         files.rewrite(path, text)
-        self._accept(parse_task_file(text, path))
+        self._accept(parse_task_file(text, path), ids_hold=True)
         self._signature = files.signature(path)
 
     async def take_edit(self, request: Request) -> None:

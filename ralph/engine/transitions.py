@@ -127,6 +127,8 @@ def send_back(task: Task) -> None:
     """What it has committed stays, and so does what proved that."""
     proof = task.proof
     task.tick_is_stale = task.tick_is_stale or task.ticked
+    if task.is_reverted:
+        task.flags = ()
     reopen(task)
     task.proof, task.is_sent_back = proof, True
 

@@ -89,7 +89,7 @@ class _Cleaning:
             return f"it is the current job{naming}"
         is_latest = job is [other for other in self._jobs if other.source_path == job.source_path][-1]
         has_skips = any(task.status == "cancelled" and task.settled_by for task in job.tasks)
-        if is_latest and job.status == "completed" and job.options.tasks and (has_skips or job.options.issues):
+        if is_latest and job.status == "completed" and job.options.tasks and has_skips:
             return f"it tells a later run which tasks to leave out{naming}"
         return ""
 
@@ -97,8 +97,15 @@ class _Cleaning:
         if self._force:
             return ""
         ids = [task.id for task in job.tasks if task.work and task.work.paths and task.work.stage != "landed"]
-        kept = [path for name in ("kept", "artifacts") for path in (folder.path / name).rglob("*") if not path.is_dir()]
+        kept = [
+            path
+            for name in ("kept", "artifacts", "edits")
+            for path in (folder.path / name).rglob("*")
+            if not path.is_dir()
+        ]
         kept = [path for path in kept if not (path.suffix == ".patch" and path.parent.name == "artifacts")]
+        flags = " ".join(flag for task in job.tasks for flag in task.flags)
+        kept += [path for path in folder.path.glob("runs/*/edited-*") if f"{path.parent.name}/{path.name}" in flags]
         if ids:
             return f"it has unlanded work of {some(ids)}; --force removes that"
         if kept:

@@ -78,7 +78,8 @@ def send(folder: JobFolder, request: Request) -> View:
         request = request._replace(task_id=job.task(request.task_id).id)
     path, began = requests.send(folder, request), time.monotonic()
     # Past the deadline the request stays on disk, for the runner to take when it can.
-    while path.exists() and time.monotonic() - began < _PATIENCE_SECONDS:
+    # The sender of an edit has to know how it fared.
+    while path.exists() and (request.action == "edit" or time.monotonic() - began < _PATIENCE_SECONDS):
         live = folder.live_runner()
         if not live:
             _apply_here(folder, clean_up=request.action in ("stop", "cancel", "edit"))

@@ -5,18 +5,22 @@ from __future__ import annotations
 import zlib
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from ..model.errors import RalphError
 from ..model.text import one_line, slug
-from ..state.folder import ISSUES_FOLDER, readable_jobs
+from ..state.folder import ISSUES_FOLDER
 from ..system import files, forge
 from ..tasks import issues
 from ..tasks.entries import TaskFile
-from ..tasks.taskfile import parse_task_file, with_ticks
+from ..tasks.taskfile import parse_task_file
 from .location import Location
 
 # GitHub's search, which gh uses for a label, stops there.
 _MOST_ISSUES = 1000
+_LISTING = "fetched.json"
+
+_Item = dict[str, Any]
 
 
 def path_for(location: Location, label: str) -> Path:
@@ -24,7 +28,12 @@ def path_for(location: Location, label: str) -> Path:
     return location.state / ISSUES_FOLDER / name / "issues.json"
 
 
-def fetch(location: Location, label: str) -> TaskFile:
+class Fetched(NamedTuple):
+    listing: str  # as GitHub gave it
+    task_file: TaskFile
+
+
+def fetch(location: Location, label: str) -> Fetched:
     """Oldest first. Writes nothing."""
     if not forge.has_gh():
         raise RalphError("gh_missing", "--issues needs GitHub's `gh`; install it, and run `gh auth login`.")
@@ -38,9 +47,10 @@ def fetch(location: Location, label: str) -> TaskFile:
         advice = "GitHub lists no more, so use a new label"
         raise RalphError("too_large", f"{_MOST_ISSUES:,} issues or more have the label {one_line(label)}; {advice}.")
     path = path_for(location, label)
-    task_file = parse_task_file(files.to_json(sorted(found, key=lambda issue: issues.number_of(issue) or 0)), path)
-    ticked = parse_task_file(with_ticks(task_file, _done_by_earlier_jobs(location, path)), path)
-    return replace(ticked, title=f"Issues labelled {label}")
+    found.sort(key=lambda issue: issues.number_of(issue) or 0)
+    items = _with_local_changes(found, _read(path.with_name(_LISTING)), _read(path))
+    task_file = replace(parse_task_file(files.to_json(items), path), title=f"Issues labelled {label}")
+    return Fetched(files.to_json(found), task_file)
 
 
 def _as_csv(label: str) -> str:
@@ -48,14 +58,30 @@ def _as_csv(label: str) -> str:
     return '"' + label.replace('"', '""') + '"' if "," in label or '"' in label else label
 
 
-def _done_by_earlier_jobs(location: Location, path: Path) -> list[str]:
-    """On GitHub they stay open until their pull request is merged."""
-    jobs = sorted(readable_jobs(location.state), key=lambda job: job.created_at)
-    tasks = [task for job in jobs if job.source_path == str(path) for task in job.tasks if task.settled_by != "file"]
-    latest = {task.story.key: task for task in tasks}
-    return [key for key, task in latest.items() if task.status == "completed"]
+def _read(path: Path) -> list[_Item]:
+    items = files.json_or_none(files.read_user_text(path).removeprefix("\ufeff")) if path.exists() else None
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
-def store(path: Path, task_file: TaskFile) -> None:
+def _with_local_changes(found: list[_Item], last_found: list[_Item], local: list[_Item]) -> list[_Item]:
+    """Ticks above all: on GitHub an issue stays open until its pull request is merged. Also what `edit` has changed."""
+    if not (last_found and local):
+        return found
+    before, here = ({issues.number_of(item): item for item in items} for items in (last_found, local))
+    merged = []
+    for item in found:
+        number = issues.number_of(item)
+        if number not in before:
+            merged.append(item)
+        elif number in here:
+            merged.append(
+                item | {key: value for key, value in here[number].items() if before[number].get(key) != value}
+            )
+    known = {*before, *map(issues.number_of, found)} - {None}
+    return merged + [item for item in local if issues.number_of(item) not in known]
+
+
+def store(path: Path, fetched: Fetched) -> None:
     files.write(path.parent.parent / ".gitignore", "*\n")
-    files.write(path, task_file.text)
+    files.write(path, fetched.task_file.text)
+    files.write(path.with_name(_LISTING), fetched.listing)

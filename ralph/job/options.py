@@ -55,6 +55,14 @@ def as_values(defaults: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in defaults.items()}
 
 
+def with_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any], file: str | None) -> dict[str, Any]:
+    """A task file that is given outranks the issues of ralph.json."""
+    values = as_values(defaults)
+    if file or given.get("tasks"):
+        values.pop("issues", None)
+    return {**values, **given}
+
+
 def update(job: Job, given: Mapping[str, Any], repository: Repository | None, reread_defaults: bool) -> None:
     """Options given again win. So do keys of ralph.json that the user has changed since the last call."""
     changes = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 import subprocess
@@ -13,6 +12,8 @@ from ..model.errors import RalphError
 from ..model.job import Job
 from ..model.text import one_line, some
 from ..reporting import pull_request
+from ..reporting.views import View
+from ..state.folder import readable_jobs
 from ..system import files, forge
 from ..system.processes import environment
 from ..system.repository import Repository, find_repository, git_program
@@ -20,8 +21,7 @@ from ..workspace import history
 from . import control
 from .location import Location
 from .reading import observe, observe_branch
-
-_ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./:~-])|(?<=file://))(~|/[\w.-]+)(?:/[^\s'"`,;:)]*)+(?<!\.)""")
+from .scrubbing import scrubber
 
 
 class Published(NamedTuple):
@@ -47,7 +47,8 @@ def pull_request_for(location: Location) -> Published:
         job.status != "completed",
         folder.path / "pull-request.md",
     )
-    scrub = _scrubber(job, repository)
+    _add_earlier_jobs(job, folder.state, repository)
+    scrub = scrubber(job, repository)
     body = pull_request.body(job, scrub)
     files.write(body_path, body)
     _push(repository, remote, branch)
@@ -153,24 +154,15 @@ def _is_ours(listed: dict[str, Any], owner: str) -> bool:
     return not listed.get("isCrossRepository")
 
 
-def _scrubber(job: Job, repository: Repository) -> pull_request.Scrub:
-    listing = ("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    uncommitted = {row[3:] for row in repository.ask(*listing).split("\0") if row}.union(job.users_files_seen)
-    on_branch = history.differing(repository, job.base_commit, repository.tip(job.options.branch))
-    private = uncommitted - on_branch
-    names = private.union(map(os.path.basename, private)) - {"", *map(os.path.basename, on_branch)}
-    folders = [job.state_directory_path, job.workspace_path, str(repository.root)]
-
-    def scrub(text: str) -> str:
-        for name in sorted((name for name in names if name in text), key=len, reverse=True):
-            text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", "(a local file)", text)
-        for folder in folders:
-            text = text.replace(f"{folder}/", "").replace(folder, ".")
-        return _ABSOLUTE_PATH.sub(_without_local_path, text)
-
-    return scrub
-
-
-def _without_local_path(found: re.Match[str]) -> str:
-    """A route such as /api/users is no path of this machine."""
-    return "(a local path)" if found[1] == "~" or Path(found[1]).is_dir() else found[0]
+def _add_earlier_jobs(job: Job, state: Path, repository: Repository) -> None:
+    """Their work is in the pull request too, for as long as the base lacks it."""
+    base = job.base_branch or history.default_branch(repository)
+    since = history.newest_of(repository, base) if base else job.base_commit
+    unmerged = history.messages(repository, since, repository.tip(job.options.branch)).keys()
+    others = [
+        other for other in readable_jobs(state) if other.id != job.id and other.options.branch == job.options.branch
+    ]
+    others = [observe_branch(View(other)).job for other in sorted(others, key=lambda other: other.created_at)]
+    earlier = [task for other in others for task in other.tasks if unmerged & set(task.commits_in_effect)]
+    stories = {(task.story.key, task.story.title) for task in earlier}
+    job.tasks = earlier + [task for task in job.tasks if task.runs or (task.story.key, task.story.title) not in stories]

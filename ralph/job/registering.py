@@ -36,6 +36,7 @@ class Draft(NamedTuple):
 
     job: Job
     task_file: TaskFile | None
+    fetched: labelled_issues.Fetched | None
 
 
 def start(location: Location, file: str | None, given: Mapping[str, Any]) -> View:
@@ -71,13 +72,12 @@ def draft(
     if file and given.get("tasks"):
         raise RalphError("bad_option", "Give the task file either as FILE or with --tasks, not both.")
     defaults = job_options.read_defaults(location.workspace)
-    values = {**job_options.as_values(defaults), **given}
+    values = job_options.with_defaults(defaults, given, file)
     options = Options(**values)
     source = source_of(location, file, values, for_run=bool(call))
-    task_file = None
-    if options.issues:
-        task_file = labelled_issues.fetch(location, options.issues)
-    elif source:
+    fetched = labelled_issues.fetch(location, options.issues) if options.issues else None
+    task_file = fetched.task_file if fetched else None
+    if source and not fetched:
         task_file = _read_source(source, may_be_spec=bool(file), plan=options.plan)
     inputs = [location.lookup(name) for name in options.input]
     if source and not task_file:
@@ -94,7 +94,7 @@ def draft(
         job.spare_tasks += len(job.tasks)
     job_options.settle(job, given, repository)
     transitions.make_resumable(job)
-    return Draft(job, task_file)
+    return Draft(job, task_file, fetched)
 
 
 def _fill_in_switches(options: Options, repository: Repository | None, call: Call | None) -> None:
@@ -188,8 +188,8 @@ def register(new: Draft, earlier: list[Job]) -> JobFolder:
 
 
 def store_issues(new: Draft) -> None:
-    if new.job.options.issues and new.task_file:
-        labelled_issues.store(Path(new.job.options.tasks), new.task_file)
+    if new.fetched:
+        labelled_issues.store(Path(new.job.options.tasks), new.fetched)
 
 
 def _write_job_folder(store: Store, new: Draft) -> None:

@@ -19,7 +19,7 @@ from ..state import requests
 from ..state.folder import JobFolder
 from ..state.store import Store
 from ..system import files
-from ..system.repository import call_git, find_repository, git_program
+from ..system.repository import Repository, call_git, find_repository, git_program
 from . import control
 from .background import LogWatcher
 from .location import Location
@@ -60,7 +60,10 @@ def revert(location: Location, task_id: str) -> Reworked:
     users_branch = repository.branch()
     with locking_work_tree(workspace, repository, folder.state) as lock:
         locked = LockedJob(folder, repository, lock)
-    runner.revert(locked, task_id, LogWatcher())
+    try:
+        runner.revert(locked, task_id, LogWatcher())
+    except RalphError as error:
+        raise RalphError(error.code, " ".join([str(error), *_switched(repository, users_branch)])) from None
     Store(folder).make_current()
     view = observe(folder)
     task = view.job.task(task_id)
@@ -70,10 +73,13 @@ def revert(location: Location, task_id: str) -> Reworked:
         lines.append(f"These depend on it, and stay as they are: {some(dependents, 50)}.")
     if task.story.issue:
         lines.append(f"Its first commit still says `Closes #{task.story.issue}`, so reopen that issue after the merge.")
-    if repository.branch() != users_branch:
-        lines.append(f"Your checkout is now on {job.options.branch}.")
+    lines += _switched(repository, users_branch)
     lines.append("No check has run on the branch without it. Resuming runs them.")
     return Reworked(view, "\n".join(lines), dependents)
+
+
+def _switched(repository: Repository, users_branch: str) -> list[str]:
+    return [] if repository.branch() == users_branch else [f"Your checkout is now on {repository.branch()}."]
 
 
 def edit(location: Location) -> Reworked:
@@ -107,11 +113,8 @@ def _submit(folder: JobFolder, draft: Path, original: str) -> View | None:
     editing.validate(folder.load(), text, draft)
     request = Request(requests.new_id(), "edit", text=text, original=original)
     view = control.send(folder, request)
-    if view.job.last_edit_id == request.id:
-        if view.job.edit_refusal:
-            raise RalphError("edit_refused", view.job.edit_refusal)
-    elif not view.runner:  # else it waits on disk, for the runner to take when it can
-        raise RalphError("edit_refused", "The job has ended meanwhile.")
+    if view.job.last_edit_id != request.id or view.job.edit_refusal:
+        raise RalphError("edit_refused", view.job.edit_refusal or "The job has ended or changed meanwhile.")
     Store(folder).make_current()
     return view
 

@@ -1,4 +1,4 @@
-"""run and resume: choosing the job, locking its workspace, and working it here or in the background."""
+"""run and resume: locking the job's workspace, and working it here or in the background."""
 
 from __future__ import annotations
 
@@ -17,16 +17,15 @@ from ..model import order
 from ..model.errors import RalphError
 from ..model.job import Job, Watcher
 from ..model.settings import Call
-from ..model.story import Story
 from ..reporting.views import View
 from ..state import requests
 from ..state.folder import JobFolder, job_folders
 from ..state.store import Store
 from ..system.repository import Repository, find_repository
 from . import background, control, options, registering
+from .choosing import choose
 from .location import Location
 from .reading import observe, observe_branch
-from .registering import Draft
 
 
 class Ended(NamedTuple):
@@ -51,7 +50,7 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
         if requests.are_waiting(each) and each.load().status == "completed":
             control.apply_waiting(each)
     with locking_work_tree(location.workspace, repository, location.state) as lock:
-        job, new, earlier = _choose(location, file, given, repository, call)
+        job, new, earlier = choose(location, file, given, repository, call)
         if job.status == "completed":
             os.close(lock)
             return Ended(observe_branch(View(job)))
@@ -84,7 +83,7 @@ def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Wa
 
 def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
     repository = find_repository(location.workspace)
-    job, new, _ = _choose(location, file, given, repository, call)
+    job, new, _ = choose(location, file, given, repository, call)
     folder = JobFolder(location.state, job.id)
     if not (new and new.job is job) and not job.over:
         job = observe(folder).job
@@ -102,82 +101,6 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
     )
     detected = [check.label for check in detect(location.workspace)] if chosen.detects else []
     return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))
-
-
-def _choose(
-    location: Location, file: str | None, given: Mapping[str, Any], repository: Repository | None, call: Call
-) -> tuple[Job, Draft | None, list[Job]]:
-    """The job that `run` should work: an earlier one on the same file, or else the draft's."""
-    values = {**options.as_values(options.read_defaults(location.workspace)), **given}
-    source = registering.source_of(location, file, values, for_run=True)
-    earlier = registering.earlier_jobs(location, str(source or ""))
-    unfinished = [job for job in earlier if not job.over and location.job_id in (None, job.id)]
-    killed = [job for job in unfinished if source and JobFolder(location.state, job.id).last_runner()]
-    try:
-        new = registering.draft(location, file, given, repository, call)
-    except RalphError as error:
-        if killed and error.code in ("bad_task_file", "no_tasks", "bad_encoding"):
-            return killed[0], None, earlier  # the agent's doing, which recovery undoes
-        raise
-    for job in unfinished:
-        if _is_same_work(job, new.job, trust_branch=job not in killed):
-            _refuse_other_work(job, new.job, given)
-            return job, new, earlier
-    if location.job_id:
-        raise RalphError(
-            "no_such_job", f"Job {location.job_id} is not an unfinished job on that file; leave out --job."
-        )
-    done = earlier and new.task_file and _has_done(earlier[0], new.job, repository)
-    if done:
-        return earlier[0], new, earlier
-    if earlier and new.task_file and earlier[0].status == "completed" and _is_same_work(earlier[0], new.job, True):
-        _keep_skips(earlier[0], new.job)
-    return new.job, new, earlier
-
-
-def _keep_skips(earlier: Job, new: Job) -> None:
-    """What the user has skipped or reverted stays so when they add other stories."""
-    dropped = {_asks(task.story): task for task in earlier.tasks if task.status == "cancelled" and task.settled_by}
-    for task in new.tasks:
-        if task.status == "pending" and (old := dropped.get(_asks(task.story))):
-            transitions.skip(task, old.reason)
-
-
-def _has_done(job: Job, new: Job, repository: Repository | None) -> bool:
-    """Whether a job has left nothing of the draft to do, so that its report is the answer."""
-    if job.status != "completed" or not _is_same_work(job, new, True) or set(new.final_checks) - set(job.final_checks):
-        return False
-    branch, settled = job.options.branch, [task for task in job.tasks if task.status == "cancelled"]
-    if repository and job.options.commit and not repository.has_branch(branch):
-        job.notices += (f"The branch {branch} is gone. If it was not merged, untick the stories to redo them.",)
-    elif (
-        repository and repository.branch() != branch == new.options.branch and repository.tracks(Path(new.source_path))
-    ):
-        settled = job.tasks  # their ticks are on the branch
-    known = {_asks(task.story) for task in settled}
-    return all(task.finished or _asks(task.story) in known for task in new.tasks)
-
-
-def _asks(story: Story) -> tuple[object, ...]:
-    return story.title, story.acceptance_criteria, story.hold
-
-
-def _is_same_work(job: Job, new: Job, trust_branch: bool) -> bool:
-    if not job.source_path:
-        return job.title == new.title
-    if not (job.options.tasks and new.options.tasks):
-        return job.options.tasks == new.options.tasks or not trust_branch
-    # With no story in common it is a new PRD at the old path, whatever its ids.
-    titles, same_branch = {task.story.title for task in job.tasks}, job.file_branch == new.file_branch
-    related = any(task.story.title in titles for task in new.tasks) or len(job.tasks) == len(new.tasks) == 1
-    return (related and same_branch) if trust_branch else (related or same_branch)
-
-
-def _refuse_other_work(job: Job, new: Job, given: Mapping[str, Any]) -> None:
-    for name in ("branch", "input"):
-        if name in given and getattr(job.options, name) != getattr(new.options, name):
-            advice = f"leave it out to go on, or first end that job with `ralph cancel --job {job.id}`"
-            raise RalphError("bad_option", f"The unfinished job {job.id} was started with another --{name}; {advice}.")
 
 
 def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repository | None) -> JobFolder:

@@ -52,6 +52,7 @@ class Task:
     commit: str = ""
     commits: tuple[str, ...] = ()  # all that Ralph has made for it; one that was partly done has several
     commits_taken_out: int = 0  # how many of those, from the first on, have been reverted or dropped
+    revert_commit: str = ""  # the last that `ralph revert` made
     tick_is_stale: bool = False  # the task file may still say done, although the task was sent back or reverted
     is_sent_back: bool = False  # by `redo`, and not landed since
     diff_stat: str = ""

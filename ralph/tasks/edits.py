@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -59,9 +60,13 @@ def merge_edit(original_text: str, edited_text: str, current_text: str, path: Pa
     original, edited, current = (parse_task_file(text, path) for text in (original_text, edited_text, current_text))
     before, wanted = ({entry.story.key: entry for entry in each.entries} for each in (original, edited))
     known = [entry for entry in current.entries if entry.story.key in before]
-    changed = [entry.story.id for entry in known if _is_anothers_change(entry, before, wanted)]
+    changed = [entry.story.id for entry in current.entries if _is_anothers_change(entry, before, wanted)]
+    if _around_the_stories(current) not in map(_around_the_stories, (original, edited)):
+        changed.append("the text around the stories")
     if changed:
-        raise RalphError("edit_refused", f"Someone else has changed {some(changed)} in {path.name} meanwhile.")
+        raise RalphError("edit_refused", f"Someone else has changed or added {some(changed)} in {path.name} meanwhile.")
+    noted = {each.story.key: each for each in known if _is_newly_noted(each, before, wanted)}
+    edited = parse_task_file(apply_edits(edited_text, _notes_edits(edited, noted)), path)
     moved = [entry for entry in known if (entry.state == "done") != (before[entry.story.key].state == "done")]
     ticked = parse_task_file(with_ticks(edited, [each.story.key for each in moved if each.state == "done"]), path)
     merged = parse_task_file(without_ticks(ticked, [each.story.key for each in moved if each.state != "done"]), path)
@@ -72,8 +77,19 @@ def merge_edit(original_text: str, edited_text: str, current_text: str, path: Pa
 
 
 def _is_anothers_change(entry: Entry, *versions: dict[str, Entry]) -> bool:
-    alike = (version[entry.story.key] for version in versions if entry.story.key in version)
-    return definition(entry) not in map(definition, alike)
+    alike = [definition(version[entry.story.key]) for version in versions if entry.story.key in version]
+    return bool(alike) and definition(entry) not in alike
+
+
+def _is_newly_noted(entry: Entry, before: dict[str, Entry], wanted: dict[str, Entry]) -> bool:
+    """And the user has left its notes alone."""
+    old = before[entry.story.key]
+    return entry.story.notes != old.story.notes == wanted.get(entry.story.key, old).story.notes
+
+
+def _around_the_stories(task_file: TaskFile) -> str:
+    rest = apply_edits(task_file.text, (Edit(*entry.span, "") for entry in task_file.entries))
+    return re.sub(r"[\s,]", "", rest)
 
 
 def definition(entry: Entry) -> tuple[object, ...]:

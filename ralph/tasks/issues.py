@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,8 @@ FIELDS = "number,title,body,labels,state"
 
 def number_of(item: Mapping[str, Any]) -> int | None:
     """None for a story that is no issue."""
-    number = item.get("number")
-    return number if type(number) is int and number > 0 and {"title", "body"} <= item.keys() else None
+    number = re.fullmatch(r"#?([1-9][0-9]{0,9})(\.0)?", str(item.get("number")).strip())
+    return int(number[1]) if number and {"title", "body"} <= item.keys() else None
 
 
 def label_names(labels: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -130,6 +131,11 @@ class Checkout(GitWorkspace):
         fork = await self.git.ask("merge-base", "HEAD", tip)
         name = self.git.repository.relative(path)
         return [await self.git.ask("cat-file", "blob", f"{commit}:{name}") for commit in (tip, fork) if commit]
+
+    async def read_at(self, commit: str, path: Path) -> bytes | None:
+        """The file as a checkout of that commit would have it."""
+        done = await self.git.call("cat-file", "--filters", f"{commit}:{os.path.relpath(path, self.git.root)}")
+        return done.stdout if commit and done.code == 0 else None
 
     async def tracks(self, path: Path) -> bool:
         return bool(await self.git.ask("ls-files", "--", f":(literal){self.git.repository.relative(path)}"))

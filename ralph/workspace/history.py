@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..system.repository import Repository
@@ -24,16 +23,6 @@ def messages(repository: Repository, start: str, tip: str) -> dict[str, str]:
     return {commit: text for commit, _, text in (row.partition(" ") for row in rows.split("\0") if row)}
 
 
-def reverted(log: Mapping[str, str]) -> set[str]:
-    """The commits that a later one says it reverts, unless that one is reverted in turn."""
-    found = set[str]()
-    for commit, message in reversed(list(log.items())):
-        if commit not in found:
-            for name in re.findall(r"^This reverts commit ([0-9a-f]{7,64})", message, re.MULTILINE):
-                found.update([name] if name in log else [other for other in log if other.startswith(name)])
-    return found
-
-
 def paths_of(repository: Repository, commits: Iterable[str]) -> dict[str, list[str]]:
     """What each one changed. Those that git no longer has are left out."""
     options = ("--no-walk", "--ignore-missing", "--name-only", "--no-renames", "-z", "--format=%x00%x00%H", "--stdin")
@@ -43,8 +32,9 @@ def paths_of(repository: Repository, commits: Iterable[str]) -> dict[str, list[s
     return {commit: paths for commit, *paths in listed}
 
 
-def differing(repository: Repository, old: str, new: str) -> set[str]:
-    return set(repository.ask("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new, "--").split("\0")[:-1])
+def differing(repository: Repository, old: str, new: str, with_renames: bool = True) -> set[str]:
+    selection = ("--no-renames",) if with_renames else ("--find-renames", "--diff-filter=r")
+    return set(repository.ask("diff-tree", "-r", "-z", "--name-only", *selection, old, new, "--").split("\0")[:-1])
 
 
 def is_by_ralph(repository: Repository, commit: str) -> bool:

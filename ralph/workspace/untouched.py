@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from ..model.errors import JobBlocked, RalphError
@@ -55,11 +54,6 @@ class UntouchedCheckout(Checkout):
                 )
             return commit
         return ""
-
-    async def read_at(self, commit: str, path: Path) -> bytes | None:
-        """The file as a checkout of that commit would have it."""
-        done = await self.git.call("cat-file", "--filters", f"{commit}:{os.path.relpath(path, self.git.root)}")
-        return done.stdout if commit and done.code == 0 else None
 
     async def last_commit_to(self, path: Path) -> str:
         """On the job's branch."""
