@@ -32,11 +32,15 @@ def observe_branch(view: View) -> View:
     job = view.job
     if view.runner or not any(task.commit for task in job.tasks):
         return view
-    from ..engine import noticing
-    from ..system.repository import find_repository
+    from ..system.repository import call_git, find_repository
 
+    workspace = Path(job.workspace_path)
     with contextlib.suppress(RalphError, OSError):  # a report is worth having without its repository
-        if repository := find_repository(Path(job.workspace_path)):
+        tip = call_git(workspace, "rev-parse", "--quiet", "--verify", f"refs/heads/{job.options.branch}").stdout
+        has_news = not job.over or tip.decode().strip() != job.noticed_at
+        if has_news and (repository := find_repository(workspace)):
+            from ..engine import noticing
+
             noticing.notice_commits(job, repository)
             if not job.over:
                 noticing.notice_lag(job, repository)
