@@ -12,7 +12,7 @@ from ..state.store import Store
 from ..system import files
 from ..system.repository import find_repository
 from ..tasks import plans
-from ..tasks.edits import merge_edit
+from ..tasks.merging import merge_edit
 from ..tasks.taskfile import parse_task_file, with_ticks
 from . import stories, transitions
 from .project_files import ProjectFiles

@@ -77,7 +77,7 @@ class Slots:
             if (await self._set_up(slot, task)).passed:
                 return
             self._journal.say("  It is tried again in a slot without copies of your dependencies and submodules")
-        # A command such as `ln -s ../shared/node_modules` fails if what it makes is there already.
+        # A command such as `ln -s ~/cache/node_modules` fails if what it makes is there already.
         await slot.load_bare(commit)
         setup = await self._set_up(slot, task)
         if not setup.passed:

@@ -13,8 +13,9 @@ from ..model.records import Request
 from ..model.text import count, some
 from ..state.folder import TASK_FILE_COPY
 from ..system import files
-from ..tasks.edits import accept_edits, merge_edit
+from ..tasks.edits import accept_edits
 from ..tasks.entries import TaskFile
+from ..tasks.merging import merge_edit
 from ..tasks.taskfile import parse_task_file, read_task_file, with_ticks, without_ticks
 from ..workspace.pool import Workspaces
 from . import stories

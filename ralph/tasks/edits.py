@@ -1,19 +1,18 @@
-"""Edits to a task file during a run. Through `ralph edit` all count; else only notes and new stories do."""
+"""Edits made to a task file during a run: only notes and new stories are accepted."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..model.errors import RalphError
-from ..model.text import one_line, some
+from ..model.text import one_line
 from . import json_reader, markdown_reader
 from .entries import Edit, Entry, TaskFile, apply_edits
-from .taskfile import parse_task_file, with_ticks, without_ticks
+from .taskfile import parse_task_file, without_ticks
 
 
 class Accepted(NamedTuple):
@@ -45,51 +44,12 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, most_new: int,
     if not (undone or refused or _forbidden_edits(trusted, edited, own_key="")):
         return Accepted(edited_text, added_count=len(added))
 
-    notes = _notes_edits(trusted, edited_by_key)
+    notes = notes_edits(trusted, edited_by_key)
     reader = json_reader if trusted.is_json else markdown_reader
     text = apply_edits(apply_edits(trusted_text, [reader.adding(trusted, sources)]), notes)
     if not _adds_only_harmless_stories(trusted, text, path):
         return Accepted(apply_edits(trusted_text, notes), undone, 0, [entry.story.title for entry in new])
     return Accepted(text, undone, len(added), [one_line(entry.story.title) for entry in refused])
-
-
-def merge_edit(original_text: str, edited_text: str, current_text: str, path: Path) -> str:
-    """The user's text, with the ticks and the stories that the file has gained while their editor was open."""
-    if current_text in (original_text, edited_text):
-        return edited_text
-    original, edited, current = (parse_task_file(text, path) for text in (original_text, edited_text, current_text))
-    before, wanted = ({entry.story.key: entry for entry in each.entries} for each in (original, edited))
-    known = [entry for entry in current.entries if entry.story.key in before]
-    changed = [entry.story.id for entry in current.entries if _is_anothers_change(entry, before, wanted)]
-    if _around_the_stories(current) not in map(_around_the_stories, (original, edited)):
-        changed.append("the text around the stories")
-    if changed:
-        raise RalphError("edit_refused", f"Someone else has changed or added {some(changed)} in {path.name} meanwhile.")
-    noted = {each.story.key: each for each in known if _is_newly_noted(each, before, wanted)}
-    edited = parse_task_file(apply_edits(edited_text, _notes_edits(edited, noted)), path)
-    moved = [entry for entry in known if (entry.state == "done") != (before[entry.story.key].state == "done")]
-    ticked = parse_task_file(with_ticks(edited, [each.story.key for each in moved if each.state == "done"]), path)
-    merged = parse_task_file(without_ticks(ticked, [each.story.key for each in moved if each.state != "done"]), path)
-    new = [entry for entry in current.entries if entry.story.key not in before and entry.story.key not in wanted]
-    sources = {entry.story.id: current.text[slice(*entry.span)] for entry in new}
-    reader = json_reader if merged.is_json else markdown_reader
-    return parse_task_file(apply_edits(merged.text, [reader.adding(merged, sources)]), path).text
-
-
-def _is_anothers_change(entry: Entry, *versions: dict[str, Entry]) -> bool:
-    alike = [definition(version[entry.story.key]) for version in versions if entry.story.key in version]
-    return bool(alike) and definition(entry) not in alike
-
-
-def _is_newly_noted(entry: Entry, before: dict[str, Entry], wanted: dict[str, Entry]) -> bool:
-    """And the user has left its notes alone."""
-    old = before[entry.story.key]
-    return entry.story.notes != old.story.notes == wanted.get(entry.story.key, old).story.notes
-
-
-def _around_the_stories(task_file: TaskFile) -> str:
-    rest = apply_edits(task_file.text, (Edit(*entry.span, "") for entry in task_file.entries))
-    return re.sub(r"[\s,]", "", rest)
 
 
 def definition(entry: Entry) -> tuple[object, ...]:
@@ -128,7 +88,7 @@ def _new_entries(trusted: TaskFile, edited: TaskFile) -> list[Entry]:
     return new
 
 
-def _notes_edits(trusted: TaskFile, edited_by_key: dict[str, Entry]) -> list[Edit]:
+def notes_edits(trusted: TaskFile, edited_by_key: dict[str, Entry]) -> list[Edit]:
     edits = []
     for entry in trusted.entries:
         other = edited_by_key.get(entry.story.key)

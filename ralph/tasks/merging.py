@@ -1,0 +1,74 @@
+"""An edit through `ralph edit`, merged with what the task file has gained while the editor was open."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ..model.errors import RalphError
+from ..model.text import some
+from . import json_reader, markdown_reader
+from .edits import definition, notes_edits
+from .entries import Edit, Entry, TaskFile, apply_edits
+from .taskfile import parse_task_file, with_ticks, without_ticks
+
+
+def merge_edit(original_text: str, edited_text: str, current_text: str, path: Path) -> str:
+    """Notes, ticks and new stories are taken along. With any other change meanwhile, the edit is refused."""
+    if current_text in (original_text, edited_text):
+        return edited_text
+    original, merged, current = (parse_task_file(text, path) for text in (original_text, edited_text, current_text))
+    if changed := _changed_by_others(original, merged, current):
+        raise RalphError("edit_refused", f"Someone else has changed or added {some(changed)} in {path.name} meanwhile.")
+    for take_along in (_with_new_notes, _with_new_ticks, _without_old_ticks, _with_new_stories):
+        merged = parse_task_file(take_along(original, merged, current), path)
+    return merged.text
+
+
+def _by_key(task_file: TaskFile) -> dict[str, Entry]:
+    return {entry.story.key: entry for entry in task_file.entries}
+
+
+def _done(task_file: TaskFile) -> set[str]:
+    return {entry.story.key for entry in task_file.entries if entry.state == "done"}
+
+
+def _changed_by_others(original: TaskFile, edited: TaskFile, current: TaskFile) -> list[str]:
+    versions, changed = (_by_key(original), _by_key(edited)), []
+    for key, entry in _by_key(current).items():
+        known = [definition(version[key]) for version in versions if key in version]
+        if known and definition(entry) not in known:
+            changed.append(entry.story.id)
+    if _around_the_stories(current) not in map(_around_the_stories, (original, edited)):
+        changed.append("the text around the stories")
+    return changed
+
+
+def _around_the_stories(task_file: TaskFile) -> str:
+    rest = apply_edits(task_file.text, (Edit(*entry.span, "") for entry in task_file.entries))
+    return re.sub(r"[\s,]", "", rest)
+
+
+def _with_new_notes(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    """Where the user has left the notes alone."""
+    before = {(key, entry.story.notes) for key, entry in _by_key(original).items()}
+    untouched = {key for key, entry in _by_key(edited).items() if (key, entry.story.notes) in before}
+    now = {key: entry for key, entry in _by_key(current).items() if key in untouched}
+    return apply_edits(edited.text, notes_edits(edited, now))
+
+
+def _with_new_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    return with_ticks(edited, _done(current) - _done(original))
+
+
+def _without_old_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    return without_ticks(edited, (_done(original) - _done(current)) & _by_key(current).keys())
+
+
+def _with_new_stories(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    known = {*_by_key(original), *_by_key(edited)}
+    sources = {
+        each.story.id: current.text[slice(*each.span)] for each in current.entries if each.story.key not in known
+    }
+    reader = json_reader if edited.is_json else markdown_reader
+    return apply_edits(edited.text, [reader.adding(edited, sources)])
