@@ -101,10 +101,18 @@ class Night:
         worked = self.try_git("rebase", "-q", "--autostash", "--rebase-merges", "main")
         self.note(f"user rebases: {worked}")
         if not worked:
-            # The abort can meet Ralph's lock, and Ralph would then wait for it.
-            wait_for(lambda: not list(self.project.path.glob(".git/rebase-*")) or self.try_git("rebase", "--abort"))
+            wait_for(self.end_the_rebase)
         if self.project.git("ls-files", "--unmerged"):
             self.try_git("reset", "-q", "--hard")  # their edits are in the stash
+
+    def end_the_rebase(self):
+        """An abort can meet Ralph's lock. A rebase that met it before it had begun can only be quit."""
+        has_begun = all(self.project.has(f".git/rebase-merge/{name}") for name in ("head-name", "onto", "orig-head"))
+        if self.project.has(".git/rebase-merge"):
+            words = ["git", "rebase", "--abort" if has_begun else "--quit"]
+            done = subprocess.run(words, cwd=self.project.path, env=self.project.env, capture_output=True, text=True)
+            self.note(f"user runs {words}: {done.stderr}")
+        return not self.project.has(".git/rebase-merge")
 
     def user_acts(self):
         self.verify_untouched()

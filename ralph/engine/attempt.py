@@ -17,7 +17,7 @@ from ..model.work import Work
 from ..reporting.announcements import failures
 from ..system import files
 from ..system.repository import GitError
-from ..system.steps import raise_if_interrupted
+from ..system.steps import is_interrupted, raise_if_interrupted
 from ..workspace.base import Workspace
 from ..workspace.fast_forward import Clash
 from ..workspace.git_workspace import GitWorkspace
@@ -291,7 +291,7 @@ class Attempt:
             job.has_conventional_commits = self._tries_a_conventional_message = False
             return False
         is_default = job.options.commit_format == DEFAULT_COMMIT_FORMAT and not job.has_conventional_commits
-        may_be_the_message = refusal.exit_code == 1 and not refusal.by_pre_commit_hook
+        may_be_the_message = refusal.exit_code == 1 and not (refusal.by_pre_commit_hook or is_interrupted())
         if not (may_be_the_message and is_default and await git.has_hook("commit-msg")):
             return False
         job.has_conventional_commits = self._tries_a_conventional_message = True
