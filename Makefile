@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5
+AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 @github/copilot@1.0.102
 JS_RUNNERS := jest@30 vitest@4 pnpm@10 @commitlint/cli@20 @commitlint/config-conventional@20
 
 .PHONY: test lint pytest test-install test-new-git test-runners test-agents bench replay soak

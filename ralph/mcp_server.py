@@ -49,6 +49,7 @@ _TYPES: dict[str, Any] = {
 class TaskRow(BaseModel):
     id: str
     title: str
+    phase_id: str
     status: str
     verified: bool
     proved: bool
@@ -61,6 +62,10 @@ class Usage(BaseModel):
     cost_usd: Optional[float]
     input_tokens: Optional[int]
     output_tokens: Optional[int]
+
+
+class ModelUsage(Usage):
+    model: str
 
 
 class SlotRow(BaseModel):
@@ -97,6 +102,7 @@ class Status(BaseModel):
     queue: list[str] = Field(description="the tasks that wait to land, first to last")
     unchecked_commits: list[str] = Field(description="on the job's branch, and not made by Ralph")
     usage: Usage
+    usage_by_model: list[ModelUsage]
     notices: list[str]
 
 

@@ -24,6 +24,14 @@ def codex_error(message):
     return [{"type": "error", "message": message}, {"type": "turn.failed", "error": {"message": message}}]
 
 
+def codex_command(status, output):
+    item = {"type": "command_execution", "command": "pwd", "aggregated_output": output, "status": status}
+    return {"type": "item.completed", "item": item}
+
+
+NO_SANDBOX = codex_command("failed", "bwrap: Creating new namespace failed: Operation not permitted\n")
+
+
 def stand_in(project, agent, events, ending="exit 0"):
     (project.out / "events").write_text("".join(json.dumps(event) + "\n" for event in events))
     project.program(
@@ -56,12 +64,21 @@ SUCCESSES = {
         {"type": "text", "part": {"text": json.dumps(ANSWER)}},
         {"type": "step_finish", "part": {"reason": "stop", "cost": 0.25, "tokens": {"input": 7, "output": 2, "cache": {"read": 3}}}},
     ],
+    "copilot": [
+        {"type": "session.error", "data": {"errorType": "authentication", "statusCode": 401, "message": "Refused once"}},
+        {"type": "tool.execution_start", "data": {"toolName": "bash", "arguments": {"command": "make"}}},
+        {"type": "assistant.message", "data": {"content": json.dumps(ANSWER)}},
+        {"type": "assistant.message", "data": {"content": '{"status": "failed"}', "parentToolCallId": "a"}},
+        {"type": "result", "exitCode": 0},
+    ],
 }  # fmt: skip
+COPILOT_USAGE = """for word; do case $word in */usage.json)
+echo '{"modelMetrics": {"m": {"usage": {"inputTokens": 10, "outputTokens": 2}}}}' > "$word"; esac; done"""
 
 
 @pytest.mark.parametrize("agent", SUCCESSES)
 def test_a_success_is_read_whatever_errors_it_mentions(project, agent):
-    stand_in(project, agent, SUCCESSES[agent])
+    stand_in(project, agent, SUCCESSES[agent], COPILOT_USAGE)
     del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
     view = project.json("run")
     cost = 0.25 if agent in ("claude", "opencode") else None
@@ -82,6 +99,8 @@ def test_a_success_is_read_whatever_errors_it_mentions(project, agent):
         ("claude", claude_error("invalid_request", "Prompt is too long", 400), "exit 1", "execution_failed", "split it"),
         ("claude", [{"type": "system", "subtype": "api_retry", "error": "authentication_failed"}], "sleep 600", "auth_required", "login"),
         ("claude", [{"type": "result", "is_error": False, "result": "401 rate limit", "permission_denials": [{"tool_name": "Write"}]}], "", "malformed_result", "denied: Write"),
+        ("claude", claude_error("unknown", "API Error: Stream idle timeout - partial response"), "exit 1", "rate_limited", "Stream"),
+        ("claude", [], "echo 'Claude Code cannot be launched inside another session' >&2; exit 1", "misconfigured", "from outside"),
         ("claude", [], "echo \"error: unknown option '--x'\" >&2; exit 1", "misconfigured", "--x"),
         ("codex", codex_error("unexpected status 401 Unauthorized"), "exit 1", "auth_required", "codex login"),
         ("codex", codex_error("Quota exceeded. Check your plan and billing details."), "exit 1", "auth_required", "Quota"),
@@ -89,6 +108,9 @@ def test_a_success_is_read_whatever_errors_it_mentions(project, agent):
         ("codex", codex_error("The model `x` does not exist"), "exit 1", "misconfigured", "model"),
         ("codex", [{"type": "error", "message": "Reconnecting... waiting for network"}] * 2, "sleep 600", "rate_limited", "network"),
         ("codex", SUCCESSES["codex"][:3], "echo 'ERROR connection refused' >&2; exit 1", "execution_failed", "status 1"),
+        ("codex", [NO_SANDBOX, *SUCCESSES["codex"][2:]], "exit 0", "misconfigured", "user namespaces"),
+        ("copilot", [{"type": "session.error", "data": {"errorType": "rate_limit", "message": "Slow down"}}], "exit 1", "rate_limited", "Slow"),
+        ("copilot", [], "echo 'No authentication information found.' >&2; exit 1", "auth_required", "copilot login"),
         ("gemini", [], "exit 41", "auth_required", "GEMINI_API_KEY"),
         ("gemini", [{"type": "result", "status": "error", "error": {"message": "Busy"}}], "exit 247", "rate_limited", "Busy"),
         ("opencode", [{"type": "error", "error": {"name": "ProviderAuthError", "data": {}}}], "exit 1", "auth_required", "login"),
@@ -100,6 +122,56 @@ def test_failures_get_their_class(project, agent, events, ending, code, said):
     view = project.json("run", "--agent", agent, "--max-retries", 0, "--max-wait", 0, status=3)
     assert project.state("runs/run-001/run-record.json")["errorCode"] == code
     assert said in view["blocked_reason"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "events"),
+    [
+        ("claude", [{"type": "system", "subtype": "api_retry", "error": "authentication_failed", "attempt": 1}]),
+        ("codex", [codex_command("completed", "/project"), NO_SANDBOX]),
+    ],
+    ids=["one 401", "a project that uses bwrap itself"],
+)
+def test_a_fault_that_passes_ends_nothing(project, agent, events):
+    (project.out / "later").write_text("".join(json.dumps(event) + "\n" for event in SUCCESSES[agent]))
+    stand_in(project, agent, events, 'sleep 1; cat "$OUT/later"')
+    assert project.json("run", "--agent", agent)["iterations"] == 1
+
+
+def test_claudes_answer_counts_as_its_last_text(project):
+    stand_in(project, "claude", [{"type": "result", "is_error": False, "result": f"Done.\n{json.dumps(ANSWER)}"}])
+    assert project.json("run", "--agent", "claude")["iterations"] == 1
+
+
+def test_claude_starts_under_another_claude(project):
+    stand_in(project, "claude", SUCCESSES["claude"], 'echo "[$CLAUDECODE]" > "$OUT/nesting"')
+    project.env["CLAUDECODE"] = "1"
+    project.ralph("run", "--agent", "claude")
+    assert (project.out / "nesting").read_text() == "[]\n"
+
+
+def test_the_fallback_takes_over_from_an_agent_that_cannot_run_a_command(project):
+    stand_in(project, "codex", [NO_SANDBOX, *SUCCESSES["codex"][2:]], 'echo codex >> "$OUT/runs"')
+    project.prd(story(1), story(2))
+    project.ralph("run", "--agent", "codex,custom-command", "--max-retries", 0)
+    assert [run.split()[0] for run in project.runs] == ["codex", "work", "work"]
+
+
+@pytest.mark.parametrize(
+    ("program", "script", "status", "said"),
+    [
+        ("codex", "echo codex-cli 0.121.0", "problem", "needs 0.122.0"),
+        ("codex", '[ $1 != sandbox ] || { echo "bwrap: no" >&2; exit 1; }; echo 0.177.3', "problem", "bwrap: no"),
+        ("codex", '[ "$1 $2" != "sandbox --" ] && echo 0.122.0', "ok", "0.122.0"),
+        ("claude", "echo 'It cannot be launched inside another session' >&2; exit 1", "problem", "inside another"),
+        ("claude", "echo '2.0.100 (Claude Code)'", "ok", "2.0.100"),
+    ],
+)
+def test_doctor_finds_an_agent_that_cannot_work(project, program, script, status, said):
+    project.program(program, script)
+    findings = project.json("doctor", status=None)["findings"]
+    [finding] = [each for each in findings if each["name"].startswith(program)]
+    assert (finding["status"], said in finding["detail"], bool(finding["fix"])) == (status, True, status != "ok")
 
 
 def test_options_reach_the_command_line(project):

@@ -179,3 +179,20 @@ def test_three_hopeless_tasks_in_a_row_end_the_call(project):
     project.prd(*map(story, range(1, 9)))
     view = project.json("run", "--validate-cmd", "false", status=1)
     assert (view["iterations"], view["stop_reason"]) == (9, "too_many_failures")
+
+
+@pytest.mark.parametrize("program", ["caffeinate", "systemd-inhibit"])
+def test_the_machine_stays_awake_until_the_runner_is_gone(project, program):
+    project.program(program, 'echo "$@" > "$OUT/awake"; cat; touch "$OUT/released"')
+    project.prd(story(1))
+    with project.during_a_run(status=-9) as runner:
+        project.wait_for("awake")
+        assert not (project.out / "released").exists()
+        runner.kill()
+        project.wait_for("released")
+
+
+def test_a_machine_that_refuses_to_stay_awake_still_works(project):
+    project.program("systemd-inhibit", "echo 'Access denied' >&2; exit 1")
+    project.prd(story(1))
+    assert "denied" not in project.ralph("run").stderr

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..model.errors import RalphError
 from ..model.text import one_line
-from . import claude, codex, custom, gemini, opencode
+from . import claude, codex, copilot, custom, gemini, opencode
 from .base import Adapter
 
 CUSTOM = "custom-command"
@@ -15,6 +15,7 @@ ADAPTERS: dict[str, Adapter] = {
     "codex": codex,
     "gemini": gemini,
     "opencode": opencode,
+    "copilot": copilot,
     CUSTOM: custom,
 }
 _ALIASES = {"claude": "claude-code"}

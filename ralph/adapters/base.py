@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Callable, NamedTuple, Protocol
 
 from ..model.records import AgentError, Input, Role, Usage
 from ..system import files
 
 FINAL_MESSAGE = "End with a message that is only that JSON object, with no other text. Do not write it to a file."
+# What reading JSON of a shape that this version does not know raises. That must not end the night.
+UNKNOWN_SHAPE = (LookupError, TypeError, AttributeError)
 
 
 class Facts(NamedTuple):
@@ -17,14 +19,19 @@ class Facts(NamedTuple):
     install: str
     sign_in: str
     reports_cost: bool
+    oldest_version: tuple[int, ...] = ()  # that has every flag which Ralph passes
     sign_in_check: tuple[str, ...] = ()
     unseen_key: str = ""  # a variable that signs the CLI in, though its own check says that it is not
     full_refuses_root: bool = False
+    sandbox_checks: tuple[tuple[str, ...], ...] = ()  # one of them exits 0 if the CLI's sandbox can start
+    refuses_ignored_files: bool = False  # it does not read what git ignores
+    environment: Mapping[str, str] = {}  # for every call of the CLI
 
 
 class Launch(NamedTuple):
     role: Role
     run_folder: Path
+    scratch: Path  # a temporary folder of the run's own, outside the project
     model: str
     full_permissions: bool
     arguments: tuple[str, ...]
@@ -32,6 +39,8 @@ class Launch(NamedTuple):
     other_folders: tuple[str, ...]  # outside the workspace, yet the prompt points into them
     budget: float | None
     custom_command: str
+    ignored_paths: tuple[Path, ...] = ()  # the prompt points at them, and git ignores them
+    mcp_servers: tuple[str, ...] = ()  # the user's own, where the adapter has to know them
 
     @property
     def prompt_path(self) -> Path:
@@ -55,9 +64,17 @@ class Launch(NamedTuple):
 
 
 class Invocation(NamedTuple):
+    """A process, and what has to be there before it starts."""
+
     argv: list[str]
     env: Mapping[str, str] = {}
-    files: Mapping[Path, str] = {}  # to be written first
+    files: Mapping[Path, str] = {}
+    copies: Mapping[Path, Path] = {}  # the original of each
+    folders: Sequence[Path] = ()
+
+
+# Calls the CLI with other arguments, in the run's workspace. Gives the JSON that it prints, or None if it fails.
+Ask = Callable[[Sequence[str]], Awaitable[Any]]
 
 
 class Transcript:
@@ -68,7 +85,11 @@ class Transcript:
         self.answer: str | None = None
         self.message = ""  # the text that the agent is writing, where it arrives in pieces
         self.usage = Usage()
+        self.usage_by_model: dict[str, Usage] = {}  # where the CLI splits it up
+        self.subagent_ids: set[str] = set()  # of those that `usage` leaves out
         self.error: AgentError | None = None
+        self.defect: AgentError | None = None  # the agent had no means to work, so its answer is void
+        self.has_run_a_command = False
         self.resets_at: float | None = None
         self.hopeless = False  # the CLI would go on retrying in vain
         self.retry_notices = 0
@@ -77,6 +98,9 @@ class Transcript:
 
 class Adapter(Protocol):
     FACTS: Facts
+
+    async def before_run(self, launch: Launch, ask: Ask) -> Launch:
+        """Adds what only the CLI knows."""
 
     def prepare_prompt(self, prompt: str, launch: Launch) -> str:
         """Adds how this CLI delivers the answer."""
@@ -87,8 +111,19 @@ class Adapter(Protocol):
     def read_event(self, event: dict[str, Any], transcript: Transcript) -> str:
         """Notes one event of the output stream, and returns it as readable text, if it is worth showing."""
 
+    async def after_run(self, launch: Launch, transcript: Transcript, ask: Ask) -> None:
+        """Notes the usage that the stream left out."""
+
     def normalize_error(self, transcript: Transcript, exit_code: int | None, output: str) -> AgentError | None:
         """Why a run gave no answer, if the CLI says. `output` is the end of what it printed besides events."""
+
+
+async def nothing_before(launch: Launch, ask: Ask) -> Launch:
+    return launch
+
+
+async def nothing_after(launch: Launch, transcript: Transcript, ask: Ask) -> None:
+    pass
 
 
 def read_stream(adapter: Adapter, block: bytearray, transcript: Transcript) -> Iterator[str]:
@@ -105,8 +140,13 @@ def read_stream(adapter: Adapter, block: bytearray, transcript: Transcript) -> I
             transcript.events += 1
             try:
                 yield adapter.read_event(event, transcript)
-            except (LookupError, TypeError, AttributeError):
-                continue  # an event of a shape that this version does not know must not end the night
+            except UNKNOWN_SHAPE:
+                continue
+
+
+def stand_ins(launch: Launch, paths: Sequence[Path]) -> dict[Path, Path]:
+    """Where to copy files that a CLI cannot open in their place. No comma is in the new path."""
+    return {path: launch.scratch / f"{number}-{path.name.replace(',', '_')}" for number, path in enumerate(paths, 1)}
 
 
 def tool_call(name: str, arguments: Mapping[str, Any]) -> str:

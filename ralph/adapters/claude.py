@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from ..model import answers
-from ..model.records import AgentError, ErrorCode
-from .base import Facts, Invocation, Launch, Transcript, tool_call
+from ..model.records import AgentError, ErrorCode, Usage
+from .base import Facts, Invocation, Launch, Transcript, nothing_after, nothing_before, object_in, tool_call
 from .failures import classify, from_events_or_output
 
 FACTS = Facts(
@@ -15,8 +15,11 @@ FACTS = Facts(
     install="npm install -g @anthropic-ai/claude-code",
     sign_in="run `claude auth login` or set ANTHROPIC_API_KEY, and check the account's credit",
     reports_cost=True,
+    oldest_version=(2, 0, 65),
     sign_in_check=("auth", "status"),
     full_refuses_root=True,
+    # Some versions refuse to start under another Claude, as they would be where Claude drives Ralph.
+    environment={"CLAUDECODE": ""},
 )
 
 _ERRORS: dict[str, ErrorCode] = {
@@ -30,6 +33,10 @@ _ERRORS: dict[str, ErrorCode] = {
     "error_max_turns": "execution_failed",
 }
 _INPUT_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+# A passing 401 is over by then, about 9 s in. On a bad key Claude would go on for three minutes.
+_MOST_TRIES_TO_SIGN_IN = 5
+
+before_run, after_run = nothing_before, nothing_after
 
 
 def prepare_prompt(prompt: str, launch: Launch) -> str:
@@ -41,7 +48,8 @@ def execute(launch: Launch) -> Invocation:
     argv = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
     argv += ["--json-schema", json.dumps(answers.schema(launch.role, strict=False))]
     if launch.role != "work":
-        argv += ["--tools", "Read,Glob,Grep"]  # plan mode needs a server-side check, and fails without one
+        # Plan mode needs a server-side check, and fails without one. `--tools` does not cover MCP servers.
+        argv += ["--tools", "Read,Glob,Grep", "--strict-mcp-config"]
     elif launch.full_permissions:
         argv += ["--dangerously-skip-permissions"]
     else:
@@ -56,11 +64,7 @@ def execute(launch: Launch) -> Invocation:
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:
     kind = event["type"]
     if kind == "assistant":
-        blocks = event["message"]["content"]
-        calls = (tool_call(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use")
-        text = "\n".join([*(block["text"] for block in blocks if block["type"] == "text"), *calls])
-        transcript.error = classify(text, hint=_ERRORS.get(event["error"])) if event.get("error") else None
-        return text
+        return _read_message(event, transcript)
     if kind == "rate_limit_event":
         limit = event["rate_limit_info"]
         transcript.resets_at = answers.total(limit.get("resetsAt")) if limit["status"] == "rejected" else None
@@ -68,17 +72,32 @@ def read_event(event: dict[str, Any], transcript: Transcript) -> str:
         notice = f"The API answered {event.get('error_status') or 'nothing'} ({event['error']})"
         if event["error"] in _ERRORS:
             transcript.error = classify(notice, hint=_ERRORS[event["error"]])
-            transcript.hopeless = transcript.error.code == "auth_required"  # it would retry for three minutes
+            is_lasting = event.get("attempt", _MOST_TRIES_TO_SIGN_IN) >= _MOST_TRIES_TO_SIGN_IN
+            transcript.hopeless = transcript.error.code == "auth_required" and is_lasting
         return f"! {notice}; Claude retries"
     if kind == "result":
         _read_result(event, transcript)
     return ""
 
 
+def _read_message(event: dict[str, Any], transcript: Transcript) -> str:
+    blocks = event["message"]["content"]
+    said = [block["text"] for block in blocks if block["type"] == "text"]
+    calls = [tool_call(block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"]
+    text = "\n".join([*said, *calls])
+    transcript.error = classify(text, hint=_ERRORS.get(event["error"])) if event.get("error") else None
+    transcript.hopeless = False
+    if not event.get("parent_tool_use_id"):  # else it is a subagent's
+        transcript.message = "" if calls or transcript.error else text
+    return text
+
+
 def _read_result(event: dict[str, Any], transcript: Transcript) -> None:
     # After a background command there is a second result, which may lack the answer.
     if event.get("structured_output") is not None:
         transcript.answer = json.dumps(event["structured_output"], ensure_ascii=False)
+    elif transcript.answer is None:
+        transcript.answer = object_in(transcript.message if event.get("is_error") else event.get("result") or "")
     # `subtype` says "success" on errors too.
     if not event.get("is_error"):
         transcript.error = None
@@ -86,12 +105,24 @@ def _read_result(event: dict[str, Any], transcript: Transcript) -> None:
         message = event.get("result") or "; ".join(event.get("errors", ())) or event["subtype"]
         known = transcript.error.code if transcript.error and transcript.error.code != "execution_failed" else None
         transcript.error = classify(message, event.get("api_error_status"), _ERRORS.get(event["subtype"], known))
-    # modelUsage covers the whole run; `usage` only the turns since the previous result.
-    models, last = list(event.get("modelUsage", {}).values()), event.get("usage", {})
-    read = [model.get(key) for model in models for key in _INPUT_TOKENS] or [last.get("input_tokens")]
-    written = [model.get("outputTokens") for model in models] or [last.get("output_tokens")]
-    transcript.usage = answers.usage(event.get("total_cost_usd"), answers.total(*read), answers.total(*written))
+    _read_usage(event, transcript)
     transcript.denied_tools += [str(denial["tool_name"]) for denial in event.get("permission_denials", ())]
+
+
+def _read_usage(event: dict[str, Any], transcript: Transcript) -> None:
+    """modelUsage covers the whole run; `usage` only the turns since the previous result."""
+    by_model = {name: _usage_of(figures) for name, figures in event.get("modelUsage", {}).items()}
+    last = event.get("usage", {})
+    read = [usage.input_tokens for usage in by_model.values()] or [last.get("input_tokens")]
+    written = [usage.output_tokens for usage in by_model.values()] or [last.get("output_tokens")]
+    transcript.usage = answers.usage(event.get("total_cost_usd"), answers.total(*read), answers.total(*written))
+    if all(usage.cost_usd is not None for usage in by_model.values()):
+        transcript.usage_by_model = by_model
+
+
+def _usage_of(figures: dict[str, Any]) -> Usage:
+    read = answers.total(*(figures.get(key) for key in _INPUT_TOKENS))
+    return answers.usage(figures.get("costUSD"), read, figures.get("outputTokens"))
 
 
 def normalize_error(transcript: Transcript, exit_code: int | None, output: str) -> AgentError | None:

@@ -3,20 +3,50 @@
 from __future__ import annotations
 
 import json
+import os
+import re
+import sys
+from pathlib import Path
 from typing import Any
 
 from ..model import answers
-from .base import FINAL_MESSAGE, Facts, Invocation, Launch, Transcript, object_in
-from .failures import classify, from_events_or_output
+from ..model.records import AgentError
+from ..model.text import one_line
+from .base import FINAL_MESSAGE, Ask, Facts, Invocation, Launch, Transcript, nothing_after, object_in, stand_ins
+from .failures import SANDBOX_ADVICE, classify, from_events_or_output
+
+_ON_MACOS = sys.platform == "darwin"
 
 FACTS = Facts(
     program="codex",
     install="npm install -g @openai/codex",
     sign_in="run `codex login` or set CODEX_API_KEY, and check the account's credit",
     reports_cost=False,
+    oldest_version=(0, 122, 0),
     sign_in_check=("login", "status"),
     unseen_key="CODEX_API_KEY",
+    sandbox_checks=(("sandbox", "--", "true"), ("sandbox", "macos" if _ON_MACOS else "linux", "--", "true")),
 )
+
+# Where package managers write: the variable that moves each folder, and its usual place.
+_CACHES = {
+    "XDG_CACHE_HOME": "~/Library/Caches" if _ON_MACOS else "~/.cache",
+    "npm_config_cache": "~/.npm",
+    "CARGO_HOME": "~/.cargo",
+    "GOPATH": "~/go",
+}
+# Their tools run outside the sandbox, as those of MCP servers do.
+_NO_EXTENSIONS = ("-c", "features.plugins=false", "-c", "features.apps=false")
+_SANDBOX_FAILURE = re.compile(r"(bwrap|sandbox-exec): .*|.*error running landlock.*")
+
+after_run = nothing_after
+
+
+async def before_run(launch: Launch, ask: Ask) -> Launch:
+    """MCP servers can only be turned off by name."""
+    listed = None if launch.role == "work" else await ask([*_NO_EXTENSIONS, "mcp", "list", "--json"])
+    servers = [server for server in listed if isinstance(server, dict)] if isinstance(listed, list) else []
+    return launch._replace(mcp_servers=tuple(str(server.get("name")) for server in servers))
 
 
 def prepare_prompt(prompt: str, launch: Launch) -> str:
@@ -26,16 +56,41 @@ def prepare_prompt(prompt: str, launch: Launch) -> str:
 def execute(launch: Launch) -> Invocation:
     schema = launch.run_folder / "schema.json"
     argv = ["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check", "-c", 'approval_policy="never"']
+    argv += ["-c", "allow_login_shell=false"]  # a login shell would replace PATH, and lose the project's virtualenv
+    caches = []
     if launch.role != "work":
-        argv += ["--sandbox", "read-only"]
+        argv += _read_only(launch.mcp_servers)
     elif launch.full_permissions:
         argv += ["--dangerously-bypass-approvals-and-sandbox"]
     else:
+        caches = _cache_folders()
         argv += ["--sandbox", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
+        argv += [word for folder in caches for word in ("--add-dir", str(folder))]
     argv += ["--output-schema", str(schema), "-o", str(launch.output_path)]
-    argv += [f"--image={path}" for path in launch.images]  # without `=` it would take the final "-" for an image
-    content = json.dumps(answers.schema(launch.role, strict=True))
-    return Invocation([*argv, *launch.model_and_arguments, "-"], files={schema: content})
+    # A comma would split the path, and without `=` it would take the final "-" for an image.
+    moved = stand_ins(launch, [Path(path) for path in launch.images if "," in path])
+    argv += [f"--image={moved.get(Path(path), path)}" for path in launch.images]
+    return Invocation(
+        [*argv, *launch.model_and_arguments, "-"],
+        files={schema: json.dumps(answers.schema(launch.role, strict=True))},
+        copies={copy: original for original, copy in moved.items()},
+        folders=caches,  # one that is missing at the start stays unwritable
+    )
+
+
+def _read_only(mcp_servers: tuple[str, ...]) -> list[str]:
+    """A command that one of the user's rules allows would run outside the sandbox."""
+    argv = ["--sandbox", "read-only", "--ignore-rules", *_NO_EXTENSIONS]
+    # A dotted key cannot hold every name. The table has to come first, or it would replace the keys.
+    plain = [name for name in mcp_servers if re.fullmatch(r"[\w-]+", name)]
+    if table := [f"{json.dumps(name)}={{enabled=false}}" for name in mcp_servers if name not in plain]:
+        argv += ["-c", f"mcp_servers={{{','.join(table)}}}"]
+    return [*argv, *(word for name in plain for word in ("-c", f"mcp_servers.{name}.enabled=false"))]
+
+
+def _cache_folders() -> list[Path]:
+    places = (os.environ.get(variable, "").split(os.pathsep)[0] or usual for variable, usual in _CACHES.items())
+    return [folder for folder in (Path(os.path.expanduser(place)) for place in places) if folder.is_absolute()]
 
 
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:
@@ -58,11 +113,24 @@ def read_event(event: dict[str, Any], transcript: Transcript) -> str:
     elif kind == "item.completed" and item["type"] == "agent_message":
         transcript.message = str(item["text"])
         return transcript.message
+    elif kind == "item.completed" and item["type"] == "command_execution":
+        _read_command(item, transcript)
     elif kind == "item.started" and item["type"] == "file_change":
         return "> edit " + " ".join(change["path"] for change in item["changes"])
     elif kind == "item.started":
         return f"> {item.get('command') or item.get('tool') or item['type']}"
     return ""
+
+
+def _read_command(item: dict[str, Any], transcript: Transcript) -> None:
+    """Where its sandbox cannot start, every command fails, and yet Codex answers and exits 0."""
+    output = item["aggregated_output"].strip()
+    if item["status"] == "failed" and _SANDBOX_FAILURE.fullmatch(output) and not transcript.has_run_a_command:
+        transcript.defect = AgentError(
+            "misconfigured", f"Its sandbox does not start: {one_line(output)}", fix=SANDBOX_ADVICE
+        )
+    elif not transcript.defect:
+        transcript.has_run_a_command = True
 
 
 normalize_error = from_events_or_output

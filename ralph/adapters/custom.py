@@ -8,7 +8,7 @@ from typing import Any
 from ..model.records import AgentError, ErrorCode
 from ..model.text import one_line
 from ..system.processes import SHELL
-from .base import Facts, Invocation, Launch, Transcript
+from .base import Facts, Invocation, Launch, Transcript, nothing_after, nothing_before
 from .failures import reset_time
 
 FACTS = Facts(program="", install="", sign_in="", reports_cost=True)
@@ -16,6 +16,8 @@ VARIABLE = "RALPH_CUSTOM_AGENT_COMMAND"
 
 _NO_COMMAND = 78
 _EXIT_CODES: dict[int | None, ErrorCode] = {75: "rate_limited", 126: "cli_missing", 127: "cli_missing"}
+
+before_run, after_run = nothing_before, nothing_after
 
 
 def prepare_prompt(prompt: str, launch: Launch) -> str:

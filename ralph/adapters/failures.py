@@ -11,25 +11,31 @@ from ..model.text import one_line
 from .base import Transcript
 
 OVERFLOW_ADVICE = "The task does not fit the agent's context: split it into smaller ones."
+SANDBOX_ADVICE = "let this user make user namespaces, or use --permissions full inside a container"
+NESTED = "cannot be launched inside another"
+NESTED_ADVICE = "update the CLI, or start Ralph from outside it"
 
-_OVERFLOW = r"prompt is too long|context.window|context.length|input_too_large|token count exceeds|ContextOverflow"
+_OVERFLOW = r"prompt (is|as) too long|context.window|context.length|input_too_large|token count exceeds|ContextOverflow"
 _BILLING = r"credit balance|out of (usage )?credits|spend (limit|cap)|quota exceeded\. check your plan"
 _WORDINGS: tuple[tuple[ErrorCode, str], ...] = (
     (
         "auth_required",
-        r"\b40[123]\b|unauthorized|not logged in|api.key|missing environment variable|access token|auth method",
+        r"\b40[123]\b|unauthorized|not logged in|api.key|missing environment variable|access token|auth method"
+        r"|no authentication information",
     ),
     (
         "rate_limited",
         r"\b(429|50[0234]|529)\b|(rate|usage|weekly|session).limit|(hit|reached) your .*limit|out of extra usage|quota"
-        r"|exhausted|overloaded|capacity|high demand|connection (failed|refused|reset)|cannot connect|fetch failed"
-        r"|waiting for network|stream disconnected|request timed out|ECONN|ENOTFOUND|EAI_AGAIN",
+        r"|exhausted|overloaded|capacity|high demand|(cannot|could not|unable to) connect|fetch failed"
+        r"|connection (failed|refused|reset|error|lost|(was )?closed)|waiting for network|request timed out"
+        r"|stream (disconnected|idle timeout|ended|closed|interrupted)|socket hang up|premature close|error: terminated"
+        r"|other side closed|error reading a body from connection|ECONN|ENOTFOUND|EAI_AGAIN|ETIMEDOUT",
     ),
     (
         "misconfigured",
         r"model.{0,80}(not exist|not found|not supported)|ModelNotFound|(unknown|unexpected|invalid) (option|argument"
         r"|value)|root/sudo|--json-schema|requires --verbose|trusted directory|input must be provided"
-        r"|no prompt provided|error loading config",
+        r"|no prompt provided|error loading config|require an explicit model",
     ),
 )
 _HTTP_STATUSES: dict[int, ErrorCode] = {
@@ -52,6 +58,8 @@ def classify(message: str, status: object = None, hint: ErrorCode | None = None)
     text, resets_at = one_line(message, 500), reset_time(message)
     if re.search(_OVERFLOW, message, re.IGNORECASE):
         return AgentError("execution_failed", f"{text.rstrip('.')}. {OVERFLOW_ADVICE}")
+    if NESTED in message:
+        return AgentError("misconfigured", text, fix=NESTED_ADVICE)
     if re.search(_BILLING, message, re.IGNORECASE) and not resets_at:
         return AgentError("auth_required", text)
     if not hint and isinstance(status, int):

@@ -6,7 +6,18 @@ from typing import Any
 
 from ..model import answers
 from ..model.records import AgentError, ErrorCode
-from .base import FINAL_MESSAGE, Facts, Invocation, Launch, Transcript, object_in, tool_call
+from .base import (
+    FINAL_MESSAGE,
+    Facts,
+    Invocation,
+    Launch,
+    Transcript,
+    nothing_after,
+    nothing_before,
+    object_in,
+    stand_ins,
+    tool_call,
+)
 from .failures import classify, from_events_or_output
 
 FACTS = Facts(
@@ -14,6 +25,8 @@ FACTS = Facts(
     install="npm install -g @google/gemini-cli",
     sign_in="run `gemini` once to sign in, or set GEMINI_API_KEY",
     reports_cost=False,
+    oldest_version=(0, 39, 1),
+    refuses_ignored_files=True,
 )
 
 # Its own codes, and the HTTP status modulo 256.
@@ -22,18 +35,39 @@ _EXIT_CODES: dict[int | None, ErrorCode] = {
     **dict.fromkeys((52, 55, 404 % 256), "misconfigured"),
     **dict.fromkeys((429 % 256, 500 % 256, 502 % 256, 503 % 256, 504 % 256), "rate_limited"),
 }
+# It outranks the tools and MCP servers that the user's settings allow.
+_READ_ONLY_POLICY = """[[rule]]
+toolName = "*"
+decision = "deny"
+priority = 998
+
+[[rule]]
+toolName = ["read_file", "list_directory", "glob", "grep_search"]
+decision = "allow"
+priority = 999
+"""
+
+before_run, after_run = nothing_before, nothing_after
 
 
 def prepare_prompt(prompt: str, launch: Launch) -> str:
+    for original, copy in stand_ins(launch, launch.ignored_paths).items():
+        prompt = prompt.replace(f" {original}\n", f" {copy}\n")
     return f"{prompt}\n{FINAL_MESSAGE}\n"
 
 
 def execute(launch: Launch) -> Invocation:
-    # Only yolo runs commands unattended. The default mode neither edits nor runs anything.
-    mode = "yolo" if launch.role == "work" else "default"
-    argv = ["gemini", "-o", "stream-json", "--skip-trust", "--approval-mode", mode]
-    argv += [f"--include-directories={folder}" for folder in launch.other_folders]
-    return Invocation([*argv, *launch.model_and_arguments])
+    argv, files = ["gemini", "-o", "stream-json", "--skip-trust"], {}
+    if launch.role == "work":
+        argv += ["--approval-mode", "yolo"]  # no other mode runs commands unattended
+    else:
+        policy = launch.scratch / "read-only.toml"  # a comma in the project's path would split it
+        files[policy] = _READ_ONLY_POLICY
+        argv += ["--approval-mode", "default", "--policy", str(policy)]
+    copies = {copy: original for original, copy in stand_ins(launch, launch.ignored_paths).items()}
+    folders = [*launch.other_folders, *([launch.scratch] if copies else [])]
+    argv += [f"--include-directories={folder}" for folder in folders]
+    return Invocation([*argv, *launch.model_and_arguments], files=files, copies=copies)
 
 
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:
@@ -49,7 +83,10 @@ def read_event(event: dict[str, Any], transcript: Transcript) -> str:
         transcript.answer = object_in(said)
     else:
         transcript.error = classify(event["error"]["message"])
-    transcript.usage = answers.usage(None, event["stats"]["input_tokens"], event["stats"]["output_tokens"])
+    stats = event["stats"]
+    # Its own figure for output leaves out thinking.
+    written = stats["total_tokens"] - stats["input_tokens"] if "total_tokens" in stats else stats["output_tokens"]
+    transcript.usage = answers.usage(None, stats["input_tokens"], written)
     return said
 
 

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
+import re
 from typing import Any
 
 from ..model import answers
-from ..model.records import ErrorCode
-from .base import FINAL_MESSAGE, Facts, Invocation, Launch, Transcript, object_in, tool_call
+from ..model.records import ErrorCode, Usage
+from ..system import files
+from .base import (
+    FINAL_MESSAGE,
+    UNKNOWN_SHAPE,
+    Ask,
+    Facts,
+    Invocation,
+    Launch,
+    Transcript,
+    nothing_before,
+    object_in,
+    tool_call,
+)
 from .failures import classify, from_events_or_output
 
 FACTS = Facts(
@@ -15,7 +30,15 @@ FACTS = Facts(
     install="npm install -g opencode-ai",
     sign_in="run `opencode auth login` or set the provider's API key, and check the account's credit",
     reports_cost=True,
+    oldest_version=(1, 17, 18),
 )
+
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+# Its `plan` agent is not read-only, and the user's settings for its other agents outrank OPENCODE_PERMISSION.
+_READER = "ralph-read"
+_READER_PERMISSIONS = {"*": "deny", **dict.fromkeys(("read", "glob", "grep", "external_directory"), "allow")}
+
+before_run = nothing_before
 
 
 def prepare_prompt(prompt: str, launch: Launch) -> str:
@@ -24,13 +47,24 @@ def prepare_prompt(prompt: str, launch: Launch) -> str:
 
 def execute(launch: Launch) -> Invocation:
     argv = ["opencode", "run", "--format", "json", "--title", "ralph", *(f"--file={path}" for path in launch.images)]
-    # Unasked, a path outside the workspace ends the run. Its `plan` agent is not read-only, so deny instead.
-    permission = {"external_directory": "allow"}
+    # Otherwise a refused tool ends the run, without an answer.
+    config: dict[str, dict[str, object]] = {"experimental": {"continue_loop_on_deny": True}}
     if launch.role != "work":
-        permission.update(edit="deny", bash="deny")
+        argv += ["--agent", _READER]
+        config["agent"] = {_READER: {"mode": "primary", "permission": _READER_PERMISSIONS}}
     elif launch.full_permissions:
         argv.append("--auto")
-    return Invocation([*argv, *launch.model_and_arguments], {"OPENCODE_PERMISSION": json.dumps(permission)})
+    env = {"OPENCODE_PERMISSION": json.dumps({"external_directory": "allow"}), _CONFIG: _on_top_of_users(config)}
+    return Invocation([*argv, *launch.model_and_arguments], env)
+
+
+def _on_top_of_users(config: dict[str, dict[str, object]]) -> str:
+    """They may have set their provider in the same variable."""
+    stated = files.json_or_none(os.environ.get(_CONFIG, ""))
+    merged = stated if isinstance(stated, dict) else {}
+    for key, values in config.items():
+        merged[key] = {**merged[key], **values} if isinstance(merged.get(key), dict) else values
+    return json.dumps(merged)
 
 
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:
@@ -39,12 +73,12 @@ def read_event(event: dict[str, Any], transcript: Transcript) -> str:
         transcript.message = str(part["text"])
         return transcript.message
     if kind == "tool_use":
+        if part["tool"] == "task" and (session := part["state"].get("metadata", {}).get("sessionId")):
+            transcript.subagent_ids.add(str(session))
         return tool_call(part["tool"], part["state"]["input"])
     if kind == "step_finish":
         transcript.answer = object_in(transcript.message) if part["reason"] == "stop" else None
-        tokens = part["tokens"]
-        read = answers.total(tokens["input"], *tokens["cache"].values())
-        transcript.usage = transcript.usage.plus(answers.usage(part.get("cost"), read, tokens["output"]))
+        transcript.usage = transcript.usage.plus(_usage_of(part))
     if kind == "error":
         name, data = event["error"]["name"], event["error"].get("data", {})
         retryable: ErrorCode | None = "rate_limited" if data.get("isRetryable") else None
@@ -52,6 +86,20 @@ def read_event(event: dict[str, Any], transcript: Transcript) -> str:
         transcript.error = classify(f"{name}: {data.get('message', '')}", data.get("statusCode"), hint)
         return f"! {transcript.error.message}"
     return ""
+
+
+def _usage_of(figures: dict[str, Any]) -> Usage:
+    tokens = figures["tokens"]
+    read = answers.total(tokens["input"], *tokens["cache"].values())
+    return answers.usage(figures.get("cost"), read, answers.total(tokens["output"], tokens.get("reasoning")))
+
+
+async def after_run(launch: Launch, transcript: Transcript, ask: Ask) -> None:
+    """The steps of a subagent are not in the stream."""
+    for session in sorted(transcript.subagent_ids):
+        exported = await ask(["export", session]) if re.fullmatch(r"\w+", session) else None
+        with contextlib.suppress(*UNKNOWN_SHAPE):
+            transcript.usage = transcript.usage.plus(_usage_of(exported["info"] if exported else {}))
 
 
 normalize_error = from_events_or_output

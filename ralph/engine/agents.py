@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from ..adapters import Agent, parse_agents
 from ..model.errors import Interrupted, JobBlocked
+from ..model.job import Task
 from ..model.records import UNAVAILABLE, AgentError, Wait
-from ..model.text import duration, local_time, timestamp
+from ..model.text import duration, local_time, one_line, timestamp
 from ..system.steps import is_interrupted, pause, show_activity
 from .control import Control
 from .journal import Journal
@@ -31,6 +32,7 @@ class Agents:
         job = journal.job
         self.workers = parse_agents(job.agent)
         self.reviewers = parse_agents(job.options.review or job.agent)
+        self.stronger = parse_agents(job.options.escalate) if job.options.escalate else []
         self._journal = journal
         self._control = control
         self._notifier = notifier
@@ -38,6 +40,29 @@ class Agents:
         self._strikes = Counter[Agent]()
         self._waited: dict[Agent, float] = defaultdict(float)
         self._counted_until = 0.0  # tasks that wait together count once
+
+    def for_task(self, task: Task) -> list[Agent]:
+        """Who may work its next attempt, first choice first."""
+        first, *fallbacks = self.workers
+        # A story waits out a limit on its model. A model that does not exist must not end the night.
+        if task.story.model and not self._is_out_for_good(own := first._replace(model=task.story.model)):
+            first = own
+        return list(dict.fromkeys([*(self.stronger if task.retries else []), first, *fallbacks]))
+
+    def note_choice(self, task: Task, agent: Agent) -> None:
+        """The user is told in the morning if a task did not get the model that they asked for."""
+        if task.retries and self.stronger:
+            wanted = self.stronger
+        elif task.story.model:
+            wanted = [self.workers[0]._replace(model=task.story.model)]
+        else:
+            return
+        if agent not in wanted and wanted[0] in self._outages:
+            why = one_line(self._outages[wanted[0]].error.message)
+            self._journal.flag(task, f"{agent} worked on it in place of {wanted[0]}, which was unavailable: {why}")
+
+    def _is_out_for_good(self, agent: Agent) -> bool:
+        return agent in self._outages and self._outages[agent].until == math.inf
 
     def pick(self, agents: Sequence[Agent]) -> Agent | None:
         """The first that can work now."""
@@ -111,6 +136,8 @@ def _advice(agent: Agent, error: AgentError) -> str:
     problem = f"{agent} cannot run ({error.code}): {error.message.rstrip('.')}."
     if error.code == "rate_limited":
         return problem
+    if error.fix:
+        return f"{problem} To fix it, {error.fix}."
     fixes = {
         "cli_missing": f"install it with `{facts.install}`, or choose another with --agent",
         "auth_required": facts.sign_in,

@@ -25,10 +25,10 @@ from ..workspace.hooks import Refused
 from ..workspace.landing import Behind, Landed
 from ..workspace.slot import Slot
 from . import parking, prompts, transitions
+from .launching import Assignment
 from .parts import Parts
 from .passage import Passage
 from .readonly import WorkChanged
-from .runs import Assignment
 from .transitions import Outcome
 from .verifier import was_rewritten
 
@@ -156,6 +156,8 @@ class Attempt:
             )
         if error and error.code in UNAVAILABLE:
             self._parts.control.iterations -= 1
+        else:
+            parts.agents.note_choice(task, agent)
         if result:
             task.summary = result.summary[:4000]
             task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))

@@ -206,6 +206,7 @@ def _add_follow_ups(job: Job, task: Task, result: WorkResult) -> None:
             origin="follow_up",
             parent_id=task.id,
             description="" if text == title else text,
+            model=task.story.model,
             priority=task.story.priority,
             wave=task.story.wave,
         )

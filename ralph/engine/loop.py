@@ -209,10 +209,11 @@ class Loop:
             self._reached_limit = self._limit_on_runs()
             if self._reached_limit:
                 return False
-            agent = agents.pick(agents.workers)
+            candidates = agents.for_task(task)
+            agent = agents.pick(candidates)
             if not agent:
                 if not self._control.steps:
-                    self._start(_WAITING, agents.wait_for_one(agents.workers))
+                    self._start(_WAITING, agents.wait_for_one(candidates))
                 return False
             self._control.iterations += 1
         self._announce(task)

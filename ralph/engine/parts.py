@@ -19,6 +19,7 @@ from .control import Control
 from .journal import Journal
 from .known_tests import KnownTests
 from .lander import Lander
+from .launching import Launcher
 from .notifications import Notifier
 from .progress_log import ProgressLog
 from .project_files import ProjectFiles
@@ -81,7 +82,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     progress = ProgressLog(journal, files.progress, workspaces)
     agents = Agents(journal, control, notifier)
     budget = Budget(job, control)
-    runs = Runs(journal, budget, executor, agents, files)
+    runs = Runs(journal, budget, executor, agents, files, Launcher(journal, executor, files, workspaces))
     known_tests = KnownTests(journal)
     rounds = Rounds(journal, executor, known_tests)
     trials = Trials(journal, rounds, workspaces.slots)

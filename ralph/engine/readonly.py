@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import partial
+from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from ..model import answers
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import SPARE_TASKS, Task
-from ..model.records import UNAVAILABLE, CheckResult
+from ..model.records import UNAVAILABLE, CheckResult, Role
 from ..model.text import count, one_line
 from ..model.work import Work
 from ..tasks.plans import read_plan
@@ -18,8 +19,9 @@ from .agents import Agents
 from .budget import Budget
 from .journal import Journal
 from .known_tests import KnownTests
+from .launching import Assignment
 from .progress_log import ProgressLog
-from .runs import Assignment, Runs
+from .runs import Runs
 
 REVIEW_TRIES = 2
 
@@ -75,7 +77,7 @@ class ReadOnlyRuns:
         def prompt(failure: str) -> str:
             return prompts.review(self._job, task, workspace.folder, patch, failure)
 
-        answer, failure = await self._ask(task, workspace, REVIEW_TRIES, prompt, answers.review_result)
+        answer, failure = await self._ask(task, workspace, REVIEW_TRIES, prompt, answers.review_result, patch)
         approved, findings = answer or (False, (f"The reviewer gave no verdict. {failure}",))
         result = CheckResult("review", approved, "\n".join(f"- {one_line(finding, 2000)}" for finding in findings[:20]))
         self._journal.record("review", [result], task)
@@ -100,6 +102,7 @@ class ReadOnlyRuns:
         tries: int,
         prompt: Callable[[str], str],
         parse: Callable[[dict[str, Any]], T],
+        patch: Path | None = None,
     ) -> tuple[T | None, str]:
         """A review of the task, or without one a plan. Returns the answer, or what was wrong with the last try."""
         failure, failed_tries, attempt = "", 0, 0
@@ -112,7 +115,8 @@ class ReadOnlyRuns:
                 self._journal.say(
                     f"  {task.id} review by {agent}" if task else f"Planning with {agent}, attempt {attempt}"
                 )
-                assignment = Assignment(agent, "review" if task else "plan", task, attempt, prompt(failure), share)
+                role: Role = "review" if task else "plan"
+                assignment = Assignment(agent, role, task, attempt, prompt(failure), share, patch)
                 answer, error = await self._runs.run(assignment, workspace, parse)
             await self._undo(task, before, workspace)
             if not error:

@@ -90,7 +90,7 @@ class RunOutput(Follower, Generic[T]):
         silence = time.monotonic() - self._last_output_at
         if self._has_answered and silence > SILENCE_AFTER_ANSWER_SECONDS:
             return "answered"
-        if self.transcript.hopeless:
+        if self.transcript.hopeless or self.transcript.defect:
             return "hopeless"
         return "idle" if 0 < self._idle_limit < silence else ""
 

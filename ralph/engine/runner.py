@@ -26,6 +26,7 @@ from ..system import files, proctable
 from ..system.executor import Executor
 from ..system.locks import FolderLock
 from ..system.steps import TICK_SECONDS, current_step
+from ..system.wakefulness import staying_awake
 from ..system.watchdog import Watchdog
 from ..workspace.git_locks import index_lock_path
 from . import branch, noticing, own_commits, recovery, reverting, steering, transitions
@@ -40,7 +41,8 @@ from .reports import write_reports
 def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
     """Works the job. Returns the signal that ended the call, or 0."""
     control = Control(call)
-    asyncio.run(_Runner(locked, control, watcher, owns_process=True).work(on_start))
+    with staying_awake():
+        asyncio.run(_Runner(locked, control, watcher, owns_process=True).work(on_start))
     return control.signal
 
 

@@ -9,10 +9,12 @@ import platform
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from ..adapters import ADAPTERS, CUSTOM, custom
+from ..adapters.base import Facts
+from ..adapters.failures import NESTED, NESTED_ADVICE, SANDBOX_ADVICE
 from ..checks.detection import detect
 from ..model.errors import RalphError
 from ..model.text import one_line
@@ -31,12 +33,21 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def _probe(*argv: str) -> tuple[bool, str]:
+def _probe(*argv: str, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
     try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, env={**os.environ, **(env or {})}
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return False, one_line(str(error))
-    return not done.returncode, one_line((done.stdout or done.stderr).decode(errors="replace"), 100)
+    said = (done.stderr or done.stdout) if done.returncode else (done.stdout or done.stderr)
+    lines = [line for line in said.decode(errors="replace").splitlines() if not line.startswith("WARNING")]
+    return not done.returncode, one_line(" ".join(lines), 160)
+
+
+def _version_in(text: str) -> tuple[int, ...]:
+    found = re.search(r"\d+(\.\d+)+", text)
+    return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def examine(location: Location) -> list[Finding]:
@@ -56,19 +67,37 @@ def examine(location: Location) -> list[Finding]:
 
 def _git() -> Finding:
     works, text = _probe("git", "--version")
-    if works and tuple(map(int, re.findall(r"\d+", text)[:2])) >= _OLDEST_GIT:
+    if works and _version_in(text) >= _OLDEST_GIT:
         return Finding("git", "ok", text)
     return Finding("git", "problem", text if works else "not found", "install git {}.{} or later".format(*_OLDEST_GIT))
 
 
 def _agents() -> Iterator[Finding]:
-    for name, facts in ((name, adapter.FACTS) for name, adapter in ADAPTERS.items() if adapter.FACTS.program):
-        works, version = _probe(facts.program, "--version") if shutil.which(facts.program) else (False, "not found")
-        yield Finding(name, "ok", version) if works else Finding(name, "advice", version, f"run `{facts.install}`")
-        # Advice only: a CLI's own check does not know every provider's way of signing in.
-        can_tell = works and facts.sign_in_check and not os.environ.get(facts.unseen_key)
-        if can_tell and not _probe(facts.program, *facts.sign_in_check)[0]:
-            yield Finding(name, "advice", "may not be signed in", facts.sign_in)
+    for name, adapter in ADAPTERS.items():
+        if adapter.FACTS.program:
+            yield from _agent(name, adapter.FACTS)
+
+
+def _agent(name: str, facts: Facts) -> list[Finding]:
+    def ask(*arguments: str) -> tuple[bool, str]:
+        return _probe(facts.program, *arguments, env=facts.environment)
+
+    works, version = ask("--version") if shutil.which(facts.program) else (False, "not found")
+    # Advice only: a CLI's own check does not know every provider's way of signing in.
+    can_tell = works and facts.sign_in_check and not os.environ.get(facts.unseen_key)
+    is_signed_in, said = ask(*facts.sign_in_check) if can_tell else (True, version)
+    if NESTED in said:
+        return [Finding(name, "problem", said, NESTED_ADVICE)]
+    if not works:
+        return [Finding(name, "advice", version, f"run `{facts.install}`")]
+    if () < _version_in(version) < facts.oldest_version:
+        needed = ".".join(map(str, facts.oldest_version))
+        return [Finding(name, "problem", f"{version} is too old; Ralph needs {needed}", f"run `{facts.install}`")]
+    tries = [ask(*check) for check in facts.sandbox_checks]
+    if not any(starts for starts, _ in tries) and (why := next((why for _, why in tries if why), "")):
+        return [Finding(name, "problem", f"its sandbox does not start: {why}", SANDBOX_ADVICE)]
+    advice = [] if is_signed_in else [Finding(name, "advice", "may not be signed in", facts.sign_in)]
+    return [Finding(name, "ok", version), *advice]
 
 
 def _custom_agent(location: Location) -> Iterator[Finding]:

@@ -85,11 +85,15 @@ def update(job: Job, given: Mapping[str, Any], repository: Repository | None, re
 def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
     """Fills in what follows from the options, and refuses those that cannot work together."""
     options = job.options
-    if given.get("agent_cmd") and "agent" not in given and CUSTOM not in f"{options.agent} {options.review}":
+    if (
+        given.get("agent_cmd")
+        and "agent" not in given
+        and CUSTOM not in f"{options.agent} {options.review} {options.escalate}"
+    ):
         options.agent = ""  # a command given now outranks an agent that was named before
     agents = parse_agents(options.agent or _default_agent(job))
     job.agent = ",".join(map(str, agents))
-    _check_agents(options, agents)
+    _check_agents(options, agents + (parse_agents(options.escalate) if options.escalate else []))
     _check_globs(options)
     _settle_branch(job, repository)
     if options.plan and options.tasks:

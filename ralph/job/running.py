@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,9 +96,17 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
     order.chosen(job, call.only)
     chosen, agent = job.options, parse_agents(job.agent)[0]
     role: Any = "work" if job.tasks else "plan"
-    full = chosen.permissions == "full"
     launch = Launch(
-        role, folder.run("RUN"), agent.model, full, chosen.agent_arg, job.inputs, (), chosen.max_cost, chosen.agent_cmd
+        role=role,
+        run_folder=folder.run("RUN"),
+        scratch=Path(tempfile.gettempdir(), "RUN"),
+        model=agent.model,
+        full_permissions=chosen.permissions == "full",
+        arguments=chosen.agent_arg,
+        inputs=job.inputs,
+        other_folders=(),
+        budget=chosen.max_cost,
+        custom_command=chosen.agent_cmd,
     )
     detected = [check.label for check in detect(location.workspace)] if chosen.detects else []
     return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
-from .records import Check, Input, Note, OwnCommit, Runner, Standing, Usage, Wait, checks_from
+from .records import Check, Input, ModelUsage, Note, OwnCommit, Runner, RunRecord, Standing, Usage, Wait, checks_from
 from .settings import Options
 from .story import Story
 from .text import one_line, some, unique
@@ -182,6 +182,7 @@ class Job:
     format1_work: dict[str, Any] = field(default_factory=dict)  # by task id, until a runner has made commits of it
 
     usage: Usage = field(default=Usage())
+    usage_by_model: tuple[ModelUsage, ...] = ()
     run_count: int = 0
     open_runs: tuple[str, ...] = ()
     validation_count: int = 0
@@ -231,6 +232,15 @@ class Job:
     @property
     def budget_is_spent(self) -> bool:
         return self.budget_left is not None and self.budget_left <= 0
+
+    def count_usage(self, run: RunRecord) -> None:
+        totals = dict(self.usage_by_model)
+        if not totals and self.usage != Usage():
+            totals["earlier runs"] = self.usage  # format 1 has only the sum
+        for model, usage in run.usage_by_model or [ModelUsage(run.agent, run.usage)]:
+            totals[model] = totals.get(model, Usage()).plus(usage)
+        self.usage = self.usage.plus(run.usage)
+        self.usage_by_model = tuple(map(ModelUsage._make, totals.items()))
 
     @property
     def room_for_tasks(self) -> int:

@@ -37,6 +37,11 @@ class Usage(NamedTuple):
         return Usage._make(map(_sum_of_reported, self, other))
 
 
+class ModelUsage(NamedTuple):
+    model: str  # AGENT:MODEL, or the agent alone where its model is not known
+    usage: Usage
+
+
 def _sum_of_reported(*amounts: Optional[float]) -> Optional[float]:
     reported = [amount for amount in amounts if amount is not None]
     return round(sum(reported), 8) if reported else None
@@ -46,6 +51,7 @@ class AgentError(NamedTuple):
     code: ErrorCode
     message: str
     resets_at: Optional[float] = None
+    fix: str = ""  # where the usual advice for its code does not apply
 
 
 class WorkResult(NamedTuple):
@@ -78,6 +84,7 @@ class RunRecord(NamedTuple):
     error_code: Optional[ErrorCode] = None
     error_message: Optional[str] = None
     usage: Usage = Usage()
+    usage_by_model: tuple[ModelUsage, ...] = ()  # where the CLI splits it up
 
 
 class Check(NamedTuple):

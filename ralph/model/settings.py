@@ -32,8 +32,10 @@ class Options:
         "",
         "text",
         "NAME[:MODEL][,...]",
-        "claude-code, codex, gemini, opencode or custom-command; later names are fallbacks (the first one installed)",
+        "claude-code, codex, gemini, opencode, copilot or custom-command; later names are fallbacks "
+        "(the first one installed)",
     )
+    escalate: str = _option("", "text", "AGENT[:MODEL]", "give a task's retries to this agent or model (off)")
     agent_cmd: str = _option("", "text", "CMD", "the shell command of custom-command ($RALPH_CUSTOM_AGENT_COMMAND)")
     agent_arg: tuple[str, ...] = _option((), "list", "ARG", "an argument for the first agent's CLI")
     permissions: str = _option(

@@ -25,6 +25,8 @@ class Story:
     validate_commands: tuple[str, ...] = ()
     expect_files: tuple[str, ...] = ()
 
+    model: str = ""  # for the job's first agent
+
     priority: Optional[float] = None
     depends_on: tuple[str, ...] = ()
     wave: Optional[float] = None  # in a file without dependencies, only stories of the same wave run side by side

@@ -20,7 +20,7 @@ def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
 def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
     unchecked = "none yet, so tasks will be unverified; add --validate-cmd" if job.tasks else "those of the plan"
     rows = {
-        "agent": job.agent,
+        "agent": f"{job.agent}; retries go to {job.options.escalate}" if job.options.escalate else job.agent,
         "tasks": f"{job.remaining_task_count} of {len(job.tasks)} to do" if job.tasks else "to be planned",
         "checks": f"\n{'':10}".join(_checks(job, detected)) or unchecked,
         "branch": _branch(job.options),
@@ -78,6 +78,8 @@ def _order_remarks(task: Task) -> str:
         remarks.append(f"priority {task.story.priority}")
     if task.story.depends_on:
         remarks.append(f"after {some(task.story.depends_on)}")
+    if task.story.model:
+        remarks.append(f"model {task.story.model}")
     if task.story.hold:
         remarks.append(task.reason)
     return f" ({'; '.join(remarks)})" if remarks else ""
@@ -90,7 +92,7 @@ def warnings(job: Job) -> Iterator[str]:
             "Nothing can run side by side: the file states no dependencies, so each task waits for the earlier ones. "
             "Add dependsOn, give tasks the same priority, or mark neighbours [P]."
         )
-    if options.agent_cmd and "custom-command" not in f"{job.agent} {options.review}":
+    if options.agent_cmd and "custom-command" not in f"{job.agent} {options.review} {options.escalate}":
         yield "--agent-cmd is not used, because --agent does not name custom-command."
     origin = job.tasks[0].story.origin if job.tasks else ""
     if origin == "request" and job.inputs and options.plan is None:

@@ -62,6 +62,8 @@ class _Page:
         ]
         for verdict, tasks in summary.by_verdict(job).items():
             parts += [tag("h2", f"{verdict.capitalize()} ({len(tasks)})"), *map(self._task, tasks)]
+        if by_model := summary.spending_by_model(job):
+            parts += [tag("h2", "Cost by model"), bullets(by_model)]
         if of_the_job:
             parts += [tag("h2", "The job's own checks"), tag("article", *self._checks(of_the_job))]
         return join(parts)

@@ -68,6 +68,13 @@ def totals(job: Job) -> str:
     return f"{branch}; {count(job.run_count, 'run')} of {job.agent}; {worked} of work; {spending(job.usage)}."
 
 
+def spending_by_model(job: Job) -> list[str]:
+    """The costliest first. A model that never got to work is left out."""
+    used = [each for each in job.usage_by_model if any(each.usage)]
+    used.sort(key=lambda each: -(each.usage.cost_usd or 0))
+    return [f"{model}: {spending(usage)}" for model, usage in used]
+
+
 def why_stopped(job: Job) -> str:
     if job.status == "running" or job.over:
         return ""
@@ -247,6 +254,7 @@ def final_summary(job: Job) -> str:
             body = [line for task in tasks for line in _entry(task, waiting_for)]
         lines += _section(f"{name.capitalize()} ({len(tasks)})", body)
     lines += _section("Also note", [f"- {remark}" for remark in job_remarks(job)])
+    lines += _section("Cost by model", [f"- {line}" for line in spending_by_model(job)])
     lines += _section("Next", [f"- {label}: `{command}`" for label, command in next_steps(job)])
     return printable("\n".join([*lines, "", f"Runs and validations: {job.state_directory_path}/jobs/{job.id}", ""]))
 

@@ -43,6 +43,7 @@ def as_json(view: View) -> dict[str, Any]:
             {
                 "id": task.id,
                 "title": task.story.title,
+                "phase_id": task.story.phase_id,
                 "status": task.status,
                 "verified": task.verified,
                 "proved": task.proved,
@@ -60,6 +61,7 @@ def as_json(view: View) -> dict[str, Any]:
         "queue": list(runner.queue) if runner else [],
         "unchecked_commits": list(job.unchecked_commits),
         "usage": job.usage._asdict(),
+        "usage_by_model": [{"model": model, **usage._asdict()} for model, usage in job.usage_by_model],
         "notices": [*job.notices, *filter(None, [job.branch_notice]), *job.remarks, *job.flags],
     }
 

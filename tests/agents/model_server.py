@@ -17,12 +17,21 @@ class Shell(NamedTuple):
 class Tool(NamedTuple):
     name: str
     arguments: dict
+    namespace: str = ""  # Codex's name for an MCP server
+
+
+class Text(NamedTuple):
+    text: str
 
 
 class Refusal(NamedTuple):
     status: int
     kind: str
     headers: tuple = ()
+
+
+def text_of(step):
+    return step.text if isinstance(step, Text) else json.dumps(step)
 
 
 def anthropic(request, step, turn):
@@ -37,7 +46,7 @@ def anthropic(request, step, turn):
     else:
         opening, content, reason = (
             {"type": "text", "text": ""},
-            {"type": "text_delta", "text": json.dumps(step)},
+            {"type": "text_delta", "text": text_of(step)},
             "end_turn",
         )
     message = {"id": f"msg_{turn}", "type": "message", "role": "assistant", "model": request["model"], "content": []}
@@ -51,8 +60,10 @@ def anthropic(request, step, turn):
 
 def openai(request, step, turn):
     if isinstance(step, Shell):
-        item = {"type": "function_call", "name": "exec_command", "call_id": f"call_{turn}"}
-        item["arguments"] = json.dumps({"cmd": step.command})
+        step = Tool("exec_command", {"cmd": step.command})
+    if isinstance(step, Tool):
+        item = {"type": "function_call", "name": step.name, "call_id": f"call_{turn}"}
+        item.update(arguments=json.dumps(step.arguments), **({"namespace": step.namespace} if step.namespace else {}))
     else:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": json.dumps(step)}]}
     usage = {"input_tokens": 500, "output_tokens": 20, "total_tokens": 520}
@@ -62,11 +73,12 @@ def openai(request, step, turn):
 
 
 def gemini(request, step, turn):
-    call = isinstance(step, Shell) and {
-        "functionCall": {"name": "run_shell_command", "args": {"command": step.command}}
-    }
+    if isinstance(step, Shell):
+        step = Tool("run_shell_command", {"command": step.command})
+    call = isinstance(step, Tool) and {"functionCall": {"name": step.name, "args": step.arguments}}
     candidate = {"content": {"role": "model", "parts": [call or {"text": json.dumps(step)}]}, "finishReason": "STOP"}
-    yield None, {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 500, "candidatesTokenCount": 20}}
+    usage = {"promptTokenCount": 500, "candidatesTokenCount": 15, "thoughtsTokenCount": 5, "totalTokenCount": 520}
+    yield None, {"candidates": [candidate], "usageMetadata": usage}
 
 
 # Path, the API's events, and what marks a tool's result in a request.
@@ -81,12 +93,12 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
-    def send(self, status, body, kind="application/json", headers=()):
+    def send(self, status, body, kind="application/json", headers=(), is_cut=False):
         self.send_response(status)
         for name, value in (("Content-Type", kind), ("Content-Length", len(body.encode())), *headers):
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(body.encode()[: len(body) // 2 if is_cut else None])
 
     def do_GET(self):
         self.send(404, "{}")
@@ -108,7 +120,8 @@ class Handler(BaseHTTPRequestHandler):
             f"event: {name}\ndata: {json.dumps({'type': name, **data})}" if name else f"data: {json.dumps(data)}"
             for name, data in events
         )
-        return self.send(200, "".join(f"{line}\n\n" for line in lines), "text/event-stream")
+        stream = "".join(f"{line}\n\n" for line in lines)
+        return self.send(200, stream, "text/event-stream", is_cut=self.server.drops_streams)
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -118,6 +131,7 @@ class ModelServer(ThreadingHTTPServer):
         self.requests = []
         self.script = lambda conversation: [{}]
         self.refuse = lambda api: None
+        self.drops_streams = False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, request, address):

@@ -1,8 +1,6 @@
-"""The real agent CLIs, with an empty environment, a throwaway HOME and a dummy key, against the mock model."""
+"""Whole jobs with the real agent CLIs, and how those fail."""
 
-import base64
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -10,85 +8,11 @@ import sys
 import time
 
 import pytest
-from harness import ROOT, checked
-from model_server import ModelServer, Refusal, Shell, Tool
+from clis import DONE, MODELS, record, task_in, worker
+from harness import checked
+from model_server import Refusal, Shell, Text, Tool
 
 from ralph.model.text import epoch_of
-
-DONE = {"status": "completed", "summary": "Wrote the file."}
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-MODELS = {
-    "claude": "claude",
-    "codex": "codex",
-    "gemini": "gemini:gemini-2.5-pro",
-    "opencode": "opencode:anthropic/claude-sonnet-4-5",
-}
-
-
-def task_in(conversation):
-    return re.search(r"# (?:Your|The) task\\n\\n([\w-]+):", conversation)[1]
-
-
-def worker(conversation):
-    return [Shell(f"echo done > {task_in(conversation)}.txt"), DONE]
-
-
-@pytest.fixture
-def model(project):
-    server = ModelServer()
-    server.script = worker
-    url = server.url
-    settings = {
-        ".codex/config.toml": f"""model_provider = "mock"
-chatgpt_base_url = "{url}/"
-check_for_update_on_startup = false
-[analytics]
-enabled = false
-[features]
-plugins = false
-apps = false
-[model_providers.mock]
-name = "mock"
-base_url = "{url}/v1"
-env_key = "CODEX_API_KEY"
-wire_api = "responses"
-stream_max_retries = 0
-""",
-        ".gemini/settings.json": {
-            "security": {"auth": {"selectedType": "gemini-api-key"}},
-            "privacy": {"usageStatisticsEnabled": False},
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-        },
-        ".config/opencode/opencode.json": {
-            "autoupdate": False,
-            "share": "disabled",
-            "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}},
-        },
-        ".npmrc": f"registry={url}/\nfetch-retries=0\n",
-    }
-    for name, content in settings.items():
-        project.write(project.top / "home" / name, content)
-    del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
-    folders = (
-        ROOT / ".agent-clis/node_modules/.bin",
-        project.bin,
-        os.path.dirname(shutil.which("node")),
-        "/usr/bin",
-        "/bin",
-    )
-    project.env.update(
-        dict.fromkeys(("ANTHROPIC_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), "dummy"),
-        **dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "OPENCODE_MODELS_URL"), url),
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-        PATH=":".join(map(str, folders)),
-    )
-    yield server
-    server.shutdown()
-    server.server_close()
-
-
-def record(project, number=1):
-    return project.state(f"runs/run-{number:03d}/run-record.json")
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
@@ -108,46 +32,6 @@ def test_three_stories_become_three_commits_after_one_failed_check(project, mode
     assert "echo done > US-3.txt" in project.ralph("logs").stdout
 
 
-@pytest.mark.parametrize("agent", MODELS)
-def test_a_spec_goes_through_plan_work_and_review_with_both_read_only(project, model, agent):
-    meddle = Shell(f"touch meddled.txt {project.out}/meddled")
-    task = {
-        "id": "T1",
-        "title": "Write it",
-        "description": "",
-        "acceptance_criteria": [],
-        "depends_on": [],
-        "validate_commands": ["test -f T1.txt"],
-    }
-
-    def script(conversation):
-        if "You are planning" in conversation:
-            return [meddle, {"phases": [{"title": "All", "tasks": [task]}]}]
-        return (
-            [meddle, {"approved": True, "findings": []}]
-            if "You are reviewing" in conversation
-            else worker(conversation)
-        )
-
-    model.script = script
-    project.write("spec.md", "Write T1.txt")
-    image = project.write(project.out / "shot.png", base64.b64decode(PIXEL))
-    view = project.json("run", "spec.md", "--input", image, "--agent", MODELS[agent], "--review")
-    assert [record(project, n)["role"] for n in (1, 2, 3)] == ["plan", "work", "review"]
-    assert (view["last_run_id"], view["tasks"][0]["verified"], project.files_in()) == ("run-003", True, ["T1.txt"])
-    # The CLI itself refused: Ralph had nothing to undo.
-    assert not (project.out / "meddled").exists()
-    assert not list(project.job.glob("runs/*/undone.patch"))
-    assert agent != "codex" or "data:image/png" in json.dumps(model.requests)
-
-
-@pytest.mark.parametrize("agent", ["gemini", "opencode"])
-def test_a_story_is_completed(project, model, agent):
-    project.prd(checked(1))
-    view = project.json("run", "--agent", MODELS[agent])
-    assert (project.subjects, view["usage"]["input_tokens"]) == (["feat: US-1 - Story 1"], 1000)
-
-
 def test_codex_can_reach_the_network_with_standard_permissions(project, model):
     connect = f"import socket; socket.create_connection(('127.0.0.1', {model.server_port}))"
     model.script = lambda conversation: [Shell(f'python3 -c "{connect}" && touch US-1.txt'), DONE]
@@ -162,7 +46,105 @@ def test_a_bad_key_blocks_the_job(project, model, agent):
     view = project.json("run", "--agent", MODELS[agent], status=3)
     assert (record(project)["errorCode"], view["iterations"], view["retry_counts"]) == ("auth_required", 1, {"US-1": 0})
     if agent == "claude":  # it would announce ten retries
-        assert 1 <= (project.job / "runs/run-001/stdout.log").read_text().count("api_retry") <= 2
+        assert (project.job / "runs/run-001/stdout.log").read_text().count("api_retry") == 5
+
+
+def test_one_401_that_claude_recovers_from_does_not_end_the_night(project, model):
+    refusals = [Refusal(401, "authentication_error")]
+    model.refuse = lambda api: refusals.pop() if refusals else None
+    project.prd(checked(1))
+    assert project.json("run", "--agent", "claude")["last_run_id"] == "run-001"
+    assert "The API answered 401" in project.ralph("logs").stdout
+
+
+def test_an_answer_that_claude_gives_as_text_counts(project, model):
+    model.script = lambda conversation: [Shell("touch US-1.txt"), Text(f"All done.\n{json.dumps(DONE)}")]
+    project.prd(checked(1))
+    assert project.json("run", "--agent", "claude")["iterations"] == 1
+
+
+# OpenCode tries again for over a minute, and then marks the error as one that passes.
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini", "copilot"])
+def test_a_dropped_stream_is_an_outage(project, model, agent):
+    model.drops_streams = True
+    project.env["CLAUDE_CODE_MAX_RETRIES"] = "0"
+    project.prd(checked(1))
+    view = project.json("run", "--agent", MODELS[agent], "--max-wait", 0, status=3)
+    assert (record(project)["errorCode"], view["retry_counts"]) == ("rate_limited", {"US-1": 0}), record(project)
+
+
+def test_codex_keeps_the_projects_path_and_can_fill_package_caches(project, model):
+    project.write(".gitignore", ".venv\n")
+    project.write(".venv/pyvenv.cfg", "")
+    project.write(".venv/bin/own-tool", "#!/bin/sh\ntouch US-1.txt").chmod(0o755)
+    # Codex can always write to the temporary folder, which holds this HOME.
+    sealed = [f"--agent-arg=-csandbox_workspace_write.exclude_{name}=true" for name in ("slash_tmp", "tmpdir_env_var")]
+    writes = "touch ~/elsewhere; touch ~/.cache/a ~/.npm/a ~/.cargo/a ~/go/a && own-tool"
+    model.script = lambda conversation: [Shell(writes), DONE]
+    project.prd(checked(1))
+    assert project.json("run", "--agent", "codex", *sealed)["iterations"] == 1
+    assert not (project.top / "home/elsewhere").exists()
+
+
+def test_a_codex_whose_sandbox_does_not_start_is_found_out_and_replaced(project, model):
+    # Codex runs in a user namespace of its own, in which no further one may be made.
+    forbid = "echo 0 > /proc/sys/user/max_user_namespaces"
+    if subprocess.run(["sh", "-c", f"unshare --user --map-root-user sh -c '{forbid}'"], capture_output=True).returncode:
+        pytest.skip("this machine has no user namespaces")
+    codex = shutil.which("codex", path=project.env["PATH"])
+    project.program("codex", f"""exec unshare --user --map-root-user sh -c '{forbid}; exec "$@"' sh {codex} "$@" """)
+    project.env["PATH"] = f"{project.bin}:{project.env['PATH']}"
+    findings = {each["name"]: each for each in project.json("doctor")["findings"]}
+    assert (findings["codex"]["status"], findings["copilot"]["status"]) == ("problem", "ok")
+    assert "Creating new namespace failed" in findings["codex"]["detail"]
+    project.prd(checked(1), checked(2))
+    view = project.json("run", "--agent", "codex,claude")
+    assert [record(project, n)["errorCode"] for n in (1, 2, 3)] == ["misconfigured", None, None]
+    assert view["retry_counts"] == {"US-1": 0, "US-2": 0}
+
+
+def test_opencode_goes_on_after_a_refused_tool_and_its_subagents_are_paid_for(project, model):
+    project.write(".env", "KEY=1")
+    steps = [
+        Tool("read", {"filePath": str(project.path / ".env")}),
+        Tool("task", {"description": "Look", "prompt": "Look around", "subagent_type": "general"}),
+        Shell("touch US-1.txt"),
+        DONE,
+    ]
+    model.script = lambda conversation: steps if "# Your task" in conversation else [Text("Nothing there.")]
+    project.prd(checked(1))
+    view = project.json("run", "--agent", MODELS["opencode"])
+    assert (view["iterations"], view["usage"]["input_tokens"]) == (1, 2500)
+
+
+@pytest.mark.parametrize("options", [[], ["--worktree"]])
+def test_gemini_can_read_what_the_prompt_points_at(project, model, options):
+    def script(conversation):
+        paths = re.findall(r"(?:as it stands|Input \(file\)): (.*?)\\n", conversation)[:2]
+        return [*(Tool("read_file", {"file_path": path}) for path in paths), *worker(conversation)]
+
+    model.script = script
+    project.write(".gitignore", "design.txt\n")
+    project.write("design.txt", "The buttons are teal.")
+    project.prd(checked(1))
+    project.ralph("run", "--agent", MODELS["gemini"], "--input", "design.txt", *options)
+    read = json.dumps(model.requests[-1])
+    assert ("Ralph rewrites this file" in read, "The buttons are teal." in read) == (True, True)
+
+
+def test_a_story_chooses_its_model_and_a_retry_goes_to_a_stronger_one(project, model):
+    def script(conversation):
+        is_too_hard = task_in(conversation) == "US-2" and "Why the last attempt failed" not in conversation
+        return [Shell("touch wrong.txt"), DONE] if is_too_hard else worker(conversation)
+
+    model.script = script
+    project.prd(checked(1, model="claude-sonnet-4-5"), checked(2))
+    view = project.json("run", "--agent", "claude:claude-haiku-4-5", "--escalate", "claude:claude-opus-4-5")
+    asked = [request["model"].split("-")[1] for request in model.requests]
+    assert asked == ["sonnet", "sonnet", "haiku", "haiku", "opus", "opus"]
+    costs = {each["model"].split("-")[2]: each["cost_usd"] for each in view["usage_by_model"]}
+    assert sorted(costs, key=costs.get) == ["haiku", "sonnet", "opus"]
+    assert sum(costs.values()) == pytest.approx(view["usage"]["cost_usd"])
 
 
 def limit_claude(project, model, seconds):

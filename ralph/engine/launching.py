@@ -1,0 +1,138 @@
+"""From an assignment to the command that starts its agent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..adapters import Agent, custom, parse_agents
+from ..adapters.base import Ask, Invocation, Launch
+from ..checks.environment import project_environment, users_program
+from ..model.job import Task
+from ..model.records import Role
+from ..model.text import unique
+from ..system import files
+from ..system.executor import Command, Executor
+from ..system.logs import Log
+from ..workspace.base import Workspace
+from ..workspace.pool import Workspaces
+from .journal import Journal
+from .project_files import ProjectFiles
+
+_QUESTION_SECONDS = 60
+
+
+class Assignment(NamedTuple):
+    agent: Agent
+    role: Role
+    task: Task | None
+    attempt: int
+    prompt: str
+    budget: float | None  # its share of --max-cost
+    patch: Path | None = None  # what is to be reviewed
+
+
+class Launcher:
+    def __init__(self, journal: Journal, executor: Executor, files: ProjectFiles, workspaces: Workspaces) -> None:
+        self._journal = journal
+        self._job = journal.job
+        self._executor = executor
+        self._files = files
+        self._workspaces = workspaces
+
+    async def launch(self, assignment: Assignment, run_id: str, folder: Path) -> Launch:
+        options, agent = self._job.options, assignment.agent
+        launch = Launch(
+            role=assignment.role,
+            run_folder=self._journal.folder.run(run_id),
+            scratch=self._executor.scratch / run_id,
+            model=agent.model,
+            full_permissions=options.permissions == "full",
+            arguments=options.agent_arg if agent.name == parse_agents(self._job.agent)[0].name else (),
+            inputs=self._job.inputs,
+            other_folders=self._folders_outside(folder),
+            budget=assignment.budget,
+            custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
+            ignored_paths=await self._ignored(assignment, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
+        )
+        return await agent.adapter.before_run(launch, self.asking(agent, launch, folder))
+
+    def _folders_outside(self, workspace: Path) -> tuple[str, ...]:
+        """Those that the prompt points into."""
+        folders = [self._journal.folder.path]
+        inputs = [item for item in self._job.inputs if item.path != self._job.options.tasks]
+        folders += [Path(item.path) if item.kind == "directory" else Path(item.path).parent for item in inputs]
+        if self._files.task_file:
+            folders.append(self._files.task_file.parent)
+        return unique(str(folder) for folder in folders if not folder.is_relative_to(workspace) and folder.is_dir())
+
+    async def _ignored(self, assignment: Assignment, workspace: Path) -> tuple[Path, ...]:
+        """What the prompt points at in the workspace, and git ignores."""
+        named = [self._files.job_folder / "plan.md", self._files.progress, self._files.task_file, assignment.patch]
+        named += [Path(item.path) for item in self._job.inputs]
+        inside = [path for path in named if path and path.is_relative_to(workspace) and path.exists()]
+        checkout = self._workspaces.checkout
+        return tuple([path for path in inside if checkout and await checkout.ignores(path)])
+
+    def asking(self, agent: Agent, launch: Launch, folder: Path) -> Ask:
+        async def ask(arguments: Sequence[str]) -> Any:
+            facts = agent.adapter.FACTS
+            argv = [users_program(facts.program, folder), *arguments]
+            path = launch.scratch / "printed.json"
+            files.write(path, "", synced=False)
+            with Log(path) as printed, Log(launch.scratch / "errors.log") as errors:
+                command = Command(argv, folder, facts.environment, _QUESTION_SECONDS)
+                ended = await self._executor.run(command, None, [printed, errors])
+            return files.read_json(path) if ended.code == 0 else None
+
+        return ask
+
+    def prepare(self, assignment: Assignment, launch: Launch, workspace: Workspace) -> Command:
+        """Writes the prompt, and whatever else the CLI needs."""
+        adapter, task = assignment.agent.adapter, assignment.task
+        invocation = adapter.execute(launch)
+        shutil.rmtree(launch.run_folder, ignore_errors=True)  # an earlier agent may have left a result here
+        self._journal.store.record(launch.prompt_path, adapter.prepare_prompt(assignment.prompt, launch))
+        self._provide(invocation, launch)
+        env = {
+            **project_environment(workspace.folder, workspace.environment(for_agent=True)),
+            **adapter.FACTS.environment,
+            **invocation.env,
+            "RALPH_WORKSPACE_PATH": str(workspace.folder),
+            "RALPH_PROMPT_PATH": str(launch.prompt_path),
+            "RALPH_OUTPUT_PATH": str(launch.output_path),
+            "RALPH_RUN_DIRECTORY_PATH": str(launch.run_folder),
+            "RALPH_JOB_ID": self._job.id,
+            "RALPH_TASK_ID": task.id if task else "",
+            "RALPH_ATTEMPT": str(assignment.attempt),
+            "RALPH_ROLE": assignment.role,
+        }
+        program, *arguments = invocation.argv
+        argv = [users_program(program, workspace.folder), *arguments]
+        return Command(argv, workspace.folder, env, self._job.options.timeout)
+
+    def _provide(self, invocation: Invocation, launch: Launch) -> None:
+        for path, content in invocation.files.items():
+            if path.is_relative_to(launch.run_folder):
+                self._journal.store.record(path, content)
+            else:
+                files.write(path, content, synced=False)
+        # The run can do without any of these, and the agent says what it misses.
+        for folder in [*invocation.folders, *(copy.parent for copy in invocation.copies)]:
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+        for copy, original in invocation.copies.items():
+            with contextlib.suppress(OSError):
+                (shutil.copytree if original.is_dir() else shutil.copyfile)(original, copy)
+
+
+def _with_users_program(command: str, folder: Path) -> str:
+    """The agent is the first word of the command, and the project's own programs must not stand in for it."""
+    first_word = r"^(\s*(?:exec +)?)([\w.+-]+)(?=\s|$)"
+    return re.sub(first_word, lambda found: found[1] + shlex.quote(users_program(found[2], folder)), command)

@@ -1,0 +1,42 @@
+"""A story's model, --escalate, and cost by model."""
+
+import pytest
+from harness import checked
+
+# The cheap model fails the second story. Each run costs a dollar, or ten with the strong model.
+AGENT = """
+echo "$T $RALPH_MODEL" >> "$OUT/models"
+[ "$RALPH_MODEL" != missing ] || exit 127
+[ "$T $RALPH_MODEL" = "US-2 cheap" ] || work
+[ "$RALPH_MODEL" = strong ] && cost=10 || cost=1
+answer completed "\\"usage\\": {\\"cost_usd\\": $cost}"
+"""
+
+
+@pytest.fixture
+def models(project):
+    project.agent(AGENT)
+    return lambda: (project.out / "models").read_text().splitlines()
+
+
+def test_only_retries_go_to_the_stronger_model_and_the_report_shows_the_cost_of_each(project, models):
+    project.prd(checked(1), checked(2), checked(3))
+    view = project.json("run", "--agent", "custom-command:cheap", "--escalate", "custom-command:strong")
+    assert models() == ["US-1 cheap", "US-2 cheap", "US-2 strong", "US-3 cheap"]
+    costs = {each["model"]: each["cost_usd"] for each in view["usage_by_model"]}
+    assert costs == {"custom-command:cheap": 3, "custom-command:strong": 10}
+    assert any("custom-command:strong" in line and "$10.00" in line for line in project.summary.splitlines())
+
+
+def test_retries_stay_with_the_first_agent_while_the_stronger_one_is_out(project, models):
+    project.prd(checked(2))
+    options = "--agent", "custom-command:cheap", "--escalate", "custom-command:missing", "--max-retries", 1
+    view = project.json("run", *options, status=1)
+    assert models() == ["US-2 cheap", "US-2 missing", "US-2 cheap"]
+    assert "in place of custom-command:missing" in view["tasks"][0]["flags"][0]
+
+
+def test_an_unknown_agent_to_escalate_to_is_refused_at_once(project):
+    project.prd(checked(1))
+    assert "nobody" in project.ralph("run", "--escalate", "nobody", status=2).stderr
+    assert not project.runs
