@@ -40,3 +40,27 @@ def test_an_unknown_agent_to_escalate_to_is_refused_at_once(project):
     project.prd(checked(1))
     assert "nobody" in project.ralph("run", "--escalate", "nobody", status=2).stderr
     assert not project.runs
+
+
+def test_a_story_chooses_its_model_and_one_that_does_not_exist_ends_nothing(project, models):
+    project.prd(checked(1, model="strong"), checked(3, model="missing"), checked(4, model="--help"))
+    view = project.json("run", "--agent", "custom-command:cheap", "--max-retries", 0)
+    assert models() == ["US-1 strong", "US-3 missing", "US-3 cheap", "US-4 cheap"]
+    assert "in place of custom-command:missing" in view["tasks"][1]["flags"][0]
+    assert "not a model's name" in view["notices"][0]
+
+
+def test_a_markdown_story_chooses_its_model_and_convert_keeps_it(project, models):
+    project.write("prd.md", "### US-1: A\n**Model:** `strong`\n\n### US-3: B\n**Model:** Invoice\n")
+    project.ralph("convert", "prd.md")
+    project.commit()
+    project.ralph("run", "--agent", "custom-command:cheap")
+    assert models() == ["US-1 strong", "US-3 cheap"]
+
+
+def test_an_agent_cannot_choose_a_model(project, models):
+    edit = "s[1]['model'] = 'strong'; s.append({'id': 'US-4', 'title': 'More', 'model': 'strong'})"
+    project.agent(f'[ $T != US-1 ] || edit_json prd.json "{edit}"\n{AGENT}')
+    project.prd(checked(1), checked(3))
+    project.ralph("run", "--agent", "custom-command:cheap")
+    assert models() == ["US-1 cheap", "US-3 cheap", "US-4 cheap"]

@@ -57,7 +57,7 @@ async def _get_onto(job: Job, checkout: Checkout, task_file: Path | None) -> Non
     job.has_made_branch = job.has_made_branch or not await checkout.tip()
     if not await checkout.enter_branch():
         if task_file and task_file.exists() and await checkout.tracks(task_file):
-            await _refuse_older_stories(checkout, task_file)
+            await _refuse_older_stories(checkout, task_file, job.file_tag)
         await checkout.switch_to_branch()
     checkout.forget_obstacle()
     if not job.run_count:
@@ -79,13 +79,13 @@ async def _note_unchecked_commits(job: Job, checkout: Checkout) -> None:
     job.unchecked_commits = tuple(found[-_MOST_UNCHECKED_COMMITS:])
 
 
-async def _refuse_older_stories(checkout: Checkout, path: Path) -> None:
+async def _refuse_older_stories(checkout: Checkout, path: Path, tag: str) -> None:
     """Switching must not swap the stories that the user has written here for the branch's."""
     known = set[object]()
     for text in await checkout.versions_on_branch(path):
         with contextlib.suppress(RalphError):  # the file was not there, or was not readable yet
-            known.update(map(definition, parse_task_file(text, path).entries))
-    open_entries = [entry for entry in read_task_file(path).entries if not entry.finished]
+            known.update(map(definition, parse_task_file(text, path, tag).entries))
+    open_entries = [entry for entry in read_task_file(path, tag).entries if not entry.finished]
     if missing := [entry.story.id for entry in open_entries if definition(entry) not in known]:
         raise RalphError(
             "branch_clash",

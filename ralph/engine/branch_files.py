@@ -45,7 +45,7 @@ async def bring_up_to_date(journal: Journal, own: ProjectFiles, checkout: Untouc
             journal.flag(
                 None, f"The checkout's {users_file.name} has replaced that of `ralph edit`, which is kept: {kept}."
             )
-        _take_stories(users_file, task_file)
+        _take_stories(users_file, task_file, job.file_tag)
         job.users_task_file_read = _digest(users_file.read_bytes())
         job.remarks = unique((*job.remarks, _HOW_TO_MERGE.format(users_file.name)))
 
@@ -89,13 +89,13 @@ async def _was_edited_in_checkout(job: Job, checkout: UntouchedCheckout, path: P
     return _digest(path.read_bytes()) != job.users_task_file_read
 
 
-def _take_stories(users: Path, copy: Path) -> None:
+def _take_stories(users: Path, copy: Path, tag: str) -> None:
     """The checkout's file lacks the branch's ticks."""
     try:
-        done = [entry.story.key for entry in read_task_file(copy).entries if entry.state == "done"]
+        done = [entry.story.key for entry in read_task_file(copy, tag).entries if entry.state == "done"]
     except RalphError:
         done = []
-    files.write(copy, with_ticks(read_task_file(users), done))
+    files.write(copy, with_ticks(read_task_file(users, tag), done))
 
 
 def _digest(content: bytes) -> str:

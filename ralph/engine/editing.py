@@ -12,6 +12,7 @@ from ..state.store import Store
 from ..system import files
 from ..system.repository import find_repository
 from ..tasks import plans
+from ..tasks.entries import TaskFile
 from ..tasks.merging import merge_edit
 from ..tasks.taskfile import parse_task_file, with_ticks
 from . import stories, transitions
@@ -29,8 +30,12 @@ def current_text(job: Job, folder: JobFolder) -> str:
     if not folder.last_runner():
         return files.read_user_text(_task_file(job))
     # The file itself may hold an agent's edits.
-    accepted = parse_task_file(files.read_user_text(folder.path / TASK_FILE_COPY), Path(job.options.tasks))
+    accepted = _parse(job, files.read_user_text(folder.path / TASK_FILE_COPY))
     return with_ticks(accepted, [task.story.key for task in job.tasks if task.ticked])
+
+
+def _parse(job: Job, text: str) -> TaskFile:
+    return parse_task_file(text, Path(job.options.tasks), job.file_tag)
 
 
 def _task_file(job: Job) -> Path:
@@ -47,7 +52,7 @@ def _task_file(job: Job) -> Path:
 
 def validate(job: Job, text: str, path: Path) -> None:
     if job.options.tasks:
-        parse_task_file(text, path)
+        parse_task_file(text, path, job.file_tag)
     else:
         plans.read_edited(text, str(path))
 
@@ -55,14 +60,14 @@ def validate(job: Job, text: str, path: Path) -> None:
 def changed_tasks(job: Job, request: Request) -> list[Task]:
     """Those for which the edit asks something else, or nothing any more."""
     if job.options.tasks:
-        before, after = (_asked_by(text, Path(job.options.tasks)) for text in (request.original, request.text))
+        before, after = (_asked_by(_parse(job, text)) for text in (request.original, request.text))
         return [task for task in job.tasks if before.get(task.story.key) != after.get(task.story.key)]
     demands = {story.id: story.demands for story in plans.read_edited(request.text, "the plan").stories}
     return [task for task in job.tasks if task.is_of_the_plan and demands.get(task.id) != task.story.demands]
 
 
-def _asked_by(text: str, path: Path) -> dict[str, object]:
-    return {entry.story.key: (entry.story.demands, entry.state) for entry in parse_task_file(text, path).entries}
+def _asked_by(task_file: TaskFile) -> dict[str, object]:
+    return {entry.story.key: (entry.story.demands, entry.state) for entry in task_file.entries}
 
 
 def take_plan(job: Job, request: Request) -> None:
@@ -72,10 +77,10 @@ def take_plan(job: Job, request: Request) -> None:
 def take_without_runner(job: Job, store: Store, request: Request) -> None:
     if job.options.tasks:
         path = _task_file(job)
-        text = merge_edit(request.original, request.text, files.read_user_text(path), path)
+        text = merge_edit(request.original, request.text, files.read_user_text(path), path, job.file_tag)
         files.remove_temporaries(path.parent)  # of a sender that was killed
         files.rewrite(path, text)
-        stories.adopt(job, parse_task_file(text, path), ids_hold=True)
+        stories.adopt(job, _parse(job, text), ids_hold=True)
         store.hold(store.folder.path / TASK_FILE_COPY, text)
     else:
         take_plan(job, request)

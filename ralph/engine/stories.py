@@ -31,7 +31,8 @@ def adopt(job: Job, task_file: TaskFile, ids_hold: bool = False) -> None:
     _retire(removed, set(ids.values()), job)
 
     job.tasks = file_tasks + own_tasks + removed
-    _adopt_phases(job, {entry.story.phase_id: entry.phase_title or "Tasks" for entry in entries})
+    _adopt_phases(job, task_file.phases)
+    job.file_tag = task_file.tag
     job.file_checks = task_file.checks
     job.description = task_file.description
     job.notices = unique(task_file.notices)

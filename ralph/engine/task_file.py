@@ -37,8 +37,11 @@ class TaskFileKeeper:
     def trusted_text(self, path: Path, done: Task | None = None) -> str:
         """The file as it was last accepted, with Ralph's ticks since, and one for the task that is about to land."""
         if self._accepted is None:
-            self._accepted = parse_task_file(files.read_user_text(self._copy if self._copy.exists() else path), path)
+            self._accepted = self._parse(files.read_user_text(self._copy if self._copy.exists() else path), path)
         return with_ticks(self._accepted, [task.story.key for task in self._job.tasks if task.ticked or task is done])
+
+    def _parse(self, text: str, path: Path) -> TaskFile:
+        return parse_task_file(text, path, self._job.file_tag)
 
     def _accept(self, task_file: TaskFile, ids_hold: bool = False) -> None:
         self._accepted = task_file
@@ -79,7 +82,7 @@ class TaskFileKeeper:
         if self._accepted and await self._workspaces.is_off_branch():
             return
         signature, self._signature = files.signature(self.path), None
-        self._accept(read_task_file(self.path))
+        self._accept(read_task_file(self.path, self._job.file_tag))
         self._signature = signature
 
     async def settle_ticks(self) -> None:
@@ -96,11 +99,11 @@ class TaskFileKeeper:
 
     def text_without_tick(self, task: Task) -> str:
         assert self.path
-        return without_ticks(parse_task_file(self.trusted_text(self.path), self.path), [task.story.key])
+        return without_ticks(self._parse(self.trusted_text(self.path), self.path), [task.story.key])
 
     def _replace(self, path: Path, text: str) -> None:
         files.rewrite(path, text)
-        self._accept(parse_task_file(text, path), ids_hold=True)
+        self._accept(self._parse(text, path), ids_hold=True)
         self._signature = files.signature(path)
 
     async def take_edit(self, request: Request) -> None:
@@ -109,7 +112,8 @@ class TaskFileKeeper:
         if await self._workspaces.is_off_branch():
             raise RalphError("branch_clash", f"HEAD has left the branch {self._job.options.branch}.")
         await self.undo_edits(None)
-        self._replace(self.path, merge_edit(request.original, request.text, self.trusted_text(self.path), self.path))
+        current = self.trusted_text(self.path)
+        self._replace(self.path, merge_edit(request.original, request.text, current, self.path, self._job.file_tag))
 
     async def undo_edits(self, task: Task | None) -> None:
         """Undoes what was done to the file during a run, except for notes and new stories."""
@@ -131,7 +135,7 @@ class TaskFileKeeper:
             edited = ""
         if edited == trusted:
             return
-        accepted = accept_edits(trusted, edited, path, job.room_for_tasks, task.story.key if task else "")
+        accepted = accept_edits(trusted, edited, path, job.file_tag, job.room_for_tasks, task.story.key if task else "")
         if accepted.text != edited:
             kept = keep_edited(self._journal, path, task)
             files.rewrite(path, accepted.text)
@@ -140,7 +144,7 @@ class TaskFileKeeper:
                 self._journal.flag(task, message)
             else:
                 self._journal.say(message, "notice")
-        self._accept(parse_task_file(accepted.text, path))
+        self._accept(self._parse(accepted.text, path))
         job.note_added(accepted.added_count, accepted.refused_titles)
         if accepted.added_count:
             self._journal.say(f"Accepted {count(accepted.added_count, 'new task')} from {path.name}.", "notice")

@@ -99,6 +99,8 @@ def _is_same_work(job: Job, new: Job, trust_branch: bool) -> bool:
         return job.title == new.title
     if not (job.options.tasks and new.options.tasks):
         return job.options.tasks == new.options.tasks or not trust_branch
+    if trust_branch and job.file_tag not in ("", new.file_tag):
+        return False
     # With no story in common it is a new PRD at the old path, whatever its ids.
     titles, same_branch = {task.story.title for task in job.tasks}, job.file_branch == new.file_branch
     related = any(task.story.title in titles for task in new.tasks) or len(job.tasks) == len(new.tasks) == 1

@@ -20,14 +20,14 @@ from ..model.text import one_line, slug
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
 from ..system.repository import Repository
-from ..tasks import json_reader
+from ..tasks import json_text
 
 
 def read_defaults(workspace: Path) -> dict[str, Any]:
     path = workspace / "ralph.json"
     if not path.exists():
         return {}
-    stated = json_reader.parse(files.read_user_text(path, limit_mb=1), str(path))
+    stated = json_text.parse(files.read_user_text(path, limit_mb=1), str(path))
     if not isinstance(stated, dict):
         raise RalphError("bad_config", f'{path} must hold an object, such as {{"validate-cmd": ["make test"]}}.')
     names = {name.replace("_", ""): name for name in SETTINGS}

@@ -20,15 +20,13 @@ from ..state.folder import TASK_FILE_COPY, JobFolder, current_job_id, job_folder
 from ..state.store import Store
 from ..system import files
 from ..system.repository import Repository, find_repository
-from ..tasks import taskfile
-from ..tasks.entries import NoTasks, TaskFile
-from . import labelled_issues
+from ..tasks.entries import TaskFile
+from . import labelled_issues, sources
 from . import options as job_options
 from .location import Location
 
 USUAL_TASK_FILES = ("prd.json", "scripts/ralph/prd.json")
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
-_MARKDOWN = (".md", ".markdown")
 
 
 class Draft(NamedTuple):
@@ -76,9 +74,9 @@ def draft(
     options = Options(**values)
     source = source_of(location, file, values, for_run=bool(call))
     fetched = labelled_issues.fetch(location, options.issues) if options.issues else None
-    task_file = fetched.task_file if fetched else None
+    task_file, notices = fetched.task_file if fetched else None, list[str]()
     if source and not fetched:
-        task_file = _read_source(source, may_be_spec=bool(file), plan=options.plan)
+        task_file = sources.tasks_or_spec(source, options.plan, notices) if file else sources.read_tasks(source)
     inputs = [location.lookup(name) for name in options.input]
     if source and not task_file:
         inputs.insert(0, source)
@@ -92,6 +90,8 @@ def draft(
         stories.adopt(job, task_file)
         job.file_branch = task_file.branch
         job.spare_tasks += len(job.tasks)
+    else:
+        job.notices = (*notices, *sources.unread_task_lists(inputs))
     job_options.settle(job, given, repository)
     transitions.make_resumable(job)
     return Draft(job, task_file, fetched)
@@ -136,18 +136,6 @@ def _new_job(location: Location, title: str, options: Options, defaults: dict[st
 def _free_job_id(state: Path, title: str) -> str:
     ids = numbered(f"job-{time.strftime('%Y%m%d')}-{slug(title)}")
     return next(job_id for job_id in ids if not (state / "jobs" / job_id).exists())
-
-
-def _read_source(path: Path, may_be_spec: bool, plan: bool | None) -> TaskFile | None:
-    """None for a spec."""
-    if not may_be_spec or taskfile.is_json(path):
-        return taskfile.read_task_file(path)
-    if path.is_file() and not path.stat().st_size:
-        raise RalphError("no_tasks", f"{path} is empty; write the spec or the tasks in it first.")
-    try:
-        return taskfile.read_task_file(path) if path.suffix.lower() in _MARKDOWN and not plan else None
-    except NoTasks:
-        return None
 
 
 def _input(path: Path) -> Input:

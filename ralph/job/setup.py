@@ -10,6 +10,7 @@ from ..model.errors import RalphError
 from ..system import files, install
 from ..tasks import convert as conversion
 from ..tasks import taskfile
+from . import sources
 from .location import Location, absolute
 
 _SKILL_FOLDERS = (".claude/skills", ".agents/skills")  # Claude Code's and Codex's
@@ -61,7 +62,7 @@ def convert(location: Location, file: str, output: str | None) -> Written:
     source = location.lookup(file)
     if taskfile.is_json(source):
         raise RalphError("bad_option", f"{source} is JSON already; `ralph run` reads it as it is.")
-    task_file = taskfile.read_task_file(source)
+    task_file = sources.read_tasks(source)
     usual = location.workspace / "scripts/ralph"
     folder = usual if usual.is_dir() else location.workspace
     target = absolute(output) if output else folder / "prd.json"
@@ -69,4 +70,4 @@ def convert(location: Location, file: str, output: str | None) -> Written:
         raise RalphError("exists", f"{target} exists already; move it away, or name another file with -o.")
     files.write(target, files.to_json(conversion.as_prd(task_file, source.stem)))
     warnings = (conversion.size_warning(entry.story) for entry in task_file.entries if not entry.finished)
-    return Written([str(target)], [], [*task_file.notices, *filter(None, warnings)])
+    return Written([str(target)], [], [*task_file.notices, *conversion.losses(task_file), *filter(None, warnings)])

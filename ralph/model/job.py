@@ -145,6 +145,7 @@ class Job:
     location_flag: str = ""  # and what those commands need to find the job from where the user was
     source_path: str = ""  # the FILE of `run`, which with `file_branch` tells which job a later `run` continues
     file_branch: str = ""
+    file_tag: str = ""  # which of the task file's lists it works
     archive_from: str = ""  # an earlier job on the same task file, whose files are still to be archived
     inputs: tuple[Input, ...] = ()
 

@@ -62,7 +62,12 @@ def _limits(options: Options, call: Call) -> Iterator[str]:
 def preview(job: Job, call: Call, detected: Iterable[str], agent_command: str) -> str:
     lines = [introduction(job, call, detected), ""]
     upcoming = order.next_task(job)
-    for task in job.tasks:
+    phase_id = job.phases[0].id if len(job.phases) == 1 else ""
+    numbers = {phase.id: number for number, phase in enumerate(job.phases)}
+    for task in sorted(job.tasks, key=lambda task: numbers[task.story.phase_id]):
+        if task.story.phase_id != phase_id:
+            phase_id = task.story.phase_id
+            lines.append(job.phase(phase_id).title)
         status = "next" if task is upcoming else task.status
         lines.append(f"  {status:11}{task.label}{_order_remarks(task)}")
         lines += [f"{'':13}check: {check.label}" for check in task.story.own_checks]

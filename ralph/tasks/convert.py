@@ -7,7 +7,7 @@ from typing import Any
 
 from ..model.story import Story
 from ..model.text import slug
-from .entries import TaskFile
+from .entries import Entry, TaskFile
 
 _MOST_CRITERIA = 10
 _LONGEST_TEXT = 3000
@@ -19,16 +19,22 @@ _SWEEPING = re.compile(
 def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
     name = task_file.title or fallback_name
     stories: list[dict[str, Any]] = []
-    for position, entry in enumerate(task_file.entries, 1):
+    ranks = _ranks(task_file)
+    for entry in task_file.entries:
         story = entry.story
-        optional = {"dependsOn": story.depends_on, "validateCommands": story.validate_commands, "status": story.hold}
+        optional = {
+            "dependsOn": story.depends_on,
+            "validateCommands": story.validate_commands,
+            "model": story.model,
+            "status": story.hold,
+        }
         stories.append(
             {
                 "id": story.id,
                 "title": story.title,
                 "description": story.description,
                 "acceptanceCriteria": story.acceptance_criteria,
-                "priority": next(rank for rank in (story.priority, story.wave, position) if rank is not None),
+                "priority": ranks[entry] if story.priority is None else story.priority,
                 "passes": entry.state == "done",
                 "notes": story.notes,
                 **{key: value for key, value in optional.items() if value},
@@ -37,6 +43,21 @@ def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
     checks = {"validateCommands": task_file.checks} if task_file.checks else {}
     about = {"projectName": name, "branchName": f"ralph/{slug(name)}", "description": task_file.description}
     return {**about, **checks, "userStories": stories}
+
+
+def _ranks(task_file: TaskFile) -> dict[Entry, int]:
+    """Stories that can run side by side get the same."""
+    turns = {
+        entry: (entry.place, 0 if entry.group is not None else entry.story.wave or entry.line)
+        for entry in task_file.entries
+    }
+    numbers = {turn: number for number, turn in enumerate(sorted(set(turns.values())), 1)}
+    return {entry: numbers[turn] for entry, turn in turns.items()}
+
+
+def losses(task_file: TaskFile) -> list[str]:
+    lost = "prd.json has no phases, so priorities keep their order. A blocked story no longer holds back later ones."
+    return [lost] if len(task_file.phases) > 1 else []
 
 
 def size_warning(story: Story) -> str:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ..model.errors import RalphError
 from ..model.text import one_line
-from . import json_reader, markdown_reader
+from . import json_stories, markdown_reader
 from .entries import Edit, Entry, TaskFile, apply_edits
-from .taskfile import parse_task_file, without_ticks
+from .taskfile import adding, parse_task_file, without_ticks
 
 
 class Accepted(NamedTuple):
@@ -24,11 +24,11 @@ class Accepted(NamedTuple):
     refused_titles: Sequence[str] = ()
 
 
-def accept_edits(trusted_text: str, edited_text: str, path: Path, most_new: int, own_key: str) -> Accepted:
-    """`own_key` is that of the story being worked. New stories lose their ticks and their commands."""
-    trusted = parse_task_file(trusted_text, path)
+def accept_edits(trusted_text: str, edited_text: str, path: Path, tag: str, most_new: int, own_key: str) -> Accepted:
+    """`own_key` is that of the story being worked. New stories lose their ticks, commands and models."""
+    trusted = parse_task_file(trusted_text, path, tag)
     try:
-        edited = parse_task_file(edited_text, path)
+        edited = parse_task_file(edited_text, path, trusted.tag)
     except RalphError:
         return Accepted(trusted_text, ["it was deleted or made unreadable"])
     edited_by_key = {entry.story.key: entry for entry in edited.entries}
@@ -45,8 +45,7 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, most_new: int,
         return Accepted(edited_text, added_count=len(added))
 
     notes = notes_edits(trusted, edited_by_key)
-    reader = json_reader if trusted.is_json else markdown_reader
-    text = apply_edits(apply_edits(trusted_text, [reader.adding(trusted, sources)]), notes)
+    text = apply_edits(apply_edits(trusted_text, [adding(trusted, sources)]), notes)
     if not _adds_only_harmless_stories(trusted, text, path):
         return Accepted(apply_edits(trusted_text, notes), undone, 0, [entry.story.title for entry in new])
     return Accepted(text, undone, len(added), [one_line(entry.story.title) for entry in refused])
@@ -56,12 +55,12 @@ def definition(entry: Entry) -> tuple[object, ...]:
     """All that the file says of a story, except its notes and its tick."""
     story = entry.story
     stated_dependencies = () if entry.nested else story.depends_on
-    return story.demands, story.priority, story.hold, stated_dependencies
+    return story.demands, story.priority, story.model, story.hold, stated_dependencies
 
 
 def _forbidden_edits(trusted: TaskFile, edited: TaskFile, own_key: str) -> list[str]:
     found = []
-    if (trusted.checks, trusted.branch) != (edited.checks, edited.branch):
+    if (trusted.checks, trusted.branch, trusted.tag) != (edited.checks, edited.branch, edited.tag):
         found.append("its checks or branch were changed")
     edited_by_key = {entry.story.key: entry for entry in edited.entries}
     for entry in trusted.entries:
@@ -94,7 +93,8 @@ def notes_edits(trusted: TaskFile, edited_by_key: dict[str, Entry]) -> list[Edit
         other = edited_by_key.get(entry.story.key)
         if other and other.story.notes != entry.story.notes and entry.notes_edit:
             place, lead = entry.notes_edit
-            notes = json.dumps(other.story.notes, ensure_ascii=False) if trusted.is_json else other.story.notes
+            notes = other.story.notes
+            notes = notes if trusted.form == "markdown" else json.dumps(notes, ensure_ascii=False)
             edits.append(place._replace(text=lead + notes))
     return edits
 
@@ -102,15 +102,15 @@ def notes_edits(trusted: TaskFile, edited_by_key: dict[str, Entry]) -> list[Edit
 def _without_ticks_or_commands(task_file: TaskFile, entry: Entry) -> str:
     start, end = entry.span
     source = task_file.text[start:end]
-    if task_file.is_json:
-        return json_reader.without_commands(source)
+    if task_file.form != "markdown":
+        return json_stories.without_commands(source)
     unticked = without_ticks(replace(task_file, entries=[entry]), [entry.story.key])
     return markdown_reader.without_commands(unticked[start : len(unticked) - len(task_file.text) + end])
 
 
 def _adds_only_harmless_stories(trusted: TaskFile, text: str, path: Path) -> bool:
     try:
-        result = parse_task_file(text, path)
+        result = parse_task_file(text, path, trusted.tag)
     except RalphError:
         return False
     old_keys = {entry.story.key for entry in trusted.entries}

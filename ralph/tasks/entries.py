@@ -1,11 +1,11 @@
-"""What both task-file readers produce, and how they refuse a file."""
+"""What the task-file readers produce, and how they refuse a file."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 from ..model.errors import RalphError
 from ..model.story import FileState, Story
@@ -23,7 +23,16 @@ class Marker(NamedTuple):
     word: str
     state: str | None  # None for a word that Ralph does not know
     tick: Edit
+    untick: str  # what goes in the tick's place to open it again
     is_box: bool = False
+
+
+class Place(NamedTuple):
+    """Where a story comes in the order of phases. Those with the same place make a phase."""
+
+    section: int = 0
+    group: float = 0
+    title: str = ""
 
 
 @dataclass(eq=False)
@@ -35,7 +44,8 @@ class Entry:
     span: tuple[int, int]
     markers: list[Marker]
     new_marker: Edit  # the tick where there is no marker to change
-    phase_title: str = ""
+    place: Place = field(default_factory=Place)
+    group: float | None = None  # of stories that the file says can run side by side
     nested: tuple[Entry, ...] = ()  # checklist items indented below this one, which go first
     notes_edit: tuple[Edit, str] | None = None  # where notes go, and the text that they follow
     state: FileState = "open"
@@ -54,12 +64,15 @@ class TaskFile:
     text: str
     entries: list[Entry]
     notices: list[str]
-    is_json: bool
+    form: Literal["json", "json lines", "markdown"]
     title: str = ""
     description: str = ""
     branch: str = ""
+    tag: str = ""  # which of a JSON file's lists was read
+    phases: dict[str, str] = field(default_factory=dict)  # their titles by id, first to last
     checks: tuple[str, ...] = ()
     states_dependencies: bool = False
+    is_issue_form: bool = False  # its boxes are those of the form that it was filed with
 
 
 class NoTasks(RalphError):

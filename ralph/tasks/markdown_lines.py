@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import NamedTuple
 
 from ..model.errors import RalphError
 from ..model.text import printable
 from . import vocabulary
-from .entries import MAX_TASKS, check_count, refusal
+from .entries import MAX_TASKS, Edit, Marker, check_count, refusal
 
 LABELS = {
     "status": ("status",),
@@ -18,6 +19,7 @@ LABELS = {
     "criteria": ("acceptancecriteria", "acceptance", "successcriteria", "criteria", "donewhen"),
     "commands": ("validationcommands", "validatecommands"),
     "description": ("description",),
+    "model": ("model",),
 }
 
 _ITEM = r"(?:[-*+]|\d{1,9}[.)])\s+"
@@ -27,9 +29,17 @@ FENCE = re.compile(rf"\s*(?:{_ITEM})?(`{{3,}}(?!.*`)|~{{3,}})(.*)")
 
 _MAX_LINES = 250_000
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\n|\r|$)")
-_FRONT_MATTER = re.compile(r"---\s*[\r\n](?=\w[\w-]*:)(?:[^#\r\n]*[\r\n]){1,200}?---")
+# A heading or a box shows that the dashes are only rules.
+_FRONT_MATTER = re.compile(
+    r"(?:# [^\r\n]*[\r\n])?\s*(---\s*[\r\n](?=\w[\w-]*:)(?:(?!#|[-*+] \[.\] )[^\r\n]*[\r\n]){1,400}?---)"
+)
 _LABEL_OF = {name: field for field, names in LABELS.items() for name in names}
 _BOX = re.compile(rf"(\s*){_ITEM}\[\s?([ xX~/!?>-]?)\s?\](?!\()(\\?\*(?=\s))?\s*(\S.*)")
+_ODD_BOX = re.compile(rf"(\s*){_ITEM}\[([^\[\]]{{1,16}})\](\\?\*)?\s+(\S.*)")
+# Other words in brackets may be tags.
+_PLAINLY_A_MARK = re.compile(r"[\W_]+|[ov]|xx+|wip|done|doing|todo|blocked|in.?progress", re.IGNORECASE)
+_TASK_NUMBER = re.compile(r"\**(T\d{2,}|\d+\.\d+)\b")
+_BOX_STATES = dict.fromkeys("xX\u2713\u2714\u2611\u2705\u221a", "done") | dict.fromkeys(["", *"-~/"], "open")
 _LABEL = re.compile(r"\s*(?:[-*+]\s+)?[*_]{0,2}([A-Za-z ]{4,20})[*_]{0,2}\s?:[*_]{0,2}\s*(.*)")
 
 
@@ -59,10 +69,9 @@ def split(text: str, name: str, notices: list[str]) -> list[Line]:
     lines = []
     closer, opened_at, box_count = "", 0, 0  # `closer` ends the code fence or comment that is open
     start = 1 if text.startswith("\ufeff") else 0
-    front_matter = _FRONT_MATTER.match(text, start)
-    body_start = front_matter.end() if front_matter else 0
+    front = front_matter(text)
     for number, found in enumerate(_LINE.finditer(text, start), 1):
-        literal = bool(closer) or found.start() < body_start
+        literal = bool(closer) or found.start() in front
         if closer:
             closer = "" if _closes(found[1], closer) else closer
         elif closer := _closer_for(found[1]):
@@ -74,7 +83,44 @@ def split(text: str, name: str, notices: list[str]) -> list[Line]:
             check_count(name, box_count)
     if closer:
         notices.append(f"Line {opened_at}: this code fence or comment is never closed, so nothing after it is a task.")
+    _admit_odd_boxes(lines)
     return lines
+
+
+def front_matter(text: str) -> range:
+    """Its offsets in the text."""
+    found = _FRONT_MATTER.match(text, 1 if text.startswith("\ufeff") else 0)
+    return range(*found.span(1)) if found else range(0)
+
+
+def box_marker(line: Line) -> Marker:
+    """For a box, or for a heading that has one."""
+    start, end = line.text.index("[") + 1, line.text.index("]")
+    inside = line.text[start:end]
+    mark = inside.strip().rstrip("\ufe0f")
+    state = _BOX_STATES.get(mark) or vocabulary.state_of(mark)
+    word = vocabulary.normalise(mark) if state in ("held", "skipped") else f"[{printable(inside)}]"
+    return Marker(word, state, Edit(line.start + start, line.start + end, "x"), untick=" ", is_box=True)
+
+
+def _admit_odd_boxes(lines: list[Line]) -> None:
+    """Brackets with another mark are a box if the mark, a task's number or a box in the same list says so."""
+    for is_a_list, group in itertools.groupby(list(lines), key=_is_in_a_list):
+        items = list(group) if is_a_list else []
+        indents = {line.box[1] for line in items if line.box}
+        for line in items:
+            odd = None if line.box or line.literal else _ODD_BOX.match(line.text)
+            if odd and _is_a_box(odd, indents):
+                lines[line.number - 1] = line._replace(box=odd)
+
+
+def _is_a_box(odd: re.Match[str], indents_of_boxes: set[str]) -> bool:
+    is_among_boxes = odd[1] in indents_of_boxes and odd[2] != "P"  # spec-kit explains that tag in a list
+    return bool(is_among_boxes or _PLAINLY_A_MARK.fullmatch(odd[2]) or _TASK_NUMBER.match(odd[4]))
+
+
+def _is_in_a_list(line: Line) -> bool:
+    return not line.level and bool(line.text[:1] in ("", " ", "\t") or BULLET.match(line.text))
 
 
 def _closer_for(text: str) -> str:

@@ -7,21 +7,21 @@ from pathlib import Path
 
 from ..model.errors import RalphError
 from ..model.text import some
-from . import json_reader, markdown_reader
 from .edits import definition, notes_edits
 from .entries import Edit, Entry, TaskFile, apply_edits
-from .taskfile import parse_task_file, with_ticks, without_ticks
+from .taskfile import adding, parse_task_file, with_ticks, without_ticks
 
 
-def merge_edit(original_text: str, edited_text: str, current_text: str, path: Path) -> str:
+def merge_edit(original_text: str, edited_text: str, current_text: str, path: Path, tag: str) -> str:
     """Notes, ticks and new stories are taken along. With any other change meanwhile, the edit is refused."""
     if current_text in (original_text, edited_text):
         return edited_text
-    original, merged, current = (parse_task_file(text, path) for text in (original_text, edited_text, current_text))
+    texts = original_text, edited_text, current_text
+    original, merged, current = (parse_task_file(text, path, tag) for text in texts)
     if changed := _changed_by_others(original, merged, current):
         raise RalphError("edit_refused", f"Someone else has changed or added {some(changed)} in {path.name} meanwhile.")
     for take_along in (_with_new_notes, _with_new_ticks, _without_old_ticks, _with_new_stories):
-        merged = parse_task_file(take_along(original, merged, current), path)
+        merged = parse_task_file(take_along(original, merged, current), path, tag)
     return merged.text
 
 
@@ -70,5 +70,4 @@ def _with_new_stories(original: TaskFile, edited: TaskFile, current: TaskFile) -
     sources = {
         each.story.id: current.text[slice(*each.span)] for each in current.entries if each.story.key not in known
     }
-    reader = json_reader if edited.is_json else markdown_reader
-    return apply_edits(edited.text, [reader.adding(edited, sources)])
+    return apply_edits(edited.text, [adding(edited, sources)])

@@ -12,7 +12,7 @@ from ..model.errors import RalphError
 from ..model.job import Phase, free_ids
 from ..model.story import Story
 from ..model.text import one_line, some, unique
-from . import graph, json_reader
+from . import graph, json_text
 from .entries import MAX_TASKS
 
 _MOST_LINES = 40
@@ -90,7 +90,7 @@ def as_document(phases: Sequence[Phase], stories: Sequence[Story], conventions: 
 
 def read_edited(text: str, name: str) -> Plan:
     """A misspelt key is refused, since it could mean a task without its checks."""
-    document = json_reader.parse(text, name)
+    document = json_text.parse(text, name)
     try:
         if not isinstance(document, dict):
             raise BadAnswer("it must hold an object with `phases`")

@@ -1,4 +1,4 @@
-"""A task file of either format: its stories with safe ids and states, and their ticks."""
+"""A task file of any format: its stories with safe ids and states, and their ticks."""
 
 from __future__ import annotations
 
@@ -10,23 +10,41 @@ from ..model.errors import RalphError
 from ..model.job import free_ids
 from ..model.text import one_line, some, unique
 from ..system import files
-from . import graph, json_reader, markdown_reader
-from .entries import Entry, Marker, TaskFile, apply_edits
-from .vocabulary import is_deferred, state_of
+from . import beads, graph, json_reader, json_text, markdown_reader, phases
+from .entries import Edit, Entry, Marker, TaskFile, apply_edits
+from .vocabulary import is_deferred, normalise, state_of
 
 
 def is_json(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
-def read_task_file(path: Path) -> TaskFile:
-    return parse_task_file(files.read_user_text(path), path)
+def current_tag(path: Path) -> str:
+    """The list that Task Master is working on, if the file is one of its own."""
+    state = path.parent.parent / "state.json"
+    if not (is_json(path) and state.parent.name == ".taskmaster" and state.is_file()):
+        return ""
+    stated = json_text.parse(files.read_user_text(state, limit_mb=1), str(state))
+    tags = (tag for key, tag in stated.items() if normalise(key) == "currenttag") if isinstance(stated, dict) else ()
+    return next((tag for tag in tags if isinstance(tag, str)), "")
 
 
-def parse_task_file(text: str, path: Path) -> TaskFile:
-    reader = json_reader.read if is_json(path) else markdown_reader.read
+def read_task_file(path: Path, tag: str = "") -> TaskFile:
+    return parse_task_file(files.read_user_text(path), path, tag)
+
+
+def _read(text: str, path: Path, tag: str) -> TaskFile:
+    if is_json(path):
+        return json_reader.read(text, str(path), tag)
+    if path.suffix.lower() == ".jsonl":
+        return beads.read(text, str(path))
+    return markdown_reader.read(text, str(path))
+
+
+def parse_task_file(text: str, path: Path, tag: str = "") -> TaskFile:
+    """`tag` chooses among a JSON file's lists. A job keeps the one that it began with."""
     try:
-        task_file = reader(text, str(path))
+        task_file = _read(text, path, tag)
     except RecursionError:
         raise RalphError("too_large", f"{path} is over the limits: it nests too deeply.") from None
     entries = task_file.entries
@@ -35,12 +53,11 @@ def parse_task_file(text: str, path: Path) -> TaskFile:
     for entry in _assign_ids(entries):
         findings["An id is used twice, so the later story gets a new one"].append(entry)
     _resolve_dependencies(entries, stated_ids)
-
-    phase_titles = unique(entry.phase_title for entry in entries)
-    phase_ids = {title: f"PHASE-{number}" for number, title in enumerate(phase_titles, 1)}
+    for entry in phases.divide(task_file):
+        findings["Moved to the later phase of a task that it depends on"].append(entry)
     for entry in entries:
-        wave = None if task_file.states_dependencies else entry.story.wave
-        entry.revise(phase_id=phase_ids[entry.phase_title], wave=wave)
+        if task_file.states_dependencies:
+            entry.revise(wave=None)
         if finding := _read_markers(entry):
             findings[finding].append(entry)
     for finding, found in findings.items():
@@ -48,7 +65,7 @@ def parse_task_file(text: str, path: Path) -> TaskFile:
         task_file.notices.append(f"{finding}: {some(places, 5)}.")
 
     finished_ids = {entry.story.id for entry in entries if entry.finished}
-    if problem := graph.flaw([entry.story for entry in entries], list(phase_ids.values()), finished_ids):
+    if problem := graph.flaw([entry.story for entry in entries], list(task_file.phases), finished_ids):
         raise RalphError("bad_task_file", f"In {path}, {problem}; correct the dependencies.")
     return task_file
 
@@ -108,7 +125,8 @@ def _read_markers(entry: Entry) -> str:
     if None in states:
         unknown = next(marker.word for marker in markers if not marker.state)
         return f"The status '{unknown}' is unknown, so it counts as not done"
-    if "done" in states and not all(marker.is_box for marker in markers):
+    boxes = {marker.state for marker in markers if marker.is_box}
+    if boxes == {"done"} or any(marker.state == "done" for marker in markers if not marker.is_box):
         return "Done markers disagree, so the story counts as not done"
     return ""
 
@@ -131,14 +149,11 @@ def without_ticks(task_file: TaskFile, keys: Iterable[str]) -> str:
     """The file's text with the stories of these keys marked as open."""
     unticked = set(keys)
     entries = (entry for entry in task_file.entries if entry.story.key in unticked)
-    done = ((entry, marker) for entry in entries for marker in entry.markers if marker.state == "done")
-    edits = (marker.tick._replace(text=_open_word(task_file, entry, marker)) for entry, marker in done)
-    return apply_edits(task_file.text, edits)
+    done = (marker for entry in entries for marker in entry.markers if marker.state == "done")
+    return apply_edits(task_file.text, (marker.tick._replace(text=marker.untick) for marker in done))
 
 
-def _open_word(task_file: TaskFile, entry: Entry, marker: Marker) -> str:
-    if not task_file.is_json:
-        return " " if marker.is_box else "todo"
-    if marker.tick.text == "true":
-        return "false"
-    return '"OPEN"' if entry.story.issue else '"pending"'
+def adding(task_file: TaskFile, sources: dict[str, str]) -> Edit:
+    """The edit that puts these stories, given as text by id, after the last one."""
+    adders = {"json": json_reader.adding, "json lines": beads.adding, "markdown": markdown_reader.adding}
+    return adders[task_file.form](task_file, sources)

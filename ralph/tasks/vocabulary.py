@@ -9,8 +9,9 @@ from collections.abc import Sequence
 _STATES = {
     "done": "done complete completed passed passing finished closed true yes",
     "open": "todo open pending notstarted inprogress started doing backlog partial new ready planned failed failing"
-    " incomplete notdone false no",
-    "skipped": "cancelled canceled skipped skip wontdo wontfix obsolete dropped deferred postponed optional",
+    " incomplete notdone false no wip",
+    "skipped": "cancelled canceled skipped skip wontdo wontfix obsolete dropped deferred postponed optional future"
+    " outofscope pinned",
     "held": "blocked onhold paused unapproved",
 }
 _STATE_OF = {word: state for state, words in _STATES.items() for word in words.split()}
@@ -29,6 +30,11 @@ def state_of(word: object) -> str | None:
 
 def is_deferred(title: str) -> bool:
     return bool(_DEFERRED.search(title))
+
+
+def is_model_name(text: str) -> bool:
+    """It becomes an argument of the agent's CLI, so it must not look like an option."""
+    return bool(re.fullmatch(r"[A-Za-z0-9][\w.:/@+\[\]-]{0,200}", text, re.ASCII))
 
 
 def priority_of(value: object) -> float | None:
