@@ -136,7 +136,9 @@ class Night:
             if self.random.random() < 0.4:
                 self.user_acts()
                 continue
-            self.order(pid, self.random.choice(AGENTS_DEEDS))
+            deed = self.random.choice(AGENTS_DEEDS)
+            # Pruning at once deletes the objects that another git is writing, as git's manual warns.
+            self.order(pid, deed if self.mode == "checkout" else deed.replace(" --prune=now", ""))
             wait_for(lambda: (self.project.out / f"asking-{pid}").exists() or runner.poll() is not None)
             if runner.poll() is not None:
                 return

@@ -49,9 +49,9 @@ def read(text: str, name: str) -> TaskFile:
 
 
 def _is_work(record: dict[str, Any]) -> bool:
-    has_title = any(vocabulary.normalise(key) == "title" for key in record)
+    has_text = any(vocabulary.normalise(key) in ("title", "description") for key in record)
     is_issue = record.get("_type", "issue") == "issue" and record.get("issue_type") not in _NOT_WORK
-    return has_title and is_issue and not record.get("is_template")
+    return has_text and is_issue and not record.get("is_template")
 
 
 def _is_bead(record: dict[str, Any]) -> bool:

@@ -171,11 +171,6 @@ class StoryReader:
         return json.dumps(others, ensure_ascii=False, sort_keys=True) if others else ""
 
 
-def _group(members: dict[str, Node]) -> float | None:
-    values = (str(members[key].value) for key in GROUP_KEYS if key in members)
-    return next((float(value) for value in values if re.fullmatch(r"\d{1,9}(\.\d+)?", value)), None)
-
-
 def _take(members: dict[str, Node], field: str) -> Any:
     """Removes and returns the first member that fills this field. Empty ones are removed too."""
     present = [key for key in FIELDS[field] if key in members]

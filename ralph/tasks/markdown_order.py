@@ -14,16 +14,16 @@ from .entries import Entry, Place
 from .markdown_lines import FENCE, Line
 from .markdown_sections import OTHER_IDS, STORY_IDS
 
-_SIDE_BY_SIDE = re.compile(r"[\W_]{0,6}(?:Wave|Parallel (?:Group|Batch)) (?:\d+|[A-Z]\b)", re.IGNORECASE)
+_SIDE_BY_SIDE = re.compile(r"[\W_]{0,6}(?:Wave|Parallel (?:Group|Batch))\s(?:\d+|[A-Z]\b)", re.IGNORECASE)
 _SEVERAL_WAVES = re.compile(r"\D*\d+[-\u2013]\d")
-_PHASE = re.compile(r"[\W\d_]{0,8}(?:Phase|Stage) (?:\d+|(?:[A-Z]|[IVX]+)\b)|.{0,12}\bFinal Phase\b", re.IGNORECASE)
+_PHASE = re.compile(r"[\W\d_]{0,8}(?:Phase|Stage)\s(?:\d+|(?:[A-Z]|[IVX]+)\b)|.{0,12}\bFinal Phase\b", re.IGNORECASE)
 _GROUP = re.compile(r"<!--\s*(?:parallel[ _-])?group\s*:\s*(\d{1,9})\s*-->", re.IGNORECASE)
 
 _ID = rf"(?:T\d+[a-z]?|{STORY_IDS}|{OTHER_IDS}|\d+(?:\.\d+)+|\d+(?!\d|\s+(?!and\b)[a-z]))"
 _UP_TO = r"\s*(?:[-\u2013\u2014~]|\.\.+|to\b|through\b)\s*"
 _NAMED = re.compile(rf"({_ID})(?:{_UP_TO}({_ID}))?", re.IGNORECASE)
 _DEPENDS = re.compile(
-    rf"(?:\b(?:depends?(?: on)?|dependencies|deps|blocked by)|\((?:after|requires))[\s:*_]+(?:tasks )?"
+    rf"(?:\b(?:depends?(?:\s+on)?|dependencies|deps|blocked by)|\((?:after|requires))[\s:*_]+(?:tasks )?"
     rf"((?:{_ID}(?:{_UP_TO}|[\s,&+/*`]*(?:and\s+)?)){{1,200}})",
     re.IGNORECASE,
 )

@@ -13,9 +13,11 @@ from .markdown_lines import BULLET, HEADING, Line, box_marker
 
 NUMBER = r"\d+(?:\.\d+)*[a-z]?"
 # Headings that are tasks as they stand; those that need a box, a status or criteria; those that need a status.
-STORY_IDS = rf"(?:US|STORY|TASK)(?:-[A-Z]+){{0,8}}-?{NUMBER}|(?:User )?Story #?{NUMBER}|(?:Task|Iteration) #?{NUMBER}"
+STORY_IDS = (
+    rf"(?:US|STORY|TASK)(?:-[A-Z]+){{0,8}}-?{NUMBER}|(?:User\s)?Story\s#?{NUMBER}|(?:Task|Iteration)\s#?{NUMBER}"
+)
 OTHER_IDS = rf"(?-i:(?!PHASE|STAGE|STEP|AC-)[A-Z]{{1,12}}(?:-[A-Z]+){{0,8}}-{NUMBER})"
-STAGE_IDS = rf"(?:Stage|Phase|Step|Milestone) {NUMBER}"
+STAGE_IDS = rf"(?:Stage|Phase|Step|Milestone)\s{NUMBER}"
 
 
 def heading_with(ids: str) -> re.Pattern[str]:
@@ -61,7 +63,7 @@ def status_marker(line: Line, value: str, done_words: list[str], untick: str) ->
 
 def story_of(heading: re.Match[str]) -> Story:
     title = heading[2].strip("* ") or heading[1]
-    return Story(heading[1], title, hold=markdown_scope.ruled_out_by_title(title))
+    return Story(one_line(heading[1]), title, hold=markdown_scope.ruled_out_by_title(title))
 
 
 def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
@@ -71,7 +73,7 @@ def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
     is_list = not re.sub(rf"(?i){NUMBER}|tasks|stories|stages|and|[\s,;&#.]", "", rest)
     numbers = re.findall(NUMBER, rest) if is_list else []
     width = len(own[2]) if own and own[2].startswith("0") else 0
-    return (*ids.findall(value), *(own[1] + number.zfill(width) for number in numbers if own))
+    return (*map(one_line, ids.findall(value)), *(own[1] + number.zfill(width) for number in numbers if own))
 
 
 class Section:

@@ -20,7 +20,7 @@ _TASKS_HEADING = re.compile(r"\W*tasks\W+(?:and\W+)?subtasks", re.IGNORECASE)
 _RECORDS = re.compile(r"\W*(?:qa\b|dev agent record|senior developer review|change ?log)", re.IGNORECASE)
 _STATUS_HEADING = re.compile(r"\W*(?:story )?status\b[*_]*(?:\s*:[*_]*\s*(.*))?", re.IGNORECASE)
 _STORY_HEADING = heading_with(STORY_IDS)
-_STORY_TITLE = re.compile(r"\W*(?:user )?story \d", re.IGNORECASE)
+_STORY_TITLE = re.compile(r"\W*(?:user\s)?story\s\d", re.IGNORECASE)
 _FIELD = re.compile(r"(\w[\w-]*):")
 
 
