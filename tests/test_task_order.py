@@ -127,6 +127,11 @@ def test_a_group_runs_side_by_side_and_before_the_next(project):
     assert project.json("run", "--parallel", 3, "--max-retries", 0)["iterations"] == 4
 
 
+def test_a_group_without_a_number_is_named():
+    task_file = read(json.dumps([story(1, wave="Wave 2"), story(2, wave="backend")]), "prd.json")
+    assert (phases(task_file), "not a number" in task_file.notices[0]) == ([["US-2"], ["US-1"]], True)
+
+
 def test_convert_keeps_the_order_of_groups_and_says_what_it_loses(folder):
     folder.write("plan.md", "- [ ] A <!-- group: 2 -->\n- [ ] B <!-- group: 1 -->\n- [ ] C <!-- group: 1 -->\n")
     assert "no phases" in folder.json("convert", "plan.md")["notices"][0]

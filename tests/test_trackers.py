@@ -46,6 +46,7 @@ Shoppers want a file.
 WAYS_TO_SAVE = [
     lambda text: text,
     lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    lambda text: text.replace("Story 1.2", "Story\xa01.2"),
     lambda text: "\n" + text.replace("\n", "\n\n"),
 ]
 
@@ -146,6 +147,7 @@ def test_a_job_keeps_to_the_tag_that_was_current(project, options):
         (tags(cart="C", master="M"), None, 0, "Only the tag master"),
         (tags(master="M"), {"currentTag": "gone"}, 0, "no tag gone"),
         (tags(master="M", cart=""), {"currentTag": "cart"}, 2, "current tag cart"),
+        (tags(master="M", cart="C"), {"currentTag": "gone"}, 2, "current tag"),
         (tags(one="A", two="B"), None, 2, "use-tag"),
         (tags(master="M", cart="C"), "{", 2, "state.json, line 1"),
     ],

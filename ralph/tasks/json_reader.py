@@ -64,14 +64,14 @@ class _Finder:
         inner = {member.key: member for member in members.values() if isinstance(member.value, dict)}
         lists = {tag: self._under(member, depth=1) for tag, member in inner.items()}
         filled = [tag for tag, found in lists.items() if found]
-        default = _DEFAULT_TAG if _DEFAULT_TAG in filled else next(iter(filled), "")
-        self.tag = self._wanted_tag if self._wanted_tag in lists else default
-        if self._wanted_tag not in ("", self.tag):
-            self.notices.append(f"The file has no tag {one_line(self._wanted_tag)}, so {one_line(self.tag)} is read.")
+        wanted = self._wanted_tag or (_DEFAULT_TAG if _DEFAULT_TAG in filled else None)
+        self.tag = wanted if wanted in lists else next(iter(filled), "")
         others = [one_line(tag) for tag in filled if tag != self.tag]
-        if others and self.tag not in (self._wanted_tag, _DEFAULT_TAG):
+        if others and self.tag != wanted:
             problem = f"there are task lists under {' and '.join(map(one_line, filled))}; keep one in this file"
-            raise self._document.refusal(node, f"{problem}, or choose one with `task-master use-tag`")
+            raise self._document.refusal(node, f"{problem}, or make one the current tag with `task-master use-tag`")
+        if wanted and self.tag != wanted:
+            self.notices.append(f"The file has no tag {one_line(wanted)}, so {one_line(self.tag)} is read.")
         if others and not lists[self.tag]:
             raise NoTasks(f"The current tag {one_line(self.tag)} of {self._document.name}", _EXPECTED)
         if others:

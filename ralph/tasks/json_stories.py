@@ -74,9 +74,8 @@ class StoryReader:
         self.states_dependencies |= any(key in members for key in FIELDS["depends"])
         story = self._issue(members, number, line) if number else self._story(members, node.key, line)
         new_marker = Edit(last.end, last.end, f'{lead}"passes"{colon}true')
-        return Entry(
-            story, line, (node.start, node.end), markers, new_marker, notes_edit=notes_edit, group=_group(members)
-        )
+        group = self._group(members, line)
+        return Entry(story, line, (node.start, node.end), markers, new_marker, notes_edit=notes_edit, group=group)
 
     def _markers(self, members: dict[str, Node], is_issue: bool) -> list[Marker]:
         markers = []
@@ -147,6 +146,14 @@ class StoryReader:
         if priority is None:
             self._remarks.append(f"Line {line}: the priority {one_line(str(value), 40)} is unknown, so it goes last.")
         return priority
+
+    def _group(self, members: dict[str, Node], line: int) -> float | None:
+        stated = next((members[key].value for key in GROUP_KEYS if key in members), None)
+        if number := re.fullmatch(r"(?:wave|group)?[ _-]?(\d{1,9}(?:\.\d+)?)", str(stated).strip().lower()):
+            return float(number[1])
+        if stated:
+            self._remarks.append(f"Line {line}: this story's group is not a number, so it orders nothing.")
+        return None
 
     def _model(self, value: Any, line: int) -> str:
         """It stays among the other fields too, because a story may be about a model of another kind."""
