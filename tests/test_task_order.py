@@ -72,6 +72,9 @@ def test_side_by_side_ends_with_the_phase_and_survives_a_stated_dependency():
         ("(depends on\n  T001,\n  T002)", "T001 T002"),
         ("\n  - **Depends on:** T003", "T003"),
         ("(depends on T001 through T004)", "T001 T002 T003"),
+        ("(depends on `T001` (schema), T002 fixtures, and T003)", "T001 T002 T003"),
+        ("\n  - No longer depends on T002", ""),
+        ("Install dependencies:\n  2. then build", ""),
         ("(depends: -)", ""),
         ("like T001; it depends on 3 services", ""),
     ],
@@ -136,6 +139,12 @@ def test_convert_keeps_the_order_of_groups_and_says_what_it_loses(folder):
     folder.write("plan.md", "- [ ] A <!-- group: 2 -->\n- [ ] B <!-- group: 1 -->\n- [ ] C <!-- group: 1 -->\n")
     assert "no phases" in folder.json("convert", "plan.md")["notices"][0]
     assert [each["priority"] for each in json.loads(folder.read("prd.json"))["userStories"]] == [2, 1, 1]
+
+
+def test_convert_puts_a_phase_before_a_priority(folder):
+    folder.write("plan.md", "## Wave 1\n### US-1: A\n**Priority:** 3\n## Wave 2\n### US-2: B\n**Priority:** 1\n")
+    folder.ralph("convert", "plan.md")
+    assert folder.json("run", "--dry-run")["next_task_id"] == "US-1"
 
 
 def test_no_task_is_in_an_earlier_phase_than_one_that_it_depends_on():

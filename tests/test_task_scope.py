@@ -17,7 +17,7 @@ def states(text):
 
 
 def test_boxes_with_unknown_marks_are_worked_ticked_and_named(project):
-    project.write("tasks.md", "- [x] A\n- [*] B\n- [WIP] C\n- [o] D\n- [later?] E\n- [\u2713] F\n- [Docs](a.md) G\n")
+    project.write("tasks.md", "- [x] A\n- [*] B\n- [WIP] C\n- [o] D\n- [r] E\n- [\u2713] F\n- [Docs](a.md) G\n")
     project.commit()
     done = project.ralph("run", "tasks.md")
     assert project.read("tasks.md") == "- [x] A\n- [x] B\n- [x] C\n- [x] D\n- [x] E\n- [\u2713] F\n- [Docs](a.md) G\n"
@@ -26,10 +26,11 @@ def test_boxes_with_unknown_marks_are_worked_ticked_and_named(project):
 
 
 def test_tags_and_references_are_no_boxes():
+    assert states("### US-1: A\n- [x] a\n- [API] returns 200\n\nSee:\n- [RFC] 7.1 applies\n") == ["done"]
     assert states("- [ ] A\n  - [US1] detail\n\n## Sources\n- [1] A book\n- [API] Changed\n") == ["open"]
 
 
-@pytest.mark.parametrize("line", ["-[ ] B", "[ ] B", "> - [ ] B"])
+@pytest.mark.parametrize("line", ["-[ ] B", "[ ] B", "> - [ ] B", "- [later] B"])
 def test_what_is_almost_a_box_is_named(line):
     assert any("line 3" in notice for notice in read(f"- [x] A\n\n{line}\n").notices)
 
@@ -52,6 +53,18 @@ def test_a_number_is_a_group_only_where_its_members_follow_it(between, ids):
         ("## Phase 7: Release (Priority: P4 - OPTIONAL)", "optional"),
         ("**Stretch goals:**", "optional"),
         ("Out of scope:", "out of scope"),
+        ("## What's out of scope", "out of scope"),
+        ("## Ideas for the future", "future"),
+        ("## Optional integrations", "optional"),
+        ("Out of scope\n---", "out of scope"),
+        ("<details><summary>Non-goals</summary>\n", "out of scope"),
+        ("*Optional:*", "optional"),
+        ("**Out of scope:**\n- billing\n\nThis must be done.\n", "open"),
+        ("- Optional:\n  - billing", "open"),
+        ("## Phase 3: Wishlist", "open"),
+        ("## Bonus calculation", "open"),
+        ("## Deferred revenue", "open"),
+        ("## Future of the API", "open"),
         ("## Add optional parameters", "open"),
         ("## Optional parameters", "open"),
         ("## Future-proofing", "open"),
@@ -72,6 +85,7 @@ def test_a_heading_rules_out_what_is_below_it(heading, state):
         ("Add a unit (optional - if time allows)", "optional"),
         ("Add a unit (future work)", "future"),
         ("Add a unit - out of scope", "out of scope"),
+        ("Add a unit (optional, if time allows) (depends on T001)", "optional"),
         ("3.2* Add a unit", "optional"),
         ("Optional sample data", "open"),
         ("Add a `nickname` field (optional)", "open"),
@@ -84,6 +98,32 @@ def test_only_a_tag_rules_out_a_single_task(title, state):
 
 def test_a_story_is_ruled_out_like_a_box():
     assert states("### US-1: Export (optional)\n### US-2: Optional sample data\n") == ["optional", "open"]
+
+
+def test_a_tagged_box_is_no_criterion_of_its_story():
+    task_file = read("### US-1: A\n- [ ] a\n- [ ] (Optional) b\n- [SKIP] c\n")
+    assert [(entry.state, entry.story.acceptance_criteria) for entry in task_file.entries] == [("open", ("a",))]
+    assert "line 3, 4" in task_file.notices[0]
+
+
+def test_json_rules_work_out_in_the_same_words():
+    stories = '"tasks": [{"title": "A"}, {"title": "(Optional) B"}]'
+    text = f'{{"phases": [{{"status": "blocked", {stories}}}, {{"title": "Future work", {stories}}}]}}'
+    entries = taskfile.parse_task_file(text, Path("prd.json")).entries
+    assert [entry.story.hold for entry in entries] == ["", "optional", "future", "future"]
+
+
+def test_an_open_group_is_the_work_itself_or_is_named():
+    assert states("- [ ] 1. Build it\n  - [ ]* 1.1 Test it\n") == ["open", "optional"]
+    assert "1 (line 1)" in read("- [ ] 1. Build it\n  - [x] 1.1 Test it\n").notices[0]
+
+
+def test_a_story_that_an_agent_adds_does_not_land_among_ruled_out_work(project):
+    project.write("plan.md", "## Now\n- [ ] A\n## Out of scope\n- [ ] Z\n")
+    project.commit()
+    project.agent(r"once edit && printf '## Now\n- [ ] A\n- [x] B\n## Out of scope\n- [ ] Z\n' > plan.md; finish")
+    project.ralph("run", "plan.md")
+    assert (len(project.runs), project.read("plan.md")) == (2, "## Now\n- [x] A\n- [x] B\n## Out of scope\n- [ ] Z\n")
 
 
 def test_what_belongs_to_ruled_out_work_is_ruled_out():
@@ -119,7 +159,8 @@ REPORT = "### What happened?\nThree rows became two.\n"
 def test_an_issue_form_is_a_spec(project, text):
     project.write("issue.md", text)
     project.commit()
-    assert "issue form" in project.ralph("run", "--tasks", "issue.md", status=2).stderr
+    done = project.ralph("run", "--tasks", "issue.md", "--dry-run", status=0 if "[ ]" in text else 2)
+    assert "issue form" in done.stdout + done.stderr
     view = project.json("run", "issue.md")
     assert (len(project.runs), project.read("issue.md")) == (1, text)
     assert "issue form" in view["notices"][0]
@@ -134,6 +175,8 @@ def test_an_issue_with_a_list_of_tasks_keeps_those():
     "text",
     [
         "# Plan\n- [x] I can add a line\n- [x] I see the total\n## Why?\nFor shoppers.\n",
+        "# Release\n## Checklist\n- [x] Bump the version\n## Questions?\n",
+        "- [x] I need a dark mode\n- [x] I need an export\n",
         "# Chores\n- [x] I have to fix the login\n- [x] Update to the latest version\n",
         "# PRD\n### US-1: Sign in\n- [x] I am sent to my cart\n## Open questions?\n",
     ],

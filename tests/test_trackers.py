@@ -109,9 +109,22 @@ def test_a_backlog_task_is_closed_and_reopened_in_its_own_words(project):
     assert project.read("backlog/tasks/task-7 - Export.md") == BACKLOG
 
 
-def test_a_prd_with_front_matter_keeps_its_stories():
-    text = "---\nid: prd-1\ntitle: Cart\nstatus: draft\n---\n## Description\n### US-1: A\n### US-2: B\n"
+@pytest.mark.parametrize(
+    "text",
+    [
+        "---\nid: prd-1\ntitle: Cart\nstatus: draft\ncreated_date: today\n---\n### US-1: A\n### US-2: B\n",
+        "# Story 1: In\nStatus: Done\n- [x] a\n# US-2: Out\nStatus: todo\n",
+        "# User Story 1: In\nStatus: todo\n## Task 1: A\n- [ ] a\n## Task 2: B\n- [ ] b\n",
+        "# Plan\n**Status:** In progress\n## Tasks & Subtasks\n- [ ] a\n- [ ] b\n",
+    ],
+)
+def test_a_plan_that_looks_like_one_story_keeps_its_tasks(text):
     assert len(read(text).entries) == 2
+
+
+@pytest.mark.parametrize("line", ["Drafted last week and waiting for a design.", "| A | B |"])
+def test_a_tick_does_not_write_over_prose_under_the_status(line):
+    assert line in ticked(read(BMAD.format(status=f"## Status\n{line}", mark=" "))).text
 
 
 TASKS, STATE = ".taskmaster/tasks/tasks.json", ".taskmaster/state.json"
@@ -218,6 +231,12 @@ def test_an_epic_and_its_children_never_wait_for_each_other(text, needs, save):
     task_file = read(save(text), "issues.jsonl")
     assert [entry.story.depends_on for entry in task_file.entries] == needs
     assert all(entry.state == "done" for entry in ticked(task_file, "issues.jsonl").entries)
+
+
+def test_a_line_that_looks_like_a_bead_keeps_the_usual_fields():
+    lines = '{"id": "a", "name": "A", "status": "open", "skip": true}\n' + bead("b", dependencies=["a"], details="D")
+    first, second = read(lines, "a.jsonl").entries
+    assert (first.state, second.story.depends_on, second.story.description) == ("skipped", ("a",), "D")
 
 
 def test_other_lines_of_json(folder):

@@ -14,10 +14,12 @@ _FORM = "The checkboxes of {} are those of an issue form"
 
 
 def read_tasks(path: Path) -> TaskFile:
-    if (task_file := _read(path)).is_issue_form:
-        raise RalphError(
-            "no_tasks", f"{_FORM.format(path)}, not tasks; `ralph run` takes it as a spec, without --tasks."
-        )
+    """The user has said that it is a task file."""
+    task_file = _read(path)
+    if task_file.is_issue_form and all(entry.finished for entry in task_file.entries):
+        raise RalphError("no_tasks", f"{_FORM.format(path)}; `ralph run` takes it as a spec, without --tasks.")
+    if task_file.is_issue_form:
+        task_file.notices.append(f"{_FORM.format(path.name)}; without --tasks, it is read as a spec.")
     return task_file
 
 

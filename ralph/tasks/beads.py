@@ -12,12 +12,11 @@ from typing import Any
 from ..model.text import one_line, some
 from . import vocabulary
 from .entries import Edit, Entry, Marker, NoTasks, TaskFile, apply_edits, check_count, newline_of
-from .json_stories import FIELDS, StoryReader
+from .json_stories import FIELDS, FLAGS, GATES, GROUP_KEYS, STATUSES, StoryReader, as_list
 from .json_text import Document, Node
 
 # The rest is bookkeeping, which changes whenever an agent runs `bd`.
-_READ = {"id", "title", "description", "design", "acceptancecriteria", "notes", "priority", "status", "model"}
-_READ |= {*FIELDS["commands"], *FIELDS["files"]}
+_READ = {"design", "status", "model", *GATES, *GROUP_KEYS, *(key for keys in FIELDS.values() for key in keys)}
 _BLOCKING = ("blocks", "conditional-blocks", "waits-for")
 _NOT_WORK = ("message", "event", "agent", "role", "rig", "convoy")
 _STATES = {"hooked": "open"}
@@ -49,23 +48,28 @@ def read(text: str, name: str) -> TaskFile:
 
 
 def _is_work(record: dict[str, Any]) -> bool:
-    has_text = any(vocabulary.normalise(key) in ("title", "description") for key in record)
+    keys = set(map(vocabulary.normalise, record))
+    has_text = "title" in keys or bool(keys & {*FIELDS["title"], *FIELDS["description"]} and keys & {*FLAGS, *STATUSES})
     is_issue = record.get("_type", "issue") == "issue" and record.get("issue_type") not in _NOT_WORK
     return has_text and is_issue and not record.get("is_template")
 
 
 def _is_bead(record: dict[str, Any]) -> bool:
     has_its_words = record.get("status") in ("open", "closed") or "issue_type" in record
-    return "id" in record and (has_its_words or bool(_links(record)))
+    has_a_flag = any(vocabulary.normalise(key) in FLAGS for key in record)
+    return "id" in record and not has_a_flag and (has_its_words or bool(_links(record)))
 
 
 def _bead(document: Document, reader: StoryReader, node: Node) -> Entry:
     members = document.members(node, ())
-    entry = reader.entry(node, unread=tuple(key for key in members if key not in _READ))
+    read = _READ - {"dependencies"} if _links(node.value) else _READ
+    entry = reader.entry(node, unread=tuple(key for key in members if key not in read))
     if "priority" not in members:
         entry.revise(priority=0)  # beads leaves out a zero
     if node.value.get("issue_type") == "gate":
         entry.revise(hold="blocked")
+    elif node.value.get("pinned") is True:
+        entry.revise(hold="pinned")
     word = one_line(str(node.value.get("status") or "open"), 40).lower()
     closed, reopened = (_with_status(document.text, node, members, status) for status in ("closed", "open"))
     entry.markers = [Marker(word, _STATES.get(word) or vocabulary.state_of(word), Edit(*entry.span, closed), reopened)]
@@ -96,8 +100,7 @@ def _a_second_after(stamp: object) -> str:
 
 def _links(record: dict[str, Any]) -> list[tuple[str, str]]:
     """The type and the target of each dependency."""
-    stated = record.get("dependencies")
-    links = [link for link in stated if isinstance(link, dict)] if isinstance(stated, list) else []
+    links = [link for link in as_list(record.get("dependencies")) if isinstance(link, dict) and "depends_on_id" in link]
     return [(str(link.get("type") or "blocks"), one_line(str(link.get("depends_on_id")))) for link in links]
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import Any
 
 from ..model.story import Story
 from ..model.text import slug
-from .entries import Entry, TaskFile
+from .entries import Entry, Place, TaskFile
 
 _MOST_CRITERIA = 10
 _LONGEST_TEXT = 3000
@@ -34,7 +35,7 @@ def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
                 "title": story.title,
                 "description": story.description,
                 "acceptanceCriteria": story.acceptance_criteria,
-                "priority": ranks[entry] if story.priority is None else story.priority,
+                "priority": ranks[entry] if story.priority is None or len(task_file.phases) > 1 else story.priority,
                 "passes": entry.state == "done",
                 "notes": story.notes,
                 **{key: value for key, value in optional.items() if value},
@@ -47,12 +48,15 @@ def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
 
 def _ranks(task_file: TaskFile) -> dict[Entry, int]:
     """Stories that can run side by side get the same."""
-    turns = {
-        entry: (entry.place, 0 if entry.group is not None else entry.story.wave or entry.line)
-        for entry in task_file.entries
-    }
+    turns = {entry: _turn(entry) for entry in task_file.entries}
     numbers = {turn: number for number, turn in enumerate(sorted(set(turns.values())), 1)}
     return {entry: numbers[turn] for entry, turn in turns.items()}
+
+
+def _turn(entry: Entry) -> tuple[Place, float, float]:
+    story = entry.story
+    wave = 0 if entry.group is not None else story.wave or entry.line
+    return entry.place, math.inf if story.priority is None else story.priority, wave
 
 
 def losses(task_file: TaskFile) -> list[str]:

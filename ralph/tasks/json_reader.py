@@ -6,9 +6,9 @@ import json
 from typing import Any, NamedTuple
 
 from ..model.text import one_line, some
-from . import vocabulary
+from . import scope_words, vocabulary
 from .entries import Edit, NoTasks, Place, TaskFile, check_count, refusal
-from .json_stories import FLAGS, StoryReader, as_list
+from .json_stories import FLAGS, StoryReader, as_list, held_by
 from .json_text import Document, Node
 
 LISTS = ("userstories", "stories", "tasks", "features", "items", "todos", "issues", "tickets", "backlog")
@@ -25,6 +25,7 @@ _EXPECTED = 'a list of stories, at the top or under a key such as "userStories" 
 class _Found(NamedTuple):
     node: Node
     place: Place = Place()
+    hold: str = ""  # its phase's
 
 
 class _Finder:
@@ -86,7 +87,8 @@ class _Finder:
                 names = [phase.value.get(key) for key in ("title", "name", "id")]
                 title = next((name for name in names if isinstance(name, str)), phase.key)
                 place = Place(number, title=f"{number}. {title}".rstrip(". "))
-                found += [_Found(story.node, place) for story in self._under(phase, 1)]
+                hold = _hold_of_phase(phase.value, title)
+                found += [_Found(story.node, place, hold) for story in self._under(phase, 1)]
                 check_count(self._document.name, len(found))
         return found
 
@@ -118,6 +120,8 @@ def read(text: str, name: str, tag: str) -> TaskFile:
     entries = [reader.entry(story.node) for story in found]
     for entry, story in zip(entries, found):
         entry.place = story.place
+        if story.hold:
+            entry.revise(hold=story.hold)
     top = {vocabulary.normalise(key): item for key, item in root.value.items()} if isinstance(root.value, dict) else {}
     checks = as_list(top.get("validatecommands"))
     if not all(isinstance(check, str) and check.strip() for check in checks):
@@ -136,6 +140,14 @@ def read(text: str, name: str, tag: str) -> TaskFile:
         states_dependencies=reader.states_dependencies,
         notices=[*finder.notices, *reader.notices],
     )
+
+
+def _hold_of_phase(phase: dict[str, Any], title: str) -> str:
+    fields = {vocabulary.normalise(key): value for key, value in phase.items()}
+    status = fields.get("status")
+    is_skipped = vocabulary.state_of(status) == "skipped"
+    hold = vocabulary.normalise(status) if is_skipped else held_by(fields) or scope_words.in_heading(title[:300])
+    return "" if hold == "blocked" else hold  # that only says that it waits for the one before it
 
 
 def _project_text(top: dict[str, Any], field: str) -> str:

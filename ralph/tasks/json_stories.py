@@ -9,7 +9,7 @@ from typing import Any
 
 from ..model.story import Story
 from ..model.text import one_line
-from . import issues, vocabulary
+from . import issues, scope_words, vocabulary
 from .entries import Edit, Entry, Marker, refusal
 from .json_text import Document, Node
 
@@ -122,7 +122,7 @@ class StoryReader:
         other_fields = self._other_fields(members)
         if not (title or criteria or other_fields):
             raise refusal(self._document.name, line, "this story has no title or description; fill it in or remove it")
-        holds = (word for key, (value, word) in GATES.items() if key in members and members[key].value is value)
+        hold = held_by({key: member.value for key, member in members.items()})
         return Story(
             id=story_id,
             title=title or one_line(next(iter(criteria), story_id or other_fields)),
@@ -136,7 +136,7 @@ class StoryReader:
             priority=priority,
             depends_on=depends_on,
             wave=_LAST_WAVE if priority is None else priority,
-            hold=next(holds, ""),
+            hold=hold or scope_words.in_title(title),
         )
 
     def _priority(self, value: Any, line: int) -> float | None:
@@ -176,6 +176,11 @@ class StoryReader:
                     self._misspelt.setdefault(node.key, meant)
         others = {node.key: node.value for node in members.values() if node.value not in (None, "", [], {})}
         return json.dumps(others, ensure_ascii=False, sort_keys=True) if others else ""
+
+
+def held_by(fields: dict[str, Any]) -> str:
+    """The word for the flag that keeps a story or a phase from being worked, if it has one."""
+    return next((word for key, (value, word) in GATES.items() if fields.get(key) is value), "")
 
 
 def _take(members: dict[str, Node], field: str) -> Any:

@@ -31,7 +31,7 @@ def blocks(lines: Sequence[Line], task_heading: re.Pattern[str]) -> Iterator[Seq
 
 def _continues(first: Line, line: Line, task_heading: re.Pattern[str]) -> bool:
     if line.box:
-        return bool(_ONLY_CODE.fullmatch(line.box[4]))
+        return bool(_ONLY_CODE.fullmatch(line.box["text"]))
     if line.label[0] and not line.level:  # in a story it begins the next field
         return first.level in (1, 2) and line.label[0] != "commands"
     if line.level:
@@ -70,7 +70,7 @@ def _commands_on(line: Line, is_label: bool, notices: list[str]) -> list[str]:
 
 def _item_text(line: Line) -> str:
     if line.box:
-        return line.box[4]
+        return line.box["text"]
     bullet = BULLET.match(line.text)
     return bullet[1] if bullet else line.text
 

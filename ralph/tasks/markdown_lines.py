@@ -34,9 +34,10 @@ _FRONT_MATTER = re.compile(
     r"(?:# [^\r\n]*[\r\n])?\s*(---\s*[\r\n](?=\w[\w-]*:)(?:(?!#|[-*+] \[.\] )[^\r\n]*[\r\n]){1,400}?---)"
 )
 _LABEL_OF = {name: field for field, names in LABELS.items() for name in names}
-_BOX = re.compile(rf"(\s*){_ITEM}\[\s?([ xX~/!?>-]?)\s?\](?!\()(\\?\*(?=\s))?\s*(\S.*)")
-_ODD_BOX = re.compile(rf"(\s*){_ITEM}\[([^\[\]]{{1,16}})\](\\?\*)?\s+(\S.*)")
-# Other words in brackets may be tags.
+_BEFORE_A_MARK = rf"(?P<indent>\s*){_ITEM}\["
+_BOX = re.compile(rf"{_BEFORE_A_MARK}\s?(?P<mark>[ xX~/!?>-]?)\s?\](?!\()(?P<star>\\?\*(?=\s))?\s*(?P<text>\S.*)")
+_ODD_BOX = re.compile(rf"{_BEFORE_A_MARK}(?P<mark>[^\[\]]{{1,16}})\](?P<star>\\?\*)?\s+(?P<text>\S.*)")
+_ALMOST_A_BOX = re.compile(r"[\s>]*(?:[-*+]\s*)?\[ \]\s*\w")
 _PLAINLY_A_MARK = re.compile(r"[\W_]+|[ov]|xx+|wip|done|doing|todo|blocked|in.?progress", re.IGNORECASE)
 _TASK_NUMBER = re.compile(r"\**(T\d{2,}|\d+\.\d+)\b")
 _BOX_STATES = dict.fromkeys("xX\u2713\u2714\u2611\u2705\u221a", "done") | dict.fromkeys(["", *"-~/"], "open")
@@ -51,6 +52,7 @@ class Line(NamedTuple):
     level: int  # of a heading, else 0
     heading: str
     box: re.Match[str] | None
+    is_almost_a_box: bool = False
 
     @property
     def end(self) -> int:
@@ -104,19 +106,20 @@ def box_marker(line: Line) -> Marker:
 
 
 def _admit_odd_boxes(lines: list[Line]) -> None:
-    """Brackets with another mark are a box if the mark, a task's number or a box in the same list says so."""
+    """A word in brackets may be a tag, which a tick would write over. So in doubt it is only almost a box."""
     for is_a_list, group in itertools.groupby(list(lines), key=_is_in_a_list):
         items = list(group) if is_a_list else []
-        indents = {line.box[1] for line in items if line.box}
+        indents = {line.box["indent"] for line in items if line.box}
         for line in items:
-            odd = None if line.box or line.literal else _ODD_BOX.match(line.text)
-            if odd and _is_a_box(odd, indents):
+            if not (odd := None if line.box or line.literal else _ODD_BOX.match(line.text)):
+                continue
+            mark = odd["mark"].strip()
+            is_among_boxes = odd["indent"] in indents and mark != "P"  # spec-kit explains that tag in a list
+            is_likely = len(mark) == 1 or vocabulary.state_of(mark) or _TASK_NUMBER.match(odd["text"])
+            if _PLAINLY_A_MARK.fullmatch(mark) or (is_among_boxes and is_likely):
                 lines[line.number - 1] = line._replace(box=odd)
-
-
-def _is_a_box(odd: re.Match[str], indents_of_boxes: set[str]) -> bool:
-    is_among_boxes = odd[1] in indents_of_boxes and odd[2] != "P"  # spec-kit explains that tag in a list
-    return bool(is_among_boxes or _PLAINLY_A_MARK.fullmatch(odd[2]) or _TASK_NUMBER.match(odd[4]))
+            elif is_among_boxes:
+                lines[line.number - 1] = line._replace(is_almost_a_box=True)
 
 
 def _is_in_a_list(line: Line) -> bool:
@@ -144,4 +147,4 @@ def _line(number: int, start: int, text: str, literal: bool, file_name: str) -> 
     box = _BOX.match(text)
     if not box and "\x1b" in text and any(form.match(printable(text)) for form in (_BOX, HEADING)):
         raise refusal(file_name, number, "terminal colour codes hide this checkbox or heading; remove them")
-    return Line(number, start, text, False, 0, "", box)
+    return Line(number, start, text, False, 0, "", box, not box and bool(_ALMOST_A_BOX.match(text)))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..model.errors import RalphError
-from ..model.text import one_line, some
+from ..model.text import one_line, some, unique
 from ..system import files
 from .entries import Entry, Place
 from .markdown_lines import FENCE, Line
@@ -19,14 +19,15 @@ _SEVERAL_WAVES = re.compile(r"\D*\d+[-\u2013]\d")
 _PHASE = re.compile(r"[\W\d_]{0,8}(?:Phase|Stage)\s(?:\d+|(?:[A-Z]|[IVX]+)\b)|.{0,12}\bFinal Phase\b", re.IGNORECASE)
 _GROUP = re.compile(r"<!--\s*(?:parallel[ _-])?group\s*:\s*(\d{1,9})\s*-->", re.IGNORECASE)
 
-_ID = rf"(?:T\d+[a-z]?|{STORY_IDS}|{OTHER_IDS}|\d+(?:\.\d+)+|\d+(?!\d|\s+(?!and\b)[a-z]))"
+_BARE_NUMBER = r"\d+(?!\d|\.\s+\w|\s+(?!and\b)[a-z])"  # neither an item of a list nor "3 services"
+_ID = rf"(?:T\d+[a-z]?\b|{STORY_IDS}|{OTHER_IDS}|\d+(?:\.\d+)+|{_BARE_NUMBER})"
 _UP_TO = r"\s*(?:[-\u2013\u2014~]|\.\.+|to\b|through\b)\s*"
 _NAMED = re.compile(rf"({_ID})(?:{_UP_TO}({_ID}))?", re.IGNORECASE)
-_DEPENDS = re.compile(
-    rf"(?:\b(?:depends?(?:\s+on)?|dependencies|deps|blocked by)|\((?:after|requires))[\s:*_]+(?:tasks )?"
-    rf"((?:{_ID}(?:{_UP_TO}|[\s,&+/*`]*(?:and\s+)?)){{1,200}})",
-    re.IGNORECASE,
-)
+_LEAD = r"(?<!not )(?<!n't )(?<!no longer )\b(?:depends?(?:\s+on)?|blocked by)|\((?:after|requires)"
+_LEAD += r"|[(\[*_;,-]\s?(?:deps|dependencies)"
+_BETWEEN = rf"{_UP_TO}|(?: [a-z]{{1,20}}(?=,))?[\s,;&+/*]*(?:and\s+)?"
+_DEPENDS = re.compile(rf"(?:{_LEAD})[\s:*_]+(?:tasks )?((?:{_ID}(?:{_BETWEEN})){{1,200}})", re.IGNORECASE)
+_REMARK = re.compile(r"(?<=\d) \((?!dep|after|requires|blocked)[^()]{1,80}\)(?=\s*[,;)]|\s+and\b)", re.IGNORECASE)
 _MOST_DEPENDENCIES = 500_000
 
 
@@ -79,7 +80,8 @@ def _group_by_waves(lines: Sequence[Line], entries: list[Entry]) -> bool:
     for entry in entries:
         entry.group = groups.get(entry.story.id, groups.get(entry.story.id.partition(".")[0]))
         latest = max(latest, entry.group or 0)
-        entry.place = Place() if entry.group else Place(group=latest + 0.5)
+        between_waves = latest + 0.5
+        entry.place = Place() if entry.group else Place(group=between_waves)
     return True
 
 
@@ -120,7 +122,7 @@ def read_dependencies(entries: list[Entry], name: str) -> list[str]:
         total += len(needed)
         if needed:
             waiting_for_it = _with_ancestors(entry, parents)
-            entry.revise(depends_on=tuple(each.story.id for each in needed if each not in waiting_for_it))
+            entry.revise(depends_on=unique(each.story.id for each in needed if each not in waiting_for_it))
     return [f"Nothing waits for ids that are not in the file: {some(unknown)}."] if unknown else []
 
 
@@ -133,7 +135,7 @@ def _with_ancestors(entry: Entry, parents: dict[Entry, Entry]) -> set[Entry]:
 
 def _stated_ranges(text: str) -> Iterator[tuple[str, str]]:
     own_text = re.sub(r"(?m)^(?:Listed under|Part of): .*", "", text)
-    for stated in _DEPENDS.findall(own_text):
+    for stated in _DEPENDS.findall(_REMARK.sub("", own_text.replace("`", ""))):
         for first, last in _NAMED.findall(re.sub(r"(?i)\btask (?=\d)", "", stated)):
             if last.isdigit() and first[0] in "Tt":
                 last = first[: -len(last)] + last  # T010-12

@@ -7,13 +7,19 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
 from ..model.text import some
+from . import (
+    issue_forms,
+    markdown_commands,
+    markdown_lines,
+    markdown_order,
+    markdown_scope,
+    markdown_sections,
+    markdown_story_files,
+)
 from . import markdown_checklists as checklists
-from . import markdown_commands, markdown_lines, markdown_order, markdown_scope, markdown_sections, markdown_story_files
 from .entries import Edit, Entry, NoTasks, TaskFile, apply_edits, check_count, newline_of
 from .markdown_lines import Line
 from .markdown_sections import OTHER_IDS, STAGE_IDS, STORY_IDS, heading_with
-
-_ALMOST_A_BOX = re.compile(r"[\s>]*(?:[-*+]\s*)?\[ \]\s*\w")
 
 
 def read(text: str, name: str) -> TaskFile:
@@ -30,8 +36,9 @@ def read(text: str, name: str) -> TaskFile:
     markdown_order.arrange(lines, entries, are_boxes)
     if are_boxes:
         notices += markdown_order.read_dependencies(entries, name)
-    almost = [line for line in lines if not (line.box or line.literal) and _ALMOST_A_BOX.match(line.text)]
+    almost = [line for line in lines if line.is_almost_a_box]
     _name_strays("A checkbox must begin with `- [ ]`, so these are not worked", almost, entries, notices)
+    notices += _unread_models(lines, entries) if not are_boxes else []
     checks = _assign_commands(blocks, entries, notices)
     title = next((line.heading for line in lines if line.level == 1), single.story.title if single else "")
     return TaskFile(
@@ -54,8 +61,8 @@ def _make_literal(lines: list[Line], chosen: list[Line]) -> None:
 
 def _entries(lines: list[Line], name: str, newline: str, notices: list[str]) -> list[Entry]:
     boxes = [line for line in lines if line.box]
-    if 2 * sum(bool(line.box and checklists.SPEC_KIT.match(line.box[4])) for line in boxes) > len(boxes):
-        entries = checklists.entries(lines, name, checklists.SPEC_KIT)
+    if 2 * sum(bool(line.box and checklists.SPEC_KIT.match(line.box["text"])) for line in boxes) > len(boxes):
+        entries = checklists.entries(lines, name, checklists.SPEC_KIT, notices)
     elif not (entries := markdown_sections.entries(lines, name, newline, notices)):
         return _plain_checklist(lines, name, notices)
     _name_strays("Checkboxes outside every task are not worked", boxes, entries, notices)
@@ -70,9 +77,9 @@ def _hold_what_is_ruled_out(lines: list[Line], entries: list[Entry]) -> None:
 
 
 def _set_form_aside(lines: list[Line], notices: list[str]) -> bool:
-    """Returns whether an issue form is all there is. Its boxes then stay, for a job that has begun on them."""
-    form = markdown_scope.form_boxes(lines)
-    if form and len(form) == sum(bool(line.box) for line in lines):
+    """Returns whether an issue form is all there is. Its boxes then stay, for --tasks."""
+    form = issue_forms.own_boxes(lines)
+    if form and not issue_forms.lists_tasks(lines):
         return True
     if form:
         _make_literal(lines, form)
@@ -82,7 +89,7 @@ def _set_form_aside(lines: list[Line], notices: list[str]) -> bool:
 
 
 def _plain_checklist(lines: list[Line], name: str, notices: list[str]) -> list[Entry]:
-    if not (entries := checklists.entries(lines, name, None)):
+    if not (entries := checklists.entries(lines, name, None, notices)):
         raise NoTasks(name, "headings such as `### US-001: Title` or `### Task 1: Title`, or `- [ ]` checkboxes")
     if _is_mostly_prose(lines, entries):
         notices.append("Only the checkboxes of this file are tasks. If it is a spec to be planned, add --plan.")
@@ -92,6 +99,13 @@ def _plain_checklist(lines: list[Line], name: str, notices: list[str]) -> list[E
 def _name_strays(problem: str, lines: list[Line], entries: list[Entry], notices: list[str]) -> None:
     if outside := [str(line.number) for line, owner in zip(lines, _owners(entries, lines)) if not owner]:
         notices.append(f"{problem}: line {some(outside)}.")
+
+
+def _unread_models(lines: list[Line], entries: list[Entry]) -> Iterator[str]:
+    stated = [line for line in lines if "odel" in line.text and line.label[0] == "model" and line.label[1]]
+    owned = zip(stated, _owners(entries, stated))
+    if unread := [str(line.number) for line, entry in owned if entry and not entry.story.model]:
+        yield f"Only a name in lower case chooses a model, so the job's own is used: line {some(unread)}."
 
 
 def _is_mostly_prose(lines: list[Line], entries: list[Entry]) -> bool:
@@ -140,7 +154,9 @@ def without_commands(source: str) -> str:
 
 
 def adding(task_file: TaskFile, sources: dict[str, str]) -> Edit:
-    end, newline = task_file.entries[-1].span[1], newline_of(task_file.text)
+    # Under a heading such as "Out of scope" they would not be worked.
+    worked = [entry for entry in task_file.entries if not entry.story.hold] or task_file.entries
+    end, newline = worked[-1].span[1], newline_of(task_file.text)
     text = ""
     for source in sources.values():
         blank_line = newline if source.startswith("#") else ""

@@ -1,107 +1,64 @@
-"""What a Markdown file has on its lists but does not ask for: optional work, and the boxes of an issue form."""
+"""Which headings and captions a line of Markdown stands under, and whether they rule it out."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
 
-from .markdown_lines import Line, box_marker
+from . import scope_words
+from .markdown_lines import BULLET, Line
 
-# The word that Ralph uses, and the ways in which files say it.
-_RULED_OUT = {
-    "optional": r"optional|stretch|nice.to.haves?|bonus",
-    "future": r"future|post.mvp|someday|icebox|wish.?list",
-    "out of scope": r"out.of.scope|not.in.scope|non.goals?|not.planned|won.?t.(?:do|have|fix)",
-    "deferred": r"deferred|postponed",
-}
-_ANY = "|".join(f"(?P<w{number}>{ways})" for number, ways in enumerate(_RULED_OUT.values()))
-# These name a thing to build.
-_A_FEATURE = r"(?:param|arg|field|chain|type|dep|flag|prop|value|date|event|payment|proof|image|to\b|load)"
-_IN_A_HEADING = re.compile(
-    rf"(?:^|[(\[:/|,\u2013\u2014]|\s-\s)[\W\d_]{{0,12}}(?:(?:possible|potential) )?(?:{_ANY})\b(?![ -]{_A_FEATURE})",
-    re.IGNORECASE,
-)
-_TAG = rf"[*_]*(?:{_ANY})(?: (?:goal|task|work|enhancement|feature|step))?[*_]*"
-_REASON = r"(?:\s*[-:\u2013\u2014][^()]*)?"
-_IN_A_TITLE = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"^(?:\[\w+\]\s*)*[*_]*[(\[]{_TAG}{_REASON}[)\]]",
-        rf"^(?:\[\w+\]\s*)*{_TAG}(?::|\s[-\u2013\u2014])",
-        rf"(?<!field )(?<!parameter )(?<!argument )(?<!` )[(\[]{_TAG}{_REASON}[)\]][*_.\s]*(?:$|:|[-\u2013\u2014])",
-        rf"\s[-\u2013\u2014]\s{_TAG}$",
-    )
-]
-_CAPTION = re.compile(r"(\*\*[^*]{1,80}\*\*:?|\w[^.:]{0,40}:)\s*")
-
-_PLEDGE = re.compile(
-    r"\W*(?:yes, )?I(?:.ve|.m|.d)\b|\W*I (?:have|am|agree|confirm|understand|read|did|will|would|use|\w+ed)\b"
-    r"|.{0,40}\b(?:searched|checked)\b.{0,60}\b(?:issues|duplicates?)\b",
-    re.IGNORECASE,
-)
-_OF_A_REPORT = re.compile(
-    r"\?\W*$|reproduc|(?:expected|actual|current) (?:behavio|result)|describe the"
-    r"|(?:bug|problem|issue) (?:desc|report)",
-    re.IGNORECASE,
-)
-_OF_A_FORM = re.compile(
-    r"check.?list|pre-?flight|prerequisites|before (?:you|submit|fil)|conduct|confirm|validations|terms", re.IGNORECASE
-)
-_OF_TASKS = re.compile(r"(?i:\b(?:tasks?|to.?dos?|plan|phase|stor(?:y|ies)|implementation)\b)|\b[A-Z]+-\d")
-_OF_CRITERIA = re.compile(r"acceptance|criteria|\bdone\b", re.IGNORECASE)
+_CAPTION = re.compile(r"(?:\*\*[^*]{1,80}\*\*:?|[\w*_][^.:]{0,40}:[*_]*)\s*")
+_SUMMARY = re.compile(r"\s*(?:<details>)?\s*<summary>(?:<\w+>)?([^<]{1,80})")
+_UNDERLINE = re.compile(r"(?:={3,}|-{3,})\s*")
 
 
 def with_headings(lines: Sequence[Line]) -> Iterator[tuple[Line, tuple[str, ...]]]:
-    """Each line with the headings above it, outermost first. A caption such as **Optional:** counts as one."""
-    above: dict[int, str] = {}
-    title = next((line for line in lines if line.level), None)
-    for line in lines:
-        level = line.level or (7 if not line.literal and _CAPTION.fullmatch(line.text) else 0)
+    """Each line with the headings above it, outermost first, and then the captions of its list."""
+    headings: dict[int, str] = {}  # by level
+    captions: dict[int, str] = {}  # by the indent that they hold for, and any deeper one
+    has_title = False
+    for line, following in zip(lines, [*lines[1:], None]):
+        level, heading = _heading(line, following)
+        indent, bullet = len(line.text) - len(line.text.lstrip()), BULLET.match(line.text)
         if level:
-            above = {each: heading for each, heading in above.items() if each < level}
-        yield line, tuple(above.values())
+            headings, captions = {each: text for each, text in headings.items() if each < level}, {}
+        elif line.text.strip() and not line.literal:
+            captions = {each: text for each, text in captions.items() if each <= indent and (indent or bullet)}
+        yield line, (*headings.values(), *captions.values())
         # Whoever hands over a file called "Future work" wants that done.
-        if level and not (line is title and level == 1):
-            above[level] = (line.heading or line.text)[:300]
+        if level > 1 or (level and has_title):
+            headings[level] = heading[:300]
+        elif not (level or line.literal or line.box) and (caption := _caption(bullet[1] if bullet else line.text)):
+            captions[indent + 1 if bullet else indent] = caption
+        has_title = has_title or bool(level)
+
+
+def _heading(line: Line, following: Line | None) -> tuple[int, str]:
+    is_underlined = following and _UNDERLINE.fullmatch(following.text) and line.text[:1].isalpha() and not line.literal
+    if following and is_underlined:
+        return 1 if following.text[0] == "=" else 2, line.text
+    return line.level, line.heading
+
+
+def _caption(text: str) -> str:
+    summary = _SUMMARY.match(text)
+    return summary[1] if summary else text if _CAPTION.fullmatch(text) else ""
 
 
 def ruled_out(lines: Sequence[Line]) -> dict[int, str]:
-    """For the number of each line that stands under a heading such as "Optional": Ralph's word for it."""
-    words: dict[tuple[str, ...], str] = {}
+    """For the number of each box and heading that stands under one such as "Optional": Ralph's word for it."""
+    words: dict[str, str] = {}
     found = {}
     for line, headings in with_headings(lines):
-        if headings not in words:
-            words[headings] = next(filter(None, (_word(_IN_A_HEADING.search(each)) for each in headings)), "")
-        if words[headings]:
-            found[line.number] = words[headings]
+        if line.box or line.level:
+            words.update((each, scope_words.in_heading(each)) for each in headings if each not in words)
+            if word := next(filter(None, map(words.get, headings)), ""):
+                found[line.number] = word
     return found
 
 
-def ruled_out_by_title(title: str) -> str:
-    """Only a tag counts, because "Add optional parameters" is work like any other."""
-    ends = title if len(title) < 600 else f"{title[:300]} {title[-300:]}"
-    return next(filter(None, (_word(pattern.search(ends)) for pattern in _IN_A_TITLE)), "")
-
-
-def _word(found: re.Match[str] | None) -> str:
-    return list(_RULED_OUT)[int(found.lastgroup[1:])] if found and found.lastgroup else ""
-
-
-def form_boxes(lines: Sequence[Line]) -> list[Line]:
-    """If the file is an issue that was filed with a form: its boxes, except those on a list of tasks."""
-    boxes = [(line, " ".join(headings)) for line, headings in with_headings(lines) if line.box]
-    candidates = {line: above for line, above in boxes if not _OF_TASKS.search(above)}
-    statements = (line for line, above in candidates.items() if not _OF_CRITERIA.search(above))
-    pledges = [line for line in statements if line.box and _PLEDGE.match(line.box[4])]
-    first_headings = [line.heading or line.text for line in lines if line.level > 1 or line.text.startswith("**")][:20]
-    if any(_OF_A_REPORT.search(heading[:300]) for heading in first_headings):
-        # A form has the reporter tick its boxes before they describe anything.
-        opens_with_a_form = bool(boxes) and _OF_A_FORM.search(first_headings[0]) and _is_ticked(boxes[0][0])
-        is_form = bool(pledges or opens_with_a_form)
-    else:
-        is_form = len(pledges) == len(boxes) and any(map(_is_ticked, pledges))
-    return list(candidates) if is_form else []
-
-
-def _is_ticked(line: Line) -> bool:
-    return box_marker(line).state == "done"
+def tag_of(box: re.Match[str], title: str) -> str:
+    """Ralph's word for why a box rules itself out. Kiro puts a star after it, or after its number."""
+    is_starred = box["star"] or re.match(r"[\d.]+\\?\*\s", box["text"])
+    return "optional" if is_starred else scope_words.in_title(title)

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 
 from ..model.story import Story
 from ..model.text import one_line, some
-from . import markdown_scope, vocabulary
+from . import markdown_scope, scope_words, vocabulary
 from .entries import Edit, Entry, Marker, check_count
 from .markdown_lines import BULLET, HEADING, Line, box_marker
 
@@ -50,7 +50,9 @@ def _sections(lines: list[Line], ids: str) -> Iterator[tuple[re.Match[str], list
 
 
 def status_word(value: str) -> str:
-    return re.split(r"\s[-\u2013\u2014(]|[,;|]", value)[0].strip("*_` ")
+    said = re.split(r"\s[-\u2013\u2014(]|[,;|]", value)[0]
+    emphasised = re.match(r"[^\w*`]*[*`]{1,3}([^*`]+)[*`]", said)
+    return (emphasised[1] if emphasised else said).strip("*_` ")
 
 
 def status_marker(line: Line, value: str, done_words: list[str], untick: str) -> Marker:
@@ -63,7 +65,7 @@ def status_marker(line: Line, value: str, done_words: list[str], untick: str) ->
 
 def story_of(heading: re.Match[str]) -> Story:
     title = heading[2].strip("* ") or heading[1]
-    return Story(one_line(heading[1]), title, hold=markdown_scope.ruled_out_by_title(title))
+    return Story(one_line(heading[1]), title, hold=scope_words.in_title(title))
 
 
 def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
@@ -74,6 +76,10 @@ def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
     numbers = re.findall(NUMBER, rest) if is_list else []
     width = len(own[2]) if own and own[2].startswith("0") else 0
     return (*map(one_line, ids.findall(value)), *(own[1] + number.zfill(width) for number in numbers if own))
+
+
+def _rules_itself_out(line: Line, box: re.Match[str]) -> bool:
+    return bool(markdown_scope.tag_of(box, box["text"].strip())) or box_marker(line).state == "skipped"
 
 
 class Section:
@@ -97,7 +103,7 @@ class Section:
         self.boxes_left_out: list[Line] = []
         ruled_out = markdown_scope.ruled_out([head._replace(level=1), *lines[1:]])
         for line in lines[1:]:
-            if line.number in asides or (line.box and line.number in ruled_out):
+            if line.number in asides or (line.box and (line.number in ruled_out or _rules_itself_out(line, line.box))):
                 self._body.append(line.text.rstrip())
                 self.boxes_left_out += [line] if line.box else []
             else:
@@ -116,7 +122,7 @@ class Section:
             self._under = label
         if line.box:
             self.entry.markers.append(box_marker(line))
-            self._criteria.append(line.box[4].rstrip())
+            self._criteria.append(line.box["text"].rstrip())
         elif not (value and self._read_field(line, label, value)):
             self._read_text(line, label, value, bullet)
 
@@ -132,8 +138,9 @@ class Section:
         if label == "status":
             entry.markers.append(status_marker(line, value, self._done_words, untick="todo"))
         elif label == "model":
-            # A name with a capital is more likely that of a data model.
-            if vocabulary.is_model_name(name := value.strip("*_` ")) and name.islower():
+            # A name with a capital, or that of a file, is more likely a data model's.
+            name = status_word(value)
+            if vocabulary.is_model_name(name) and name.islower() and not re.search(r"\.[a-z]+$", name):
                 entry.revise(model=name)
             return False
         elif label == "priority" and vocabulary.priority_of(value) is not None:

@@ -11,7 +11,7 @@ from ..model.text import one_line, some
 from . import markdown_lines, markdown_scope, vocabulary
 from .entries import Entry, Marker
 from .markdown_lines import Line
-from .markdown_sections import STORY_IDS, Section, heading_with, name_open_boxes, status_marker, story_of
+from .markdown_sections import STORY_IDS, Section, heading_with, name_open_boxes, status_marker, status_word, story_of
 
 # In other files some of these mean that the work is accepted.
 _STILL_OPEN = ("draft", "approved", "readyfordev", "readyfordevelopment")
@@ -61,9 +61,17 @@ def _is_from_backlog(fields: dict[str, list[Line]], body: list[Line]) -> bool:
     if not (status := _scalar(fields["status"])) or status not in fields["status"][0].text:
         return False
     headings = [line for line in body if line.level]
-    has_stories = any(_STORY_HEADING.match(line.heading) for line in headings if line.level > 1)
-    sections = {line.label[0] for line in headings}
-    return "createddate" in fields or bool(sections & {"description", "criteria"} and not has_stories)
+    below_title = [line for line in headings if line.level > 1]
+    if any(map(_is_a_story, below_title)):
+        return False
+    has_own_sections = {line.label[0] for line in headings} & {"description", "criteria"}
+    has_tasks = any(_STORY_HEADING.match(line.heading) for line in below_title)
+    return "createddate" in fields or bool(has_own_sections and not has_tasks)
+
+
+def _is_a_story(line: Line) -> bool:
+    """`Task 1` may be a step within one."""
+    return bool(_STORY_HEADING.match(line.heading)) and not re.match(r"\W*task\s#?\d", line.heading, re.IGNORECASE)
 
 
 def _fields(header: Sequence[Line]) -> dict[str, list[Line]]:
@@ -100,7 +108,7 @@ def _bmad_story(lines: list[Line], newline: str, notices: list[str]) -> Entry | 
     if not (status := _status(lines)):
         return None
     text = [line for line in lines if line not in (status.label, status.line)]
-    records = {line.number for line, above in markdown_scope.with_headings(text) if any(map(_RECORDS.match, above))}
+    records = {line.number for line, above in markdown_scope.with_headings(text) if above and _RECORDS.match(above[0])}
     named = _STORY_HEADING.match(headings[0].heading)
     story = story_of(named) if named else Story("", headings[0].heading or "Story")
     section = Section(story, text, [], newline, records | _mere_labels(text))
@@ -109,10 +117,18 @@ def _bmad_story(lines: list[Line], newline: str, notices: list[str]) -> Entry | 
 
 def _is_from_bmad(headings: list[Line]) -> bool:
     title, *others = headings
-    if any(_STORY_TITLE.match(line.heading) for line in others):
+    if any(_is_a_story(line) or line.level <= title.level for line in others if not _is_of_bmad(line)):
         return False
-    is_titled = title.level == 1 and _STORY_TITLE.match(title.heading)
-    return bool(is_titled) or sum(bool(_TASKS_HEADING.match(line.heading)) for line in others) == 1
+    has_tasks_heading = any(_TASKS_HEADING.match(line.heading) for line in others)
+    if not (title.level == 1 and _STORY_TITLE.match(title.heading)):
+        return has_tasks_heading and any("story" in line.heading.lower() for line in headings)
+    return any(map(_is_of_bmad, others)) or not any(_STORY_HEADING.match(line.heading) for line in others)
+
+
+def _is_of_bmad(line: Line) -> bool:
+    return bool(
+        _TASKS_HEADING.match(line.heading) or _RECORDS.match(line.heading) or _STATUS_HEADING.fullmatch(line.heading)
+    )
 
 
 def _status(lines: list[Line]) -> _Status | None:
@@ -125,7 +141,9 @@ def _status(lines: list[Line]) -> _Status | None:
         if value := (heading[1] if heading else line.label[0] == "status" and line.label[1]):
             return _Status(line, line, value)
         if heading and following and not (following.level or following.box):
-            return _Status(line, following, following.label[1] or following.text.lstrip("-> "))
+            value = following.label[1] or following.text.lstrip("-> ")
+            # The tick would write over a sentence or a table.
+            return _Status(line, following, value) if 0 < len(status_word(value).split()) <= 4 else None
     return None
 
 

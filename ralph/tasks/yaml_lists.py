@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from .json_reader import LISTS, PHASES
-from .json_stories import FLAGS
+from .json_stories import FLAGS, STATUSES
 from .vocabulary import normalise
 
 _KEY = re.compile(r"""(?m)^[ \t]*(- +)?["']?([\w -]{1,40})["']?:""")
@@ -24,7 +24,10 @@ def holds_tasks(path: Path) -> bool:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         found = _KEY.findall(file.read(200_000))
     keys, first_keys = {normalise(key) for _, key in found}, {normalise(key) for dash, key in found if dash}
-    return bool(keys & {*LISTS, *PHASES, *FLAGS} or first_keys & {"id", "title", "task"}) and not keys & _OTHER_KINDS
+    return (
+        bool(keys & {*LISTS, *PHASES, *FLAGS, *STATUSES} or first_keys & {"id", "title", "task"})
+        and not keys & _OTHER_KINDS
+    )
 
 
 def advice(path: Path) -> str:
