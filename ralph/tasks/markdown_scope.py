@@ -9,7 +9,7 @@ from . import scope_words
 from .markdown_lines import BULLET, Line
 
 _CAPTION = re.compile(r"(?:\*\*[^*]{1,80}\*\*:?|[\w*_][^.:]{0,40}:[*_]*)\s*")
-_SUMMARY = re.compile(r"\s*(?:<details>)?\s*<summary>(?:<\w+>)?([^<]{1,80})")
+_SUMMARY = re.compile(r"\s*(?:<details>\s*)?<summary>(?:<\w+>)?([^<]{1,80})")
 _UNDERLINE = re.compile(r"(?:={3,}|-{3,})\s*")
 
 
