@@ -65,7 +65,8 @@ def totals(job: Job) -> str:
     start = f", from {job.base_commit[:7]}" if job.base_commit else ""
     branch = f"Branch {job.options.branch}{start}" if job.options.commit else "Commits off"
     worked = duration(sum(task.seconds for task in job.tasks))
-    return f"{branch}; {count(job.run_count, 'run')} of {job.agent}; {worked} of work; {spending(job.usage)}."
+    agents = " and ".join(filter(None, [job.agent, job.options.escalate]))
+    return f"{branch}; {count(job.run_count, 'run')} of {agents}; {worked} of work; {spending(job.usage)}."
 
 
 def spending_by_model(job: Job) -> list[str]:

@@ -10,6 +10,7 @@ from ..model.text import some
 from . import (
     issue_forms,
     markdown_commands,
+    markdown_dependencies,
     markdown_lines,
     markdown_order,
     markdown_scope,
@@ -35,7 +36,7 @@ def read(text: str, name: str) -> TaskFile:
     are_boxes = bool(lines[entries[0].line - 1].box)
     markdown_order.arrange(lines, entries, are_boxes)
     if are_boxes:
-        notices += markdown_order.read_dependencies(entries, name)
+        notices += markdown_dependencies.assign(entries, name)
     almost = [line for line in lines if line.is_almost_a_box]
     _name_strays("A checkbox must begin with `- [ ]`, so these are not worked", almost, entries, notices)
     notices += _unread_models(lines, entries) if not are_boxes else []

@@ -96,7 +96,7 @@ def _scalar(lines: list[Line]) -> str:
 
 
 def _mere_labels(lines: Sequence[Line]) -> set[int]:
-    """The fields are in the front matter, so "Status:" in the text is only text."""
+    """The story has one status, on top. A later "Status:" or "Notes:" is a reviewer's, and only text."""
     return {line.number for line in lines if line.label[0] in ("status", "depends", "priority", "notes")}
 
 
