@@ -53,12 +53,16 @@ def prepare(top):
     return project
 
 
-def resume_until(project, mode, step):
-    project.ralph("start", "--tasks", "prd.json", *MODES[mode])
+def call_until(project, step, *arguments):
     project.patch(KILLER.format(step=step))
-    done = project.ralph("resume", status=None)
+    done = project.ralph(*arguments, status=None)
     project.patch("")
     return done
+
+
+def resume_until(project, mode, step):
+    project.ralph("start", "--tasks", "prd.json", *MODES[mode])
+    return call_until(project, step, "resume")
 
 
 def count_steps(top, mode):

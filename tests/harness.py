@@ -248,6 +248,10 @@ class Project:
     def summary(self):
         return (self.job / "final-summary.md").read_text(encoding="utf-8")
 
+    def page(self):
+        self.ralph("result", "--html", self.out / "report.html")
+        return (self.out / "report.html").read_text(encoding="utf-8")
+
     @property
     def runs(self):
         return (self.out / "runs").read_text().splitlines() if (self.out / "runs").exists() else []

@@ -3,7 +3,7 @@
 import json
 import shutil
 
-from crashes import KILLER
+from crashes import call_until
 from harness import Project, checked
 
 COMMANDS = {"redo": ("redo", "US-1", "Better"), "revert": ("revert", "US-1"), "edit": ("edit",)}
@@ -30,22 +30,15 @@ def prepare(top, mode):
     return project
 
 
-def call_until(project, command, step):
-    project.patch(KILLER.format(step=step))
-    done = project.ralph(*COMMANDS[command], status=None)
-    project.patch("")
-    return done
-
-
 def count_steps(top, command, mode):
-    return int(call_until(prepare(top, mode), command, step=0).stderr.split()[-1])
+    return int(call_until(prepare(top, mode), 0, *COMMANDS[command]).stderr.split()[-1])
 
 
 def kill_at(top, command, mode, step):
     """The user then resumes, and gives the command again only if it has had no effect."""
     project = prepare(top, mode)
     try:
-        killed = call_until(project, command, step).returncode == -9
+        killed = call_until(project, step, *COMMANDS[command]).returncode == -9
         if project.ralph("resume", status=None).returncode:
             assert len(project.git("log", "--format=%s", "main..ralph/work").splitlines()) == 2
             assert project.git("status", "--porcelain") == " M mine.txt"

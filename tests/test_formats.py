@@ -93,7 +93,7 @@ def test_work_in_flight_resumes_whole(project, version, name):
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_task_of_an_older_job_can_be_reverted_sent_back_and_edited(project, version):
     unpack(project, version, "partial")
-    assert "+half of US-1" in page_of(project)
+    assert "+half of US-1" in project.page()
     project.ralph("revert", "US-1")
     assert (project.has("half-US-1.txt"), project.read("edited-US-1.txt")) == (False, "committed\n")
     project.ralph("skip", "TASK-001")
@@ -107,8 +107,3 @@ def test_a_task_of_an_older_job_can_be_reverted_sent_back_and_edited(project, ve
     assert (project.subjects[-1], view["unchecked_commits"]) == ("feat: US-2 - Reworded", [])
     assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt\n?? untracked.txt"
     assert f"from {project.git('rev-parse', 'main')[:7]}" in project.summary
-
-
-def page_of(project):
-    project.ralph("result", "--html", project.out / "report.html")
-    return (project.out / "report.html").read_text(encoding="utf-8")

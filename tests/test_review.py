@@ -6,18 +6,13 @@ import shutil
 from harness import checked, story
 
 
-def page(project):
-    project.ralph("result", "--html", project.out / "report.html")
-    return (project.out / "report.html").read_text(encoding="utf-8")
-
-
 def test_the_page_has_each_tasks_diff_and_proof_with_what_is_stuck_on_top(project):
     project.write("old.txt", "kept\nreplaced\n")
     project.prd(checked(1, title="<script>alert(1)</script>"), story(2))
     writing = "printf 'kept\\n</pre><script>\\n' > old.txt; echo 1 > '<b>.txt'; ln -sf old.txt link"
     project.agent(f"[ $T = US-1 ] && {{ {writing}; finish; }}; echo unfinished > half.txt; block")
     project.ralph("run", status=3)
-    text = page(project)
+    text = project.page()
     assert not re.search("<script|<b>", text)
     assert '<span class="minus">-replaced</span><span class="plus">+&lt;/pre&gt;&lt;script&gt;</span>' in text
     assert text.index("Which database?") < text.index("Timeline") < text.index("+unfinished") < text.index("-replaced")
@@ -29,7 +24,7 @@ def test_a_check_that_was_red_beforehand_does_not_look_like_a_failure(project):
     project.write("Makefile", "test:\n\tfalse\n")
     project.prd(checked(1))
     project.ralph("run")
-    text = page(project).partition("</style>")[2]
+    text = project.page().partition("</style>")[2]
     assert (text.count("red beforehand"), "failed" in re.findall(r'class="badge (\w+)', text)) == (3, False)
 
 
@@ -37,7 +32,7 @@ def test_a_huge_diff_is_cut_and_leaves_room_for_the_small_files(project):
     project.prd(checked(1))
     project.agent("yes line | head -n 300000 > a-large.txt; yes x | tr -d '\\n' | head -c 3000000 > b-blob.txt; finish")
     project.ralph("run")
-    text = page(project)
+    text = project.page()
     assert (len(text) < 300_000, "+US-1" in text, "+300,000" in text, "The rest: " in text) == (True,) * 4
 
 

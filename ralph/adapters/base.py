@@ -69,7 +69,7 @@ class Invocation(NamedTuple):
     argv: list[str]
     env: Mapping[str, str] = {}
     files: Mapping[Path, str] = {}
-    copies: Mapping[Path, Path] = {}  # the original of each
+    copies: Mapping[Path, Path] = {}  # by their originals
     folders: Sequence[Path] = ()
 
 

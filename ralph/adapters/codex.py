@@ -73,7 +73,7 @@ def execute(launch: Launch) -> Invocation:
     return Invocation(
         [*argv, *launch.model_and_arguments, "-"],
         files={schema: json.dumps(answers.schema(launch.role, strict=True))},
-        copies={copy: original for original, copy in moved.items()},
+        copies=moved,
         folders=caches,  # one that is missing at the start stays unwritable
     )
 

@@ -64,7 +64,7 @@ def execute(launch: Launch) -> Invocation:
         policy = launch.scratch / "read-only.toml"  # a comma in the project's path would split it
         files[policy] = _READ_ONLY_POLICY
         argv += ["--approval-mode", "default", "--policy", str(policy)]
-    copies = {copy: original for original, copy in stand_ins(launch, launch.ignored_paths).items()}
+    copies = stand_ins(launch, launch.ignored_paths)
     folders = [*launch.other_folders, *([launch.scratch] if copies else [])]
     argv += [f"--include-directories={folder}" for folder in folders]
     return Invocation([*argv, *launch.model_and_arguments], files=files, copies=copies)

@@ -92,9 +92,9 @@ async def _was_edited_in_checkout(job: Job, checkout: UntouchedCheckout, path: P
 def _take_stories(users: Path, copy: Path, tag: str) -> None:
     """The checkout's file lacks the branch's ticks."""
     try:
-        done = [entry.story.key for entry in read_task_file(copy, tag).entries if entry.state == "done"]
+        done = read_task_file(copy, tag).done_keys()
     except RalphError:
-        done = []
+        done = set()
     files.write(copy, with_ticks(read_task_file(users, tag), done))
 
 

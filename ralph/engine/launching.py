@@ -124,10 +124,10 @@ class Launcher:
             else:
                 files.write(path, content, synced=False)
         # The run can do without any of these, and the agent says what it misses.
-        for folder in [*invocation.folders, *(copy.parent for copy in invocation.copies)]:
+        for folder in [*invocation.folders, *(copy.parent for copy in invocation.copies.values())]:
             with contextlib.suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
-        for copy, original in invocation.copies.items():
+        for original, copy in invocation.copies.items():
             with contextlib.suppress(OSError):
                 (shutil.copytree if original.is_dir() else shutil.copyfile)(original, copy)
 

@@ -32,10 +32,10 @@ class Cleaned(NamedTuple):
 def clean(location: Location, force: bool, dry_run: bool) -> Cleaned:
     state, workspace = location.state, location.workspace
     named = location.find().load() if location.job_id else None
-    if named or (location.state_dir and not location.workspace_path and readable_jobs(state)):
-        workspace = Location((named or readable_jobs(state)[-1]).workspace_path).workspace
-    jobs = [job for job in readable_jobs(state) if job.workspace_path == str(workspace)]
-    for job in jobs:
+    jobs = readable_jobs(state)
+    if named or (location.state_dir and not location.workspace_path and jobs):
+        workspace = Location((named or jobs[-1]).workspace_path).workspace
+    for job in (job for job in jobs if job.workspace_path == str(workspace)):
         control.refuse_agents(JobFolder(state, job.id), "clean up")
         if not dry_run:
             control.clean_up_after_a_kill(JobFolder(state, job.id))  # which parks the work of its slots

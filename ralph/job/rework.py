@@ -19,6 +19,7 @@ from ..state import requests
 from ..state.folder import JobFolder
 from ..state.store import Store
 from ..system import files
+from ..system.processes import SHELL
 from ..system.repository import Repository, call_git, find_repository, git_program
 from . import control
 from .background import LogWatcher
@@ -122,7 +123,7 @@ def _submit(folder: JobFolder, draft: Path, original: str) -> View | None:
 def _open_editor(path: Path, workspace: Path) -> None:
     """As in git, the editor is a shell command, which may have arguments of its own."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or _editor_of_git(workspace) or "vi"
-    status = subprocess.run(["/bin/sh", "-c", f'{editor} "$@"', "sh", str(path)]).returncode
+    status = subprocess.run([SHELL, "-c", f'{editor} "$@"', "sh", str(path)]).returncode
     if status:
         advice = "Set $VISUAL or $EDITOR to one that works"
         raise RalphError("editor_failed", f"The editor `{one_line(editor)}` ended with status {status}. {advice}.")

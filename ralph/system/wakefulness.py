@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 
-from .processes import SHELL
+from . import lifeline
 
-# Each holds the machine awake until `cat` has read to the end of a pipe, which closes however Ralph ends. Over SSH,
-# systemd often allows only the weaker of its two locks.
+# Each holds the machine awake until `cat` has read to the end of its pipe. Over SSH, systemd often allows only the
+# weaker of its two locks.
 _INHIBIT = "systemd-inhibit --what={} --who=Ralph --why='A job is running' cat"
 _COMMANDS = {
     "caffeinate": "caffeinate -i -s cat",
@@ -25,18 +24,8 @@ def staying_awake() -> Iterator[None]:
     if not command:
         yield
         return
-    reader, writer = os.pipe()
-    # It goes into the background at once, so that it is not the runner's child.
-    subprocess.run(
-        [SHELL, "-c", f"exec 3<&0; ({command}) <&3 &"],
-        cwd="/",
-        stdin=reader,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    os.close(reader)
+    pipe = lifeline.start(command)
     try:
         yield
     finally:
-        os.close(writer)
+        os.close(pipe)

@@ -10,17 +10,14 @@ import contextlib
 import json
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.records import ProcessId
-from . import install, processes
+from . import install, lifeline, processes
 
-# It goes into the background at once, so that it is not the runner's child.
-_SCRIPT = """exec 3<&0
-(while IFS= read -r line; do last=$line; done; [ "$last" = done ] || exec "$@" "$last") <&3 &"""
+_SCRIPT = 'while IFS= read -r line; do last=$line; done; [ "$last" = done ] || exec "$@" "$last"'
 
 
 class Watchdog:
@@ -29,16 +26,7 @@ class Watchdog:
     def __init__(self, token: str, scratch: Path, lock_file: Path | None) -> None:
         self._orders = [token, str(scratch), str(lock_file or "")]
         self._last_line = ""
-        reader, self._pipe = os.pipe()
-        subprocess.run(
-            [processes.SHELL, "-c", _SCRIPT, "ralph-watchdog", *install.python_calling("system.watchdog")],
-            cwd="/",
-            stdin=reader,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        os.close(reader)
+        self._pipe = lifeline.start(_SCRIPT, "ralph-watchdog", *install.python_calling("system.watchdog"))
         self.watch(())
 
     def watch(self, known: Iterable[ProcessId]) -> None:

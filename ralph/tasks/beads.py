@@ -12,11 +12,11 @@ from typing import Any
 from ..model.text import one_line, some
 from . import vocabulary
 from .entries import Edit, Entry, Marker, NoTasks, TaskFile, apply_edits, check_count, newline_of
-from .json_stories import FIELDS, FLAGS, GATES, GROUP_KEYS, STATUSES, StoryReader, as_list
+from .json_stories import FIELD_KEYS, FIELDS, FLAGS, GATES, GROUP_KEYS, STATUSES, StoryReader, as_list
 from .json_text import Document, Node
 
 # The rest is bookkeeping, which changes whenever an agent runs `bd`.
-_READ = {"design", "status", "model", *GATES, *GROUP_KEYS, *(key for keys in FIELDS.values() for key in keys)}
+_READ = {"design", "status", "model", *GATES, *GROUP_KEYS, *FIELD_KEYS}
 _BLOCKING = ("blocks", "conditional-blocks", "waits-for")
 _NOT_WORK = ("message", "event", "agent", "role", "rig", "convoy")
 _STATES = {"hooked": "open"}

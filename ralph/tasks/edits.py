@@ -31,7 +31,7 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, tag: str, most
         edited = parse_task_file(edited_text, path, trusted.tag)
     except RalphError:
         return Accepted(trusted_text, ["it was deleted or made unreadable"])
-    edited_by_key = {entry.story.key: entry for entry in edited.entries}
+    edited_by_key = edited.by_key()
     new = _new_entries(trusted, edited)
     added, refused = new[:most_new], new[most_new:]
     sources = {entry.story.id: _without_ticks_or_commands(edited, entry) for entry in added}
@@ -62,7 +62,7 @@ def _forbidden_edits(trusted: TaskFile, edited: TaskFile, own_key: str) -> list[
     found = []
     if (trusted.checks, trusted.branch, trusted.tag) != (edited.checks, edited.branch, edited.tag):
         found.append("its checks or branch were changed")
-    edited_by_key = {entry.story.key: entry for entry in edited.entries}
+    edited_by_key = edited.by_key()
     for entry in trusted.entries:
         other = edited_by_key.get(entry.story.key)
         if not other:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..model.errors import RalphError
 from ..model.story import FileState, Story
+from .vocabulary import is_deferred
 
 MAX_TASKS = 10_000
 
@@ -55,6 +56,11 @@ class Entry:
     def finished(self) -> bool:
         return self.state in ("done", "skipped")
 
+    @property
+    def stated_hold(self) -> str:
+        """Why it is not to be worked, whatever its markers say."""
+        return self.story.hold or ("deferred" if is_deferred(self.story.title) else "")
+
     def revise(self, **fields: Any) -> None:
         self.story = replace(self.story, **fields)
 
@@ -73,6 +79,12 @@ class TaskFile:
     checks: tuple[str, ...] = ()
     states_dependencies: bool = False
     is_issue_form: bool = False  # its boxes are those of the form that it was filed with
+
+    def by_key(self) -> dict[str, Entry]:
+        return {entry.story.key: entry for entry in self.entries}
+
+    def done_keys(self) -> set[str]:
+        return {entry.story.key for entry in self.entries if entry.state == "done"}
 
 
 class NoTasks(RalphError):

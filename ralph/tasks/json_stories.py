@@ -24,6 +24,7 @@ FIELDS = {
     "commands": ("validatecommands",),
     "files": ("expectfiles",),
 }
+FIELD_KEYS = tuple(key for keys in FIELDS.values() for key in keys)
 FLAGS = ("passes", "done", "complete", "completed", "passed", "passing", "isdone", "iscomplete", "iscompleted")
 STATUSES = ("status", "state")
 # A flag with this value keeps a story from being worked.
@@ -56,8 +57,7 @@ class StoryReader:
     def entry(self, node: Node, unread: tuple[str, ...] = ()) -> Entry:
         """The members that are `unread` are no part of the story."""
         text, line = self._document.text, self._document.line(node.start)
-        known = (*FLAGS, *STATUSES, *(key for keys in FIELDS.values() for key in keys))
-        members = self._document.members(node, known)
+        members = self._document.members(node, (*FLAGS, *STATUSES, *FIELD_KEYS))
         if not members:
             raise refusal(self._document.name, line, "this story is empty; fill it in or remove it")
         first, last = next(iter(members.values())), list(members.values())[-1]

@@ -11,7 +11,6 @@ from . import markdown_scope
 from .entries import Entry, check_count
 from .markdown_lines import Line, box_marker
 from .markdown_sections import OTHER_IDS, STORY_IDS
-from .vocabulary import is_deferred
 
 SPEC_KIT = re.compile(r"\**(T\d{2,}[a-z]?)\**[:.]?\s+(.*)")
 _NUMBERED = re.compile(r"\**(\d+(?:\.\d+)+|\d+(?=\.))\.?\**\s+(.*)")
@@ -68,19 +67,15 @@ def _describe_and_nest(items: list[_Item]) -> None:
         ancestors.append(item)
 
 
-def _hold_of(entry: Entry) -> str:
-    return entry.story.hold or ("deferred" if is_deferred(entry.story.title) else "")
-
-
 def _inherit_hold(entry: Entry, parent: Entry) -> None:
-    if hold := entry.story.hold or _hold_of(parent):
+    if hold := entry.story.hold or parent.stated_hold:
         entry.revise(hold=hold)
 
 
 def _without_groups(items: list[_Item], notices: list[str]) -> list[Entry]:
     members = _members(items)
     for group, own in members.items():
-        group.revise(hold=_hold_of(group))
+        group.revise(hold=group.stated_hold)
         for entry in own:
             _inherit_hold(entry, group)
             if entry.story.id.rpartition(".")[0] == group.story.id:

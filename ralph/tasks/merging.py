@@ -8,7 +8,7 @@ from pathlib import Path
 from ..model.errors import RalphError
 from ..model.text import some
 from .edits import definition, notes_edits
-from .entries import Edit, Entry, TaskFile, apply_edits
+from .entries import Edit, TaskFile, apply_edits
 from .taskfile import adding, parse_task_file, with_ticks, without_ticks
 
 
@@ -25,17 +25,9 @@ def merge_edit(original_text: str, edited_text: str, current_text: str, path: Pa
     return merged.text
 
 
-def _by_key(task_file: TaskFile) -> dict[str, Entry]:
-    return {entry.story.key: entry for entry in task_file.entries}
-
-
-def _done(task_file: TaskFile) -> set[str]:
-    return {entry.story.key for entry in task_file.entries if entry.state == "done"}
-
-
 def _changed_by_others(original: TaskFile, edited: TaskFile, current: TaskFile) -> list[str]:
-    versions, changed = (_by_key(original), _by_key(edited)), []
-    for key, entry in _by_key(current).items():
+    versions, changed = (original.by_key(), edited.by_key()), []
+    for key, entry in current.by_key().items():
         known = [definition(version[key]) for version in versions if key in version]
         if known and definition(entry) not in known:
             changed.append(entry.story.id)
@@ -51,22 +43,22 @@ def _around_the_stories(task_file: TaskFile) -> str:
 
 def _with_new_notes(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
     """Where the user has left the notes alone."""
-    before = {(key, entry.story.notes) for key, entry in _by_key(original).items()}
-    untouched = {key for key, entry in _by_key(edited).items() if (key, entry.story.notes) in before}
-    now = {key: entry for key, entry in _by_key(current).items() if key in untouched}
+    before = {(key, entry.story.notes) for key, entry in original.by_key().items()}
+    untouched = {key for key, entry in edited.by_key().items() if (key, entry.story.notes) in before}
+    now = {key: entry for key, entry in current.by_key().items() if key in untouched}
     return apply_edits(edited.text, notes_edits(edited, now))
 
 
 def _with_new_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
-    return with_ticks(edited, _done(current) - _done(original))
+    return with_ticks(edited, current.done_keys() - original.done_keys())
 
 
 def _without_old_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
-    return without_ticks(edited, (_done(original) - _done(current)) & _by_key(current).keys())
+    return without_ticks(edited, (original.done_keys() - current.done_keys()) & current.by_key().keys())
 
 
 def _with_new_stories(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
-    known = {*_by_key(original), *_by_key(edited)}
+    known = {*original.by_key(), *edited.by_key()}
     sources = {
         each.story.id: current.text[slice(*each.span)] for each in current.entries if each.story.key not in known
     }

@@ -11,10 +11,9 @@ from .entries import Entry, Place, TaskFile
 def divide(task_file: TaskFile) -> list[Entry]:
     """Gives each story its phase. Returns those that had to go to a later one, to follow what they depend on."""
     entries = task_file.entries
+    for entry in entries:
+        _join_group(entry)
     has_groups = any(entry.group is not None for entry in entries)
-    if has_groups:
-        for entry in entries:
-            _join_group(entry)
     # A JSON file that contradicts its own list of phases is refused instead.
     moved = _follow_dependencies(entries) if has_groups or task_file.form == "markdown" else []
     ids = {place: f"PHASE-{number}" for number, place in enumerate(sorted({entry.place for entry in entries}), 1)}

@@ -12,7 +12,7 @@ from ..model.text import one_line, some, unique
 from ..system import files
 from . import beads, graph, json_reader, json_text, markdown_reader, phases
 from .entries import Edit, Entry, Marker, TaskFile, apply_edits
-from .vocabulary import is_deferred, normalise, state_of
+from .vocabulary import normalise, state_of
 
 
 def is_json(path: Path) -> bool:
@@ -135,7 +135,7 @@ def _hold(entry: Entry, markers: list[Marker]) -> str:
     for marker in markers:
         if marker.state in ("skipped", "held"):
             return marker.word
-    return entry.story.hold or ("deferred" if is_deferred(entry.story.title) else "")
+    return entry.stated_hold
 
 
 def with_ticks(task_file: TaskFile, keys: Iterable[str]) -> str:
