@@ -11,15 +11,11 @@ from typing import NamedTuple
 from ..adapters import Agent, parse_agents
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, AgentError, Wait
-from ..model.text import duration, local_time, one_line, timestamp
-from ..system.steps import is_interrupted, pause, show_activity
+from ..model.records import UNAVAILABLE, AgentError
+from ..model.text import duration, local_time, one_line
 from .control import Control
 from .journal import Journal
-from .notifications import Notifier
-
-FIRST_BACKOFF_SECONDS = 5
-LONGEST_BACKOFF_SECONDS = 600
+from .waiting import Waits, backoff
 
 
 class _Outage(NamedTuple):
@@ -28,14 +24,14 @@ class _Outage(NamedTuple):
 
 
 class Agents:
-    def __init__(self, journal: Journal, control: Control, notifier: Notifier) -> None:
+    def __init__(self, journal: Journal, control: Control, waits: Waits) -> None:
         job = journal.job
         self.workers = parse_agents(job.agent)
         self.reviewers = parse_agents(job.options.review or job.agent)
         self.stronger = parse_agents(job.options.escalate) if job.options.escalate else []
         self._journal = journal
         self._control = control
-        self._notifier = notifier
+        self._waits = waits
         self._outages: dict[Agent, _Outage] = {}
         self._strikes = Counter[Agent]()
         self._waited: dict[Agent, float] = defaultdict(float)
@@ -85,7 +81,7 @@ class Agents:
             self._control.halt("max_cost")
             raise Interrupted
         while not (agent := self.pick(agents)):
-            await self._wait(*self._plan_wait(agents))
+            await self._waits.until(*self._plan_wait(agents))
         return agent
 
     def _plan_wait(self, agents: Sequence[Agent]) -> tuple[float, str]:
@@ -105,30 +101,13 @@ class Agents:
             )
         return until, f"{agent}: {error.message}"
 
-    async def _wait(self, until: float, reason: str) -> None:
-        job, wait = self._journal.job, Wait(timestamp(), timestamp(until), reason)
-        job.waits += (wait,)
-        self._control.waiting_until = until
-        self._journal.save()
-        self._journal.say(f"Waiting {duration(until - time.time())}, until {local_time(until)}. {reason}", "notice")
-        show_activity(f"waiting until {local_time(until)}")
-        self._notifier.send("waiting", waiting_until=timestamp(until), reason=reason)
-        # By the wall clock and in short naps, so that a laptop that slept wakes on time.
-        while time.time() < until and not (self._control.stop_reason or is_interrupted()):
-            await pause()
-        self._control.waiting_until = None
-        if time.time() < until:
-            job.waits = tuple(each._replace(until=timestamp()) if each is wait else each for each in job.waits)
-            raise Interrupted
-
 
 def _back_at(error: AgentError, strikes: int) -> float:
     now = time.time()
     # A CLI that keeps naming a moment just ahead must not be run in a tight loop.
     if error.resets_at and error.resets_at > now and strikes <= 3:
         return error.resets_at + 1
-    backoff: float = min(FIRST_BACKOFF_SECONDS * 2 ** (strikes - 1), LONGEST_BACKOFF_SECONDS)
-    return max((error.resets_at or 0) + 1, now + backoff)
+    return max((error.resets_at or 0) + 1, now + backoff(strikes))
 
 
 def _advice(agent: Agent, error: AgentError) -> str:

@@ -25,7 +25,7 @@ from ..workspace.hooks import Refused
 from ..workspace.landing import Behind, Landed
 from ..workspace.slot import Slot
 from . import parking, prompts, transitions
-from .launching import Assignment
+from .agent_commands import Assignment
 from .parts import Parts
 from .passage import Passage
 from .readonly import WorkChanged

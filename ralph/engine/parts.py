@@ -13,13 +13,13 @@ from ..workspace.base import Rules
 from ..workspace.kept import KeptFiles
 from ..workspace.pool import Workspaces
 from . import branch_files
+from .agent_commands import AgentCommands
 from .agents import Agents
 from .budget import Budget
 from .control import Control
 from .journal import Journal
 from .known_tests import KnownTests
 from .lander import Lander
-from .launching import Launcher
 from .notifications import Notifier
 from .progress_log import ProgressLog
 from .project_files import ProjectFiles
@@ -33,6 +33,7 @@ from .starting_point import StartingPoint
 from .task_file import TaskFileKeeper
 from .trials import Trials
 from .verifier import Verifier
+from .waiting import Waits
 
 
 class Parts(NamedTuple):
@@ -80,9 +81,10 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     notifier = Notifier(journal, executor)
     task_file = TaskFileKeeper(journal, files.task_file, workspaces)
     progress = ProgressLog(journal, files.progress, workspaces)
-    agents = Agents(journal, control, notifier)
+    waits = Waits(journal, control, notifier)
+    agents = Agents(journal, control, waits)
     budget = Budget(job, control)
-    runs = Runs(journal, budget, executor, agents, files, Launcher(journal, executor, files, workspaces))
+    runs = Runs(journal, budget, executor, agents, files, AgentCommands(journal, executor, files, workspaces))
     known_tests = KnownTests(journal)
     rounds = Rounds(journal, executor, known_tests)
     trials = Trials(journal, rounds, workspaces.slots)

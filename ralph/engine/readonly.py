@@ -15,11 +15,11 @@ from ..model.work import Work
 from ..tasks.plans import read_plan
 from ..workspace.base import Workspace
 from . import prompts
+from .agent_commands import Assignment
 from .agents import Agents
 from .budget import Budget
 from .journal import Journal
 from .known_tests import KnownTests
-from .launching import Assignment
 from .progress_log import ProgressLog
 from .runs import Runs
 

@@ -19,10 +19,10 @@ from ..system.executor import Executor, Exit
 from ..system.logs import LineReader, Log
 from ..system.steps import show_activity
 from ..workspace.base import Workspace
+from .agent_commands import AgentCommands, Assignment
 from .agents import Agents
 from .budget import Budget
 from .journal import Journal
-from .launching import Assignment, Launcher
 from .project_files import ProjectFiles
 from .run_output import RunOutput, usage_of
 
@@ -40,7 +40,7 @@ class Runs:
         executor: Executor,
         agents: Agents,
         files: ProjectFiles,
-        launcher: Launcher,
+        commands: AgentCommands,
     ) -> None:
         self._journal = journal
         self._job = journal.job
@@ -49,7 +49,7 @@ class Runs:
         self._executor = executor
         self._agents = agents
         self._files = files
-        self._launcher = launcher
+        self._commands = commands
 
     async def run(
         self, assignment: Assignment, workspace: Workspace, parse: Callable[[dict[str, Any]], T]
@@ -60,8 +60,8 @@ class Runs:
         self._job.run_count += 1
         run_id = run_name(self._job.run_count)
         record = RunRecord(run_id, "running", task.id if task else None, role, str(agent), attempt, timestamp())
-        launch = await self._launcher.launch(assignment, run_id, workspace.folder)
-        command = self._launcher.prepare(assignment, launch, workspace)
+        launch = await self._commands.launch(assignment, run_id, workspace.folder)
+        command = self._commands.prepare(assignment, launch, workspace)
         self._write_record(record)
         with contextlib.ExitStack() as stack:
             stdin = stack.enter_context(open(launch.prompt_path, "rb"))
@@ -86,7 +86,7 @@ class Runs:
         if output.transcript.answer is not None:
             files.write(launch.output_path, output.transcript.answer)
         self._store.keep(launch.output_path)
-        await agent.adapter.after_run(launch, output.transcript, self._launcher.asking(agent, launch, workspace.folder))
+        await agent.adapter.after_run(launch, output.transcript, self._commands.asking(agent, launch, workspace.folder))
         files.remove_folder(launch.scratch)
         record = record._replace(status=_status(answer, ended), exit_code=ended.code, signal=ended.signal)
         self._close_record(_with_usage(record, output.transcript, launch.output_path), error, task)

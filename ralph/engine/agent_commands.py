@@ -38,7 +38,7 @@ class Assignment(NamedTuple):
     patch: Path | None = None  # what is to be reviewed
 
 
-class Launcher:
+class AgentCommands:
     def __init__(self, journal: Journal, executor: Executor, files: ProjectFiles, workspaces: Workspaces) -> None:
         self._journal = journal
         self._job = journal.job

@@ -1,0 +1,43 @@
+"""Waiting for a usage limit or an outage to pass, so that `status` and the report say so."""
+
+from __future__ import annotations
+
+import time
+
+from ..model.errors import Interrupted
+from ..model.records import Wait
+from ..model.text import duration, local_time, timestamp
+from ..system.steps import is_interrupted, pause, show_activity
+from .control import Control
+from .journal import Journal
+from .notifications import Notifier
+
+FIRST_BACKOFF_SECONDS = 5
+LONGEST_BACKOFF_SECONDS = 600
+
+
+def backoff(strikes: int) -> float:
+    return float(min(FIRST_BACKOFF_SECONDS * 2 ** (strikes - 1), LONGEST_BACKOFF_SECONDS))
+
+
+class Waits:
+    def __init__(self, journal: Journal, control: Control, notifier: Notifier) -> None:
+        self._journal = journal
+        self._control = control
+        self._notifier = notifier
+
+    async def until(self, until: float, reason: str) -> None:
+        job, wait = self._journal.job, Wait(timestamp(), timestamp(until), reason)
+        job.waits += (wait,)
+        self._control.waiting_until = until
+        self._journal.save()
+        self._journal.say(f"Waiting {duration(until - time.time())}, until {local_time(until)}. {reason}", "notice")
+        show_activity(f"waiting until {local_time(until)}")
+        self._notifier.send("waiting", waiting_until=timestamp(until), reason=reason)
+        # By the wall clock and in short naps, so that a laptop that slept wakes on time.
+        while time.time() < until and not (self._control.stop_reason or is_interrupted()):
+            await pause()
+        self._control.waiting_until = None
+        if time.time() < until:
+            job.waits = tuple(each._replace(until=timestamp()) if each is wait else each for each in job.waits)
+            raise Interrupted
