@@ -13,4 +13,7 @@ if __name__ == "__main__":
         sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
         sys.modules[name] = types.ModuleType(name)
         sys.modules[name].__path__ = [folder]
+    else:
+        # `-m` puts the project on the path, where a file that an agent writes would pass for a module of Python's.
+        sys.path[:] = [entry for entry in sys.path if entry != os.getcwd()]
     sys.exit(importlib.import_module(f"{name}.cli.main").main())

@@ -1,5 +1,6 @@
 import os
 import shutil
+import tempfile
 
 import pytest
 from harness import Project
@@ -28,3 +29,18 @@ def folder(tmp_path):
 def project(folder):
     folder.init()
     return folder
+
+
+@pytest.fixture
+def users_project():
+    """One in which Ralph runs as an ordinary user, even if the tests run as root."""
+    with tempfile.TemporaryDirectory() as top:  # only root can enter pytest's own folders
+        project = Project(top)
+        if os.geteuid() == 0:
+            if not shutil.which("python3", path=os.defpath):
+                pytest.skip("there is no Python that an ordinary user can run")
+            project.as_ordinary_user()
+        project.agent()
+        project.init()
+        yield project
+        project.close()

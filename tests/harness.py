@@ -15,6 +15,7 @@ import preloaded
 from preloaded import ROOT
 
 PYTHON = [sys.executable, "-S"]  # the core needs no site-packages, and starts sooner without
+NOBODY = 65534
 TOOLS = "git sh cat cp mv rm mkdir sleep touch grep env head tr yes chmod ls ln make true false"
 
 # Every scripted agent starts with this. $OUT is a folder outside the project, for what a test wants to see.
@@ -69,6 +70,12 @@ def running(pids):
     return [line.split()[0] for line in listing.stdout.splitlines() if not line.split()[1].startswith("Z")]
 
 
+def count_running(command):
+    """For processes whose own pids mean nothing here. Each test gives its command a number of its own."""
+    listing = subprocess.run(["ps", "axww", "-o", "command="], capture_output=True, text=True).stdout
+    return listing.splitlines().count(command)
+
+
 def is_running(pid):
     return bool(running([pid]))
 
@@ -93,6 +100,22 @@ class Project:
         }
         self.patch("")
         self.started = []
+        self.account = {}
+
+    def as_ordinary_user(self):
+        """For tests that run as root. That user cannot read root's Python, so they get the system's."""
+        python = shutil.which("python3", path=os.defpath)
+        self.account = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        self.program("python3", f'exec {python} -S "$@"')
+        shutil.copytree(ROOT / "ralph", self.top / "site/ralph")
+        self.env["PYTHONPATH"] = str(self.top / "site")
+        self.launcher = [python, "-S", "-m", "ralph"]
+
+    def as_account(self):
+        """Arguments for Popen. What the test has written meanwhile becomes that user's."""
+        if self.account:
+            subprocess.run(["chown", "-hR", "--from=0", f"{NOBODY}:{NOBODY}", self.top], capture_output=True)
+        return {"cwd": self.path, "env": self.env, **self.account}
 
     def program(self, name, script):
         (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -118,6 +141,11 @@ class Project:
         checks = shlex.quote(f'"user_checks": {json.dumps(list(declared))}')
         self.agent(f'sh "{self.top}/step-$(grep -c ^work "$OUT/runs").sh"; answer completed {checks}')
 
+    def sandboxed(self):
+        """The options for that. The scripted agent is outside the project, as is what it leaves for the test."""
+        (self.bin / "bwrap").symlink_to(shutil.which("bwrap"))
+        return "--sandbox", "--sandbox-allow", self.out, "--sandbox-allow", f"{self.top}/agent.sh:ro"
+
     def use_pytest(self):
         self.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')
         self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
@@ -136,7 +164,7 @@ class Project:
         else:
             with open(stdout, "ab") as output, open(stderr, "ab") as errors:
                 streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
-                child = subprocess.Popen([*self.launcher, *arguments], cwd=self.path, env=self.env, **streams)
+                child = subprocess.Popen([*self.launcher, *arguments], **self.as_account(), **streams)
         self.started.append(child)
         return child
 
@@ -167,7 +195,7 @@ class Project:
     def git_bytes(self, *arguments):
         identity = ["-c", "user.name=User", "-c", "user.email=user@example.com", "-c", "core.quotePath=false"]
         identity += ["-c", "maintenance.auto=false"]  # or each commit starts one more git
-        done = subprocess.run(["git", *identity, *arguments], cwd=self.path, env=self.env, capture_output=True)
+        done = subprocess.run(["git", *identity, *arguments], **self.as_account(), capture_output=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -284,7 +312,8 @@ class Project:
                 child.terminate()
             child.wait()
         if list(self.path.glob(".ralph-cache/jobs/*/runner.json")):
-            self.patch("")
+            if not self.account:
+                self.patch("")
             self._call(["cancel"])
 
     def tree(self, left_out=(".git",)):

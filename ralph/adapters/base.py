@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Protocol
 
-from ..model.records import AgentError, Input, Role, Usage
+from ..model.records import AgentError, Input, Role, SignInFile, Usage
 from ..system import files
 
 FINAL_MESSAGE = "End with a message that is only that JSON object, with no other text. Do not write it to a file."
@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     sandbox_checks: tuple[tuple[str, ...], ...] = ()  # one of them exits 0 if the CLI's sandbox can start
     refuses_ignored_files: bool = False  # it does not read what git ignores
     environment: Mapping[str, str] = {}  # for every call of the CLI
+    sign_in_files: tuple[SignInFile, ...] = ()  # all that it gets of the user's home in Ralph's sandbox
 
 
 class Launch(NamedTuple):
@@ -41,6 +42,7 @@ class Launch(NamedTuple):
     custom_command: str
     ignored_paths: tuple[Path, ...] = ()  # the prompt points at them, and git ignores them
     mcp_servers: tuple[str, ...] = ()  # the user's own, where the adapter has to know them
+    is_in_sandbox: bool = False  # Ralph's, in which the CLI's own cannot start
 
     @property
     def prompt_path(self) -> Path:

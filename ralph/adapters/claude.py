@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from ..model import answers
-from ..model.records import AgentError, ErrorCode, Usage
+from ..model.records import AgentError, ErrorCode, SignInFile, Usage
 from .base import Facts, Invocation, Launch, Transcript, nothing_after, nothing_before, object_in, tool_call
 from .failures import classify, from_events_or_output
 
@@ -20,6 +20,13 @@ FACTS = Facts(
     full_refuses_root=True,
     # Some versions refuse to start under another Claude, as they would be where Claude drives Ralph.
     environment={"CLAUDECODE": ""},
+    sign_in_files=(
+        SignInFile("CLAUDE_CONFIG_DIR", "~/.claude", ".credentials.json"),
+        SignInFile("CLAUDE_CONFIG_DIR", "~", ".claude.json", ("oauthAccount", "primaryApiKey")),
+        SignInFile(
+            "CLAUDE_CONFIG_DIR", "~/.claude", "settings.json", ("apiKeyHelper", "env", "forceLoginMethod", "model")
+        ),
+    ),
 )
 
 _ERRORS: dict[str, ErrorCode] = {
@@ -58,7 +65,9 @@ def execute(launch: Launch) -> Invocation:
         argv += ["--add-dir", folder]
     if launch.budget is not None:
         argv += ["--max-budget-usd", f"{max(launch.budget, 0.0001):.4f}"]
-    return Invocation([*argv, *launch.model_and_arguments])
+    if launch.is_in_sandbox:
+        argv += ["--settings", json.dumps({"sandbox": {"enabled": False}})]
+    return Invocation([*argv, *launch.model_and_arguments], {"IS_SANDBOX": "1"} if launch.is_in_sandbox else {})
 
 
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:

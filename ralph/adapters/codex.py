@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model import answers
-from ..model.records import AgentError
+from ..model.records import AgentError, SignInFile
 from ..model.text import one_line
 from .base import FINAL_MESSAGE, Ask, Facts, Invocation, Launch, Transcript, nothing_after, object_in, stand_ins
 from .failures import SANDBOX_ADVICE, classify, from_events_or_output
@@ -26,6 +26,10 @@ FACTS = Facts(
     sign_in_check=("login", "status"),
     unseen_key="CODEX_API_KEY",
     sandbox_checks=(("sandbox", "--", "true"), ("sandbox", "macos" if _ON_MACOS else "linux", "--", "true")),
+    sign_in_files=(
+        SignInFile("CODEX_HOME", "~/.codex", "auth.json"),
+        SignInFile("CODEX_HOME", "~/.codex", "config.toml", ("model_providers", "profiles", "features", "analytics")),
+    ),
 )
 
 # Where package managers write: the variable that moves each folder, and its usual place.
@@ -59,8 +63,10 @@ def execute(launch: Launch) -> Invocation:
     argv += ["-c", "allow_login_shell=false"]  # a login shell would replace PATH, and lose the project's virtualenv
     caches = []
     if launch.role != "work":
-        argv += _read_only(launch.mcp_servers)
-    elif launch.full_permissions:
+        # Ralph's sandbox makes the workspace read-only itself.
+        argv += ["--sandbox", "danger-full-access" if launch.is_in_sandbox else "read-only"]
+        argv += _without_extras(launch.mcp_servers)
+    elif launch.full_permissions or launch.is_in_sandbox:
         argv += ["--dangerously-bypass-approvals-and-sandbox"]
     else:
         caches = _cache_folders()
@@ -78,9 +84,9 @@ def execute(launch: Launch) -> Invocation:
     )
 
 
-def _read_only(mcp_servers: tuple[str, ...]) -> list[str]:
+def _without_extras(mcp_servers: tuple[str, ...]) -> list[str]:
     """A command that one of the user's rules allows would run outside the sandbox."""
-    argv = ["--sandbox", "read-only", "--ignore-rules", *_NO_EXTENSIONS]
+    argv = ["--ignore-rules", *_NO_EXTENSIONS]
     # A dotted key cannot hold every name. The table has to come first, or it would replace the keys.
     plain = [name for name in mcp_servers if re.fullmatch(r"[\w-]+", name)]
     if table := [f"{json.dumps(name)}={{enabled=false}}" for name in mcp_servers if name not in plain]:

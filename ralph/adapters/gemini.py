@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..model import answers
-from ..model.records import AgentError, ErrorCode
+from ..model.records import AgentError, ErrorCode, SignInFile
 from .base import (
     FINAL_MESSAGE,
     Facts,
@@ -27,6 +27,12 @@ FACTS = Facts(
     reports_cost=False,
     oldest_version=(0, 39, 1),
     refuses_ignored_files=True,
+    sign_in_files=(
+        SignInFile("GEMINI_CLI_HOME", "~", ".gemini/oauth_creds.json"),
+        SignInFile("GEMINI_CLI_HOME", "~", ".gemini/gemini-credentials.json"),
+        SignInFile("GEMINI_CLI_HOME", "~", ".gemini/google_accounts.json", ("active",)),
+        SignInFile("GEMINI_CLI_HOME", "~", ".gemini/settings.json", ("security", "privacy", "general", "model")),
+    ),
 )
 
 # Its own codes, and the HTTP status modulo 256.
@@ -67,7 +73,8 @@ def execute(launch: Launch) -> Invocation:
     copies = stand_ins(launch, launch.ignored_paths)
     folders = [*launch.other_folders, *([launch.scratch] if copies else [])]
     argv += [f"--include-directories={folder}" for folder in folders]
-    return Invocation([*argv, *launch.model_and_arguments], files=files, copies=copies)
+    env = {"GEMINI_SANDBOX": "false"} if launch.is_in_sandbox else {}
+    return Invocation([*argv, *launch.model_and_arguments], env, files, copies)
 
 
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from ..model import answers
-from ..model.records import ErrorCode, Usage
+from ..model.records import ErrorCode, SignInFile, Usage
 from ..system import files
 from .base import (
     FINAL_MESSAGE,
@@ -31,6 +31,12 @@ FACTS = Facts(
     sign_in="run `opencode auth login` or set the provider's API key, and check the account's credit",
     reports_cost=True,
     oldest_version=(1, 17, 18),
+    sign_in_files=(
+        SignInFile("XDG_DATA_HOME", "~/.local/share", "opencode/auth.json"),
+        SignInFile(
+            "XDG_CONFIG_HOME", "~/.config", "opencode/opencode.json", ("provider", "model", "share", "autoupdate")
+        ),
+    ),
 )
 
 _CONFIG = "OPENCODE_CONFIG_CONTENT"

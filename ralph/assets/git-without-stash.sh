@@ -3,6 +3,7 @@
 # take the user's entry, or another agent's.
 
 git=@GIT@ git_folder=@GIT_FOLDER@
+[ -x "$git" ] || git=$(PATH=${PATH#*"${0%/*}":}; command -v git) # on the other side of a launcher
 folder=. previous= is_stash=
 for word; do
     case $previous/$word in

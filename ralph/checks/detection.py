@@ -160,7 +160,7 @@ def _imports_pytest(python: str) -> bool:
     probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
     try:
         return not subprocess.run(
-            [python, "-c", probe], capture_output=True, stdin=subprocess.DEVNULL, timeout=30
+            [python, "-c", probe], cwd=os.sep, capture_output=True, stdin=subprocess.DEVNULL, timeout=30
         ).returncode
     except subprocess.TimeoutExpired:
         return False

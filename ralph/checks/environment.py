@@ -15,7 +15,7 @@ def virtualenv_in(folder: Path) -> str:
     return next((name for name in _VIRTUALENVS if os.path.isfile(folder / name / "pyvenv.cfg")), "")
 
 
-def _program_folders(folder: Path) -> list[str]:
+def program_folders(folder: Path) -> list[str]:
     virtualenv = virtualenv_in(folder)
     folders = [folder / virtualenv / "bin"] if virtualenv else []
     # Also where there is none yet: the agent may be about to run `npm install`.
@@ -27,7 +27,7 @@ def _program_folders(folder: Path) -> list[str]:
 def project_environment(folder: Path, of_workspace: Mapping[str, str]) -> dict[str, str]:
     """What the workspace sets, with the project's programs on top."""
     env = {"RALPH_SLOT": "0", **of_workspace}
-    env["PATH"] = os.pathsep.join([*_program_folders(folder), env.get("PATH", os.environ.get("PATH", os.defpath))])
+    env["PATH"] = os.pathsep.join([*program_folders(folder), env.get("PATH", os.environ.get("PATH", os.defpath))])
     if virtualenv := virtualenv_in(folder):
         env["VIRTUAL_ENV"] = str(folder / virtualenv)
     return env
@@ -35,6 +35,6 @@ def project_environment(folder: Path, of_workspace: Mapping[str, str]) -> dict[s
 
 def users_program(name: str, folder: Path) -> str:
     """What to call so as to get the user's own program, even if the project has one of the same name."""
-    if "/" in name or not shutil.which(name, path=os.pathsep.join(_program_folders(folder))):
+    if "/" in name or not shutil.which(name, path=os.pathsep.join(program_folders(folder))):
         return name
     return shutil.which(name) or name

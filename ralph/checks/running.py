@@ -11,10 +11,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.records import Check, CheckResult
+from ..model.records import AgentError, Check, CheckResult
 from ..model.text import duration, printable, relocated
 from ..system import files
-from ..system.executor import Command, Executor, Exit
+from ..system.command import Access, Command, Exit
+from ..system.executor import Executor
 from ..system.logs import Log
 from ..system.processes import SHELL
 from . import runners
@@ -36,6 +37,7 @@ class Place(NamedTuple):
 
     folder: Path
     env: Mapping[str, str]
+    access: Access
     moved_from: str = ""  # in a slot: the folder whose path in a command stands for this one
 
 
@@ -46,6 +48,7 @@ class CheckRun(NamedTuple):
     is_cut_short: bool = False  # by a timeout or a signal
     no_report: str = ""  # why there are no results, where there should be
     had_company: bool = False  # another check ran at the same time
+    fault: AgentError | None = None  # the launcher's, so that there is no result
 
     @property
     def outcomes(self) -> Outcomes:
@@ -89,7 +92,7 @@ class CheckRunner:
             return CheckRun(check, CheckResult(check.label, exists, output, enforced=check.enforced), Results())
         while True:
             usable = [runner for runner in runners.RUNNERS if (check.label, runner.name) not in self._refusals]
-            with tempfile.TemporaryDirectory(dir=self._executor.scratch) as reports:
+            with tempfile.TemporaryDirectory(dir=scratch_of_checks(self._executor)) as reports:
                 run = await self._run_command(check, place, log, only, Path(reports), usable)
             refusing = [runner for runner in usable if re.search(runner.refusal, run.result.output_tail)]
             if run.tests.is_reported or not refusing:
@@ -114,7 +117,9 @@ class CheckRunner:
             duration_seconds=round(time.monotonic() - began, 3),
             enforced=check.enforced,
         )
-        run = CheckRun(check, result, Results(), is_cut_short=ended.code is None or bool(ended.ended_for))
+        run = CheckRun(
+            check, result, Results(), is_cut_short=ended.code is None or bool(ended.ended_for), fault=ended.fault
+        )
         fresh = [path for path, now in junit.find_reports(globs, place.folder).items() if now != stale.get(path)]
         try:
             tests = _read(recording, usable, fresh, has_all_output=log.has_all(start))
@@ -137,7 +142,8 @@ class CheckRunner:
 
         tidying = asyncio.create_task(keep_tidy())
         try:
-            command = Command([SHELL, "-c", *words], place.folder, env, self._timeout)
+            access = place.access.with_own(scratch_of_checks(self._executor))
+            command = Command([SHELL, "-c", *words], place.folder, env, self._timeout, access=access)
             return await self._executor.run(command, None, [log])
         finally:
             tidying.cancel()
@@ -149,6 +155,13 @@ class CheckRunner:
         elif ended.signal:
             output += f"\nThe check died of {ended.signal}."
         return output.strip()
+
+
+def scratch_of_checks(executor: Executor) -> Path:
+    """The temporary folder that Ralph shares with them."""
+    folder = executor.scratch / "checks"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def _read(recording: Recording, usable: Sequence[TestRunner], reports: Sequence[Path], has_all_output: bool) -> Results:

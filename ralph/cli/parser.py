@@ -129,7 +129,11 @@ COMMANDS = {
         (_WORKSPACE, _switch("--project", "into this project instead of your home folder")),
         ("skills --project",),
     ),
-    "doctor": Command("check Python, git, the agent CLIs and this project", (_WORKSPACE,), ("doctor",)),
+    "doctor": Command(
+        "check Python, git, the agent CLIs, a sandbox or launcher, and this project",
+        (_WORKSPACE,),
+        ("doctor", "doctor --sandbox", "doctor --launcher 'ssh HOST'"),
+    ),
     "demo": Command("run the real loop on a small bundled project, with a scripted agent", (), ("demo",)),
     "mcp": Command("serve the MCP tools on stdio", (), ("mcp",)),
 }
@@ -168,16 +172,24 @@ def parse(name: str, arguments: Sequence[str]) -> argparse.Namespace:
         parser.add_argument(*names.split(), **spec)
     if name in ("run", "start", "resume"):
         group = parser.add_argument_group("job options (stored in the job; ralph.json holds defaults)")
-        for option, (kind, metavar, help) in SETTINGS.items():
-            forms: dict[str, dict[str, Any]] = {
-                "switch": {"action": argparse.BooleanOptionalAction},
-                "list": {"metavar": metavar, "action": "append", "help": f"{help}; repeatable"},
-                "optional": {"metavar": metavar, "nargs": "?", "const": True},
-            }
+        for option in SETTINGS:
             if not (name == "resume" and option in DEFINES_THE_WORK):
-                group.add_argument(flag(option), **{"help": help, **forms.get(kind, {"metavar": metavar})})
+                group.add_argument(flag(option), **_job_option(option))
         group.add_argument("--no-review", dest="review", action="store_const", const=False, help="turn --review off")
+    if name == "doctor":
+        for option in ("sandbox", "sandbox_allow", "launcher"):
+            parser.add_argument(flag(option), **_job_option(option))
     return parser.parse_args(arguments)
+
+
+def _job_option(name: str) -> dict[str, Any]:
+    kind, metavar, help = SETTINGS[name]
+    forms: dict[str, dict[str, Any]] = {
+        "switch": {"action": argparse.BooleanOptionalAction},
+        "list": {"metavar": metavar, "action": "append", "help": f"{help}; repeatable"},
+        "optional": {"metavar": metavar, "nargs": "?", "const": True},
+    }
+    return {"help": help, **forms.get(kind, {"metavar": metavar})}
 
 
 def _positional(spec: dict[str, Any]) -> str:

@@ -18,7 +18,8 @@ from ..model.job import Task
 from ..model.records import Role
 from ..model.text import unique
 from ..system import files
-from ..system.executor import Command, Executor
+from ..system.command import Access, Command
+from ..system.executor import Executor
 from ..system.logs import Log
 from ..workspace.base import Workspace
 from ..workspace.pool import Workspaces
@@ -59,6 +60,7 @@ class AgentCommands:
             other_folders=self._folders_outside(folder),
             budget=assignment.budget,
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
+            is_in_sandbox=options.sandbox,
             ignored_paths=await self._ignored(assignment, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
         )
         return await agent.adapter.before_run(launch, self.asking(agent, launch, folder))
@@ -87,7 +89,8 @@ class AgentCommands:
             path = launch.scratch / "printed.json"
             files.write(path, "", synced=False)
             with Log(path) as printed, Log(launch.scratch / "errors.log") as errors:
-                command = Command(argv, folder, facts.environment, _QUESTION_SECONDS)
+                access = Access(folder, is_read_only=True, sign_in=facts.sign_in_files)
+                command = Command(argv, folder, facts.environment, _QUESTION_SECONDS, access=access)
                 ended = await self._executor.run(command, None, [printed, errors])
             return files.read_json(path) if ended.code == 0 else None
 
@@ -115,7 +118,10 @@ class AgentCommands:
         }
         program, *arguments = invocation.argv
         argv = [users_program(program, workspace.folder), *arguments]
-        return Command(argv, workspace.folder, env, self._job.options.timeout)
+        launch.scratch.mkdir(exist_ok=True)
+        access = workspace.access().with_own(launch.run_folder, launch.scratch)
+        access = access._replace(is_read_only=assignment.role != "work", sign_in=adapter.FACTS.sign_in_files)
+        return Command(argv, workspace.folder, env, self._job.options.timeout, access=access)
 
     def _provide(self, invocation: Invocation, launch: Launch) -> None:
         for path, content in invocation.files.items():

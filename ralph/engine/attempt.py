@@ -10,7 +10,7 @@ from ..adapters import Agent
 from ..model.answers import work_result
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, CheckResult, Occasion, WorkResult
+from ..model.records import UNAVAILABLE, AgentError, CheckResult, Occasion, WorkResult
 from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line, some, unique
 from ..model.work import Work
@@ -73,6 +73,7 @@ class Attempt:
         self._workspace = workspace
         self._passage = Passage(parts, task, workspace) if isinstance(workspace, Slot) else None
         self._fixes_by_hook = 0
+        self._launcher_strikes = 0
         self._tries_a_conventional_message = False
         self._passed_by_hook: str | None = None  # a commit that the pre-commit hook has both made and passed
 
@@ -249,6 +250,8 @@ class Attempt:
                 self._journal.remark(_CONVENTIONAL)
         elif isinstance(outcome, Behind):
             await self._catch_up()
+        elif isinstance(outcome, Refused) and outcome.fault:
+            await self._wait_for_launcher(outcome.fault)
         elif isinstance(outcome, Refused):
             await self._on_refusal(outcome)
         else:
@@ -264,6 +267,12 @@ class Attempt:
             self._workspace.close()
             await checkout.wait_until_free()
             await self._open()
+
+    async def _wait_for_launcher(self, fault: AgentError) -> None:
+        self._launcher_strikes += 1
+        await self._collect_and_close()
+        await self._parts.waits.for_launcher(fault, self._launcher_strikes)
+        await self._open()
 
     async def _on_refusal(self, refusal: Refused) -> None:
         """Only a pre-commit hook judges the work. Any other refusal leaves it approved, for the next call to land."""

@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 from ..model.text import timestamp
-from ..system.executor import Command, Executor, users_tmux
+from ..system.command import Command
+from ..system.executor import Executor, users_tmux
 from ..system.logs import Log
 from ..system.processes import SHELL
 from ..system.steps import Step, current_step

@@ -45,6 +45,7 @@ class Parts(NamedTuple):
     task_file: TaskFileKeeper
     progress: ProgressLog
     records: Records
+    waits: Waits
     agents: Agents
     runs: Runs
     read_only_runs: ReadOnlyRuns
@@ -86,7 +87,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     budget = Budget(job, control)
     runs = Runs(journal, budget, executor, agents, files, AgentCommands(journal, executor, files, workspaces))
     known_tests = KnownTests(journal)
-    rounds = Rounds(journal, executor, known_tests)
+    rounds = Rounds(journal, executor, known_tests, waits)
     trials = Trials(journal, rounds, workspaces.slots)
     queue = MergeQueue(job, workspaces)
     records = Records(files, workspaces, task_file, progress)
@@ -99,6 +100,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         task_file=task_file,
         progress=progress,
         records=records,
+        waits=waits,
         agents=agents,
         runs=runs,
         read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, progress, known_tests),

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..checks import straying
 from ..checks.applicable import distinct
 from ..checks.results import having, is_broken
-from ..checks.running import CheckRun
+from ..checks.running import CheckRun, scratch_of_checks
 from ..model.errors import JobBlocked
 from ..model.records import Check
 from ..model.text import one_line, some, unique
@@ -66,7 +66,7 @@ class Rehearsal:
 
     async def _run_in_slot(self, checks: Sequence[Check], slot: Slot, found: Work) -> list[CheckRun]:
         root, tracked = self._checkout.git.root, set(await slot.trees.paths(found.head))
-        with tempfile.TemporaryDirectory(dir=slot.git.executor.scratch) as recorded:
+        with tempfile.TemporaryDirectory(dir=scratch_of_checks(slot.git.executor)) as recorded:
             runs = await self._starting_point.measure(checks, slot, straying.recording_imports(Path(recorded)))
             imported = straying.imported_from(root, tracked, Path(recorded))
         if imported:
@@ -119,7 +119,7 @@ class Rehearsal:
 
     async def _run_in_checkout(self, checks: Sequence[Check]) -> list[CheckRun]:
         if self._job.options.worktree:
-            cache = shlex.quote(f"cache_dir={self._checkout.git.executor.scratch}/pytest")
+            cache = shlex.quote(f"cache_dir={scratch_of_checks(self._checkout.git.executor)}/pytest")
             env = {"PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} -o {cache}", "UV_NO_SYNC": "1"}
             return await self._starting_point.measure(checks, self._checkout, env)
         async with self._parts.rounds.between_attempts(self._checkout):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Collection, Mapping, Sequence
 from typing import Callable
 
@@ -23,6 +24,7 @@ from ..workspace.base import Workspace
 from .journal import Journal
 from .known_tests import KnownTests
 from .turns import Turns, looks_like_a_collision
+from .waiting import Waits
 
 # Which of a run's failing tests do not count, if its check has the ratchet.
 Tolerance = Callable[[CheckRun], Collection[str]]
@@ -31,10 +33,11 @@ _BLAMES_NOBODY = ("baseline", "before", "setup", "queued")
 
 
 class Rounds:
-    def __init__(self, journal: Journal, executor: Executor, known: KnownTests) -> None:
+    def __init__(self, journal: Journal, executor: Executor, known: KnownTests, waits: Waits) -> None:
         options = journal.job.options
         self._journal = journal
         self._known = known
+        self._waits = waits
         self._runner = CheckRunner(executor, options.check_timeout, options.test_report)
         self._turns = Turns()
         self._colliding: set[str] = set()  # checks that always run alone, in this call
@@ -89,7 +92,9 @@ class Rounds:
     def place(self, workspace: Workspace, env: Mapping[str, str] = {}) -> Place:
         project = self._journal.job.workspace_path
         moved_from = "" if str(workspace.folder) == project else project
-        return Place(workspace.folder, {**workspace.environment(for_agent=False), **env}, moved_from)
+        return Place(
+            workspace.folder, {**workspace.environment(for_agent=False), **env}, workspace.access(), moved_from
+        )
 
     def log(self, name: str) -> Log:
         path = self._journal.folder.validation(name).with_suffix(".log")
@@ -126,9 +131,13 @@ class Rounds:
     async def _execute(
         self, check: Check, place: Place, log: Log, tolerance: Tolerance, only: Sequence[str]
     ) -> CheckRun:
-        show_activity(f"check: {check.label}")
-        run = await self._runner.run(check, place, log, only)
-        raise_if_interrupted()
+        for strikes in itertools.count(1):
+            show_activity(f"check: {check.label}")
+            run = await self._runner.run(check, place, log, only)
+            raise_if_interrupted()
+            if not run.fault:
+                break
+            await self._waits.for_launcher(run.fault, strikes)
         if not run.result.passed:
             files.raise_if_disk_is_full(place.folder, self._journal.folder.path)
         return ratchet.judge(run, tolerance(run), self._known.of(check.label).was_red)

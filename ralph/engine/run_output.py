@@ -16,7 +16,8 @@ from ..model.records import UNAVAILABLE, AgentError, Usage
 from ..model.settings import Options
 from ..model.text import duration, one_line, printable, some, unique
 from ..system import files
-from ..system.executor import Exit, Follower
+from ..system.command import Exit
+from ..system.executor import Follower
 from ..system.logs import LineReader, Log
 from ..system.steps import show_activity
 
@@ -93,6 +94,9 @@ class RunOutput(Follower, Generic[T]):
         if self.transcript.hopeless or self.transcript.defect:
             return "hopeless"
         return "idle" if 0 < self._idle_limit < silence else ""
+
+    def still_queued(self) -> None:
+        self._last_output_at = time.monotonic()
 
     def after_cut(self) -> None:
         self._lines.skip_to_end()

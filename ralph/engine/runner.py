@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import tempfile
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Callable
 
@@ -25,6 +25,7 @@ from ..state.store import Store
 from ..system import files, proctable
 from ..system.executor import Executor
 from ..system.locks import FolderLock
+from ..system.processes import GRACE_SECONDS
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.wakefulness import staying_awake
 from ..system.watchdog import Watchdog
@@ -36,6 +37,7 @@ from .journal import Journal
 from .loop import Loop, stopping_on_obstacles
 from .parts import Parts, assemble
 from .reports import write_reports
+from .wrappers import scratch_parent, wrapper_for
 
 
 def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
@@ -61,7 +63,6 @@ class _Runner:
         self._locked = locked
         self._control = control
         self._token = os.urandom(8).hex()
-        self._scratch = Path(tempfile.gettempdir()).resolve() / f"ralph-{self._token[:8]}"
         self._has_begun = False
         self._ticked_at = 0.0
         folder = locked.folder
@@ -72,9 +73,14 @@ class _Runner:
             self._job_lock = FolderLock(folder.path)
             self._dead = folder.last_runner()
             self._journal = Journal(folder.load(), Store(folder, self._job_lock), watcher)
+        job = self._journal.job
+        root = locked.repository.root if locked.repository else Path(job.workspace_path)
+        self._scratch = scratch_parent(job.options, root) / f"ralph-{self._token[:8]}"
         index_lock = index_lock_path(locked.repository) if locked.repository else None
         self._watchdog = Watchdog(self._token, self._scratch, index_lock)
-        self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans=owns_process)
+        adopts_orphans = owns_process and not job.options.launcher  # those would be the launcher's own daemons
+        self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans)
+        self._executor.wrapper = wrapper_for(job, locked.repository, self._scratch, partial(self._journal.flag, None))
 
     async def work(self, on_start: Callable[[], None]) -> None:
         self._control.listen()
@@ -178,6 +184,8 @@ class _Runner:
 
     async def _recover(self, parts: Parts) -> None:
         folder, dead = self._locked.folder, self._dead
+        if dead and self._journal.job.options.launcher:
+            await asyncio.sleep(GRACE_SECONDS + 1)  # the other side may still be ending what that runner began
         if dead:
             run_folders = [folder.run(run_id) for run_id in self._journal.job.open_runs]
             files.remove_temporaries(folder.path, folder.path / "validations", *run_folders)

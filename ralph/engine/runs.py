@@ -15,7 +15,8 @@ from ..model.job import Task, run_name
 from ..model.records import UNAVAILABLE, AgentError, ModelUsage, RunRecord
 from ..model.text import one_line, timestamp
 from ..system import files
-from ..system.executor import Executor, Exit
+from ..system.command import Exit
+from ..system.executor import Executor
 from ..system.logs import LineReader, Log
 from ..system.steps import show_activity
 from ..workspace.base import Workspace
@@ -140,7 +141,7 @@ def _conclude(output: RunOutput[Any], ended: Exit) -> tuple[Any, AgentError | No
     try:
         return output.answer(), None
     except BadAnswer as flaw:
-        return None, output.diagnose(ended, flaw)
+        return None, ended.fault or output.diagnose(ended, flaw)
 
 
 def _with_usage(record: RunRecord, transcript: Transcript, answer_path: Path) -> RunRecord:

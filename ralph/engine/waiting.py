@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from ..model.errors import Interrupted
-from ..model.records import Wait
+from ..model.errors import Interrupted, JobBlocked
+from ..model.records import AgentError, Wait
 from ..model.text import duration, local_time, timestamp
 from ..system.steps import is_interrupted, pause, show_activity
 from .control import Control
@@ -25,6 +25,16 @@ class Waits:
         self._journal = journal
         self._control = control
         self._notifier = notifier
+
+    async def for_launcher(self, fault: AgentError, strikes: int) -> None:
+        """Before a check or a commit is tried again. `strikes` is how often the launcher has failed it."""
+        if fault.fix:
+            raise JobBlocked(f"{fault.message} To fix it, {fault.fix}. Then resume.")
+        max_wait = self._journal.job.options.max_wait
+        if sum(map(backoff, range(1, strikes + 1))) > max_wait:
+            advice = "Resume later, or raise that limit."
+            raise JobBlocked(f"{fault.message} The wait would pass --max-wait ({duration(max_wait)}). {advice}")
+        await self.until(time.time() + backoff(strikes), fault.message)
 
     async def until(self, until: float, reason: str) -> None:
         job, wait = self._journal.job, Wait(timestamp(), timestamp(until), reason)

@@ -10,18 +10,22 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ..adapters import ADAPTERS, CUSTOM, custom
 from ..adapters.base import Facts
 from ..adapters.failures import NESTED, NESTED_ADVICE, SANDBOX_ADVICE
 from ..checks.detection import detect
 from ..model.errors import RalphError
+from ..model.settings import Options
 from ..model.text import one_line
 from ..system import install
 from ..system.repository import find_repository
+from ..system.sandbox.bubblewrap import why_it_cannot_start
 from .location import Location
-from .options import read_defaults
+from .options import read_defaults, with_defaults
+from .trying import try_wrapper
+from .wrapping import ALTERNATIVES, check_wrapper
 
 _OLDEST_GIT = (2, 25)
 
@@ -50,8 +54,15 @@ def _version_in(text: str) -> tuple[int, ...]:
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
-def examine(location: Location) -> list[Finding]:
-    agents = [*_agents(), *_custom_agent(location)]
+def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
+    """`given` has the job options that choose a sandbox or a launcher."""
+    options = Options(**given)
+    with contextlib.suppress(RalphError):  # `_project` reports that
+        options = Options(**with_defaults(read_defaults(location.workspace), given, None))
+    wrapper = list(_wrapper(location, options))
+    local_agents = [] if options.launcher else list(_agents(needs_own_sandbox=not options.sandbox))
+    agents = [*local_agents, *(each for each in wrapper if each.name in ADAPTERS), *_custom_agent(location)]
+    wrapper = [each for each in wrapper if each.name not in ADAPTERS]
     if not any(finding.status == "ok" for finding in agents):
         agents.append(
             Finding("agent", "problem", "no agent CLI works", "install one of those above, or use --agent-cmd")
@@ -62,7 +73,7 @@ def examine(location: Location) -> list[Finding]:
         if has_mcp
         else Finding("mcp", "advice", "only `ralph mcp` needs it", install.mcp_advice())
     )
-    return [Finding("python", "ok", platform.python_version()), _git(), *agents, mcp, *_project(location)]
+    return [Finding("python", "ok", platform.python_version()), _git(), *agents, *wrapper, mcp, *_project(location)]
 
 
 def _git() -> Finding:
@@ -72,10 +83,10 @@ def _git() -> Finding:
     return Finding("git", "problem", text if works else "not found", "install git {}.{} or later".format(*_OLDEST_GIT))
 
 
-def _agents() -> Iterator[Finding]:
+def _agents(needs_own_sandbox: bool) -> Iterator[Finding]:
     for name, adapter in ADAPTERS.items():
         if adapter.FACTS.program:
-            yield from _agent(name, adapter.FACTS)
+            yield from _agent(name, adapter.FACTS if needs_own_sandbox else adapter.FACTS._replace(sandbox_checks=()))
 
 
 def _agent(name: str, facts: Facts) -> list[Finding]:
@@ -108,6 +119,38 @@ def _custom_agent(location: Location) -> Iterator[Finding]:
             return
     if os.environ.get(custom.VARIABLE, "").strip():
         yield Finding(CUSTOM, "ok", f"set in {custom.VARIABLE}")
+
+
+def _wrapper(location: Location, options: Options) -> Iterator[Finding]:
+    """The sandbox or the launcher, and the agents that are found through it."""
+    name = "launcher" if options.launcher else "sandbox"
+    if not (options.sandbox or options.launcher):
+        why = why_it_cannot_start()
+        yield (
+            Finding(name, "advice", f"--sandbox cannot start: {why}", ALTERNATIVES)
+            if why
+            else Finding(name, "ok", "--sandbox can start")
+        )
+        return
+    agents = {adapter.FACTS.program: agent for agent, adapter in ADAPTERS.items() if adapter.FACTS.program}
+    try:
+        check_wrapper(options, location.workspace)
+        trial = try_wrapper(location, find_repository(location.workspace), options, ["git", *agents])
+    except RalphError as error:
+        yield Finding(name, "problem", str(error), "correct that first")
+        return
+    if trial.fault:
+        yield Finding(name, "problem", trial.fault.message, trial.fault.fix or "mend that, and run this again")
+        return
+    shown = f", and sees {', '.join(map(str, trial.shown))} of what is hidden" if trial.shown else ""
+    yield Finding(name, "ok", f"a command runs there{shown}")
+    if "git" not in trial.programs:
+        yield Finding(name, "advice", "git does not start there, so no hook can run", "install it there")
+    for program, agent in agents.items():
+        if options.launcher and program in trial.programs:
+            yield Finding(agent, "ok", "starts on the other side of the launcher")
+        elif options.sandbox and program not in trial.programs and shutil.which(program):
+            yield Finding(agent, "problem", "does not start in the sandbox", "add --sandbox-allow ITS_FOLDER:ro")
 
 
 def _project(location: Location) -> Iterator[Finding]:

@@ -21,6 +21,7 @@ from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
 from ..system.repository import Repository
 from ..tasks import json_text
+from .wrapping import check_wrapper
 
 
 def read_defaults(workspace: Path) -> dict[str, Any]:
@@ -95,6 +96,7 @@ def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) ->
     job.agent = ",".join(map(str, agents))
     _check_agents(options, agents + (parse_agents(options.escalate) if options.escalate else []))
     _check_globs(options)
+    check_wrapper(options, Path(job.workspace_path))
     _settle_branch(job, repository)
     if options.plan and options.tasks:
         raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
@@ -113,7 +115,8 @@ def _check_agents(options: Options, workers: list[Agent]) -> None:
             raise _conflict(
                 f"{agent.name} reports no cost, so --max-cost cannot hold; use --max-time or --max-iterations"
             )
-    is_plain_root = os.geteuid() == 0 and os.environ.get("IS_SANDBOX") != "1"
+    is_confined = options.sandbox or options.launcher or os.environ.get("IS_SANDBOX") == "1"
+    is_plain_root = os.geteuid() == 0 and not is_confined
     for agent in workers:
         if options.permissions == "full" and agent.adapter.FACTS.full_refuses_root and is_plain_root:
             raise _conflict(f"{agent.name} refuses --permissions full as root; use standard, or run as another user")

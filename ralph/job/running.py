@@ -107,6 +107,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         other_folders=(),
         budget=chosen.max_cost,
         custom_command=chosen.agent_cmd,
+        is_in_sandbox=chosen.sandbox,
     )
     detected = [check.label for check in detect(location.workspace)] if chosen.detects else []
     return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))

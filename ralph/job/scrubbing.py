@@ -38,7 +38,9 @@ def _private_names(job: Job, repository: Repository) -> set[str]:
     """Of uncommitted and ignored files and folders, unless the branch shows them anyway."""
 
     def listed(*options: str) -> set[str]:
-        rows = repository.ask("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", *options)
+        rows = repository.ask(
+            "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--ignore-submodules=dirty", *options
+        )
         return {row[3:] for row in rows.split("\0") if row}
 
     uncommitted = listed("--untracked-files=all").union(job.users_files_seen)

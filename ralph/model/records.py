@@ -54,6 +54,16 @@ class AgentError(NamedTuple):
     fix: str = ""  # where the usual advice for its code does not apply
 
 
+class SignInFile(NamedTuple):
+    """A file by which an agent's CLI signs in."""
+
+    variable: str  # moves its folder
+    usual_folder: str
+    name: str
+    # For a file of settings: those that say where and how to sign in. Without any, the file holds only tokens.
+    keys: tuple[str, ...] = ()
+
+
 class WorkResult(NamedTuple):
     status: Literal["completed", "partial", "blocked", "failed"]
     summary: str

@@ -41,6 +41,13 @@ class Options:
     permissions: str = _option(
         "standard", "choice", "standard|full", "full passes the CLI's own skip-everything flag (standard)"
     )
+    sandbox: bool = _option(False, "switch", "", "confine agents, checks and hooks with bubblewrap (off)")
+    sandbox_allow: tuple[str, ...] = _option(
+        (), "list", "PATH[:ro]", "a path that may be written in the sandbox; with :ro, only read"
+    )
+    launcher: str = _option(
+        "", "text", "CMD", "run agents, checks and hooks through this prefix, such as 'srun -u' or 'ssh HOST'"
+    )
     validate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check that must exit 0 after every attempt")
     test_cmd: tuple[str, ...] = _option((), "list", "CMD", "a test suite whose old failures are tolerated")
     test_report: tuple[str, ...] = _option((), "list", "GLOB", "JUnit XML from a test runner that Ralph does not know")

@@ -26,6 +26,11 @@ def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
         "branch": _branch(job.options),
         "limits": ", ".join(_limits(job.options, call)),
     }
+    if job.options.sandbox:
+        allowed = job.options.sandbox_allow
+        rows["runs"] = f"in the sandbox, which also allows {some(allowed)}" if allowed else "in the sandbox"
+    elif job.options.launcher:
+        rows["runs"] = f"through {one_line(job.options.launcher)}"
     return "\n".join([f"{one_line(job.title)} ({job.id})", *(f"  {name:8}{text}" for name, text in rows.items())])
 
 
@@ -99,6 +104,8 @@ def warnings(job: Job) -> Iterator[str]:
         )
     if options.agent_cmd and "custom-command" not in f"{job.agent} {options.review} {options.escalate}":
         yield "--agent-cmd is not used, because --agent does not name custom-command."
+    if options.sandbox_allow and not options.sandbox:
+        yield "--sandbox-allow does nothing without --sandbox: agents and checks are not confined."
     origin = job.tasks[0].story.origin if job.tasks else ""
     if origin == "request" and job.inputs and options.plan is None:
         yield "With custom-command the inputs are one task. To have them split into tasks, add --plan."

@@ -202,7 +202,8 @@ class Store:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(link)
             with contextlib.suppress(OSError):  # another file system, or one without links
-                os.link(path, link)
+                if not path.is_symlink():  # an agent's, which may lead to what the sandbox hides
+                    os.link(path, link)
 
     def drop_spares(self) -> None:
         if self._spare:

@@ -3,38 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from ..model.records import ProcessId
 from . import processes, proctable
+from .command import Command, Exit, Wrapped, Wrapper
 from .logs import Log
 from .steps import TICK_SECONDS, current_step, is_interrupted
 from .watchdog import Watchdog
 
 _FIRST_LOOK_SECONDS = 0.02
 _CENSUS_SECONDS = 5
-
-
-class Command(NamedTuple):
-    argv: Sequence[str]
-    folder: Path
-    env: Mapping[str, str] = {}
-    timeout: float = 0  # 0 is none
-    grace: float = 0  # how long it may go on once its step is interrupted
-
-
-class Exit(NamedTuple):
-    code: int | None = None
-    signal: str | None = None
-    ended_for: str = ""  # "timeout", "interrupted" or the follower's reason; empty if it ended by itself
 
 
 class Follower:
@@ -47,10 +35,14 @@ class Follower:
     def after_cut(self) -> None:
         """The logs have been cut down, right after `catch_up`."""
 
+    def still_queued(self) -> None:
+        """Called in place of `catch_up` until a launcher has started the command."""
+
 
 @dataclass
 class _Child:
     process: subprocess.Popen[bytes]
+    wrapped: Wrapped
     marker: str
     ended: asyncio.Future[tuple[bytes, bytes]]
     family: set[ProcessId] = field(default_factory=set)
@@ -69,6 +61,7 @@ class Executor:
     def __init__(self, token: str, scratch: Path, watchdog: Watchdog, adopts_orphans: bool) -> None:
         self.token = token
         self.scratch = scratch
+        self.wrapper = Wrapper()  # for commands that have an `Access`
         self._watchdog = watchdog
         self._numbers = itertools.count(1)
         self._children: dict[int, _Child] = {}
@@ -88,24 +81,33 @@ class Executor:
         """The child writes straight to its logs: one for all output, or one each for stdout and stderr."""
         if is_interrupted():
             return Exit(ended_for="interrupted")
-        try:
-            child = self._start(command, stdin or subprocess.DEVNULL, logs[0].file, logs[-1].file)
-        except (OSError, ValueError) as error:
-            logs[-1].write(f"cannot start {command.argv[0]}: {error}\n".encode(errors="replace"))
-            return Exit(127 if isinstance(error, (FileNotFoundError, PermissionError)) else 1)
+        start = logs[-1].written
+        with self._wrapping(command, stdin) as wrapped:
+            try:
+                child = self._start(wrapped, wrapped.stdin or subprocess.DEVNULL, logs[0].file, logs[-1].file)
+            except (OSError, ValueError) as error:
+                logs[-1].write(f"cannot start {wrapped.argv[0]}: {error}\n".encode(errors="replace"))
+                ended = Exit(127 if isinstance(error, (FileNotFoundError, PermissionError)) else 1)
+            else:
+                ended = await self._see_through(child, command, logs, follower or Follower())
+            return wrapped.conclude(ended, logs[-1].tail(since=start))
+
+    async def _see_through(self, child: _Child, command: Command, logs: Sequence[Log], follower: Follower) -> Exit:
         child.family.update(filter(None, [proctable.identify(child.process.pid)]))
         self._watchdog.watch(self.known)
-        ended_for = await self._wait(child, command, logs, follower or Follower())
+        ended_for = await self._wait(child, command, logs, follower)
+        await child.wrapped.wind_down(child.ended.done)
         await self._end_family(child)
         self._forget(child)
         return child.exit._replace(ended_for=ended_for)
 
     async def output(self, command: Command, stdin: bytes) -> tuple[Exit, bytes, bytes]:
         """For git's plumbing, whose output is data: returns stdout and stderr."""
-        child = self._start(command, subprocess.PIPE, subprocess.PIPE, subprocess.PIPE, stdin)
-        ended_for = await self._wait(child, command, (), Follower())
-        if ended_for:
-            await self._end_family(child)
+        with self._wrapping(command, None) as wrapped:
+            child = self._start(wrapped, subprocess.PIPE, subprocess.PIPE, subprocess.PIPE, stdin)
+            ended_for = await self._wait(child, command, (), Follower())
+            if ended_for:
+                await self._end_family(child)
         self._forget(child)
         stdout, stderr = (b"", b"") if ended_for else child.ended.result()
         return child.exit._replace(ended_for=ended_for), stdout, stderr
@@ -114,12 +116,17 @@ class Executor:
         if self._children or self._orphans() or not self._adopts:
             processes.end_all(self.token, self.known)
 
-    def _start(self, command: Command, stdin: Any, stdout: Any, stderr: Any, data: bytes | None = None) -> _Child:
+    def _wrapping(self, command: Command, stdin: IO[bytes] | None) -> contextlib.closing[Wrapped]:
+        wrapper = self.wrapper if command.access else Wrapper()
+        return contextlib.closing(wrapper.wrap(command, self._environment, stdin))
+
+    def _start(self, wrapped: Wrapped, stdin: Any, stdout: Any, stderr: Any, data: bytes | None = None) -> _Child:
         name, value = processes.marker_name(self.token), f"{next(self._numbers)}."
         process = subprocess.Popen(
-            command.argv,
-            cwd=command.folder,
-            env={**self._environment, "PWD": str(command.folder), **command.env, name: value},
+            wrapped.argv,
+            cwd=wrapped.folder,
+            env=wrapped.env if wrapped.may_leave_daemons else {**wrapped.env, name: value},
+            pass_fds=wrapped.inherited,
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
@@ -127,7 +134,7 @@ class Executor:
         )
         # Not asyncio's own subprocess: that gives the pid late, and until then the child would pass for an orphan.
         ended = asyncio.get_running_loop().run_in_executor(None, process.communicate, data)
-        self._children[process.pid] = _Child(process, f"{name}={value}", ended)
+        self._children[process.pid] = _Child(process, wrapped, f"{name}={value}", ended)
         return self._children[process.pid]
 
     def _forget(self, child: _Child) -> None:
@@ -140,7 +147,7 @@ class Executor:
             await asyncio.wait([child.ended], timeout=delay)
             if child.ended.done():
                 return ""
-            if reason := _reason_to_end(child, command) or _follow(child, logs, follower):
+            if reason := child.wrapped.look() or _reason_to_end(child, command) or _follow(child, logs, follower):
                 return reason
             self._take_census(child)
             # A child that floods its log is looked at often, and a quiet one seldom.
@@ -168,13 +175,16 @@ class Executor:
             is_last = not any(other.family for other in self._children.values() if other is not child)
             return processes.family(child.marker, seen | orphans if is_last else seen, child.process.pid)
 
-        for _ in processes.ending(find, child.family):
+        spared = child.process.pid if child.wrapped.is_spared_sigterm else None
+        for _ in processes.ending(find, child.family, spared=spared):
             await asyncio.sleep(processes.POLL_SECONDS)
         await asyncio.wait([child.ended], timeout=1)
 
 
 def _reason_to_end(child: _Child, command: Command) -> str:
     now, interrupted_at = time.monotonic(), current_step.get().interrupted_at
+    if child.wrapped.is_queued:
+        child.started_at = now
     if interrupted_at is not None and now >= max(interrupted_at, child.started_at) + command.grace:
         return "interrupted"
     if command.timeout and now > child.started_at + command.timeout:
@@ -183,6 +193,9 @@ def _reason_to_end(child: _Child, command: Command) -> str:
 
 
 def _follow(child: _Child, logs: Sequence[Log], follower: Follower) -> str:
+    if child.wrapped.is_queued:
+        follower.still_queued()
+        return ""
     if not any(log.is_too_large for log in logs):
         return follower.catch_up()
     # The child is held still, or what it wrote during the cut would be lost, and that may be its answer.

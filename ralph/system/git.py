@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ..model.errors import Interrupted
 from ..model.text import duration
-from .executor import Command, Executor, Exit
+from .command import Access, Command, Exit
+from .executor import Executor
 from .logs import Log
 from .repository import GitError, Repository, git_program
 
@@ -40,7 +41,7 @@ class Output(NamedTuple):
 class Config(NamedTuple):
     """What Ralph needs to know of git's configuration. It is read once a call."""
 
-    identity: Mapping[str, str] = {}  # lets git commit under Ralph's name where the user has set none
+    identity: Mapping[str, str] = {}  # the user's, which the other side of a launcher lacks, or else Ralph's
     hooks: tuple[tuple[str, str], ...] = ()  # the name and the event of each hook that is defined in config
     ignores_case: bool = False
 
@@ -52,6 +53,7 @@ class Git:
     timeout: float
     config: Config = field(default=Config())
     env: Mapping[str, str] = field(default_factory=dict)
+    access: Access | None = None  # set where git runs the project's code, so that it is wrapped as a check is
 
     @property
     def root(self) -> Path:
@@ -68,20 +70,18 @@ class Git:
         env = {"GIT_DIR": str(repository.folder), "GIT_WORK_TREE": str(repository.root)}
         return replace(self, repository=repository, env=env)
 
+    @property
+    def without_hooks(self) -> list[str]:
+        """git's options for that."""
+        return _options(["core.hooksPath=/dev/null", *(f"hook.{name}.enabled=false" for name, _ in self.config.hooks)])
+
     def _argv(self, arguments: Iterable[str], hooks: bool) -> list[str]:
-        settings = list(_SETTINGS)
-        if not hooks:
-            settings.append("core.hooksPath=/dev/null")
-            settings += [f"hook.{name}.enabled=false" for name, _ in self.config.hooks]
-        argv = [git_program() or "git"]
-        for setting in settings:
-            argv += ["-c", setting]
-        return [*argv, *arguments]
+        return [git_program() or "git", *_options(_SETTINGS), *([] if hooks else self.without_hooks), *arguments]
 
     async def call(self, *arguments: str, stdin: bytes = b"", hooks: bool = False) -> Output:
         timeout = self.timeout and max(self.timeout, SHORTEST_TIMEOUT_SECONDS)
         env = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", **self.config.identity, **self.env}
-        command = Command(self._argv(arguments, hooks), self.root, env, timeout, GRACE_SECONDS)
+        command = Command(self._argv(arguments, hooks), self.root, env, timeout, GRACE_SECONDS, self.access)
         ended, stdout, stderr = await self.executor.output(command, stdin)
         if ended.ended_for == "interrupted":
             raise Interrupted
@@ -110,9 +110,8 @@ class Git:
 
     async def run_with_hooks(self, *arguments: str, log: Log) -> Exit:
         """Hooks are the project's own code, so they are logged, timed and ended as a check is."""
-        command = Command(
-            self._argv(arguments, hooks=True), self.root, {**self.config.identity, **self.env}, self.timeout
-        )
+        env = {**self.config.identity, **self.env}
+        command = Command(self._argv(arguments, hooks=True), self.root, env, self.timeout, access=self.access)
         return await self.executor.run(command, None, [log])
 
     async def configured(self) -> Git:
@@ -121,7 +120,7 @@ class Git:
         pairs = [entry.partition("\n")[::2] for entry in listing.split("\0") if entry]
         hooks = tuple((key[len("hook.") : -len(".event")], event) for key, event in pairs if key.startswith("hook."))
         ignores_case = dict(pairs).get("core.ignorecase", "false").lower() not in ("false", "no", "off", "0")
-        identity = _missing_identity(dict(pairs))
+        identity = _identity(dict(pairs))
         return replace(self, config=Config(identity, hooks, ignores_case))
 
     async def has_hook(self, event: str) -> bool:
@@ -149,16 +148,21 @@ class Git:
         return await self.run("commit-tree", "--no-gpg-sign", *links, tree, stdin=message.encode(errors="replace"))
 
 
-def _missing_identity(config: Mapping[str, str]) -> dict[str, str]:
-    def is_set(role: str, part: str) -> bool:
-        return bool(
-            os.environ.get(f"GIT_{role}_{part}".upper()) or config.get(f"{role}.{part}") or config.get(f"user.{part}")
-        )
+def _options(settings: Iterable[str]) -> list[str]:
+    return [word for setting in settings for word in ("-c", setting)]
+
+
+def _identity(config: Mapping[str, str]) -> dict[str, str]:
+    def stated(role: str, part: str) -> str:
+        variable = f"GIT_{role}_{part}".upper()
+        return os.environ.get(variable) or config.get(f"{role}.{part}") or config.get(f"user.{part}", "")
 
     identity = {}
     for role in ("author", "committer"):
-        if not (is_set(role, "name") and is_set(role, "email")):
-            identity.update({f"GIT_{role.upper()}_NAME": "Ralph", f"GIT_{role.upper()}_EMAIL": "ralph@localhost"})
+        name, email = stated(role, "name"), stated(role, "email")
+        if not (name and email):
+            name, email = "Ralph", "ralph@localhost"
+        identity.update({f"GIT_{role.upper()}_NAME": name, f"GIT_{role.upper()}_EMAIL": email})
     return identity
 
 

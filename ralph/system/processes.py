@@ -47,9 +47,15 @@ def family(marker: str, known: Container[ProcessId], group: int | None = None) -
 
 
 def ending(
-    find: Callable[[set[ProcessId]], set[ProcessId]], known: Iterable[ProcessId], grace: float = GRACE_SECONDS
+    find: Callable[[set[ProcessId]], set[ProcessId]],
+    known: Iterable[ProcessId],
+    grace: float = GRACE_SECONDS,
+    spared: int | None = None,
 ) -> Iterator[None]:
-    """TERM, a grace period, then KILL, until `find` finds none. Yields whenever the caller should wait a moment."""
+    """TERM, a grace period, then KILL, until `find` finds none. Yields whenever the caller should wait a moment.
+
+    The `spared` pid gets no TERM.
+    """
     seen, asked = set(known), set[ProcessId]()
     deadline = time.monotonic() + grace
     # The second period ends the wait for a process that even KILL cannot end, such as one of another user.
@@ -58,7 +64,7 @@ def ending(
         if time.monotonic() > deadline:
             _send(signal.SIGKILL, alive)
         else:
-            _send(signal.SIGTERM, alive - asked)
+            _send(signal.SIGTERM, (process for process in alive - asked if process.pid != spared))
         asked |= alive
         yield
 

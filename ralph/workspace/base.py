@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Callable, NamedTuple, Protocol
 
 from ..model.work import Change, Work
+from ..system.command import Access
 from .kept import KeptFiles
 
 MOST_USERS_FILES = 200
@@ -62,6 +63,9 @@ class Workspace(Protocol):
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         """What a child needs so that it works on this folder, and its git commands can be told from the user's."""
+
+    def access(self) -> Access:
+        """What of it a child needs in a sandbox, or on the other side of a launcher."""
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
         """Saves the user's files, and puts the work so far in the folder. The owner saves it as it stands there."""

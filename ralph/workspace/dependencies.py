@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..system import files
-from ..system.git import records
+from ..system.git import Git, records
 from .lasting import lasting_folder
 from .mirror import Mirror
 
@@ -52,8 +52,9 @@ class Stock:
 
 
 class Layers:
-    def __init__(self, project: Path, job_key: str) -> None:
-        self._project = project
+    def __init__(self, main: Git, job_key: str) -> None:
+        self._project = main.root
+        self._can_read = main.executor.wrapper.can_read
         self._job_key = job_key
 
     @cached_property
@@ -69,7 +70,7 @@ class Layers:
         layer = self.folder / name
         earlier = _read_names(layer / "removed") if self.has(name) else []
         _remove_all(layer / "files", [*changes.removed, *changes.written])
-        Mirror(slot, layer / "files", changes.written).update()
+        Mirror(slot, layer / "files", changes.written, self._can_read).update()
         files.write(layer / "removed", records(sorted({*earlier, *changes.removed})))
 
     def take_over(self, job_key: str, name: str) -> str:
@@ -84,7 +85,7 @@ class Layers:
         layer = self.folder / name
         _remove_all(slot, _read_names(layer / "removed"))
         written = [path for path, _ in _contents(layer / "files", [""]) if not path.endswith("/")]
-        Mirror(layer / "files", slot, written).update()
+        Mirror(layer / "files", slot, written, self._can_read).update()
 
 
 def _contents(root: Path, folders: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..model.work import Change, Work
 from ..system import files
+from ..system.command import Access
 from ..system.git import Git
 from ..system.repository import Repository
 from .base import Collected, Owner, Rules
@@ -40,6 +41,9 @@ class PlainFolder(Checkout):
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         return {}
 
+    def access(self) -> Access:
+        return Access(self.folder)
+
     async def clean_up(self, has_work: bool, job_is_over: bool) -> None:
         if has_work and not job_is_over:
             await super().clean_up(has_work, job_is_over)
@@ -58,6 +62,9 @@ class UnwatchedFolder:
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
         return {}
+
+    def access(self) -> Access:
+        return Access(self.folder)
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
         work = replace(work, head="", base="", commit="", paths=()) if work else Work("", "", "")

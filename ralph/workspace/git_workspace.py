@@ -14,6 +14,7 @@ from ..model.codec import encode
 from ..model.text import one_line, some, unique
 from ..model.work import Change, Location, Work
 from ..system import files
+from ..system.command import Access
 from ..system.git import Git
 from ..system.repository import GitError
 from . import commits, stash
@@ -92,6 +93,11 @@ class GitWorkspace(ABC):
         if for_agent:
             return {**self.trace.environment, "GIT_REFLOG_ACTION": commits.AGENT_ACTION}
         return self.trace.environment_for_checks
+
+    def access(self) -> Access:
+        return Access(
+            self.git.root if self.location == "worktree" else self.folder, self.git.repository, (self.trace.file(),)
+        )
 
     # Opening
 

@@ -6,12 +6,15 @@ import os
 import shlex
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ..model.records import AgentError
 from ..model.text import printable
 from ..model.work import Change
 from ..system import files
+from ..system.command import Exit
 from ..system.git import Git, raise_if_out_of_space
 from ..system.logs import Log
 from . import git_locks
@@ -27,6 +30,7 @@ class Refused(NamedTuple):
     by_pre_commit_hook: bool
     checked_tree: str = ""  # set if that hook passed, but had staged something else than this tree
     rewritten: Sequence[Change] = ()  # what that hook did to the work, which its workspace may lack
+    fault: AgentError | None = None  # the launcher's, so no hook has refused anything
 
 
 async def commit_with_hooks(workspace: GitWorkspace, git: Git, message: str, skips_pre_commit: bool) -> Refused | None:
@@ -46,13 +50,15 @@ async def commit_with_hooks(workspace: GitWorkspace, git: Git, message: str, ski
         if tree:
             options += ["--edit", "--no-status"]
         with Log(Path(scratch, "log")) as log:
-            ended = await git.run_with_hooks(*settings, "commit", *options, log=log)
+            ended = await _commit(workspace, git, settings, options, log)
             output = printable(log.tail()).strip()
     if ended.code == 0:
         return None
     git_locks.remove_childrens_locks(git.repository, workspace.trace)
     raise_if_out_of_space(output)
     files.raise_if_disk_is_full(git.root, git.repository.common)
+    if ended.fault:
+        return Refused(ended.fault.message, None, False, fault=ended.fault)
     if _TREE_CHANGED in output:
         return Refused("It changes the work each time that it runs.", ended.code, True, checked_tree=tree)
     if ended.ended_for == "timeout":
@@ -60,10 +66,38 @@ async def commit_with_hooks(workspace: GitWorkspace, git: Git, message: str, ski
     return Refused(output, ended.code, has_hook and ended.code != 128 and not edited_message.exists())
 
 
+async def _commit(workspace: GitWorkspace, git: Git, settings: list[str], options: list[str], log: Log) -> Exit:
+    """Hooks run in the sandbox or through the launcher. Neither has the user's key, so signing comes after."""
+    if git.executor.wrapper.is_plain:
+        return await git.run_with_hooks(*settings, "commit", *options, log=log)
+    hooks = (await git.hook_path("pre-commit")).parent
+    if not (git.config.hooks or _hooks_in(hooks)):
+        return await git.run_with_hooks(*git.without_hooks, "commit", *options, log=log)
+    access = workspace.access()
+    if index := git.env.get("GIT_INDEX_FILE"):
+        access = access.with_own(Path(index).parent)
+    if not any(map(hooks.is_relative_to, (git.root, git.repository.common))):
+        # The other side lacks the user's global config, and without this it would skip their hooks in silence.
+        access, settings = access._replace(needed=(hooks,)), ["-c", f"core.hooksPath={hooks}", *settings]
+    before = await git.commit_of("HEAD")
+    ended = await replace(git, access=access).run_with_hooks(*settings, "commit", "--no-gpg-sign", *options, log=log)
+    if ended.code != 0 or await git.ask("config", "--bool", "commit.gpgsign") != "true":
+        return ended
+    signing = ("commit", "--amend", "--no-edit", "--allow-empty", "--cleanup=verbatim")
+    ended = await git.run_with_hooks(*git.without_hooks, *signing, log=log)
+    if ended.code != 0:
+        await git.run("update-ref", "-m", f"{RALPH_ACTION}: take back an unsigned commit", "HEAD", before)
+    return ended
+
+
+def _hooks_in(folder: Path) -> list[Path]:
+    return [hook for hook in folder.glob("*-*") if not hook.suffix and os.access(hook, os.X_OK)]
+
+
 async def _all_hooks_but_pre_commit(git: Git, folder: Path) -> list[str]:
     """git's options for that. --no-verify would skip commit-msg too."""
-    for hook in (await git.hook_path("pre-commit")).parent.glob("*"):
-        if hook.name != "pre-commit" and "-" in hook.name and os.access(hook, os.X_OK):
+    for hook in _hooks_in((await git.hook_path("pre-commit")).parent):
+        if hook.name != "pre-commit":
             # Not a link, since a hook may find its helpers through its own path.
             files.write(folder / hook.name, f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n', 0o700, synced=False)
     disabled = [f"hook.{name}.enabled=false" for name, event in git.config.hooks if event == "pre-commit"]

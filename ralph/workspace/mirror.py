@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..model.text import relocated
@@ -21,14 +21,16 @@ _MOST_BYTES_TO_REWRITE = 1024 * 1024
 
 
 class Mirror:
-    def __init__(self, source: Path, target: Path, paths: Iterable[str]) -> None:
+    def __init__(self, source: Path, target: Path, paths: Iterable[str], can_read: Callable[[Path], bool]) -> None:
+        """`can_read` is false for what the sandbox hides, which a link must not bring into a slot."""
+        self._can_read = can_read
         self._source = source
         self._target = target
         self._paths = [path.rstrip("/") for path in paths]
         self._moves = {str(source): str(target)}
         for path in self._paths:
             real = (source / path).resolve()
-            if real.is_dir() and not real.is_relative_to(source):  # such as a .venv that links to one elsewhere
+            if real.is_dir() and not real.is_relative_to(source) and can_read(real):  # a .venv elsewhere, say
                 self._moves[str(real)] = str(target / path)
 
     def update(self) -> None:
@@ -70,7 +72,7 @@ class Mirror:
         is_program = os.path.isfile(real) and os.access(real, os.X_OK)  # an interpreter has to stay with its library
         if moved not in (real, target):
             _link(os.path.relpath(moved, os.path.dirname(target)), target)
-        elif is_program:
+        elif is_program or not self._can_read(Path(real)):
             _link(real, target)
         elif os.path.isfile(real) or not (is_outside or self._source.is_relative_to(real)):
             self._copy(real, target, is_outside=True)

@@ -78,7 +78,7 @@ class Workspaces:
 
     @cached_property
     def layers(self) -> Layers:
-        return Layers(self.required_checkout.git.root, self._rules.job_key)
+        return Layers(self.required_checkout.git, self._rules.job_key)
 
     async def park(self, work: Work, owner: Owner) -> Work:
         """Takes the work out of wherever it is. Its ref holds it."""

@@ -50,7 +50,7 @@ class Slot(Worktree):
         super().__init__(main, root, rules)
         self.number = number
         self.is_reusable = False  # not until it has been loaded, nor once something in it is beyond cleaning
-        self._layers = Layers(main.root, rules.job_key)
+        self._layers = Layers(main, rules.job_key)
         self._submodules = Submodules(main, self._layers, rules.ref_prefix)
         self._stock = Stock(root, self.private / "stock")
         self._applied_layers: list[str] = []
@@ -132,7 +132,7 @@ class Slot(Worktree):
 
     async def _copy(self, source: Path, paths: Sequence[str]) -> None:
         if paths:
-            await asyncio.to_thread(Mirror(source, self.git.root, paths).update)
+            await asyncio.to_thread(Mirror(source, self.git.root, paths, self.git.executor.wrapper.can_read).update)
 
     async def replace_links_that_lead_out(self, source: Path) -> None:
         """Tracked ones, by copies. A check of old code must not change the user's files through them."""

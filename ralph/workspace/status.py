@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 
 from ..model.work import Change
+from ..system.command import Access
 from ..system.git import Git
 from .trees import entry
 
 # These stand for the entry of a path that the index holds in a special way.
 INTENT_TO_ADD = "intent-to-add"
 UNMERGED = "unmerged"
+_OF_A_SUBMODULE = re.compile("1 .. S")
 
 
 @dataclass
@@ -26,9 +29,9 @@ class Status:
 
 async def read_status(git: Git, with_untracked: bool = True) -> Status:
     listing = ("-uall", "--ignored=matching") if with_untracked else ("-uno",)
-    options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames", "--ignore-submodules=none")
+    options = ("--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames")
     status = Status()
-    for row in (await git.run("status", *options, *listing)).split("\0"):
+    for row in await _rows(git, "status", *options, *listing):
         kind, _, rest = row.partition(" ")
         if kind == "#":
             _read_header(status, *rest.split(" ", 1))
@@ -43,6 +46,18 @@ async def read_status(git: Git, with_untracked: bool = True) -> Status:
         elif kind == "!":
             status.ignored.append(rest)
     return status
+
+
+async def _rows(git: Git, *command: str) -> list[str]:
+    """To look into a submodule, git goes by that one's config, which an agent may have written."""
+    if not git.executor.wrapper.is_sandbox:
+        return (await git.run(*command, "--ignore-submodules=none")).split("\0")
+    rows = (await git.run(*command, "--ignore-submodules=dirty")).split("\0")
+    if not (git.root / ".gitmodules").exists():
+        return rows
+    confined = replace(git, access=Access(git.root, git.repository, is_read_only=True))
+    inside = (await confined.run(*command, "--ignore-submodules=none")).split("\0")
+    return [*(row for row in rows if not _OF_A_SUBMODULE.match(row)), *filter(_OF_A_SUBMODULE.match, inside)]
 
 
 def _read_header(status: Status, name: str, value: str) -> None:

@@ -53,7 +53,8 @@ class Submodules:
         if not (origin / ".git").exists():
             return False
         git = self._git_in(root)
-        if not (root / ".git/objects/info/alternates").exists():
+        # Out of the sandbox, git must not go by a config that a command in it could edit.
+        if git.executor.wrapper.is_sandbox or not (root / ".git/objects/info/alternates").exists():
             files.remove(root)
             await self._git.run("clone", "--quiet", "--shared", "--no-checkout", "--", str(origin), str(root))
             if upstream := await self._git.ask("-C", str(origin), "config", "remote.origin.url"):

@@ -57,6 +57,12 @@ class GitTrace:
         """Not GIT_REFLOG_ACTION, which would change what a project's own tests see of git."""
         return {**self.environment, "GIT_TRACE2_PARENT_SID": _CHECK}
 
+    def file(self) -> Path:
+        """Makes it, since a sandbox can show only what exists."""
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._path.touch()
+        return self._path
+
     def was_run_by_a_check(self, command: str, second: int) -> bool:
         """Whether a check ran that git command here at that time, which is as exact as a reflog has it."""
         self._read()

@@ -6,7 +6,8 @@ An *entry* is what a commit has at a path: git's "MODE OBJECT", or the empty str
 from __future__ import annotations
 
 import contextlib
-import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -62,12 +63,13 @@ class Trees:
 
     @contextlib.contextmanager
     def scratch_file(self) -> Iterator[Path]:
+        """It has a folder to itself, which a hook in the sandbox can be given."""
         self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = self._scratch / f"scratch-{os.urandom(6).hex()}"
+        folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=self._scratch))
         try:
-            yield path
+            yield folder / "file"
         finally:
-            path.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
     @contextlib.contextmanager
     def empty_index(self) -> Iterator[Git]:

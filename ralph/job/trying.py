@@ -1,0 +1,68 @@
+"""For `doctor`: running commands in the sandbox or through the launcher, as a job would."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..engine.wrappers import scratch_parent, wrapper_for
+from ..model.job import Job
+from ..model.records import AgentError
+from ..model.settings import Options
+from ..model.text import one_line
+from ..system import files
+from ..system.command import Access, Command
+from ..system.executor import Executor
+from ..system.logs import Log
+from ..system.processes import SHELL
+from ..system.repository import Repository
+from ..system.steps import Step, current_step
+from ..system.watchdog import Watchdog
+from .location import Location
+
+_SECONDS = 60
+
+
+class Trial(NamedTuple):
+    fault: AgentError | None
+    programs: list[str]  # those that start there
+    shown: list[Path]  # what the sandbox shows of the folders that it hides
+
+
+def try_wrapper(location: Location, repository: Repository | None, options: Options, programs: Sequence[str]) -> Trial:
+    folder, token = location.workspace, os.urandom(8).hex()
+    state = location.state if location.state.exists() else folder
+    options = replace(options, max_wait=_SECONDS, tasks="")
+    job = Job("doctor", "", str(folder), str(state), "", "", options, {}, [], [], "draft", token[:8])
+    scratch = scratch_parent(options, repository.root if repository else folder) / f"ralph-{token[:8]}"
+    scratch.mkdir(mode=0o700)
+    watchdog = Watchdog(token, scratch, None)
+    executor = Executor(token, scratch, watchdog, adopts_orphans=False)
+    try:
+        executor.wrapper = wrapper_for(job, repository, scratch, warn=lambda text: None)
+        return asyncio.run(_try(executor, Access(folder, repository), programs))
+    finally:
+        executor.end_everything()
+        watchdog.dismiss()
+        files.remove_folder(scratch)
+
+
+async def _try(executor: Executor, access: Access, programs: Sequence[str]) -> Trial:
+    current_step.set(Step("doctor"))
+    script = (
+        '[ -w . ] || { echo "$PWD is not writable there."; exit 1; }\n'
+        f'for name in {shlex.join(programs)}; do "$name" --version >/dev/null 2>&1 && echo "has $name"; done; exit 0'
+    )
+    with Log(executor.scratch / "log") as log:
+        ended = await executor.run(Command([SHELL, "-c", script], access.folder, {}, _SECONDS, 0, access), None, [log])
+        output = log.tail()
+    fault = ended.fault
+    if ended.code != 0 and not fault:
+        fault = AgentError("misconfigured", one_line(output, 400) or "A command does not finish there.")
+    found = [name for name in programs if f"has {name}" in output.splitlines()]
+    return Trial(fault, found, executor.wrapper.shown)

@@ -1,0 +1,58 @@
+"""Refusing a --sandbox or a --launcher that cannot work, before anything has run."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from ..model.errors import RalphError
+from ..model.settings import Options
+from ..model.text import one_line
+
+ALTERNATIVES = (
+    "on Linux, install the package `bubblewrap` and let this user make user namespaces; or use a container, with "
+    "--launcher 'podman run --rm -i ...' or by running Ralph in it (specs/trust.md has both)"
+)
+
+
+def check_wrapper(options: Options, workspace: Path) -> None:
+    if options.sandbox and options.launcher:
+        raise _refusal("--sandbox and --launcher do not go together; add --no-sandbox, or --launcher ''")
+    if options.sandbox:
+        _check_sandbox(options, workspace)
+    if options.launcher:
+        _check_launcher(options.launcher, workspace)
+
+
+def _check_sandbox(options: Options, workspace: Path) -> None:
+    from ..system.sandbox import bubblewrap, home
+
+    if why := bubblewrap.why_it_cannot_start():
+        raise RalphError("no_sandbox", f"--sandbox cannot start, so nothing was run: {why}. To fix it, {ALTERNATIVES}.")
+    if any(folder.is_relative_to(workspace) for folder in home.home_folders()):
+        raise _refusal(f"--sandbox cannot hide your home folder, which is in {workspace}; work in a folder below it")
+    for entry in options.sandbox_allow:
+        if not os.path.exists(path := bubblewrap.allowed_path(entry, workspace)):
+            raise _refusal(
+                f"--sandbox-allow names {one_line(str(path))}, which does not exist; make it, or check the path"
+            )
+
+
+def _check_launcher(prefix: str, workspace: Path) -> None:
+    from ..system.launcher import PLACEHOLDERS, placeholders_in
+
+    try:
+        program = next(iter(shlex.split(prefix)), "")
+    except ValueError as error:
+        raise _refusal(f"--launcher cannot be split into words ({str(error).lower()})") from None
+    if unknown := [name for name in placeholders_in(prefix) if name not in PLACEHOLDERS]:
+        known = ", ".join(f"{{{name}}}" for name in PLACEHOLDERS)
+        raise _refusal(f"--launcher has the unknown placeholder {{{one_line(unknown[0])}}}; there are {known}")
+    if not (placeholders_in(program) or shutil.which(workspace / program if os.path.dirname(program) else program)):
+        raise _refusal(f"--launcher begins with `{one_line(program)}`, which is no program on this machine")
+
+
+def _refusal(message: str) -> RalphError:
+    return RalphError("bad_option", f"{message}.")

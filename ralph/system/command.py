@@ -1,0 +1,94 @@
+"""A command for the executor, and the seam at which a sandbox or a launcher wraps it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from ..model.records import AgentError, SignInFile
+from .repository import Repository
+
+
+class Access(NamedTuple):
+    """What an agent, a check or a hook works on."""
+
+    folder: Path
+    repository: Repository | None = None
+    own: tuple[Path, ...] = ()  # files and folders that it writes for Ralph to read
+    is_read_only: bool = False  # apart from those
+    needed: tuple[Path, ...] = ()  # what else it has to read
+    sign_in: Sequence[SignInFile] | None = None  # None for all but an agent
+
+    def with_own(self, *paths: Path) -> Access:
+        return self._replace(own=(*self.own, *paths))
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    folder: Path
+    env: Mapping[str, str] = {}
+    timeout: float = 0  # 0 is none
+    grace: float = 0  # how long it may go on once its step is interrupted
+    access: Access | None = None  # None for Ralph's own commands, which are never wrapped
+
+
+class Exit(NamedTuple):
+    code: int | None = None
+    signal: str | None = None
+    ended_for: str = ""  # "timeout", "interrupted", "launcher" or the follower's reason; empty if it ended by itself
+    fault: AgentError | None = None  # the launcher's, so that the command has no result
+
+
+class Wrapped:
+    """The process that is started for a command. This one is the command itself."""
+
+    # Set where the process only stands for the command, which SIGTERM to it would cut off without a grace period.
+    is_spared_sigterm = False
+    # Set where its daemons are not Ralph's to end. Other commands share ssh's connection, and podman's namespace.
+    may_leave_daemons = False
+
+    def __init__(self, argv: Sequence[str], folder: Path, env: Mapping[str, str], stdin: IO[bytes] | None) -> None:
+        self.argv = argv
+        self.folder = folder
+        self.env = env
+        self.stdin = stdin
+        self.inherited: Sequence[int] = ()  # more descriptors
+
+    @property
+    def is_queued(self) -> bool:
+        return False
+
+    def look(self) -> str:
+        """Called again and again while the process runs. Returns a reason to end it, if there is one."""
+        return ""
+
+    async def wind_down(self, has_ended: Callable[[], bool]) -> None:
+        """Ends what the executor cannot reach."""
+
+    def conclude(self, ended: Exit, last_words: str) -> Exit:
+        """From how the process ended to how the command did."""
+        return ended
+
+    def close(self) -> None:
+        """The process is over, or never began."""
+
+
+class Wrapper:
+    """How the project's commands are run. This one runs them as they are."""
+
+    is_plain = True
+    is_sandbox = False
+
+    def wrap(self, command: Command, inherited: Mapping[str, str], stdin: IO[bytes] | None) -> Wrapped:
+        """`inherited` is the environment that every child of Ralph's gets."""
+        env = {**inherited, "PWD": str(command.folder), **command.env}
+        return Wrapped(command.argv, command.folder, env, stdin)
+
+    def can_read(self, path: Path) -> bool:
+        return True
+
+    @property
+    def shown(self) -> list[Path]:
+        """What it lets commands see of the folders that it hides."""
+        return []

@@ -1,0 +1,167 @@
+"""--launcher, with scripts that behave as launchers do. tests/launchers/ has the real ones."""
+
+import random
+import shutil
+
+import pytest
+from harness import checked, count_running, together, wait_for
+
+QUICK = (
+    "from ralph.engine import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.1\n"
+    "from ralph.system import launcher; launcher.LOST_AFTER_SECONDS = 5"
+)
+# As ssh does, it joins its arguments, and passes on neither the folder nor the environment.
+LIKE_SSH = 'cd /; exec env -i PATH="$PATH" OUT="$OUT" sh -c "$*"'
+
+
+@pytest.fixture
+def far(project):
+    """Makes `far` a launcher that runs some shell first."""
+    (project.bin / "setsid").symlink_to(shutil.which("setsid"))
+    project.patch(QUICK)
+
+    def launcher(first=":", then=LIKE_SSH):
+        project.program("far", f'echo "$*" >> "$OUT/calls"; n=$(grep -c "" "$OUT/calls")\n{first}\n{then}')
+        return "--launcher", "far"
+
+    return launcher
+
+
+def lines(project, name):
+    return (project.out / name).read_text().splitlines()
+
+
+@pytest.mark.parametrize("mode", [(), ("--worktree", "--parallel", 2)])
+def test_agents_checks_and_hooks_get_their_folder_and_variables(project, far, mode):
+    project.path = project.path.rename(project.top / "it's $(a) b")
+    project.env["ONLY_HERE"] = "leaked"
+    note = 'echo "$WHO $ONLY_HERE$(tool)" >> "$OUT/seen"'
+    project.write("node_modules/.bin/tool", "#!/bin/sh\necho tool").chmod(0o755)
+    project.write("node_modules/.bin/far", "#!/bin/sh\nexit 1").chmod(0o755)
+    project.write(".gitignore", "node_modules\n")
+    project.prd(checked(1, title="""a 'b' "$(touch c)" \\"""), checked(2))
+    project.git("config", "--global", "user.name", "Far User")
+    project.git("config", "--global", "user.email", "far@example.com")
+    project.hook("pre-commit", 'echo "hook $ONLY_HERE" >> "$OUT/seen"')
+    project.agent(f'WHO=agent; {note}; [ "$PWD" = "$RALPH_WORKSPACE_PATH" ] && finish')
+    project.ralph("run", *far(), *mode, "--validate-cmd", f"WHO=check; {note}")
+    assert set(lines(project, "seen")) == {"agent tool", "check tool", "hook "}
+    assert set(lines(project, "calls")) == {"sh"}
+    assert "$(touch c)" in project.prompt("US-1")
+    assert project.git("log", "--format=%an", "main..ralph/work").splitlines() == ["Far User"] * 2
+    assert not project.worktrees
+
+
+def test_placeholders_are_filled_in_and_the_exit_status_is_the_commands(project, far):
+    project.prd(checked(1), checked(2, validateCommands=["exit 255"]))
+    project.agent(f"{together(2)}; finish")
+    far("shift 5")
+    launcher = "far {slot} {workspace}:{workspace} {slots} {state} '${HOME}'"
+    project.ralph("run", "--launcher", launcher, "--parallel", 2, "--max-retries", 0, status=1)
+    slots = project.top / "home/.local/state/ralph/worktrees"
+    rest = f"{project.path}:{project.path} {slots} {project.path}/.ralph-cache ${{HOME}} sh"
+    assert set(lines(project, "calls")) == {f"0 {rest}", f"1 {rest}"}
+    assert project.statuses() == ["completed", "failed"]
+
+
+def test_a_launcher_that_fails_costs_no_retry(project, far):
+    project.prd(checked(1))
+    project.hook("pre-commit", 'echo ran >> "$OUT/hook"')
+    launcher = far('[ $((n % 2)) = 0 ] || { echo "no route to host" >&2; exit 255; }')
+    said = project.ralph("run", *launcher, "--max-retries", 0).stdout
+    assert said.count("Waiting") == len(lines(project, "calls")) / 2 >= 4
+    assert "The launcher failed: no route to host." in said
+    assert (len(project.runs), lines(project, "hook"), project.subjects) == (1, ["ran"], ["feat: US-1 - Story 1"])
+
+
+@pytest.mark.parametrize("victim", ["agent", "check", "hook"])
+@pytest.mark.parametrize("signal", ["KILL", "TERM"])
+def test_a_command_that_is_lost_runs_again(project, far, victim, signal):
+    """KILL is a node that dies, and TERM a scheduler that takes it back."""
+    lose = f'[ -e "$OUT/lost" ] || [ ! -e US-1.txt ] || {{ touch "$OUT/lost"; kill -{signal} 0; sleep 5; exit 1; }}'
+    steps = {"agent": ":", "check": ":", "hook": ":", victim: lose}
+    project.prd(checked(1))
+    project.agent(f"work; {steps['agent']}; finish")
+    project.hook("pre-commit", steps["hook"])
+    said = project.ralph("run", *far(), "--max-retries", 0, "--validate-cmd", steps["check"]).stdout
+    assert "The launcher lost the command" in said
+    assert (len(project.runs), project.subjects) == (2 if victim == "agent" else 1, ["feat: US-1 - Story 1"])
+    assert project.git("status", "--porcelain") == ""
+
+
+def test_a_node_that_goes_silent_is_given_up_though_its_client_hangs(project, far):
+    project.prd(checked(1, validateCommands=[]))
+    project.agent("once a && sleep 600; finish")
+    cut_off = (
+        '[ $n = 1 ] && { while read -r line; do echo "$line"; [ "$line" != beat ] || sleep 600; done | sh; sleep 600; }'
+    )
+    project.patch("from ralph.engine import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.1")
+    assert "lost the command" in project.ralph("run", *far(cut_off), "--max-retries", 0).stdout
+
+
+def test_time_in_a_queue_is_neither_idle_time_nor_run_time(project, far):
+    project.prd(checked(1, validateCommands=[]))
+    project.agent("sleep 0.5; finish")
+    launcher = far('while [ ! -e "$OUT/go" ]; do sleep 0.1; done')
+    project.patch("")
+    runner = project.spawn("run", *launcher, "--idle-timeout", 2, "--timeout", 2, "--max-retries", 0)
+    wait_for(lambda: "waiting for the launcher" in project.ralph("status", status=None).stdout)
+    project.signal("go")
+    assert runner.wait() == 0, project.said
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancel", "kill"])
+def test_the_other_side_ends_what_the_command_started(project, far, how):
+    """The client is all that Ralph can reach here: the rest is nobody's child, and lacks its marker."""
+    sleep = f"sleep {random.SystemRandom().randrange(10**6, 10**9)}"
+    project.prd(checked(1, validateCommands=[]))
+    project.agent(f"trap '' TERM; (setsid {sleep} &); (env -i PATH=$PATH {sleep} &); {sleep}")
+    launcher = far(then='exec 3<&0; (setsid env -i PATH="$PATH" OUT="$OUT" sh <&3 &); exec sleep 600')
+    runner = project.spawn("run", *launcher, "--max-retries", 0, "--timeout", 3 if how == "timeout" else 0)
+    wait_for(lambda: count_running(sleep) == 3)
+    if how == "cancel":
+        project.ralph("cancel")
+    elif how == "kill":
+        runner.kill()
+    runner.wait()
+    assert how == "kill" or not count_running(sleep)
+    wait_for(lambda: not count_running(sleep), 15)
+
+
+@pytest.mark.parametrize("checks", [[], ["true"]], ids=["agent", "check"])
+@pytest.mark.parametrize(
+    "script, said",
+    [
+        ("exec sh < /dev/null", "as with `-i`"),
+        ('rm "$HOME"/.local/state/ralph/worktrees/*/launcher/status-*', "is not on the other side"),
+        ("exit 1", "--max-wait"),
+    ],
+)
+def test_a_launcher_that_cannot_work_blocks_the_job(project, far, checks, script, said):
+    project.prd(checked(1, validateCommands=checks))
+    assert said in project.json("run", *far(script), "--max-wait", 0.2, status=3)["blocked_reason"]
+    [finding] = [each for each in project.json("doctor", "--launcher", "far")["findings"] if each["name"] == "launcher"]
+    assert finding["status"] == "problem"
+    project.ralph("resume", *far(), "--max-retries", 0)
+
+
+@pytest.mark.parametrize(
+    "launcher, said",
+    [
+        ("nothing -u", "no program"),
+        (" ", "no program"),
+        ("env 'a", "no closing quotation"),
+        ("env {folder}", "{slots}"),
+    ],
+)
+def test_a_bad_launcher_is_refused(project, launcher, said):
+    project.prd(checked(1))
+    assert said in project.ralph("run", "--launcher", launcher, status=2).stderr
+
+
+def test_doctor_finds_the_agent_on_the_other_side(project, far):
+    project.write(project.top / "there/codex", "#!/bin/sh\necho 9.0").chmod(0o755)
+    del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
+    report = project.json("doctor", *far(f"PATH=$PATH:{project.top}/there"))
+    assert report["ok"]
+    assert {"codex", "launcher"} <= {each["name"] for each in report["findings"] if each["status"] == "ok"}
