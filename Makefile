@@ -4,11 +4,15 @@ BIN := $(VENV)/bin
 AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 @github/copilot@1.0.102
 JS_RUNNERS := jest@30 vitest@4 pnpm@10 @commitlint/cli@20 @commitlint/config-conventional@20
 
-.PHONY: test lint pytest test-install test-new-git test-runners test-agents bench replay soak
+# The tests of --sandbox need bubblewrap. Where it is missing and cannot be fetched, they are skipped.
+BUBBLEWRAP := $(shell [ "$$(uname)" = Linux ] && ! command -v bwrap >/dev/null && command -v micromamba >/dev/null && echo .bubblewrap/bin/bwrap)
+export PATH := $(PATH):$(CURDIR)/.bubblewrap/bin
+
+.PHONY: test lint pytest test-install test-new-git test-runners test-agents test-launchers bench replay soak
 
 test: lint pytest
 
-pytest: $(VENV)/installed
+pytest: $(VENV)/installed $(BUBBLEWRAP)
 	$(BIN)/python -m pytest -q -n 5 --dist worksteal -m "not install"
 
 lint: $(VENV)/installed
@@ -23,13 +27,16 @@ test-install: $(VENV)/installed
 test-new-git: $(VENV)/installed .new-git/bin/git
 	PATH="$(CURDIR)/.new-git/bin:$$PATH" $(BIN)/python -m pytest -q -n 3 tests/test_modern_git.py tests/test_other_commits.py
 
-test-runners: $(VENV)/installed .runners/installed
+test-runners: $(VENV)/installed .runners/installed $(BUBBLEWRAP)
 	$(BIN)/python -m pytest -q -n 3 tests/runners
 
-test-agents: $(VENV)/installed .agent-clis/installed
+test-agents: $(VENV)/installed .agent-clis/installed $(BUBBLEWRAP)
 	$(BIN)/python tests/agents/isolated.py $(BIN)/python -m pytest -q -n 2 tests/agents
 
-bench: $(VENV)/installed
+test-launchers: $(VENV)/installed
+	tests/launchers/run.sh $(BIN)/python -m pytest -q tests/launchers
+
+bench: $(VENV)/installed $(BUBBLEWRAP)
 	$(BIN)/python tests/bench/bench.py
 
 replay: $(VENV)/installed
@@ -48,6 +55,9 @@ $(VENV)/installed: pyproject.toml
 	mkdir -p .agent-clis
 	npm install --prefix .agent-clis --no-audit --no-fund --no-package-lock $(AGENT_CLIS)
 	touch $@
+
+.bubblewrap/bin/bwrap:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.bubblewrap" --channel conda-forge bubblewrap
 
 .new-git/bin/git:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.new-git" --channel conda-forge 'git>=2.54'

@@ -81,6 +81,23 @@ def overhead():
     row("Time per task, 300 stories", figure, "1.5x", ours <= 1.5 * small)
 
 
+def sandbox():
+    """With and without it, taking turns."""
+
+    def milliseconds(has_hook, *options, tasks=30):
+        with repository(tasks, chained=True) as project:
+            project.sandboxed()
+            if has_hook:
+                project.hook("pre-commit", "")
+            return ralph(project, *options) * 1000 / tasks
+
+    for name, has_hook in (("What `--sandbox` adds to a task", False), ("The same with a git hook", True)):
+        pairs = [(milliseconds(has_hook), milliseconds(has_hook, "--sandbox")) for _ in range(7)]
+        plain, confined = map(median, zip(*pairs))
+        figure = f"{confined - plain:.0f} ms; {confined:.0f} ms with it, {plain:.0f} ms without"
+        row(name, figure, "100 ms", confined - plain < 100)
+
+
 def large():
     ours, bare = per_task(30, 1, files=50_000)
     row(
@@ -306,7 +323,23 @@ def limits():
     row("Loading 10,000 stories", figure, "2.5x (linear is 2x, quadratic 4x)", whole <= 2.5 * half)
 
 
-_ALL = (overhead, large, status, memory, idle, parallel, scale, failing, slot, prompt, page, suite, results, limits)
+_ALL = (
+    overhead,
+    sandbox,
+    large,
+    status,
+    memory,
+    idle,
+    parallel,
+    scale,
+    failing,
+    slot,
+    prompt,
+    page,
+    suite,
+    results,
+    limits,
+)
 BENCHMARKS = {each.__name__: each for each in _ALL}
 
 if __name__ == "__main__":

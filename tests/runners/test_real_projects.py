@@ -1,4 +1,4 @@
-"""`--worktree --parallel 4`, and no other option, on projects that the real package managers have set up."""
+"""`--worktree --parallel 4`, alone and in the sandbox, on projects that the real package managers have set up."""
 
 import json
 import os
@@ -17,14 +17,14 @@ def shell(project, script):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def assert_completes_and_catches(project, adding, using, breaking, broken_test):
+def assert_completes_and_catches(project, adding, using, breaking, broken_test, options=()):
     """US-1 adds a dependency, which US-5 needs. US-2 breaks a test at first."""
     project.prd(*(story(n, dependsOn=[]) for n in (1, 2, 3, 4)), story(5, dependsOn=["US-1"]))
     undoing = "git checkout -q -- ."
     steps = f"US-11) {adding} ;; US-21) {breaking} ;; US-22) {undoing} ;; US-51) {using} ;;"
     project.agent(f"{together(4)}; set -e; case $T$A in {steps} esac; finish")
     before = project.checkout()
-    view = project.json("run", "--worktree", "--parallel", 4)
+    view = project.json("run", "--worktree", "--parallel", 4, *options)
     assert view["retry_counts"] == {"US-1": 0, "US-2": 1, "US-3": 0, "US-4": 0, "US-5": 0}
     assert broken_test in project.prompt("US-2", 2).partition("The tests that fail, and count")[2]
     assert [(task["verified"], task["flags"]) for task in view["tasks"]] == [(True, [])] * 5
@@ -59,8 +59,13 @@ INSTALLERS = {
 }
 
 
+@pytest.fixture(params=["unconfined", "sandbox"])
+def options(request, project):
+    return project.sandboxed() if request.param == "sandbox" else ()
+
+
 @pytest.mark.parametrize("installer", INSTALLERS)
-def test_python_with_an_editable_install(project, installer):
+def test_python_with_an_editable_install(project, installer, options):
     link(project, "uv", "uname")
     project.env.update(PIP_NO_INDEX="1", PIP_FIND_LINKS=str(PACKAGES), PIP_CONFIG_FILE=os.devnull, UV_OFFLINE="1")
     project.write("pyproject.toml", PYPROJECT)
@@ -71,7 +76,7 @@ def test_python_with_an_editable_install(project, installer):
     shell(project, setting_up)
     using = "printf 'import six\\ndef test_six(): assert six.PY3\\n' > tests/test_six.py"
     breaking = "echo 'def total(a, b): return a - b' > src/shop/__init__.py"
-    assert_completes_and_catches(project, adding, using, breaking, "test_total")
+    assert_completes_and_catches(project, adding, using, breaking, "test_total", options)
 
 
 def set_up_node(project, *programs):
@@ -88,7 +93,7 @@ def tarball(name):
     return next(PACKAGES.glob(f"{name}-*.tgz"))
 
 
-def test_npm_with_husky(project):
+def test_npm_with_husky(project, options):
     set_up_node(project)
     project.write("package.json", {"name": "shop", "scripts": {"test": "node --test", "prepare": "husky"}})
     project.write("shop.js", "exports.total = (a, b) => a + b;\n")
@@ -102,12 +107,13 @@ def test_npm_with_husky(project):
         using=f"echo {test} > test/number.test.js",
         breaking="echo 'exports.total = (a, b) => a - b;' > shop.js",
         broken_test="adds up",
+        options=options,
     )
     places = (project.out / "hooks").read_text().splitlines()[1:]  # the first is the user's own commit
     assert (len(places), str(project.path) in places) == (5, False)
 
 
-def test_a_pnpm_workspace(project):
+def test_a_pnpm_workspace(project, options):
     """The broken package has no test. Only the one that depends on it, through a link, can tell."""
     set_up_node(project)
     project.program("pnpm", f'exec {TOOLS}/node_modules/.bin/pnpm "$@"')
@@ -126,4 +132,5 @@ def test_a_pnpm_workspace(project):
         using=f"echo {test} > packages/app/test/number.test.js",
         breaking="echo 'exports.total = (a, b) => a - b;' > packages/sums/index.js",
         broken_test="adds up",
+        options=options,
     )
