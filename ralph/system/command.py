@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import subprocess
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -63,7 +64,7 @@ class Wrapped:
         """Called again and again while the process runs. Returns a reason to end it, if there is one."""
         return ""
 
-    async def wind_down(self, has_ended: Callable[[], bool]) -> None:
+    async def wind_down(self, process: subprocess.Popen[bytes]) -> None:
         """Ends what the executor cannot reach."""
 
     def conclude(self, ended: Exit, last_words: str) -> Exit:

@@ -96,7 +96,7 @@ class Executor:
         child.family.update(filter(None, [proctable.identify(child.process.pid)]))
         self._watchdog.watch(self.known)
         ended_for = await self._wait(child, command, logs, follower)
-        await child.wrapped.wind_down(child.ended.done)
+        await child.wrapped.wind_down(child.process)
         await self._end_family(child)
         self._forget(child)
         return child.exit._replace(ended_for=ended_for)

@@ -12,6 +12,7 @@ import itertools
 import os
 import re
 import shlex
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -157,15 +158,23 @@ class _Launched(Wrapped):
     def _most_queued(self) -> float:
         return max(self._launcher.most_queued, LOST_AFTER_SECONDS)
 
-    async def wind_down(self, has_ended: Callable[[], bool]) -> None:
+    async def wind_down(self, process: subprocess.Popen[bytes]) -> None:
         """Nothing else may work in the folder before the command is known to be over, or must be."""
+
+        def has_ended() -> bool:
+            return process.returncode is not None
+
+        def is_over() -> bool:
+            return bool(self.look() or self.is_queued or ("over" in self._notes and has_ended()))
+
         self._stop.set()
-        self._listen()
-        deadline = time.monotonic() + LOST_AFTER_SECONDS
-        while not (self.is_queued or self.look() or ("over" in self._notes and has_ended())):
-            if time.monotonic() > deadline:
-                break
-            await asyncio.sleep(POLL_SECONDS)
+        await _until(is_over, LOST_AFTER_SECONDS)
+        # The client goes before its helpers, since srun has one that then gives the allocation back.
+        process.terminate()
+        await _until(has_ended, _CLIENT_GRACE_SECONDS)
+        if not has_ended():
+            process.kill()
+            await asyncio.sleep(1)
 
     def conclude(self, ended: Exit, last_words: str) -> Exit:
         outcome = next((note for note in self._notes if re.fullmatch(r"cut|exit \d+", note)), "cut")
@@ -196,6 +205,12 @@ class _Launched(Wrapped):
         self._stop.set()
         self.stdin.close()
         self._status_file.unlink(missing_ok=True)
+
+
+async def _until(condition: Callable[[], bool], most_seconds: float) -> None:
+    deadline = time.monotonic() + most_seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(POLL_SECONDS)
 
 
 def _send(descriptor: int, orders: bytes, stop: threading.Event) -> None:

@@ -4,6 +4,7 @@ import random
 import re
 import shlex
 import shutil
+import time
 
 import pytest
 from beds import shell
@@ -43,6 +44,8 @@ def test_no_process_is_left(launched, how):
     assert how == "kill" or not count_running(sleep)
     wait_for(lambda: not count_running(sleep), 15)
     wait_for(lambda: not re.search("far-side|srun|podman.* run|conmon|ssh -F", shell("ps axww -o command=")), 15)
+    if "SLURM_CONF" in project.env:
+        wait_for(lambda: not shell("/usr/bin/squeue --noheader", env=project.env), 15)
 
 
 def test_four_slots_use_both_nodes_and_finish_when_one_dies(project, slurm):
@@ -64,13 +67,15 @@ def test_time_in_slurms_queue_is_not_idle_time_and_a_cancel_leaves_the_queue(pro
     blocker = slurm.ask("sbatch --parsable --exclusive --nodes 2 --chdir / --output /dev/null --wrap 'sleep 600'")
     wait_for(lambda: slurm.ask("squeue --noheader --format %T") == "RUNNING")
     project.prd(checked(1, validateCommands=[]))
-    runner = project.spawn("run", "--launcher", launcher, "--idle-timeout", 2, "--max-retries", 0)
+    call = ("run", "--launcher", launcher, "--idle-timeout", 2, "--max-retries", 0)
+    runner = project.spawn(*call)
     wait_for(lambda: "waiting for the launcher" in project.ralph("status", status=None).stdout)
     project.ralph("cancel")
     runner.wait()
     wait_for(lambda: slurm.ask("squeue --noheader --format %i") == blocker, 15)
-    runner = project.spawn("resume")
+    runner = project.spawn(*call)
     wait_for(lambda: "waiting for the launcher" in project.ralph("status", status=None).stdout)
+    time.sleep(3)
     slurm.ask(f"scancel {blocker}")
     assert runner.wait(100) == 0, project.said
 
