@@ -78,12 +78,15 @@ def test_a_launcher_that_fails_costs_no_retry(project, far):
 @pytest.mark.parametrize("signal", ["KILL", "TERM"])
 def test_a_command_that_is_lost_runs_again(project, far, victim, signal):
     """KILL is a node that dies, and TERM a scheduler that takes it back."""
-    lose = f'[ -e "$OUT/lost" ] || [ ! -e US-1.txt ] || {{ touch "$OUT/lost"; kill -{signal} 0; sleep 5; exit 1; }}'
+    everyone = f'kill -{signal} -$(cat "$OUT/supervisor") 0'
+    lose = f'[ -e "$OUT/lost" ] || [ ! -e US-1.txt ] || {{ touch "$OUT/lost"; {everyone}; sleep 5; exit 1; }}'
     steps = {"agent": ":", "check": ":", "hook": ":", victim: lose}
     project.prd(checked(1))
     project.agent(f"work; {steps['agent']}; finish")
     project.hook("pre-commit", steps["hook"])
-    said = project.ralph("run", *far(), "--max-retries", 0, "--validate-cmd", steps["check"]).stdout
+    said = project.ralph(
+        "run", *far('echo $$ > "$OUT/supervisor"'), "--max-retries", 0, "--validate-cmd", steps["check"]
+    ).stdout
     assert "The launcher lost the command" in said
     assert (len(project.runs), project.subjects) == (2 if victim == "agent" else 1, ["feat: US-1 - Story 1"])
     assert project.git("status", "--porcelain") == ""
@@ -152,6 +155,7 @@ def test_a_launcher_that_cannot_work_blocks_the_job(project, far, checks, script
         (" ", "no program"),
         ("env 'a", "no closing quotation"),
         ("env {folder}", "{slots}"),
+        ("env {work-space}", "{slots}"),
     ],
 )
 def test_a_bad_launcher_is_refused(project, launcher, said):
@@ -165,3 +169,18 @@ def test_doctor_finds_the_agent_on_the_other_side(project, far):
     report = project.json("doctor", *far(f"PATH=$PATH:{project.top}/there"))
     assert report["ok"]
     assert {"codex", "launcher"} <= {each["name"] for each in report["findings"] if each["status"] == "ok"}
+
+
+def test_a_check_may_signal_its_own_group(project, far):
+    project.prd(checked(1, validateCommands=["sleep 600 & trap '' TERM; kill 0; test -f US-1.txt"]))
+    project.ralph("run", *far(), "--max-retries", 0, "--max-wait", 0)
+    assert project.ticks() == [True]
+
+
+@pytest.mark.parametrize("launcher", ["./launch", "~/launch"])
+def test_a_script_is_found_from_a_project_in_a_subfolder(project, launcher):
+    for path in ("app/launch", project.top / "home/launch"):
+        project.write(path, '#!/bin/sh\nexec "$@"').chmod(0o755)
+    project.prd(checked(1), name="app/prd.json")
+    project.ralph("run", "--workspace", "app", "--launcher", launcher, "--max-wait", 0)
+    assert project.ticks("app/prd.json") == [True]

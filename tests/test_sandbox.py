@@ -268,7 +268,7 @@ def test_nothing_outlives_its_run(project, how):
     (project.bin / "setsid").symlink_to(shutil.which("setsid"))
     project.prd(checked(1))
     project.agent(
-        f"""trap 'sleep 0.3; touch "$OUT/had-grace"; exit' TERM; (env -i PATH=$PATH setsid {sleep} &); {sleep} & wait"""
+        f"""trap 'sleep 0.3; : > "$OUT/had-grace"; exit' TERM; (env -i PATH=$PATH setsid {sleep} &); {sleep} & wait"""
     )
     runner = project.spawn("run", *project.sandboxed(), "--max-retries", 0, "--timeout", 3 if how == "timeout" else 0)
     wait_for(lambda: count_running(sleep) == 2)
@@ -332,3 +332,24 @@ def test_doctor_tries_the_agents_in_the_sandbox(project):
     assert [each["detail"] for each in findings if each["status"] == "problem"] == ["does not start in the sandbox"]
     assert project.json("doctor", "--sandbox-allow", "~/elsewhere:ro")["ok"]
     assert subprocess.run(["ls", project.top / "tmp"], capture_output=True).stdout == b""
+
+
+def test_a_check_may_signal_its_own_group(project):
+    project.prd(checked(1, validateCommands=["sleep 600 & trap '' TERM; kill 0; test -f US-1.txt"]))
+    project.ralph("run", *project.sandboxed(), "--max-retries", 0)
+    assert project.ticks() == [True]
+
+
+def test_the_users_own_links_in_logs_stay(project):
+    project.write("logs/.gitignore", "*\n")
+    project.prd(checked(1))
+    with project.during_a_run(*project.sandboxed()):
+        (project.path / "logs/latest").symlink_to("today")
+    assert (project.path / "logs/latest").is_symlink()
+
+
+def test_a_hidden_agent_script_is_explained(project):
+    project.prd(checked(1))
+    script = in_home(project, "agent", "#!/bin/sh\n", 0o755)
+    view = project.json("run", *project.sandboxed(), "--agent-cmd", script, status=3)
+    assert "--sandbox-allow" in view["blocked_reason"]

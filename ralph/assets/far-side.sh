@@ -1,8 +1,9 @@
-# Runs on the other side of --launcher, with no more than sh, grep, sleep and /proc. It runs one command, and ends all
-# that the command started: when it exits, when Ralph says so, or when Ralph has gone silent.
+# Runs on the other side of --launcher, with no more than sh, grep, sleep, setsid and /proc. It runs one command,
+# and ends all that the command started: when it exits, when Ralph says so, or when Ralph has gone silent.
 #
 # Ralph writes "beat" to stdin every second, and then "stop". These words go to a file that Ralph reads:
-#   began, alive (after each beat), exit N (the command ended by itself), cut (it did not), over (nothing is left)
+#   began, group N (the command's), alive (after each beat), exit N (it ended by itself), cut (it did not),
+#   over (nothing is left)
 
 MOST_SILENT_SECONDS=8
 
@@ -16,18 +17,20 @@ read_stat() {
     state=$1 parent=$2 group=$3 start=${20}
 }
 
-# Sets family: what has the marker, or is in the supervisor's group, or descends from either or from the supervisor.
+# Sets family: what has the marker, or is in the command's group, or descends from either or from the supervisor.
 find_family() {
     read_stat /proc/self/stat
     self=$pid
     read_stat "/proc/$supervisor/stat" && [ "$start" != "$supervisor_start" ] && supervisor=none
     marked=$(grep -l -F "$marker=" /proc/[0-9]*/environ 2>/dev/null)
-    roots=" $supervisor $watchers_group " family= has_grown=yes
+    noted=$(grep '^group ' "$status_file")
+    roots=" $supervisor $watchers_group ${noted#group } " family= has_grown=yes
     while [ -n "$has_grown" ]; do
         has_grown=
         for file in /proc/[0-9]*/stat; do
             read_stat "$file" && [ "$state" != Z ] && [ "$pid" != "$self" ] && [ "$pid" != "$supervisor" ] || continue
             case "$family " in *" $pid "*) continue ;; esac
+            # The marked ones are listed as /proc/PID/environ.
             case "$roots$family $marked" in
                 *" $parent "* | *" $group "* | *"/$pid/"*) family="$family $pid" has_grown=yes ;;
             esac
@@ -38,6 +41,7 @@ find_family() {
 end_family() {
     find_family
     [ -z "$family" ] || kill -TERM $family
+    # Two seconds of grace, since signal 0 does nothing.
     for signal in 0 0 0 0 0 0 0 0 KILL KILL KILL KILL KILL KILL KILL KILL; do
         [ -n "$family" ] || return 0
         sleep 0.25 || sleep 1
@@ -81,7 +85,8 @@ supervise() {
     ($(command -v setsid) sh -c "$watcher" "$script" "$status_file" "$marker" $pid $start <&3 >/dev/null 2>&1 &)
     exec 3<&-
     note began
-    (export "$marker=1" && run_command)
+    # The command gets a group of its own, so that its `kill 0` does not pass for the scheduler's.
+    (read_stat /proc/self/stat && note group $pid && export "$marker=1" && run_command $(command -v setsid))
     code=$?
     end_family
     note exit $code

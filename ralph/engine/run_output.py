@@ -134,6 +134,10 @@ class RunOutput(Follower, Generic[T]):
         if ended.code in (126, 127) and adapter.FACTS.program and not transcript.events:
             return AgentError("cli_missing", f"`{adapter.FACTS.program}` is not on PATH, or cannot be started")
         error = adapter.normalize_error(transcript, None if ended.ended_for else ended.code, output)
+        if error and error.code == "cli_missing" and self._options.sandbox:
+            return error._replace(fix="check --agent-cmd, and name a script outside the project with --sandbox-allow")
+        if error and error.code == "cli_missing" and self._options.launcher:
+            return error._replace(fix="check --agent-cmd, which has to work on the other side of the launcher")
         if error and error.code == "cli_missing" and self._options.uses_slots:
             return error._replace(message=f"{error.message} (a slot lacks the files that you have not committed)")
         if error and error.code in UNAVAILABLE:

@@ -94,7 +94,7 @@ class Runs:
         if error:
             files.raise_if_disk_is_full(workspace.folder, launch.run_folder)
         self._agents.note_result(agent, error)
-        if error and error.code in UNAVAILABLE:
+        if error and error.code in UNAVAILABLE and not ended.fault:
             self._journal.say(f"{agent} is unavailable ({error.code}): {error.message}", "notice")
         return answer, error
 

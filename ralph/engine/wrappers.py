@@ -40,7 +40,7 @@ def _launcher(job: Job, repository: Repository | None, scratch: Path) -> Wrapper
     places = {"workspace": root, "slots": scratch.parent, "state": state}
     # The job's folder tells the project from another clone at the same path.
     needed = [*filter(Path.exists, [state / "jobs" / job.id]), *([repository.common] if repository else [])]
-    return Launcher(job.options.launcher, places, needed, scratch, job.options.max_wait)
+    return Launcher(job.options.launcher, Path(job.workspace_path), places, needed, scratch, job.options.max_wait)
 
 
 def _sandbox(job: Job, repository: Repository | None, warn: Callable[[str], None]) -> Wrapper:

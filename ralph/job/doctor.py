@@ -140,9 +140,9 @@ def _wrapper(location: Location, options: Options) -> Iterator[Finding]:
         yield Finding(name, "problem", str(error), "correct that first")
         return
     if trial.fault:
-        yield Finding(name, "problem", trial.fault.message, trial.fault.fix or "mend that, and run this again")
+        yield Finding(name, "problem", trial.fault.message, trial.fault.fix or f"check --{name} and its options")
         return
-    shown = f", and sees {', '.join(map(str, trial.shown))} of what is hidden" if trial.shown else ""
+    shown = f"; of the hidden folders it sees {', '.join(map(str, trial.shown))}" if trial.shown else ""
     yield Finding(name, "ok", f"a command runs there{shown}")
     if "git" not in trial.programs:
         yield Finding(name, "advice", "git does not start there, so no hook can run", "install it there")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 from pathlib import Path
 
@@ -35,16 +34,15 @@ def _check_sandbox(options: Options, workspace: Path) -> None:
         raise _refusal(f"--sandbox cannot hide your home folder, which is in {workspace}; work in a folder below it")
     for entry in options.sandbox_allow:
         if not os.path.exists(path := bubblewrap.allowed_path(entry, workspace)):
-            raise _refusal(
-                f"--sandbox-allow names {one_line(str(path))}, which does not exist; make it, or check the path"
-            )
+            advice = "the only ending is :ro" if ":" in path.name else "make it, or check the path"
+            raise _refusal(f"--sandbox-allow names {one_line(str(path))}, which does not exist; {advice}")
 
 
 def _check_launcher(prefix: str, workspace: Path) -> None:
-    from ..system.launcher import PLACEHOLDERS, placeholders_in
+    from ..system.launcher import PLACEHOLDERS, placeholders_in, words_of
 
     try:
-        program = next(iter(shlex.split(prefix)), "")
+        program = next(iter(words_of(prefix)), "")
     except ValueError as error:
         raise _refusal(f"--launcher cannot be split into words ({str(error).lower()})") from None
     if unknown := [name for name in placeholders_in(prefix) if name not in PLACEHOLDERS]:

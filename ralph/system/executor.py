@@ -199,7 +199,7 @@ def _follow(child: _Child, logs: Sequence[Log], follower: Follower) -> str:
     if not any(log.is_too_large for log in logs):
         return follower.catch_up()
     # The child is held still, or what it wrote during the cut would be lost, and that may be its answer.
-    with processes.suspended(child.process.pid):
+    with processes.suspended(processes.family(child.marker, child.family, child.process.pid)):
         reason = follower.catch_up()
         for log in logs:
             log.cut()

@@ -39,17 +39,29 @@ _SHARING_ADVICE = (
 
 def placeholders_in(launcher: str) -> list[str]:
     """`${NAME}` is a shell's."""
-    return re.findall(r"(?<!\$)\{(\w+)\}", launcher)
+    return re.findall(r"(?<!\$)\{([\w-]+)\}", launcher)
+
+
+def words_of(launcher: str) -> list[str]:
+    """Raises ValueError if a quote is not closed."""
+    return [os.path.expanduser(word) for word in shlex.split(launcher)]
 
 
 class Launcher(Wrapper):
     is_plain = False
 
     def __init__(
-        self, prefix: str, places: Mapping[str, Path], needed: Sequence[Path], scratch: Path, most_queued: float
+        self,
+        prefix: str,
+        folder: Path,
+        places: Mapping[str, Path],
+        needed: Sequence[Path],
+        scratch: Path,
+        most_queued: float,
     ) -> None:
-        """`places` has the folder for each placeholder. Those, `needed` and `scratch` must be on the other side too."""
-        self._words = shlex.split(prefix)
+        """It is started in `folder`. The placeholders' `places`, `needed` and `scratch` must be on the other side."""
+        self._words = words_of(prefix)
+        self._project = folder
         self._places = places
         self._needed = [*places.values(), *needed]
         self._folder = scratch / "launcher"
@@ -65,7 +77,7 @@ class Launcher(Wrapper):
         orders = self._orders(command, script, status_file, stdin.name if stdin else os.devnull)
         argv = [*self._prefix(command.env.get("RALPH_SLOT", "0")), "sh"]
         # The launcher gets none of the command's variables: the project's PATH must not choose which `ssh` runs.
-        return _Launched(self, argv, self._places["workspace"], inherited, orders, status_file)
+        return _Launched(self, argv, self._project, inherited, orders, status_file)
 
     def _prefix(self, slot: str) -> list[str]:
         values = {**{name: str(path) for name, path in self._places.items()}, "slot": slot}
@@ -88,7 +100,7 @@ class Launcher(Wrapper):
             *self._exports(command.env),
             f"program={shlex.quote(program)}",
             '[ -x "$program" ] || program=${program##*/}',  # it may be installed elsewhere there
-            f'exec "$program" {shlex.join(arguments)} <{shlex.quote(stdin)}',
+            f'exec "$@" "$program" {shlex.join(arguments)} <{shlex.quote(stdin)}',
             "}",
             '. "$script"; supervise',
             "}\n",
@@ -196,9 +208,9 @@ class _Launched(Wrapped):
         if ended.code == 0 and not self._launcher.has_worked:
             message = "The launcher exits without running the command."
             return AgentError("misconfigured", message, fix="have it pass stdin on, as with `-i` for podman and docker")
-        return AgentError(
-            "rate_limited", f"The launcher failed: {said or ended.signal or f'exit status {ended.code}'}."
-        )
+        hint = "" if self._launcher.has_worked else " It has run nothing yet, so check --launcher."
+        why = said or ended.signal or f"exit status {ended.code}"
+        return AgentError("rate_limited", f"The launcher failed: {why}.{hint}")
 
     def close(self) -> None:
         assert self.stdin

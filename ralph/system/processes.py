@@ -82,14 +82,19 @@ def end_all(token: str, known: Iterable[ProcessId], grace: float = GRACE_SECONDS
 
 
 @contextlib.contextmanager
-def suspended(group: int) -> Iterator[None]:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGSTOP)
+def suspended(members: Iterable[ProcessId]) -> Iterator[None]:
+    """By their groups, so that none gets away by forking."""
+    groups = set()
+    for process in members:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            groups.add(group := os.getpgid(process.pid))
+            os.killpg(group, signal.SIGSTOP)
     try:
         yield
     finally:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGCONT)
+        for group in groups:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGCONT)
 
 
 def adopt_orphans() -> bool:

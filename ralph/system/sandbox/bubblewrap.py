@@ -23,8 +23,9 @@ from .tools import tool_paths
 from .traps import Traps
 from .view import Kind, View
 
-# Root would keep its capabilities otherwise. With its own process ids, all that a command starts ends with it.
-_ISOLATION = ("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL")
+# Root would keep its capabilities otherwise. With its own process ids, all that a command starts ends with it. With
+# its own session, a script's `kill 0` does not reach bwrap.
+_ISOLATION = ("--unshare-pid", "--unshare-ipc", "--new-session", "--die-with-parent", "--cap-drop", "ALL")
 _READ_ONLY_SUFFIX = ":ro"
 
 
@@ -130,6 +131,7 @@ class Sandbox(Wrapper):
         return wrapped
 
     def _view_for(self, access: Access) -> tuple[View, Traps]:
+        """From the outside in, since only what is writable by then can be protected."""
         view, repository = self._view.copy(), access.repository
         protected = self._in_work_tree(self._project.protected, access)
         written = self._in_work_tree(self._project.written_by_ralph, access)
@@ -148,8 +150,7 @@ class Sandbox(Wrapper):
         view.allow(access.own)
         view.show(access.needed)
         at_risk = [path for path in (*protected, *written) if view.kind_of(path.parent) is Kind.WRITABLE]
-        folders = [*access.own, *(path for path in written if path in at_risk and path.is_dir())]
-        return view, Traps([redirection(repository)] if repository else [], at_risk, folders)
+        return view, Traps([redirection(repository)] if repository else [], at_risk, access.own)
 
     def _in_work_tree(self, paths: Sequence[Path], access: Access) -> list[Path]:
         root = access.repository.root if access.repository else self._root

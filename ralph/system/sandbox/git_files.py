@@ -23,6 +23,7 @@ class GitFiles:
     def __init__(self, folder: Path, repository: Repository | None) -> None:
         self._users = _settings(folder, "--global", "--includes", "--get-regexp", _CARRIED_OVER)
         self._hooks, self._config_files = Path(), list[Path]()
+        self._has_worktree_config = False
         if repository:
             hooks = dict(_settings(repository.root, "--get-regexp", r"^core\.hookspath$")).get("core.hookspath")
             self._hooks = Path(os.path.expanduser(hooks)) if hooks else repository.common / "hooks"
@@ -66,7 +67,7 @@ class GitFiles:
     def protected_in_own_folder(self, repository: Repository) -> list[Path]:
         """The git folder of a slot lies within what `protected` names, and is itself writable."""
         if self._has_worktree_config and not (repository.folder / "config.worktree").exists():
-            (repository.folder / "config.worktree").touch()
+            (repository.folder / "config.worktree").touch()  # only what exists can be mounted
         return [repository.folder / name for name in ("commondir", "gitdir", "config.worktree", "ralph")]
 
 

@@ -11,10 +11,10 @@ from .. import files
 
 
 class Traps:
-    def __init__(self, forbidden: Iterable[Path], unlinked: Iterable[Path], folders: Iterable[Path]) -> None:
-        """`unlinked` paths and the entries of `folders` may not become links, or links to something else."""
+    def __init__(self, forbidden: Iterable[Path], paths: Iterable[Path], folders: Iterable[Path]) -> None:
+        """These `paths` and the entries of `folders` may not become links, or links to something else."""
         self._forbidden = [path for path in forbidden if not os.path.lexists(path)]
-        self._unlinked = list(unlinked)
+        self._paths = list(paths)
         self._folders = list(folders)
         self._links = self._find_links()
 
@@ -23,7 +23,7 @@ class Traps:
         for folder in filter(os.path.isdir, self._folders):
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
                 links.update({Path(entry): os.readlink(entry) for entry in entries if entry.is_symlink()})
-        for path in (*self._unlinked, *self._folders):
+        for path in (*self._paths, *self._folders):
             with contextlib.suppress(OSError):  # it is no link
                 links[path] = os.readlink(path)
         return links

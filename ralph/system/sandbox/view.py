@@ -96,7 +96,8 @@ class View:
             return [] if around is Kind.HIDDEN else ["--ro-bind", os.devnull, str(path)]
         if kind is Kind.READ_ONLY:
             return [] if around is Kind.READ_ONLY else ["--ro-bind-try", str(path), str(path)]
-        # A mount point cannot be renamed, even under a later mount. Covering them keeps the folder one file system.
+        # A mount point cannot be renamed, even under a later mount. So the fixed folders are mounted, and then covered
+        # by `path` once more, which keeps it one file system for hard links and renames.
         fixed = sorted(folder for folder in self._fixed if self._holder(folder) == path)
         option = "--dev-bind-try" if path.is_char_device() or path.parent == Path("/dev") else "--bind-try"
         mounts = [path, *fixed, path] if fixed else [path]
