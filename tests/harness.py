@@ -239,6 +239,16 @@ class Project:
         self.signal("go")
         assert runner.wait(100) == status, self.said
 
+    def cut_short(self, how, *options, once):
+        """Begins a run, and has it ended by "timeout", "cancel" or "kill" once that condition holds."""
+        runner = self.spawn("run", *options, "--max-retries", 0, "--timeout", 4 if how == "timeout" else 0)
+        wait_for(once)
+        if how == "cancel":
+            self.ralph("cancel")
+        elif how == "kill":
+            runner.kill()
+        runner.wait()
+
     @property
     def said(self):
         """What the last spawned call has printed."""

@@ -120,13 +120,7 @@ def test_the_other_side_ends_what_the_command_started(project, far, how):
     project.prd(checked(1, validateCommands=[]))
     project.agent(f"trap '' TERM; (setsid {sleep} &); (env -i PATH=$PATH {sleep} &); {sleep}")
     launcher = far(then='exec 3<&0; (setsid env -i PATH="$PATH" OUT="$OUT" sh <&3 &); exec sleep 600')
-    runner = project.spawn("run", *launcher, "--max-retries", 0, "--timeout", 3 if how == "timeout" else 0)
-    wait_for(lambda: count_running(sleep) == 3)
-    if how == "cancel":
-        project.ralph("cancel")
-    elif how == "kill":
-        runner.kill()
-    runner.wait()
+    project.cut_short(how, *launcher, once=lambda: count_running(sleep) == 3)
     assert how == "kill" or not count_running(sleep)
     wait_for(lambda: not count_running(sleep), 15)
 

@@ -270,13 +270,7 @@ def test_nothing_outlives_its_run(project, how):
     project.agent(
         f"""trap 'sleep 0.3; : > "$OUT/had-grace"; exit' TERM; (env -i PATH=$PATH setsid {sleep} &); {sleep} & wait"""
     )
-    runner = project.spawn("run", *project.sandboxed(), "--max-retries", 0, "--timeout", 3 if how == "timeout" else 0)
-    wait_for(lambda: count_running(sleep) == 2)
-    if how == "cancel":
-        project.ralph("cancel")
-    elif how == "kill":
-        runner.kill()
-    runner.wait()
+    project.cut_short(how, *project.sandboxed(), once=lambda: count_running(sleep) == 2)
     wait_for(lambda: not count_running(sleep), 15)
     assert (project.out / "had-grace").exists() == (how != "kill")
 

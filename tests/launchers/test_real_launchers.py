@@ -34,13 +34,7 @@ def test_no_process_is_left(launched, how):
     (project.bin / "setsid").symlink_to(shutil.which("setsid"))
     project.prd(checked(1, validateCommands=[]))
     project.agent(f"trap '' TERM; (setsid {sleep} </dev/null >/dev/null 2>&1 &); {sleep} & {sleep}")
-    runner = project.spawn("run", *launcher, "--max-retries", 0, "--timeout", 4 if how == "timeout" else 0)
-    wait_for(lambda: count_running(sleep) == 3)
-    if how == "cancel":
-        project.ralph("cancel")
-    elif how == "kill":
-        runner.kill()
-    runner.wait()
+    project.cut_short(how, *launcher, once=lambda: count_running(sleep) == 3)
     assert how == "kill" or not count_running(sleep)
     wait_for(lambda: not count_running(sleep), 15)
     wait_for(lambda: not re.search("far-side|srun|podman.* run|conmon|ssh -F", shell("ps axww -o command=")), 15)
