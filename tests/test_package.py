@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -39,8 +40,15 @@ def imports():
 def test_the_core_imports_only_the_standard_library():
     names = {name for room, _, relative, name in imports() if not relative and room != "mcp_server"}
     assert "json" in names
+    names -= {"msvcrt", "_winapi"}
     # -I and -S leave nothing but the standard library on the path.
     subprocess.run([sys.executable, "-I", "-S", "-c", f"import {', '.join(names)}"], check=True)
+
+
+def test_the_platform_shows_only_in_the_system_room():
+    signs = r"sys\.platform|os\.name|fcntl|ctypes|msvcrt|os\.(kill|gete?uid|path\.relpath)|shutil\.which|/bin/sh\""
+    outside = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] != "system"]
+    assert [path.name for path in outside if re.search(signs, path.read_text("utf-8"))] == []
 
 
 def test_imports_point_down():

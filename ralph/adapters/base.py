@@ -42,6 +42,7 @@ class Launch(NamedTuple):
     custom_command: str
     ignored_paths: tuple[Path, ...] = ()  # the prompt points at them, and git ignores them
     mcp_servers: tuple[str, ...] = ()  # the user's own, where the adapter has to know them
+    shell: str = ""  # for the custom command
     is_in_sandbox: bool = False  # Ralph's, in which the CLI's own cannot start
 
     @property

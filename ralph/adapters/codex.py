@@ -5,17 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 from ..model import answers
 from ..model.records import AgentError, SignInFile
 from ..model.text import one_line
+from ..system.host import machine, programs
 from .base import FINAL_MESSAGE, Ask, Facts, Invocation, Launch, Transcript, nothing_after, object_in, stand_ins
 from .failures import SANDBOX_ADVICE, classify, from_events_or_output
-
-_ON_MACOS = sys.platform == "darwin"
 
 FACTS = Facts(
     program="codex",
@@ -25,7 +23,7 @@ FACTS = Facts(
     oldest_version=(0, 122, 0),
     sign_in_check=("login", "status"),
     unseen_key="CODEX_API_KEY",
-    sandbox_checks=(("sandbox", "--", "true"), ("sandbox", "macos" if _ON_MACOS else "linux", "--", "true")),
+    sandbox_checks=(("sandbox", "--", *programs.DOES_NOTHING), ("sandbox", machine.NAME, "--", *programs.DOES_NOTHING)),
     sign_in_files=(
         SignInFile("CODEX_HOME", "~/.codex", "auth.json"),
         SignInFile("CODEX_HOME", "~/.codex", "config.toml", ("model_providers", "profiles", "features", "analytics")),
@@ -34,8 +32,8 @@ FACTS = Facts(
 
 # Where package managers write: the variable that moves each folder, and its usual place.
 _CACHES = {
-    "XDG_CACHE_HOME": "~/Library/Caches" if _ON_MACOS else "~/.cache",
-    "npm_config_cache": "~/.npm",
+    "XDG_CACHE_HOME": machine.CACHE_FOLDER,
+    "npm_config_cache": machine.NPM_CACHE_FOLDER,
     "CARGO_HOME": "~/.cargo",
     "GOPATH": "~/go",
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..model.records import AgentError, ErrorCode
 from ..model.text import one_line
-from ..system.processes import SHELL
+from ..system import shell
 from .base import Facts, Invocation, Launch, Transcript, nothing_after, nothing_before
 from .failures import reset_time
 
@@ -25,11 +25,10 @@ def prepare_prompt(prompt: str, launch: Launch) -> str:
 
 
 def execute(launch: Launch) -> Invocation:
-    missing = f"echo 'custom-command needs --agent-cmd or {VARIABLE}' >&2; exit {_NO_COMMAND}"
+    missing = f"echo custom-command needs --agent-cmd or {VARIABLE} >&2 && exit {_NO_COMMAND}"
     command = launch.custom_command or os.environ.get(VARIABLE) or missing
-    script = f'{command.rstrip()} "$@"' if launch.arguments else command
     env = {"RALPH_MODEL": launch.model, "RALPH_BUDGET_USD": "" if launch.budget is None else f"{launch.budget:.4f}"}
-    return Invocation([SHELL, "-c", script, "sh", *launch.arguments], env)
+    return Invocation(shell.argv(launch.shell, command, launch.arguments), env)
 
 
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:

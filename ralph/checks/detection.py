@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
-import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -13,6 +11,9 @@ from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ..model.records import Check
+from ..system import shell
+from ..system.host import programs
+from ..system.paths import relative_path
 from .environment import users_program, virtualenv_in
 from .scripts import MAKEFILES, make_recipe, package_scripts, read_script
 
@@ -46,7 +47,7 @@ class _Folder(NamedTuple):
 
     @property
     def relative(self) -> str:
-        return os.path.relpath(self.path, self.above[0].path) if self.above else ""
+        return relative_path(self.path, self.above[0].path) if self.above else ""
 
     def subfolders(self) -> Iterator[_Folder]:
         with os.scandir(self.path) as entries:
@@ -123,12 +124,12 @@ def _python(folder: _Folder) -> _Found:
         return {}
     configuration = "".join(map(folder.text, _PYTEST_CONFIGS))
     if "django" in folder.text("manage.py") and not re.search("DJANGO_SETTINGS_MODULE|pytest.django", configuration):
-        return {"Django": f"{_own_python(folder, 'python') or 'python3'} manage.py test --noinput"}
+        return {"Django": f"{_own_python(folder, 'python') or programs.PYTHON} manage.py test --noinput"}
     if not _has_python_tests(folder):
         return {}
     if python := _own_python(folder, "pytest") or _users_python_with_pytest(folder):
         return {"pytest": f"{python} -m pytest -q"}
-    is_wanted = folder.names & {"pytest.ini", "conftest.py"} or "pytest" in configuration or shutil.which("pytest")
+    is_wanted = folder.names & {"pytest.ini", "conftest.py"} or "pytest" in configuration or programs.find("pytest")
     return {"pytest": "pytest -q"} if is_wanted else {}
 
 
@@ -143,23 +144,24 @@ def _own_python(folder: _Folder, program: str) -> str:
     """That of the project's virtualenv if it has this program, else that of uv or Poetry."""
     for each in (folder, *reversed(folder.above)):
         for virtualenv in filter(None, (virtualenv_in(each.path), ".venv", "venv")):
-            if (each.path / virtualenv / "bin" / program).exists():
-                return os.path.relpath(each.path / virtualenv / "bin/python", folder.path)
-    tools = (tool for name, tool in _PYTHON_RUNNERS.items() if name in folder.names and shutil.which(tool))
+            own = each.path / virtualenv / programs.VIRTUALENV_FOLDER
+            if programs.find(program, str(own)):
+                return programs.quoted(relative_path(own / "python", folder.path))
+    tools = (tool for name, tool in _PYTHON_RUNNERS.items() if name in folder.names and programs.find(tool))
     return next((f"{tool} run python" for tool in tools), "")
 
 
 def _users_python_with_pytest(folder: _Folder) -> str:
     """By its full path if a virtualenv without pytest would come first on a check's PATH."""
-    name = next((name for name in ("python3", "python") if shutil.which(name) and _imports_pytest(name)), "")
-    return name and shlex.quote(users_program(name, (*folder.above, folder)[0].path))
+    name = next((name for name in ("python3", "python") if programs.find(name) and _imports_pytest(name)), "")
+    return name and programs.quoted(users_program(name, (*folder.above, folder)[0].path))
 
 
 @cache
 def _imports_pytest(python: str) -> bool:
     probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pytest'))"
     try:
-        return not subprocess.run(
+        return not shell.run_program(
             [python, "-c", probe], cwd=os.sep, capture_output=True, stdin=subprocess.DEVNULL, timeout=30
         ).returncode
     except subprocess.TimeoutExpired:
@@ -177,10 +179,17 @@ def _go(folder: _Folder) -> _Found:
     return {"go.mod": "go test ./..."} if "go.mod" in folder.names else {}
 
 
+def _wrapper(folder: _Folder, name: str) -> str:
+    """The project's own script, in the form that this system runs."""
+    if name not in folder.names:
+        return ""
+    return programs.quoted(f"./{os.path.basename(programs.find(name, str(folder.path)) or name)}")
+
+
 def _maven(folder: _Folder) -> _Found:
     if "pom.xml" not in folder.names or any(map(_maven, folder.above)):
         return {}
-    return {"pom.xml": "./mvnw -B test" if "mvnw" in folder.names else "mvn -B test"}
+    return {"pom.xml": f"{_wrapper(folder, 'mvnw') or 'mvn'} -B test"}
 
 
 def _gradle(folder: _Folder) -> _Found:
@@ -188,7 +197,7 @@ def _gradle(folder: _Folder) -> _Found:
     if not folder.names & builds or any(map(_gradle, folder.above)):
         return {}
     # Without cleanTest, tests that Gradle holds to be up to date leave no new report.
-    return {"Gradle": f"{'./gradlew' if 'gradlew' in folder.names else 'gradle'} cleanTest test --continue"}
+    return {"Gradle": f"{_wrapper(folder, 'gradlew') or 'gradle'} cleanTest test --continue"}
 
 
 def _make(folder: _Folder) -> _Found:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
+
+from ..system.host import programs
 
 _VIRTUALENVS = (".venv", "venv", "env", ".env")
 
@@ -17,7 +18,7 @@ def virtualenv_in(folder: Path) -> str:
 
 def program_folders(folder: Path) -> list[str]:
     virtualenv = virtualenv_in(folder)
-    folders = [folder / virtualenv / "bin"] if virtualenv else []
+    folders = [folder / virtualenv / programs.VIRTUALENV_FOLDER] if virtualenv else []
     # Also where there is none yet: the agent may be about to run `npm install`.
     if os.path.isfile(folder / "package.json") or os.path.isdir(folder / "node_modules"):
         folders.append(folder / "node_modules/.bin")
@@ -35,6 +36,6 @@ def project_environment(folder: Path, of_workspace: Mapping[str, str]) -> dict[s
 
 def users_program(name: str, folder: Path) -> str:
     """What to call so as to get the user's own program, even if the project has one of the same name."""
-    if "/" in name or not shutil.which(name, path=os.pathsep.join(program_folders(folder))):
+    if os.path.dirname(name) or not programs.find(name, os.pathsep.join(program_folders(folder))):
         return name
-    return shutil.which(name) or name
+    return programs.find(name) or name

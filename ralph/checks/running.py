@@ -5,19 +5,19 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..model.records import AgentError, Check, CheckResult
+from ..model.settings import Options
 from ..model.text import duration, printable, relocated
-from ..system import files
+from ..system import files, shell
 from ..system.command import Access, Command, Exit
 from ..system.executor import Executor
 from ..system.logs import Log
-from ..system.processes import SHELL
+from ..system.paths import slashed, spellings
 from . import runners
 from .environment import project_environment
 from .results import Outcomes, Results, UnusableReport
@@ -78,10 +78,11 @@ class CheckRun(NamedTuple):
 
 
 class CheckRunner:
-    def __init__(self, executor: Executor, timeout: float, report_globs: Sequence[str]) -> None:
+    def __init__(self, executor: Executor, options: Options) -> None:
         self._executor = executor
-        self._timeout = timeout
-        self._report_globs = report_globs
+        self._shell = options.shell
+        self._timeout = options.check_timeout
+        self._report_globs = options.test_report
         self._refusals: set[tuple[str, str]] = set()  # the check, and the runner whose set-up it cannot bear
 
     async def run(self, check: Check, place: Place, log: Log, only: Sequence[str] = ()) -> CheckRun:
@@ -92,8 +93,8 @@ class CheckRunner:
             return CheckRun(check, CheckResult(check.label, exists, output, enforced=check.enforced), Results())
         while True:
             usable = [runner for runner in runners.RUNNERS if (check.label, runner.name) not in self._refusals]
-            with tempfile.TemporaryDirectory(dir=scratch_of_checks(self._executor)) as reports:
-                run = await self._run_command(check, place, log, only, Path(reports), usable)
+            with files.temporary_folder(scratch_of_checks(self._executor)) as reports:
+                run = await self._run_command(check, place, log, only, reports, usable)
             refusing = [runner for runner in usable if re.search(runner.refusal, run.result.output_tail)]
             if run.tests.is_reported or not refusing:
                 return run
@@ -132,7 +133,8 @@ class CheckRunner:
         for runner in usable:
             for name, value in runner.environment(recording).items():
                 env[name] = f"{env.get(name, os.environ.get(name, ''))} {value}".lstrip()
-        words = next(filter(None, (runner.shell_words(recording) for runner in usable)), [recording.command])
+        arguments = [word for runner in usable for word in runner.arguments(recording)]
+        argv = shell.argv(self._shell, recording.command, arguments)
 
         async def keep_tidy() -> None:
             while True:
@@ -143,7 +145,7 @@ class CheckRunner:
         tidying = asyncio.create_task(keep_tidy())
         try:
             access = place.access.with_own(scratch_of_checks(self._executor))
-            command = Command([SHELL, "-c", *words], place.folder, env, self._timeout, access=access)
+            command = Command(argv, place.folder, env, self._timeout, access=access)
             return await self._executor.run(command, None, [log])
         finally:
             tidying.cancel()
@@ -183,9 +185,9 @@ def _read(recording: Recording, usable: Sequence[TestRunner], reports: Sequence[
 def in_place(command: str, place: Place) -> str:
     """A command that names the user's folder would test that one, and not the slot."""
     here = str(place.folder)
-    if not place.moved_from or not re.fullmatch(r"[\w./-]+", here):
+    if not place.moved_from or not re.fullmatch(r"(\w:)?[\w./-]+", slashed(here)):
         return command
-    return relocated(command, {place.moved_from: here})
+    return relocated(command, spellings(place.moved_from, here))
 
 
 def _why_no_report(run: CheckRun, folder: Path) -> str:

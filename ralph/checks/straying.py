@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from ..system.paths import folders_above, slashed
 from .running import CheckRun, Place, in_place
 from .scripts import reach_in
 
@@ -18,14 +19,17 @@ def recording_imports(folder: Path) -> dict[str, str]:
 def imported_from(checkout: Path, tracked: Collection[str], recorded: Path) -> list[str]:
     mirror = recorded / checkout.relative_to(checkout.anchor)
     compiled = (path.relative_to(mirror) for path in mirror.rglob("*.pyc"))
-    sources = {str(path.with_name(f"{path.name.partition('.')[0]}.py")) for path in compiled}
+    sources = {slashed(path.with_name(f"{path.name.partition('.')[0]}.py")) for path in compiled}
     return sorted(sources.intersection(tracked))
 
 
 def named_by(run: CheckRun, place: Place, checkout: Path, tracked: Collection[str]) -> list[str]:
     """The checkout's files that its output names, and the files and folders that its scripts do."""
-    naming = re.compile(rf"(?<![\w./-]){re.escape(str(checkout))}(/[\w./@+-]*|(?![\w.-]))")
-    in_output = {path.strip("/") for path in naming.findall(run.result.output_tail)}
-    in_scripts = {path.strip("/") for path in naming.findall(reach_in(place.folder, in_place(run.check.target, place)))}
-    folders = {"", *(str(parent) for path in tracked for parent in Path(path).parents)} if in_scripts else set()
-    return sorted((in_output | in_scripts).intersection(tracked) | (in_scripts & folders))
+    naming = re.compile(rf"(?<![\w./-]){re.escape(slashed(checkout))}(/[\w./@+-]*|(?![\w.-]))")
+
+    def named_in(text: str) -> set[str]:
+        return {path.strip("/") for path in naming.findall(slashed(text))}
+
+    in_scripts = named_in(reach_in(place.folder, in_place(run.check.target, place)))
+    folders = {"", *(folder[:-1] for path in tracked for folder in folders_above(path))} if in_scripts else set()
+    return sorted((named_in(run.result.output_tail) | in_scripts).intersection(tracked) | (in_scripts & folders))

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 
-from ..job import command
+from ..job import command, machine
 from ..model import VERSION
 from ..model.errors import RalphError, refused_by
 from ..model.text import printable
@@ -18,6 +18,7 @@ _INTERRUPTED = 130
 
 
 def main() -> int:
+    machine.prepare_process()
     arguments = sys.argv[1:]
     as_json = "--json" in arguments
     for stream in (sys.stdout, sys.stderr):
@@ -43,8 +44,6 @@ def main() -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    if os.name == "nt":
-        raise RalphError("unsupported", "Ralph needs Linux or macOS; on Windows, run it inside WSL.")
     from . import commands, parser
     from .terminal import Terminal
 

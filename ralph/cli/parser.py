@@ -177,7 +177,7 @@ def parse(name: str, arguments: Sequence[str]) -> argparse.Namespace:
                 group.add_argument(flag(option), **_job_option(option))
         group.add_argument("--no-review", dest="review", action="store_const", const=False, help="turn --review off")
     if name == "doctor":
-        for option in ("sandbox", "sandbox_allow", "launcher"):
+        for option in ("shell", "sandbox", "sandbox_allow", "launcher"):
             parser.add_argument(flag(option), **_job_option(option))
     return parser.parse_args(arguments)
 

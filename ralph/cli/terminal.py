@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TextIO
 
+from ..job import machine
 from ..model.job import Job, Tone
 from ..model.records import Runner
 from ..model.text import printable
@@ -31,7 +32,7 @@ class Terminal:
     def __init__(self, stream: TextIO, quiet: bool = False) -> None:
         self._stream = stream
         self._quiet = quiet
-        self.is_live = stream.isatty() and os.environ.get("TERM") != "dumb" and not quiet
+        self.is_live = not quiet and machine.understands_escapes(stream)
         self._colours = self.is_live and not os.environ.get("NO_COLOR")
         self.is_closed = False
         self._view: list[str] = []

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from ..model.text import unique
 from ..system import files
 from ..system.command import Access, Command
 from ..system.executor import Executor
+from ..system.host import programs
 from ..system.logs import Log
 from ..workspace.base import Workspace
 from ..workspace.pool import Workspaces
@@ -60,6 +60,7 @@ class AgentCommands:
             other_folders=self._folders_outside(folder),
             budget=assignment.budget,
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
+            shell=options.shell,
             is_in_sandbox=options.sandbox,
             ignored_paths=await self._ignored(assignment, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
         )
@@ -100,7 +101,7 @@ class AgentCommands:
         """Writes the prompt, and whatever else the CLI needs."""
         adapter, task = assignment.agent.adapter, assignment.task
         invocation = adapter.execute(launch)
-        shutil.rmtree(launch.run_folder, ignore_errors=True)  # an earlier agent may have left a result here
+        files.remove_folder(launch.run_folder)  # an earlier agent may have left a result here
         self._journal.store.record(launch.prompt_path, adapter.prepare_prompt(assignment.prompt, launch))
         self._provide(invocation, launch)
         env = {
@@ -135,10 +136,13 @@ class AgentCommands:
                 folder.mkdir(parents=True, exist_ok=True)
         for original, copy in invocation.copies.items():
             with contextlib.suppress(OSError):
-                (shutil.copytree if original.is_dir() else shutil.copyfile)(original, copy)
+                if original.is_dir():
+                    shutil.copytree(original, copy, copy_function=shutil.copyfile)
+                else:
+                    shutil.copyfile(original, copy)
 
 
 def _with_users_program(command: str, folder: Path) -> str:
     """The agent is the first word of the command, and the project's own programs must not stand in for it."""
     first_word = r"^(\s*(?:exec +)?)([\w.+-]+)(?=\s|$)"
-    return re.sub(first_word, lambda found: found[1] + shlex.quote(users_program(found[2], folder)), command)
+    return re.sub(first_word, lambda found: found[1] + programs.quoted(users_program(found[2], folder)), command)

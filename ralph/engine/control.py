@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import time
 
 from ..model.settings import Call
+from ..system.host import machine
 from ..system.steps import Step
 
 # The first reason to stop stands, unless a later one outranks it. Those that are not listed rank 1.
@@ -36,14 +36,9 @@ class Control:
 
     def listen(self) -> None:
         """For signals and --max-time, which must also end a git command that hangs before the loop has begun."""
-        loop = asyncio.get_running_loop()
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-            numbers.append(signal.SIGHUP)
-        for number in numbers:
-            loop.add_signal_handler(number, self._on_signal, number)
+        machine.on_interrupt(self._on_signal)
         if self.call.max_time:
-            loop.call_later(self.call.max_time, self.halt, "max_time", True)
+            asyncio.get_running_loop().call_later(self.call.max_time, self.halt, "max_time", True)
 
     def look_at_the_clock(self) -> None:
         """The timer stands still while a laptop sleeps, and the clock does not."""

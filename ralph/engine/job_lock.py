@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ..model.errors import RalphError
 from ..state.folder import JobFolder, job_folders
-from ..system import locks, processes
+from ..system.host import families, locks
+from ..system.paths import decoded
 from ..system.repository import Repository
 
 # In the git folder. It names the job folder of the last runner, for the message that refuses a second one.
@@ -22,11 +22,11 @@ class LockedJob(NamedTuple):
 
     folder: JobFolder
     repository: Repository | None
-    lock: int
+    lock: locks.Lock
 
 
 @contextlib.contextmanager
-def locking_work_tree(workspace: Path, repository: Repository | None, state: Path) -> Iterator[int]:
+def locking_work_tree(workspace: Path, repository: Repository | None, state: Path) -> Iterator[locks.Lock]:
     """Takes the workspace's lock, and keeps it beyond the block unless that fails."""
     root = repository.root if repository else workspace
     lock = locks.try_lock(root)
@@ -36,14 +36,14 @@ def locking_work_tree(workspace: Path, repository: Repository | None, state: Pat
     try:
         yield lock
     except BaseException:
-        os.close(lock)
+        lock.release()
         raise
 
 
 def _holder(repository: Repository | None, state: Path) -> str:
     folders = job_folders(state)
     if repository and (note := repository.folder / HOLDER_NOTE).is_file():
-        path = Path(os.fsdecode(note.read_bytes()))
+        path = Path(decoded(note.read_bytes()))
         folders.insert(0, JobFolder(path.parent.parent, path.name))
     for folder in folders:
         if (live := folder.live_runner()) and live.token:
@@ -55,4 +55,4 @@ def end_leftovers(folder: JobFolder) -> None:
     """Of a runner that died together with its watchdog, or whose watchdog is not through yet."""
     dead = folder.last_runner()
     if dead and folder.is_home_of(dead):
-        processes.end_all(dead.token, dead.children)
+        families.end_all(dead.token, dead.children)

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from ..model.codec import encode
 from ..model.job import Job, Task, Tone, Watcher, validation_name
 from ..model.records import CheckResult, Occasion, Runner, Validation
-from ..model.text import slug, timestamp
+from ..model.text import timestamp
 from ..model.work import Work
 from ..reporting import documents
 from ..state.store import Store
 from ..system import files
+from ..system.paths import file_name
 from ..workspace.base import Owner
 
 _PLAN_REFRESH_SECONDS = 1
@@ -98,7 +99,7 @@ class Journal:
             task.work = work
             self.save()
 
-        name = _file_name(task.id)
+        name = _own_name(task.id)
         ref = f"{self.job.ref_prefix}/{name}"
         artifacts /= f"{name}-attempt-{task.attempts}"
         return Owner(task.label, ref, artifacts, lambda text: self.flag(task, text), save, layer_of(task))
@@ -106,10 +107,10 @@ class Journal:
 
 def layer_of(task: Task) -> str:
     """Names the dependencies that it installs for its next commit."""
-    return f"{_file_name(task.id)}-{len(task.commits)}"
+    return f"{_own_name(task.id)}-{len(task.commits)}"
 
 
-def _file_name(task_id: str) -> str:
+def _own_name(task_id: str) -> str:
     """Safe in a path and a ref, and different for every id."""
-    name = slug(task_id)
+    name = file_name(task_id)
     return name if name.upper() == task_id else f"{name}-{zlib.crc32(task_id.encode()):08x}"

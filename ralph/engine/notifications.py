@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 from ..model.text import timestamp
+from ..system import shell
 from ..system.command import Command
 from ..system.executor import Executor, users_tmux
 from ..system.logs import Log
-from ..system.processes import SHELL
 from ..system.steps import Step, current_step
 from .journal import Journal
 
@@ -49,7 +49,7 @@ class Notifier:
                     del self._events[:-1]  # a command that hangs must not hold up the exit once per event
 
     async def _deliver(self, event: dict[str, object]) -> bool:
-        argv = [SHELL, "-c", self._job.options.notify_cmd]
+        argv = shell.argv(self._job.options.shell, self._job.options.notify_cmd)
         command = Command(argv, Path(self._job.workspace_path), users_tmux(), TIMEOUT_SECONDS)
         try:
             with tempfile.TemporaryFile() as stdin, Log(self._log) as log:

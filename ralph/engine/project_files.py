@@ -10,6 +10,7 @@ from pathlib import Path
 from ..model.job import Job
 from ..state.folder import ISSUES_FOLDER
 from ..system import files
+from ..system.paths import relative_path
 from ..tasks.taskfile import is_json
 
 _OLD_LOOP_SIGNAL = "<promise>COMPLETE</promise>"
@@ -33,7 +34,7 @@ class ProjectFiles:
         self._logs = self.json_folder / "logs" if self.json_folder else None
         self.always_protected = ["ralph.json"]
         if self.json_folder:
-            self.always_protected.append(os.path.relpath(self.json_folder / "prompt.md", job.workspace_path))
+            self.always_protected.append(relative_path(self.json_folder / "prompt.md", job.workspace_path))
         self.guidance = ""
         self._own = re.compile("|".join(self._patterns(Path(job.workspace_path))), re.DOTALL)
         self._log_numbers = itertools.count(1)
@@ -49,7 +50,7 @@ class ProjectFiles:
         return self.job_folder / "branch" / self.users_task_file.name if self.users_task_file else None
 
     def from_root(self, path: Path) -> str:
-        return os.path.relpath(path, self._root)
+        return relative_path(path, self._root)
 
     def is_ralphs(self, path: str) -> bool:
         return bool(self._own.fullmatch(path))

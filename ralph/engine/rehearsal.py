@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from ..model.errors import JobBlocked
 from ..model.records import Check
 from ..model.text import one_line, some, unique
 from ..model.work import Work
+from ..system import files
 from ..workspace.slot import Slot
 from .parts import Parts
 
@@ -66,9 +66,9 @@ class Rehearsal:
 
     async def _run_in_slot(self, checks: Sequence[Check], slot: Slot, found: Work) -> list[CheckRun]:
         root, tracked = self._checkout.git.root, set(await slot.trees.paths(found.head))
-        with tempfile.TemporaryDirectory(dir=scratch_of_checks(slot.git.executor)) as recorded:
-            runs = await self._starting_point.measure(checks, slot, straying.recording_imports(Path(recorded)))
-            imported = straying.imported_from(root, tracked, Path(recorded))
+        with files.temporary_folder(scratch_of_checks(slot.git.executor)) as recorded:
+            runs = await self._starting_point.measure(checks, slot, straying.recording_imports(recorded))
+            imported = straying.imported_from(root, tracked, recorded)
         if imported:
             raise JobBlocked(
                 f"In a slot, the checks import your checkout's code instead of the slot's: {_in(root, imported)}. "

@@ -38,7 +38,7 @@ class Rounds:
         self._journal = journal
         self._known = known
         self._waits = waits
-        self._runner = CheckRunner(executor, options.check_timeout, options.test_report)
+        self._runner = CheckRunner(executor, options)
         self._turns = Turns()
         self._colliding: set[str] = set()  # checks that always run alone, in this call
 

@@ -67,7 +67,7 @@ class RunOutput(Follower, Generic[T]):
         self._agent = agent
         self._options = options
         self._stdout, self._stderr = logs
-        self._lines = LineReader(self._stdout.file)
+        self._lines = LineReader(self._stdout.reader)
         self._answer_path = answer_path
         self._parse = parse
         self._written = 0

@@ -22,12 +22,12 @@ from ..reporting import announcements
 from ..state import requests
 from ..state.folder import job_folders
 from ..state.store import Store
-from ..system import files, proctable
+from ..system import files
 from ..system.executor import Executor
-from ..system.locks import FolderLock
+from ..system.folder_lock import FolderLock
+from ..system.host import machine, proctable
 from ..system.processes import GRACE_SECONDS
 from ..system.steps import TICK_SECONDS, current_step
-from ..system.wakefulness import staying_awake
 from ..system.watchdog import Watchdog
 from ..workspace.git_locks import index_lock_path
 from . import branch, noticing, own_commits, recovery, reverting, steering, transitions
@@ -43,7 +43,7 @@ from .wrappers import scratch_parent, wrapper_for
 def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
     """Works the job. Returns the signal that ended the call, or 0."""
     control = Control(call)
-    with staying_awake():
+    with machine.staying_awake():
         asyncio.run(_Runner(locked, control, watcher, owns_process=True).work(on_start))
     return control.signal
 
@@ -154,7 +154,7 @@ class _Runner:
             if is_whole or not (self._dead or self._has_begun):
                 self._journal.store.release(self._locked.folder.path / "runner.json")
             self._job_lock.release()
-            os.close(self._locked.lock)
+            self._locked.lock.release()
 
     def _description(self, queue: tuple[str, ...] = ()) -> Runner:
         process = proctable.identify(os.getpid())

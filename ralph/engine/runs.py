@@ -159,7 +159,7 @@ def _status(answer: object, ended: Exit) -> str:
 def _as_far_as_it_got(record: RunRecord, folder: Path) -> RunRecord:
     adapter, transcript = parse_agents(record.agent)[0].adapter, Transcript()
     with Log(folder / "stdout.log") as log, Log(folder / "stderr.log"):
-        for block in LineReader(log.file).blocks(final=True):
+        for block in LineReader(log.reader).blocks(final=True):
             list(read_stream(adapter, block, transcript))
         last_sign_of_life = timestamp(os.fstat(log.file.fileno()).st_mtime)
     record = record._replace(status="interrupted", finished_at=last_sign_of_life)

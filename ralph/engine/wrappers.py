@@ -53,7 +53,7 @@ def _sandbox(job: Job, repository: Repository | None, warn: Callable[[str], None
     state = [files.state]
     if folder.is_relative_to(files.state):
         state = [files.state / name for name in ("jobs", CURRENT_JOB, ISSUES_FOLDER)]
-    vendored = [Path(install.PACKAGE_FOLDER), folder / "scripts/ralph/ralph", folder / "scripts/ralph/ralph.sh"]
+    vendored = [Path(install.PACKAGE_FOLDER), *(folder / f"scripts/ralph/ralph{end}" for end in ("", ".sh", ".cmd"))]
     vendored += [path for path in Path(install.PACKAGE_FOLDER).parents if path.is_file()]  # a zip
     records = [path for path in (files.users_task_file, files.users_progress) if path]
     project = Project(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -20,28 +19,22 @@ from ..model.text import printable
 from ..reporting import summary
 from ..state.folder import JobFolder
 from ..system import files, install
+from ..system.host import background, locks, machine
 from ..system.repository import find_repository
 
 
 def launch(locked: LockedJob, call: Call) -> None:
     """Hands over the lock, and returns once the runner is under way. Its refusal to start is raised here."""
     log_path = locked.folder.path / "runner.log"
-    reader, writer = os.pipe()
-    order = json.dumps([str(locked.folder.state), locked.folder.path.name, locked.lock, writer, call])
-    with open(reader, "rb") as replies, open(log_path, "ab") as log:
-        try:
-            child = subprocess.Popen(
-                [*install.python_calling("job.background"), order],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=(locked.lock, writer),
-                start_new_session=True,
-            )
-        finally:
-            os.close(writer)
-            os.close(locked.lock)
-        reply = files.json_or_none(replies.read())
+    order = json.dumps([str(locked.folder.state), locked.folder.path.name, locked.lock.number, call])
+    try:
+        with open(log_path, "ab") as log:
+            child = background.start_runner([*install.python_calling("job.background"), order], log, locked.lock)
+        assert child.stdout
+        with child.stdout as replies:
+            reply = files.json_or_none(replies.readline())
+    finally:
+        locked.lock.release()
     threading.Thread(target=child.wait, daemon=True).start()  # a long-lived server must not collect zombies
     if reply is None:
         raise RalphError("runner_failed", f"The background runner did not start; see {log_path}.", 70)
@@ -61,22 +54,24 @@ class LogWatcher:
 def main() -> int:
     from ..engine import runner
 
-    state, job_id, lock, writer, call = json.loads(sys.argv[1])
+    machine.prepare_process()
+    state, job_id, lock_number, call = json.loads(sys.argv[1])
     folder, watcher = JobFolder(Path(state), job_id), LogWatcher()
-    with open(writer, "w") as replies:
 
-        def reply(*refusal: object) -> None:
-            if not replies.closed:
-                replies.write(json.dumps(refusal))
-                replies.close()
+    def reply(*refusal: object) -> None:
+        """Only the first is heard, and only if the starter is still there."""
+        with contextlib.suppress(OSError):
+            os.write(1, f"{json.dumps(refusal)}\n".encode())
 
-        try:
-            repository = find_repository(Path(folder.load().workspace_path))
-            runner.work(LockedJob(folder, repository, lock), Call(*call), watcher, on_start=reply)
-        except (RalphError, OSError) as failure:
-            error = stopped_by(failure) if isinstance(failure, OSError) else failure
-            reply(error.code, str(error), error.exit_status)
-            watcher.line(str(error))
-            return error.exit_status
+    try:
+        workspace = Path(folder.load().workspace_path)
+        repository = find_repository(workspace)
+        lock = locks.inherited(lock_number, repository.root if repository else workspace)
+        runner.work(LockedJob(folder, repository, lock), Call(*call), watcher, on_start=reply)
+    except (RalphError, OSError) as failure:
+        error = stopped_by(failure) if isinstance(failure, OSError) else failure
+        reply(error.code, str(error), error.exit_status)
+        watcher.line(str(error))
+        return error.exit_status
     watcher.line(summary.outcome(folder.load()))
     return 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +41,7 @@ def clean(location: Location, force: bool, dry_run: bool) -> Cleaned:
     repository = find_repository(workspace)
     with locking_work_tree(workspace, repository, state) as lock:
         cleaned = _Cleaning(state, workspace, repository, force, dry_run).run(named)
-    os.close(lock)
+    lock.release()
     return cleaned
 
 
@@ -77,7 +76,7 @@ class _Cleaning:
             leftovers.remove_private_files(self._workspace, self._repository, job.key)
             with folder.editing():
                 if (self._state / CURRENT_JOB).exists() and current_job_id(self._state) == job.id:
-                    (self._state / CURRENT_JOB).unlink()
+                    files.unlink(self._state / CURRENT_JOB)
                 files.remove_folder(folder.path)
 
     def _use_of(self, job: Job) -> str:

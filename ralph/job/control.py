@@ -17,6 +17,7 @@ from ..state import requests
 from ..state.folder import JobFolder
 from ..state.store import Store
 from ..system import processes
+from ..system.host import families
 from ..system.repository import find_repository
 from .background import LogWatcher
 from .location import Location
@@ -86,7 +87,7 @@ def send(folder: JobFolder, request: Request) -> View:
             continue
         is_overdue = request.action == "cancel" and time.monotonic() - began > _CANCEL_PATIENCE_SECONDS
         if is_overdue and folder.is_home_of(live):
-            processes.end_all(live.token, [live.process, *live.children], grace=0)
+            families.end_all(live.token, [live.process, *live.children], grace=0)
         time.sleep(0.02)
     return observe(folder)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +10,7 @@ from ..model.errors import RalphError
 from ..model.job import Watcher
 from ..model.settings import Call
 from ..system import files, install
+from ..system.host import programs
 from ..system.repository import GitError, call_git, git_program
 from . import running
 from .location import Location
@@ -24,7 +23,8 @@ def demo(watcher: Watcher) -> tuple[Ended, str]:
         raise RalphError("no_git", "The demo needs git; install it and run this again.")
     top = Path(tempfile.mkdtemp(prefix="ralph-demo-")).resolve()
     workspace = top / "wordtools"
-    python = "python3" if shutil.which("python3") == sys.executable else shlex.quote(sys.executable)
+    is_on_path = programs.find(programs.PYTHON) == sys.executable
+    python = programs.PYTHON if is_on_path else programs.quoted(sys.executable)
     # The suffix keeps the test runner of a project that vendors Ralph from collecting the demo's tests.
     for name, content in install.walk(install.assets() / "demo"):
         files.write(top / name.removesuffix(".txt"), content)
@@ -41,7 +41,11 @@ def demo(watcher: Watcher) -> tuple[Ended, str]:
         "The agent in this demo is scripted: no model is called. The loop, checks and commits are real.", "notice"
     )
     watcher.line("It gets the second story wrong at first, so that you see a check catch it.\n", "notice")
-    given = {"agent": "custom-command", "agent_cmd": f"{python} {shlex.quote(str(top / 'agent.py'))}", "detect": False}
+    given = {
+        "agent": "custom-command",
+        "agent_cmd": f"{python} {programs.quoted(str(top / 'agent.py'))}",
+        "detect": False,
+    }
     ended = running.run(Location(str(workspace)), None, given, Call(), watcher)
     return ended, _git(workspace, "log", "--no-show-signature", "--no-color", "--format=%h %s")
 

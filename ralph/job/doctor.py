@@ -7,7 +7,6 @@ import importlib.util
 import os
 import platform
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -19,7 +18,8 @@ from ..checks.detection import detect
 from ..model.errors import RalphError
 from ..model.settings import Options
 from ..model.text import one_line
-from ..system import install
+from ..system import install, shell
+from ..system.host import programs
 from ..system.repository import find_repository
 from ..system.sandbox.bubblewrap import why_it_cannot_start
 from .location import Location
@@ -39,10 +39,10 @@ class Finding(NamedTuple):
 
 def _probe(*argv: str, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
     try:
-        done = subprocess.run(
+        done = shell.run_program(
             argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, env={**os.environ, **(env or {})}
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         return False, one_line(str(error))
     said = (done.stderr or done.stdout) if done.returncode else (done.stdout or done.stderr)
     lines = [line for line in said.decode(errors="replace").splitlines() if not line.startswith("WARNING")]
@@ -55,7 +55,7 @@ def _version_in(text: str) -> tuple[int, ...]:
 
 
 def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
-    """`given` has the job options that choose a sandbox or a launcher."""
+    """`given` has the job options that choose a shell, a sandbox or a launcher."""
     options = Options(**given)
     with contextlib.suppress(RalphError):  # `_project` reports that
         options = Options(**with_defaults(read_defaults(location.workspace), given, None))
@@ -73,7 +73,15 @@ def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
         if has_mcp
         else Finding("mcp", "advice", "only `ralph mcp` needs it", install.mcp_advice())
     )
-    return [Finding("python", "ok", platform.python_version()), _git(), *agents, *wrapper, mcp, *_project(location)]
+    return [
+        Finding("python", "ok", platform.python_version()),
+        _git(),
+        _shell(options),
+        *agents,
+        *wrapper,
+        mcp,
+        *_project(location),
+    ]
 
 
 def _git() -> Finding:
@@ -81,6 +89,13 @@ def _git() -> Finding:
     if works and _version_in(text) >= _OLDEST_GIT:
         return Finding("git", "ok", text)
     return Finding("git", "problem", text if works else "not found", "install git {}.{} or later".format(*_OLDEST_GIT))
+
+
+def _shell(options: Options) -> Finding:
+    if program := programs.find_shell(options.shell):
+        return Finding("shell", "ok", f"checks and commands run in {program}")
+    status: Any = "advice" if options.launcher else "problem"
+    return Finding("shell", status, f"{one_line(options.shell)} is not on this machine", "check --shell")
 
 
 def _agents(needs_own_sandbox: bool) -> Iterator[Finding]:
@@ -93,7 +108,7 @@ def _agent(name: str, facts: Facts) -> list[Finding]:
     def ask(*arguments: str) -> tuple[bool, str]:
         return _probe(facts.program, *arguments, env=facts.environment)
 
-    works, version = ask("--version") if shutil.which(facts.program) else (False, "not found")
+    works, version = ask("--version") if programs.find(facts.program) else (False, "not found")
     # Advice only: a CLI's own check does not know every provider's way of signing in.
     can_tell = works and facts.sign_in_check and not os.environ.get(facts.unseen_key)
     is_signed_in, said = ask(*facts.sign_in_check) if can_tell else (True, version)
@@ -149,7 +164,7 @@ def _wrapper(location: Location, options: Options) -> Iterator[Finding]:
     for program, agent in agents.items():
         if options.launcher and program in trial.programs:
             yield Finding(agent, "ok", "starts on the other side of the launcher")
-        elif options.sandbox and program not in trial.programs and shutil.which(program):
+        elif options.sandbox and program not in trial.programs and programs.find(program):
             yield Finding(agent, "problem", "does not start in the sandbox", "add --sandbox-allow ITS_FOLDER:ro")
 
 

@@ -11,6 +11,7 @@ from ..model.errors import RalphError
 from ..model.text import one_line, slug
 from ..state.folder import ISSUES_FOLDER
 from ..system import files, forge
+from ..system.paths import file_name
 from ..tasks import issues
 from ..tasks.entries import TaskFile
 from ..tasks.taskfile import parse_task_file
@@ -24,7 +25,7 @@ _Item = dict[str, Any]
 
 
 def path_for(location: Location, label: str) -> Path:
-    name = label if slug(label) == label else f"{slug(label)}-{zlib.crc32(files.to_bytes(label)):08x}"
+    name = label if file_name(label) == label else f"{slug(label)}-{zlib.crc32(files.to_bytes(label)):08x}"
     return location.state / ISSUES_FOLDER / name / "issues.json"
 
 

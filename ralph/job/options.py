@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import difflib
 import os
-import shlex
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,11 @@ from ..model.errors import RalphError
 from ..model.job import Job, Phase, Task
 from ..model.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
 from ..model.story import Story
-from ..model.text import one_line, slug
+from ..model.text import one_line
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
+from ..system.host import machine, programs
+from ..system.paths import file_name
 from ..system.repository import Repository
 from ..tasks import json_text
 from .wrapping import check_wrapper
@@ -96,6 +96,8 @@ def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) ->
     job.agent = ",".join(map(str, agents))
     _check_agents(options, agents + (parse_agents(options.escalate) if options.escalate else []))
     _check_globs(options)
+    if not (options.launcher or programs.find_shell(options.shell)):
+        raise _conflict(f"--shell names `{one_line(options.shell)}`, which is no program on this machine")
     check_wrapper(options, Path(job.workspace_path))
     _settle_branch(job, repository)
     if options.plan and options.tasks:
@@ -116,7 +118,7 @@ def _check_agents(options: Options, workers: list[Agent]) -> None:
                 f"{agent.name} reports no cost, so --max-cost cannot hold; use --max-time or --max-iterations"
             )
     is_confined = options.sandbox or options.launcher or os.environ.get("IS_SANDBOX") == "1"
-    is_plain_root = os.geteuid() == 0 and not is_confined
+    is_plain_root = machine.is_root() and not is_confined
     for agent in workers:
         if options.permissions == "full" and agent.adapter.FACTS.full_refuses_root and is_plain_root:
             raise _conflict(f"{agent.name} refuses --permissions full as root; use standard, or run as another user")
@@ -125,7 +127,7 @@ def _check_agents(options: Options, workers: list[Agent]) -> None:
 def _check_globs(options: Options) -> None:
     for name, patterns in (("--copy", options.copy), ("--test-report", options.test_report)):
         for pattern in patterns:
-            if os.path.isabs(pattern) or ".." in Path(pattern).parts:
+            if Path(pattern).anchor or ".." in Path(pattern).parts:
                 raise _conflict(f"{name} takes a path inside the project, from its folder, not {one_line(pattern)}")
 
 
@@ -140,7 +142,7 @@ def _settle_branch(job: Job, repository: Repository | None) -> None:
         raise _conflict(
             f"Commits need git and a repository; run `git init` in {job.workspace_path}, or use --no-commit"
         )
-    options.branch = options.branch or job.file_branch or f"ralph/{slug(job.title)}"
+    options.branch = options.branch or job.file_branch or f"ralph/{file_name(job.title)}"
     if not repository.is_branch_name(options.branch):
         raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
 
@@ -158,14 +160,14 @@ def _location_flag(job: Job) -> str:
     usual_state = os.path.join(os.getcwd(), DEFAULT_STATE_FOLDER)
     if (job.workspace_path, job.state_directory_path) == (os.getcwd(), usual_state):
         return ""
-    return f" --state-dir {shlex.quote(job.state_directory_path)}"
+    return f" --state-dir {programs.quoted(job.state_directory_path)}"
 
 
 def _default_agent(job: Job) -> str:
     if job.options.agent_cmd or os.environ.get(custom.VARIABLE) or job.agent == CUSTOM:
         return CUSTOM
     installed = [
-        name for name, adapter in ADAPTERS.items() if adapter.FACTS.program and shutil.which(adapter.FACTS.program)
+        name for name, adapter in ADAPTERS.items() if adapter.FACTS.program and programs.find(adapter.FACTS.program)
     ]
     return job.agent if job.agent in installed else next(iter(installed or ADAPTERS))
 

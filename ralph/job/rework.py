@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +17,9 @@ from ..reporting.views import View
 from ..state import requests
 from ..state.folder import JobFolder
 from ..state.store import Store
-from ..system import files
-from ..system.processes import SHELL
+from ..system import files, shell
+from ..system.host import machine
+from ..system.paths import decoded
 from ..system.repository import Repository, call_git, find_repository, git_program
 from . import control
 from .background import LogWatcher
@@ -122,12 +122,12 @@ def _submit(folder: JobFolder, draft: Path, original: str) -> View | None:
 
 def _open_editor(path: Path, workspace: Path) -> None:
     """As in git, the editor is a shell command, which may have arguments of its own."""
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or _editor_of_git(workspace) or "vi"
-    status = subprocess.run([SHELL, "-c", f'{editor} "$@"', "sh", str(path)]).returncode
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or _editor_of_git(workspace) or machine.EDITOR
+    status = shell.run_program(shell.argv("", editor, [str(path)])).returncode
     if status:
         advice = "Set $VISUAL or $EDITOR to one that works"
         raise RalphError("editor_failed", f"The editor `{one_line(editor)}` ended with status {status}. {advice}.")
 
 
 def _editor_of_git(workspace: Path) -> str:
-    return os.fsdecode(call_git(workspace, "var", "GIT_EDITOR").stdout).strip() if git_program() else ""
+    return decoded(call_git(workspace, "var", "GIT_EDITOR").stdout).strip() if git_program() else ""

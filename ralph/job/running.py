@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 import tempfile
 from collections.abc import Mapping
@@ -53,7 +52,7 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
     with locking_work_tree(location.workspace, repository, location.state) as lock:
         job, new, earlier = choose(location, file, given, repository, call)
         if job.status == "completed":
-            os.close(lock)
+            lock.release()
             return Ended(observe_branch(View(job)))
         if new and new.job is job:
             order.chosen(job, call.only)  # refuses an unknown id
@@ -107,6 +106,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         other_folders=(),
         budget=chosen.max_cost,
         custom_command=chosen.agent_cmd,
+        shell=chosen.shell,
         is_in_sandbox=chosen.sandbox,
     )
     detected = [check.label for check in detect(location.workspace)] if chosen.detects else []

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from ..model.job import Job
 from ..reporting import pull_request
+from ..system.paths import folders_above, slashed
 from ..system.repository import Repository
 from ..workspace import history
 
 _ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./~-])|(?<=file://)|(?<=-[A-Z]))(~|/[\w.-]+)(?:/[^\s'"`,;:)]*)+(?<!\.)""")
+_PATH_ON_A_DRIVE = re.compile(r"""(?<!\w)[A-Z]:[\\/][^\s'"`,;:)]*(?<!\.)""")
 _SETTING = re.compile(r"""(\b[A-Z][A-Z0-9_]+=|--(?:token|password|secret|api-key)[= ])("[^"]*"|'[^']*'|\S+)""")
 
 
@@ -22,8 +24,9 @@ def scrubber(job: Job, repository: Repository) -> pull_request.Scrub:
     def scrub(text: str) -> str:
         for name in sorted((name for name in names if name in text), key=len, reverse=True):
             text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?:(?<=/)\S*|(?![\w-]|\.\w))", "(a local file)", text)
-        for folder in folders:
-            text = text.replace(f"{folder}/", "").replace(folder, ".")
+        for folder in (spelled for each in folders for spelled in (each, slashed(each))):
+            text = text.replace(f"{folder}/", "").replace(folder + os.sep, "").replace(folder, ".")
+        text = _PATH_ON_A_DRIVE.sub("(a local path)", text)
         return _SETTING.sub(r"\1...", _ABSOLUTE_PATH.sub(_without_local_path, text))
 
     return scrub
@@ -44,7 +47,7 @@ def _private_names(job: Job, repository: Repository) -> set[str]:
         return {row[3:] for row in rows.split("\0") if row}
 
     uncommitted = listed("--untracked-files=all").union(job.users_files_seen)
-    folders = {f"{parent}/" for path in uncommitted for parent in Path(path).parents}
+    folders = {folder for path in uncommitted for folder in folders_above(path)}
     tracked = repository.ask("ls-tree", "-r", "-d", "-z", "--name-only", f"refs/heads/{job.options.branch}").split("\0")
     new_folders = folders.difference(f"{folder}/" for folder in (*tracked, "."))
     on_branch = history.differing(repository, job.base_commit, repository.tip(job.options.branch))

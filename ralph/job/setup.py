@@ -36,6 +36,8 @@ def init(location: Location, vendor: bool) -> Written:
         written.notices.append(
             f"{folder / 'ralph.sh'} still runs the old loop. Delete it and run init again to switch."
         )
+    if vendor:
+        written.add(folder / "ralph.cmd", install.asset("project/ralph.cmd").replace("\n", "\r\n"))
     if vendor and os.path.lexists(folder / "ralph"):
         written.kept.append(str(folder / "ralph"))
         written.notices.append(f"To upgrade the vendored copy, delete {folder / 'ralph'} and run this again.")

@@ -15,11 +15,10 @@ from ..model.job import Job
 from ..model.records import AgentError
 from ..model.settings import Options
 from ..model.text import one_line
-from ..system import files
+from ..system import files, shell
 from ..system.command import Access, Command
 from ..system.executor import Executor
 from ..system.logs import Log
-from ..system.processes import SHELL
 from ..system.repository import Repository
 from ..system.steps import Step, current_step
 from ..system.watchdog import Watchdog
@@ -59,7 +58,9 @@ async def _try(executor: Executor, access: Access, programs: Sequence[str]) -> T
         f'for name in {shlex.join(programs)}; do "$name" --version >/dev/null 2>&1 && echo "has $name"; done; exit 0'
     )
     with Log(executor.scratch / "log") as log:
-        ended = await executor.run(Command([SHELL, "-c", script], access.folder, {}, _SECONDS, 0, access), None, [log])
+        ended = await executor.run(
+            Command(shell.argv("sh", script), access.folder, {}, _SECONDS, 0, access), None, [log]
+        )
         output = log.tail()
     fault = ended.fault
     if ended.code != 0 and not fault:

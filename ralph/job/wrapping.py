@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
 from ..model.errors import RalphError
 from ..model.settings import Options
 from ..model.text import one_line
+from ..system.host import programs
 
 ALTERNATIVES = (
     "on Linux, install the package `bubblewrap` and let this user make user namespaces; or use a container, with "
@@ -48,7 +48,9 @@ def _check_launcher(prefix: str, workspace: Path) -> None:
     if unknown := [name for name in placeholders_in(prefix) if name not in PLACEHOLDERS]:
         known = ", ".join(f"{{{name}}}" for name in PLACEHOLDERS)
         raise _refusal(f"--launcher has the unknown placeholder {{{one_line(unknown[0])}}}; there are {known}")
-    if not (placeholders_in(program) or shutil.which(workspace / program if os.path.dirname(program) else program)):
+    if not (
+        placeholders_in(program) or programs.find(str(workspace / program) if os.path.dirname(program) else program)
+    ):
         raise _refusal(f"--launcher begins with `{one_line(program)}`, which is no program on this machine")
 
 

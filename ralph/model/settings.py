@@ -48,6 +48,12 @@ class Options:
     launcher: str = _option(
         "", "text", "CMD", "run agents, checks and hooks through this prefix, such as 'srun -u' or 'ssh HOST'"
     )
+    shell: str = _option(
+        "",
+        "text",
+        "PROGRAM",
+        "runs checks and other commands: sh, bash, cmd or a path (sh; on Windows Git's, else cmd)",
+    )
     validate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check that must exit 0 after every attempt")
     test_cmd: tuple[str, ...] = _option((), "list", "CMD", "a test suite whose old failures are tolerated")
     test_report: tuple[str, ...] = _option((), "list", "GLOB", "JUnit XML from a test runner that Ralph does not know")

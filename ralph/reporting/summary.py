@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping
+from pathlib import PurePath
 
 from ..model import order
 from ..model.job import Job, Task
@@ -104,7 +105,7 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
         return taking
     steps = []
     if job.stop_reason == "plan_only":
-        steps.append(("Read", f"{job.state_directory_path}/jobs/{job.id}/plan.md"))
+        steps.append(("Read", str(_job_folder(job) / "plan.md")))
     stuck = min((task for task in job.tasks if task.stuck), key=lambda task: task.status != "blocked", default=None)
     if stuck:
         steps.append(("Answer or advise", job.command_line(f'note "TEXT" --task {shlex.quote(stuck.id)}')))
@@ -257,7 +258,7 @@ def final_summary(job: Job) -> str:
     lines += _section("Also note", [f"- {remark}" for remark in job_remarks(job)])
     lines += _section("Cost by model", [f"- {line}" for line in spending_by_model(job)])
     lines += _section("Next", [f"- {label}: `{command}`" for label, command in next_steps(job)])
-    return printable("\n".join([*lines, "", f"Runs and validations: {job.state_directory_path}/jobs/{job.id}", ""]))
+    return printable("\n".join([*lines, "", f"Runs and validations: {_job_folder(job)}", ""]))
 
 
 def _section(heading: str, body: list[str]) -> list[str]:
@@ -285,3 +286,7 @@ def user_check_items(job: Job) -> list[str]:
 def user_checks(job: Job) -> str:
     items = [f"- [ ] {item}" for item in user_check_items(job)]
     return "\n".join(["# For you to check", "", *(items or ["Nothing."]), ""])
+
+
+def _job_folder(job: Job) -> PurePath:
+    return PurePath(job.state_directory_path, "jobs", job.id)

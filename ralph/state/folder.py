@@ -17,7 +17,10 @@ from ..model.errors import RalphError
 from ..model.job import Job
 from ..model.records import ProcessId, Runner
 from ..model.text import one_line
-from ..system import files, locks, proctable
+from ..system import files
+from ..system.folder_lock import holding
+from ..system.host import locks, proctable
+from ..system.paths import slashed
 from . import migration
 
 DEFAULT_STATE_FOLDER = ".ralph-cache"
@@ -60,7 +63,7 @@ class JobFolder:
     def _document(self, name: str, advice: str) -> Any:
         path = self.path / name
         try:
-            document = json.loads(path.read_bytes())
+            document = json.loads(files.read(path))
             version = document["formatVersion"]
             newer = version > FORMAT_VERSION
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
@@ -72,12 +75,13 @@ class JobFolder:
 
     def _follow_move(self, job: Job) -> None:
         """A project that was moved or copied with its state folder must not be worked in its old place."""
-        old, inner = job.workspace_path, job.state_directory_path.removeprefix(job.workspace_path)
-        if inner != job.state_directory_path and inner.startswith("/") and str(self.state).endswith(inner):
-            new = str(self.state).removesuffix(inner)
+        old, old_state, state = slashed(job.workspace_path), slashed(job.state_directory_path), slashed(self.state)
+        inner = old_state.removeprefix(old)
+        if inner != old_state and inner.startswith("/") and state.endswith(inner):
+            new = str(self.state)[: -len(inner)]
 
             def moved(path: str) -> str:
-                return new + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path
+                return new + path[len(old) :] if f"{slashed(path)}/".startswith(f"{old}/") else path
 
             job.workspace_path = new
             job.source_path = moved(job.source_path)
@@ -105,7 +109,7 @@ class JobFolder:
 
     def editing(self) -> AbstractContextManager[None]:
         """Held to change a job that has no runner, and by a runner as it comes and goes."""
-        return locks.holding(self.path.parent)
+        return holding(self.path.parent)
 
 
 def job_folders(state: Path) -> list[JobFolder]:

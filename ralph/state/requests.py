@@ -36,4 +36,4 @@ def receive(folder: JobFolder) -> Iterator[Request]:
     for path in (folder.path / "requests" / name for name in names if name.endswith(".json")):
         if request := files.read_record(Request, path):
             yield request
-        path.unlink(missing_ok=True)
+        files.unlink(path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from ..model.job import Job, Task
 from ..model.story import Story
 from ..model.text import timestamp
 from ..system import files
-from ..system.locks import FolderLock
+from ..system.folder_lock import FolderLock
 from .folder import CURRENT_JOB, JobFolder
 
 _ALWAYS_WRITTEN = ("status", "phase_id", "verified")
@@ -66,6 +65,7 @@ class Store:
         self._task_json: dict[str, _TaskJson] = {}
         self._described: object = None
         self._spare: Path | None = None
+        self._spare_links: dict[Path, Path] = {}
         self._damaged = False
 
     def hold(self, path: Path, content: str | bytes) -> None:
@@ -77,7 +77,7 @@ class Store:
 
     def release(self, path: Path) -> None:
         self._written.pop(path, None)
-        path.unlink(missing_ok=True)
+        files.unlink(path)
 
     def record(self, path: Path, content: str | bytes) -> None:
         """Writes a file of history, which `repair` restores from its spare link."""
@@ -187,7 +187,7 @@ class Store:
     def keep_spares_in(self, spare: Path) -> None:
         """Hard-links every file of the state folder into a place that `git clean` does not reach."""
         self._spare = spare
-        shutil.rmtree(spare, ignore_errors=True)  # a killed runner's
+        files.remove_folder(spare)  # a killed runner's
         spare.mkdir(parents=True, exist_ok=True)
         for parent, _, names in os.walk(self.folder.state / "jobs"):
             for name in names:
@@ -198,17 +198,16 @@ class Store:
 
     def keep(self, path: Path) -> None:
         if self._spare:
-            link = f"{self._spare}/{str(path).removeprefix(str(self.folder.state)).replace('/', '|')}"
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(link)
+            link = self._spare_links.setdefault(path, self._spare / str(len(self._spare_links)))
             with contextlib.suppress(OSError):  # another file system, or one without links
+                files.unlink(link)
                 if not path.is_symlink():  # an agent's, which may lead to what the sandbox hides
                     os.link(path, link)
 
     def drop_spares(self) -> None:
         if self._spare:
-            shutil.rmtree(self._spare, ignore_errors=True)
-            self._spare = None
+            files.remove_folder(self._spare)
+            self._spare, self._spare_links = None, {}
 
     def repair(self, *expected: Path) -> bool:
         """Restores what someone else has changed or removed. Returns whether that had happened."""
@@ -219,8 +218,7 @@ class Store:
         # Once more after the damage is seen: a deletion may still have been under way.
         if found or self._damaged:
             self.hide_from_git()
-            for link in self._spare.glob("*") if self._spare else ():
-                path = Path(str(self.folder.state) + link.name.replace("|", "/"))
+            for path, link in self._spare_links.items():
                 with contextlib.suppress(OSError):  # it is still there
                     path.parent.mkdir(parents=True, exist_ok=True)
                     os.link(link, path)

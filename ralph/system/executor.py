@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import itertools
 import os
 import signal
 import subprocess
@@ -15,14 +14,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..model.records import ProcessId
-from . import processes, proctable
+from . import processes
 from .command import Command, Exit, Wrapped, Wrapper
+from .host import families
 from .logs import Log
 from .steps import TICK_SECONDS, current_step, is_interrupted
 from .watchdog import Watchdog
 
 _FIRST_LOOK_SECONDS = 0.02
-_CENSUS_SECONDS = 5
 
 
 class Follower:
@@ -41,17 +40,14 @@ class Follower:
 
 @dataclass
 class _Child:
-    process: subprocess.Popen[bytes]
+    family: families.Family
     wrapped: Wrapped
-    marker: str
     ended: asyncio.Future[tuple[bytes, bytes]]
-    family: set[ProcessId] = field(default_factory=set)
     started_at: float = field(default_factory=time.monotonic)
-    census_at: float = field(default_factory=lambda: time.monotonic() + 1)
 
     @property
     def exit(self) -> Exit:
-        code = self.process.returncode
+        code = self.family.status
         if code is None or code >= 0:
             return Exit(code)
         return Exit(signal=next((known.name for known in signal.Signals if known == -code), str(-code)))
@@ -63,17 +59,14 @@ class Executor:
         self.scratch = scratch
         self.wrapper = Wrapper()  # for commands that have an `Access`
         self._watchdog = watchdog
-        self._numbers = itertools.count(1)
-        self._children: dict[int, _Child] = {}
-        self._adopts = adopts_orphans and processes.adopt_orphans()
+        self._families = families.Families(token, adopts_orphans)
         # A child that starts tmux gets a server of its own. On the user's, ending it would end their sessions too.
         self._environment = {**processes.environment(), "TMUX_TMPDIR": str(scratch)}
         self._environment.pop("TMUX", None)
 
     @property
     def known(self) -> tuple[ProcessId, ...]:
-        """The descendants that have been seen. Others are found by their marker."""
-        return tuple(sorted(self._orphans().union(*(child.family for child in self._children.values()))))
+        return self._families.known
 
     async def run(
         self, command: Command, stdin: IO[bytes] | None, logs: Sequence[Log], follower: Follower | None = None
@@ -93,12 +86,12 @@ class Executor:
             return wrapped.conclude(ended, logs[-1].tail(since=start))
 
     async def _see_through(self, child: _Child, command: Command, logs: Sequence[Log], follower: Follower) -> Exit:
-        child.family.update(filter(None, [proctable.identify(child.process.pid)]))
+        child.family.note_child()
         self._watchdog.watch(self.known)
         ended_for = await self._wait(child, command, logs, follower)
-        await child.wrapped.wind_down(child.process)
-        await self._end_family(child)
-        self._forget(child)
+        await child.wrapped.wind_down(child.family.process)
+        await _end_family(child)
+        child.family.close()
         return child.exit._replace(ended_for=ended_for)
 
     async def output(self, command: Command, stdin: bytes) -> tuple[Exit, bytes, bytes]:
@@ -107,38 +100,23 @@ class Executor:
             child = self._start(wrapped, subprocess.PIPE, subprocess.PIPE, subprocess.PIPE, stdin)
             ended_for = await self._wait(child, command, (), Follower())
             if ended_for:
-                await self._end_family(child)
-        self._forget(child)
+                await _end_family(child)
+        child.family.close()
         stdout, stderr = (b"", b"") if ended_for else child.ended.result()
         return child.exit._replace(ended_for=ended_for), stdout, stderr
 
     def end_everything(self) -> None:
-        if self._children or self._orphans() or not self._adopts:
-            processes.end_all(self.token, self.known)
+        self._families.end_everything()
 
     def _wrapping(self, command: Command, stdin: IO[bytes] | None) -> contextlib.closing[Wrapped]:
         wrapper = self.wrapper if command.access else Wrapper()
         return contextlib.closing(wrapper.wrap(command, self._environment, stdin))
 
     def _start(self, wrapped: Wrapped, stdin: Any, stdout: Any, stderr: Any, data: bytes | None = None) -> _Child:
-        name, value = processes.marker_name(self.token), f"{next(self._numbers)}."
-        process = subprocess.Popen(
-            wrapped.argv,
-            cwd=wrapped.folder,
-            env=wrapped.env if wrapped.may_leave_daemons else {**wrapped.env, name: value},
-            pass_fds=wrapped.inherited,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,  # keeps Ctrl-C from cutting it off, and makes it a group that can be found
-        )
+        family = self._families.start(wrapped, stdin, stdout, stderr)
         # Not asyncio's own subprocess: that gives the pid late, and until then the child would pass for an orphan.
-        ended = asyncio.get_running_loop().run_in_executor(None, process.communicate, data)
-        self._children[process.pid] = _Child(process, wrapped, f"{name}={value}", ended)
-        return self._children[process.pid]
-
-    def _forget(self, child: _Child) -> None:
-        del self._children[child.process.pid]
+        ended = asyncio.get_running_loop().run_in_executor(None, family.process.communicate, data)
+        return _Child(family, wrapped, ended)
 
     async def _wait(self, child: _Child, command: Command, logs: Sequence[Log], follower: Follower) -> str:
         """Returns why the child has to be ended, or nothing once it has ended by itself."""
@@ -149,36 +127,17 @@ class Executor:
                 return ""
             if reason := child.wrapped.look() or _reason_to_end(child, command) or _follow(child, logs, follower):
                 return reason
-            self._take_census(child)
+            child.family.take_census()
+            self._watchdog.watch(self.known)
             # A child that floods its log is looked at often, and a quiet one seldom.
             before, written = written, sum(log.written for log in logs)
             delay = _FIRST_LOOK_SECONDS if written > before else min(2 * delay, TICK_SECONDS)
 
-    def _take_census(self, child: _Child) -> None:
-        """Remembers descendants while their ancestry still shows, for those that drop the marker."""
-        began = time.monotonic()
-        if began > child.census_at:
-            child.family = processes.family(child.marker, child.family, child.process.pid)
-            # Where reading the process table is slow, it is read less often.
-            child.census_at = began + max(_CENSUS_SECONDS, (time.monotonic() - began) * 300)
-        self._watchdog.watch(self.known)
 
-    def _orphans(self) -> set[ProcessId]:
-        return processes.orphans(started=self._children) if self._adopts else set()
-
-    async def _end_family(self, child: _Child) -> None:
-        def find(seen: set[ProcessId]) -> set[ProcessId]:
-            orphans = self._orphans()
-            if self._adopts and child.ended.done() and not orphans:
-                return set()  # whatever it had left would have been adopted by now
-            # An orphan without a marker could be another child's, so only the last one out ends those.
-            is_last = not any(other.family for other in self._children.values() if other is not child)
-            return processes.family(child.marker, seen | orphans if is_last else seen, child.process.pid)
-
-        spared = child.process.pid if child.wrapped.is_spared_sigterm else None
-        for _ in processes.ending(find, child.family, spared=spared):
-            await asyncio.sleep(processes.POLL_SECONDS)
-        await asyncio.wait([child.ended], timeout=1)
+async def _end_family(child: _Child) -> None:
+    for _ in child.family.ending():
+        await asyncio.sleep(processes.POLL_SECONDS)
+    await asyncio.wait([child.ended], timeout=1)
 
 
 def _reason_to_end(child: _Child, command: Command) -> str:
@@ -199,7 +158,7 @@ def _follow(child: _Child, logs: Sequence[Log], follower: Follower) -> str:
     if not any(log.is_too_large for log in logs):
         return follower.catch_up()
     # The child is held still, or what it wrote during the cut would be lost, and that may be its answer.
-    with processes.suspended(processes.family(child.marker, child.family, child.process.pid)):
+    with child.family.suspended():
         reason = follower.catch_up()
         for log in logs:
             log.cut()

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..model.codec import decode
 from ..model.errors import RalphError
+from .host import disk
 
 TEMPORARY_SUFFIX = ".ralph-tmp"
 _LEAST_FREE_BYTES = 1024 * 1024
-_FICLONE = 0x40049409
 
 Signature = tuple[int, ...]
 T = TypeVar("T")
@@ -42,23 +40,29 @@ def _replacing(path: Path, synced: bool = True) -> Iterator[Path]:
             path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         if synced and not temporary.is_symlink():
-            _sync(temporary)
-        os.replace(temporary, path)
+            disk.sync(temporary)
+        move(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
     if synced:
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-            _sync(path.parent)
+            disk.sync(path.parent)
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def move(source: Path, target: Path) -> None:
+    disk.patiently(lambda: os.replace(source, target), doomed=target)
+
+
+def unlink(path: Path) -> None:
+    """It need not exist."""
+    disk.patiently(lambda: path.unlink(missing_ok=True), doomed=path)
+
+
+def read(path: Path) -> bytes:
+    """For a file that another process may be replacing."""
+    return disk.patiently(path.read_bytes)
 
 
 def write(path: Path, content: str | bytes, mode: int | None = None, synced: bool = True) -> None:
@@ -72,52 +76,53 @@ def write(path: Path, content: str | bytes, mode: int | None = None, synced: boo
 def copy(source: Path, target: Path) -> None:
     """Byte for byte, with its mode and its time. A link stays a link."""
     with _replacing(target) as temporary:
-        shutil.copy2(source, temporary, follow_symlinks=False)
+        shutil.copyfile(source, temporary, follow_symlinks=False)
+        shutil.copystat(source, temporary, follow_symlinks=False)
 
 
-def clone(source: str, target: str) -> None:
-    """A copy that shares its blocks where the file system has copy-on-write. Changing one never changes the other."""
-    if sys.platform == "darwin":
-        import ctypes
-
-        if ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0):
-            shutil.copyfile(source, target)
-    else:
-        # It is opened only once, since ext4 writes a file out at once if it has been truncated.
-        with open(source, "rb") as original, open(target, "wb") as copy:
-            try:
-                fcntl.ioctl(copy, _FICLONE, original.fileno())
-            except OSError:
-                shutil.copyfileobj(original, copy)
+def clone(source: str | Path, target: str | Path) -> None:
+    """A quick copy with its mode and its time, not in one step. Changing one never changes the other."""
+    disk.clone(str(source), str(target))
     shutil.copystat(source, target)
 
 
 def rewrite(path: Path, content: str | bytes) -> None:
     """Like `write`, for a file of the user's: its permissions stay."""
-    write(path, content, path.stat().st_mode & 0o777 if path.exists() else None)
+    try:
+        write(path, content, path.stat().st_mode & 0o777 if path.exists() else None)
+    except disk.IN_USE:  # someone follows it with `tail -f`, which must not end the night
+        path.write_bytes(content if isinstance(content, bytes) else to_bytes(content))
 
 
 def remove_temporaries(*folders: Path) -> None:
     for folder in folders:
         for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
-            path.unlink(missing_ok=True)
+            unlink(path)
 
 
 def remove(path: Path) -> None:
     """Whatever is there. A link is not followed."""
-    if path.is_dir() and not path.is_symlink():
+    if path.is_dir() and not disk.is_link(path):
         remove_folder(path)
     else:
-        path.unlink(missing_ok=True)
+        unlink(path)
 
 
 def remove_folder(folder: Path) -> None:
-    """With all that is in it, also where a tool has made folders read-only."""
+    """With all that is in it, as far as that can be done."""
     shutil.rmtree(folder, ignore_errors=True)
-    for parent, _, _ in os.walk(folder):
-        with contextlib.suppress(OSError):
-            os.chmod(parent, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder) and not disk.is_link(folder):
+        disk.remove_stubborn_folder(folder)
+
+
+@contextlib.contextmanager
+def temporary_folder(parent: Path, prefix: str = "") -> Iterator[Path]:
+    folder = parent / f"{prefix}{os.urandom(4).hex()}"
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        remove_folder(folder)
 
 
 def signature(path: Path) -> Signature:
@@ -136,10 +141,7 @@ def is_file_or_link(path: Path) -> bool:
 def raise_if_disk_is_full(*folders: Path) -> None:
     """Whatever has just failed on a full disk is not to blame for it."""
     for folder in filter(os.path.isdir, folders):
-        disk = os.statvfs(folder)
-        free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
-        # A file system that does not count its blocks or its files reports a total of 0.
-        if (disk.f_blocks and free_blocks * disk.f_frsize < _LEAST_FREE_BYTES) or (disk.f_files and not disk.f_ffree):
+        if disk.free_bytes(folder) < _LEAST_FREE_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
@@ -169,7 +171,7 @@ def json_or_none(data: str | bytes | bytearray) -> Any:
 def read_json(path: Path) -> Any:
     """None if the file is missing or damaged."""
     try:
-        return json_or_none(path.read_bytes())
+        return json_or_none(read(path))
     except OSError:
         return None
 

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from ..model.errors import RalphError
 from ..model.text import one_line
-from . import files
+from . import files, shell
+from .host import programs
 from .processes import environment
 
 _TIMEOUT_SECONDS = 300
 
 
 def has_gh() -> bool:
-    return shutil.which("gh") is not None
+    return programs.find("gh") is not None
 
 
 def gh(folder: Path, *arguments: str, stdin: str = "") -> str:
     name = " ".join(("gh", *arguments[:2]))
     env = {**environment(), "GH_PROMPT_DISABLED": "1", "NO_COLOR": "1", "CLICOLOR_FORCE": "0", "GH_FORCE_TTY": ""}
     try:
-        done = subprocess.run(
+        done = shell.run_program(
             ["gh", *arguments],
             cwd=folder,
             env=env,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,7 +12,9 @@ from ..model.errors import Interrupted
 from ..model.text import duration
 from .command import Access, Command, Exit
 from .executor import Executor
+from .host import disk
 from .logs import Log
+from .paths import decoded, encoded
 from .repository import GitError, Repository, git_program
 
 # An interrupted step still needs git to save its work, so each call gets this long.
@@ -27,6 +28,7 @@ _SETTINGS = (
     "core.fsmonitor=false",
     "core.safecrlf=false",  # it would make a snapshot fail on mixed line ends
     "core.fsync=loose-object,reference",  # by default git leaves these unsynced, and a power cut would lose work
+    "core.longpaths=true",
     "color.ui=false",
     "log.showSignature=false",
 )
@@ -88,22 +90,22 @@ class Git:
         if ended.ended_for == "timeout":
             raise GitError(_name(arguments), f"Ralph ended it after {duration(timeout)} (--check-timeout)")
         if ended.code:
-            raise_if_out_of_space(os.fsdecode(stderr))
+            raise_if_out_of_space(decoded(stderr))
         return Output(ended.code, stdout, stderr)
 
     async def read(self, *arguments: str, stdin: bytes = b"") -> bytes:
         done = await self.call(*arguments, stdin=stdin)
         if done.code != 0:
-            raise GitError(_name(arguments), os.fsdecode(done.stderr or done.stdout))
+            raise GitError(_name(arguments), decoded(done.stderr or done.stdout))
         return done.stdout
 
     async def run(self, *arguments: str, stdin: bytes = b"") -> str:
-        return os.fsdecode(await self.read(*arguments, stdin=stdin)).rstrip("\n")
+        return decoded(await self.read(*arguments, stdin=stdin)).rstrip("\n")
 
     async def ask(self, *arguments: str) -> str:
         """The output, or nothing if git says no."""
         done = await self.call(*arguments)
-        return os.fsdecode(done.stdout).rstrip("\n") if done.code == 0 else ""
+        return decoded(done.stdout).rstrip("\n") if done.code == 0 else ""
 
     async def succeeds(self, *arguments: str) -> bool:
         return (await self.call(*arguments)).code == 0
@@ -130,7 +132,7 @@ class Git:
 
     async def hook_path(self, event: str) -> Path:
         path = (await self.call("rev-parse", "--git-path", f"hooks/{event}", hooks=True)).stdout
-        return self.root / os.fsdecode(path).rstrip("\n")
+        return self.root / decoded(path).rstrip("\n")
 
     async def commit_of(self, name: str) -> str:
         """Empty if there is none."""
@@ -168,11 +170,11 @@ def _identity(config: Mapping[str, str]) -> dict[str, str]:
 
 def records(lines: Iterable[str]) -> bytes:
     """The input of a command that is given -z."""
-    return b"".join(os.fsencode(line) + b"\0" for line in lines)
+    return b"".join(encoded(line) + b"\0" for line in lines)
 
 
 def raise_if_out_of_space(git_output: str) -> None:
-    for number in (errno.ENOSPC, errno.EDQUOT):
+    for number in disk.OUT_OF_SPACE:
         if os.strerror(number) in git_output:
             raise OSError(number, os.strerror(number))
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
+
+from .host import programs
+from .paths import relative_path
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 MCP_REQUIREMENT = "mcp>=2.3,<3"
@@ -23,7 +25,8 @@ def assets() -> Any:
 
 @cache
 def asset(name: str) -> str:
-    return str(assets().joinpath(name).read_bytes().decode())
+    """git may have changed the line ends of a vendored copy."""
+    return str(assets().joinpath(name).read_bytes().decode()).replace("\r\n", "\n")
 
 
 def walk(folder: Any, prefix: str = "") -> Iterator[tuple[str, bytes]]:
@@ -40,10 +43,10 @@ def command() -> str:
     main = sys.modules["__main__"]
     if not getattr(main, "__file__", "").endswith("__main__.py"):
         return "ralph"
-    python = os.path.basename(sys.executable)
+    python = os.path.basename(sys.executable).removesuffix(".exe")
     if main.__package__:
         return f"{python} -m {main.__package__}"
-    return f"{python} {shlex.quote(min(os.path.relpath(PACKAGE_FOLDER), PACKAGE_FOLDER, key=len))}"
+    return f"{python} {programs.quoted(min(relative_path(PACKAGE_FOLDER, os.curdir), PACKAGE_FOLDER, key=len))}"
 
 
 def python_calling(module: str) -> list[str]:
@@ -61,5 +64,5 @@ def mcp_advice() -> str:
     if sys.hexversion < 0x030A0000:
         return "run Ralph on Python 3.10 or later"
     if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
-        return f"run `pipx inject {os.path.basename(sys.prefix)} '{MCP_REQUIREMENT}'`"
-    return f"run `{shlex.quote(sys.executable)} -m pip install '{MCP_REQUIREMENT}'`"
+        return f"run `pipx inject {os.path.basename(sys.prefix)} {programs.quoted(MCP_REQUIREMENT)}`"
+    return f"run `{programs.quoted(sys.executable)} -m pip install {programs.quoted(MCP_REQUIREMENT)}`"

@@ -23,6 +23,7 @@ from ..model.records import AgentError
 from ..model.text import duration, one_line
 from . import files, install
 from .command import Command, Exit, Wrapped, Wrapper
+from .paths import encoded, slashed
 from .processes import POLL_SECONDS
 from .steps import current_step, show_activity
 
@@ -44,7 +45,7 @@ def placeholders_in(launcher: str) -> list[str]:
 
 def words_of(launcher: str) -> list[str]:
     """Raises ValueError if a quote is not closed."""
-    return [os.path.expanduser(word) for word in shlex.split(launcher)]
+    return [os.path.expanduser(word) for word in shlex.split(slashed(launcher))]
 
 
 class Launcher(Wrapper):
@@ -98,14 +99,14 @@ class Launcher(Wrapper):
             "run_command() {",
             f"cd {shlex.quote(str(command.folder))} || exit",
             *self._exports(command.env),
-            f"program={shlex.quote(program)}",
+            f"program={shlex.quote(slashed(program))}",
             '[ -x "$program" ] || program=${program##*/}',  # it may be installed elsewhere there
             f'exec "$@" "$program" {shlex.join(arguments)} <{shlex.quote(stdin)}',
             "}",
             '. "$script"; supervise',
             "}\n",
         ]
-        return os.fsencode("\n".join(lines))
+        return encoded("\n".join(lines))
 
     def _exports(self, env: Mapping[str, str]) -> list[str]:
         """The other side keeps its own PATH, behind the project's programs."""
@@ -226,7 +227,7 @@ async def _until(condition: Callable[[], bool], most_seconds: float) -> None:
 
 
 def _send(descriptor: int, orders: bytes, stop: threading.Event) -> None:
-    with contextlib.suppress(BrokenPipeError), open(descriptor, "wb") as pipe:
+    with contextlib.suppress(OSError), open(descriptor, "wb") as pipe:
         pipe.write(orders)
         pipe.flush()
         while not stop.wait(1):

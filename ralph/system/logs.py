@@ -18,7 +18,9 @@ class Log:
 
     def __init__(self, path: Path, cap: int = 0) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        self.file: IO[bytes] = open(path, "a+b", buffering=0)  # noqa: SIM115 - closed by __exit__
+        self.file: IO[bytes] = open(path, "ab", buffering=0)  # noqa: SIM115 - closed by __exit__
+        # Its own descriptor, since a child on Windows writes wherever the shared one was last moved to.
+        self.reader: IO[bytes] = open(path, "rb", buffering=0)  # noqa: SIM115
         self._cap = cap or MAX_LOG_BYTES
         self._removed = 0
         self._written_at_cut = 0
@@ -27,7 +29,7 @@ class Log:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self.file:
+        with self.file, self.reader:
             self.cut()
 
     @property
@@ -50,7 +52,7 @@ class Log:
     def tail(self, since: int = 0, limit: int = 4000) -> str:
         """The end of what has been added since `written` had that value."""
         start = max(since - self._removed, self._size - limit, 0)
-        return os.pread(self.file.fileno(), limit, start).decode(errors="replace")
+        return _read_at(self.reader, start, limit).decode(errors="replace")
 
     def has_all(self, since: int) -> bool:
         """Whether nothing has been cut out since `written` had that value."""
@@ -59,7 +61,7 @@ class Log:
     def lines(self, since: int) -> Iterator[str]:
         """Those that have been added since `written` had that value, as far as they are still there."""
         start = max(since, self._written_at_cut - self._cap // 4) - self._removed
-        for block in LineReader(self.file, max(start, 0)).blocks(final=True):
+        for block in LineReader(self.reader, max(start, 0)).blocks(final=True):
             yield from block.decode(errors="replace").split("\n")
 
     def cut(self) -> None:
@@ -68,7 +70,7 @@ class Log:
             return
         written, part = self.written, self._cap // 4
         with tempfile.TemporaryFile() as end:
-            end.writelines(_chunks(self.file, self._size - part))
+            end.writelines(_chunks(self.reader, self._size - part))
             end.flush()
             self.file.truncate(part)
             self.file.write(f"\n[Ralph cut {written - 2 * part:,} bytes out of this log here.]\n".encode())
@@ -120,6 +122,11 @@ class LineReader:
 def _chunks(file: IO[bytes], offset: int) -> Iterator[bytes]:
     """Up to the end that the file has now."""
     end = os.fstat(file.fileno()).st_size
-    while offset < end and (chunk := os.pread(file.fileno(), _CHUNK_BYTES, offset)):
+    while offset < end and (chunk := _read_at(file, offset, _CHUNK_BYTES)):
         offset += len(chunk)
         yield chunk
+
+
+def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    return file.read(size)

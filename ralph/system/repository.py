@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 import subprocess
 from dataclasses import dataclass
 from functools import cache
@@ -11,9 +9,12 @@ from pathlib import Path
 
 from ..model.errors import RalphError
 from ..model.text import one_line
+from .host import programs
+from .paths import decoded, relative_path
 from .processes import environment
 
 _TIMEOUT_SECONDS = 60
+_SETTINGS = ("-c", "core.fsmonitor=false", "-c", "core.longpaths=true", "-c", "log.showSignature=false")
 
 
 class GitError(RalphError):
@@ -23,13 +24,13 @@ class GitError(RalphError):
 
 @cache
 def git_program() -> str | None:
-    return shutil.which("git")
+    return programs.find("git")
 
 
 def call_git(folder: Path, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(
-            [git_program() or "git", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false", *arguments],
+            [git_program() or "git", *_SETTINGS, *arguments],
             cwd=folder,
             env={**environment(), "LC_ALL": "C"},
             input=stdin,
@@ -52,10 +53,10 @@ class Repository:
     def ask(self, *arguments: str, stdin: bytes = b"") -> str:
         """The output, or nothing if git says no."""
         done = call_git(self.root, *arguments, stdin=stdin)
-        return "" if done.returncode else os.fsdecode(done.stdout).rstrip("\n")
+        return "" if done.returncode else decoded(done.stdout).rstrip("\n")
 
     def relative(self, path: Path) -> str:
-        return os.path.relpath(path, self.root)
+        return relative_path(path, self.root)
 
     def branch(self) -> str:
         return self.ask("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
@@ -89,8 +90,8 @@ def find_repository(workspace: Path) -> Repository | None:
     if done.returncode:
         if b"not a git repository" in done.stderr:
             return None
-        raise GitError("rev-parse", os.fsdecode(done.stderr))
-    root, folder, common, prefix = os.fsdecode(done.stdout).split("\n")[:4]
+        raise GitError("rev-parse", decoded(done.stderr))
+    root, folder, common, prefix = decoded(done.stdout).split("\n")[:4]
     repository = Repository(Path(root), Path(folder), (workspace / common).resolve(), prefix)
     # A folder that an outer repository ignores is not part of it.
     return None if prefix and repository.ignores(workspace) else repository

@@ -1,7 +1,6 @@
-"""Ends a runner's children when the runner is killed, which it cannot do itself after SIGKILL.
+"""Ends a runner's children when the runner is killed, which it cannot do itself, and removes what would be in the way.
 
-While the runner lives, the watchdog is only a shell that reads a pipe. If the pipe closes before the runner has said
-that it is done, the shell starts Python on `main` with the last line that it read.
+It reads a pipe. If that closes before the runner has said that it is done, it acts on the last line that it read.
 """
 
 from __future__ import annotations
@@ -9,15 +8,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
 import sys
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.records import ProcessId
-from . import install, lifeline, processes
-
-_SCRIPT = 'while IFS= read -r line; do last=$line; done; [ "$last" = done ] || exec "$@" "$last"'
+from . import files, install
+from .host import background, families, machine
 
 
 class Watchdog:
@@ -26,7 +24,7 @@ class Watchdog:
     def __init__(self, token: str, scratch: Path, lock_file: Path | None) -> None:
         self._orders = [token, str(scratch), str(lock_file or "")]
         self._last_line = ""
-        self._pipe = lifeline.start(_SCRIPT, "ralph-watchdog", *install.python_calling("system.watchdog"))
+        self._pipe = background.start_watchdog(install.python_calling("system.watchdog"))
         self.watch(())
 
     def watch(self, known: Iterable[ProcessId]) -> None:
@@ -40,14 +38,18 @@ class Watchdog:
     def _send(self, line: str) -> None:
         if line != self._last_line:
             self._last_line = line
-            with contextlib.suppress(BrokenPipeError):  # without a watchdog, the next call does its job
+            with contextlib.suppress(OSError):  # without a watchdog, the next call does its job
                 os.write(self._pipe, f"{line}\n".encode())
 
 
 def main() -> None:
-    token, scratch, lock_file, known = json.loads(sys.argv[1])
-    processes.end_all(token, [ProcessId(*process) for process in known])
-    shutil.rmtree(scratch, ignore_errors=True)
+    machine.prepare_process()
+    last_line = "".join(deque(sys.stdin, maxlen=1))
+    if not (orders := files.json_or_none(last_line)):
+        return
+    token, scratch, lock_file, known = orders
+    families.end_all(token, [ProcessId(*process) for process in known])
     with contextlib.suppress(OSError):
         if token.encode() in Path(lock_file).read_bytes():
-            os.unlink(lock_file)
+            files.unlink(Path(lock_file))
+    files.remove_folder(Path(scratch))

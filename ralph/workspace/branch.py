@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..model.errors import RalphError
 from ..model.text import one_line
 from ..system.git import Git
+from ..system.paths import decoded
 from .baseline import Branch
 
 _OPERATION_FILES = {"MERGE_HEAD": "merge", "rebase-merge": "rebase", "rebase-apply": "rebase"}
@@ -61,7 +62,7 @@ async def create_and_enter(git: Git, name: str, now: Position) -> None:
 async def switch_to(git: Git, name: str) -> None:
     done = await git.call("checkout", "--quiet", "--no-overwrite-ignore", name, "--")
     if done.code != 0:
-        why = one_line(os.fsdecode(done.stderr).removeprefix("error: "), 500)
+        why = one_line(decoded(done.stderr).removeprefix("error: "), 500)
         raise RalphError("branch_clash", f"Cannot switch to the branch {name}, so nothing was run. git says: {why}")
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..model.work import Change, Work
 from ..system.git import Git, records
+from ..system.paths import decoded
 from .base import Rules
 from .snapshots import Snapshot
 from .trees import Trees
@@ -89,7 +89,7 @@ class Capture:
         if not paths:
             return changes
         found = await self._git.call("check-ignore", "--no-index", "-z", "--stdin", stdin=records(paths))
-        ignored = {path.removeprefix("./") for path in os.fsdecode(found.stdout).split("\0")}
+        ignored = {path.removeprefix("./") for path in decoded(found.stdout).split("\0")}
         return [change for change in changes if change.path not in ignored]
 
     async def base_on(self, work: Work, head: str) -> str:

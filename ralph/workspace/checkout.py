@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +11,7 @@ from ..model.text import some
 from ..model.work import Work
 from ..system import files
 from ..system.git import Git
+from ..system.paths import relative_path
 from . import branch, git_locks
 from .base import Owner, Rules
 from .branch import branch_ref
@@ -21,6 +20,7 @@ from .commits import RALPH_ACTION
 from .git_workspace import Found, GitWorkspace
 from .snapshots import Snapshot
 from .staging import Staging
+from .trees import as_arguments
 
 
 class Checkout(GitWorkspace):
@@ -79,7 +79,7 @@ class Checkout(GitWorkspace):
 
     async def commits_to(self, paths: Sequence[str], since: str) -> list[str]:
         """On the job's branch, newest first."""
-        names = [f":(literal){path}" for path in paths[:100]]
+        names = as_arguments(paths)
         return (await self.git.ask("rev-list", f"{since}..{branch_ref(self.job_branch)}", "--", *names)).split()
 
     async def is_off_branch(self) -> bool:
@@ -134,7 +134,7 @@ class Checkout(GitWorkspace):
 
     async def read_at(self, commit: str, path: Path) -> bytes | None:
         """The file as a checkout of that commit would have it."""
-        done = await self.git.call("cat-file", "--filters", f"{commit}:{os.path.relpath(path, self.git.root)}")
+        done = await self.git.call("cat-file", "--filters", f"{commit}:{relative_path(path, self.git.root)}")
         return done.stdout if commit and done.code == 0 else None
 
     async def tracks(self, path: Path) -> bool:
@@ -225,4 +225,4 @@ class Checkout(GitWorkspace):
         for cache in (*self.private.glob("index*"), *self.private.glob("scratch-*")):
             files.remove(cache)
         if job_is_over:
-            shutil.rmtree(self.private, ignore_errors=True)
+            files.remove_folder(self.private)

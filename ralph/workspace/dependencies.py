@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from ..system import files
 from ..system.git import Git, records
+from ..system.host import disk
+from ..system.paths import decoded
 from .lasting import lasting_folder
 from .mirror import Mirror
 
@@ -40,13 +42,12 @@ class Stock:
     def changes(self, folders: Iterable[str]) -> Changes:
         if not self._path.exists():
             return Changes([], [])
-        # By the change time, since package managers set the other times as they please.
-        unseen, taken_at = set(_read_names(self._path)), self._path.stat().st_ctime_ns
+        unseen, taken_at = set(_read_names(self._path)), disk.changed_at(self._path.stat())
         written = []
         for path, entry in _contents(self._root, folders):
             is_new = path not in unseen
             unseen.discard(path)
-            if not path.endswith("/") and (is_new or entry.stat(follow_symlinks=False).st_ctime_ns > taken_at):
+            if not path.endswith("/") and (is_new or disk.changed_at(entry.stat(follow_symlinks=False)) > taken_at):
                 written.append(path)
         return Changes(written, sorted(path for path in unseen if not _is_still_there(self._root, path)))
 
@@ -78,7 +79,7 @@ class Layers:
         theirs, new_name = self.folder.with_name(job_key) / name, f"{job_key}-{name}"
         if theirs.is_dir() and theirs.parent.parent == self.folder.parent:
             self.folder.mkdir(parents=True, exist_ok=True)
-            theirs.rename(self.folder / new_name)
+            files.move(theirs, self.folder / new_name)
         return new_name
 
     def apply(self, name: str, slot: Path) -> None:
@@ -94,7 +95,7 @@ def _contents(root: Path, folders: Iterable[str]) -> Iterator[tuple[str, os.DirE
     while unread:
         folder = unread.pop()
         for entry in list(os.scandir(f"{root}/{folder}")):
-            if not entry.is_dir(follow_symlinks=False):
+            if not entry.is_dir(follow_symlinks=False) or disk.is_link(entry):
                 yield folder + entry.name, entry
             elif not _CACHE_NAMES.fullmatch(entry.name):
                 unread.append(f"{folder}{entry.name}/")
@@ -103,12 +104,12 @@ def _contents(root: Path, folders: Iterable[str]) -> Iterator[tuple[str, os.DirE
 
 def _is_still_there(root: Path, path: str) -> bool:
     """A folder that git no longer ignores is not looked into, but nothing was removed from it."""
-    is_folder = os.path.isdir(root / path) and not os.path.islink(root / path)
+    is_folder = os.path.isdir(root / path) and not disk.is_link(root / path)
     return os.path.lexists(root / path) and is_folder == path.endswith("/")
 
 
 def _read_names(path: Path) -> list[str]:
-    return os.fsdecode(path.read_bytes()).split("\0")[:-1]
+    return decoded(path.read_bytes()).split("\0")[:-1]
 
 
 def _remove_all(root: Path, paths: Iterable[str]) -> None:

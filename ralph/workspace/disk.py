@@ -10,6 +10,7 @@ from pathlib import Path
 from ..model.work import Change
 from ..system import files
 from ..system.git import Git, records
+from ..system.paths import relative_path
 from .trees import Trees, set_entries
 
 
@@ -52,9 +53,7 @@ class Disk:
         others = [self._root / parent for parent in list(Path(path).parents)[:-1]]
         if not (self._root / path).is_symlink():
             others += (self._root / path).rglob("*")
-        return any(
-            files.is_file_or_link(other) and os.path.relpath(other, self._root) not in removed for other in others
-        )
+        return any(files.is_file_or_link(other) and relative_path(other, self._root) not in removed for other in others)
 
     async def put(self, entries: Mapping[str, str]) -> None:
         """The caller has saved whatever this replaces."""
@@ -81,7 +80,7 @@ class Disk:
         """Also removes the folders that this leaves empty."""
         if not self.has_file(path):
             return
-        (self._root / path).unlink()
+        files.unlink(self._root / path)
         with contextlib.suppress(OSError):
             for folder in (self._root / path).parents:
                 if self._workspace.is_relative_to(folder):

@@ -9,6 +9,8 @@ from typing import Any
 
 from ..model.codec import decode
 from ..model.work import Change, Work
+from ..system import files
+from ..system.paths import decoded
 from .base import Owner
 from .baseline import Baseline, SavedFile
 from .capture import BASE_MESSAGE
@@ -35,7 +37,7 @@ async def upgrade(checkout: Checkout, work: Work, old: dict[str, Any], owner: Ow
     if old.get("inFlight") and work.location == "checkout" and "landing" not in old:
         await _reopen(checkout, upgraded, baseline, users)
     for index in git.repository.folder.glob("ralph/*.index"):
-        index.unlink()
+        files.unlink(index)
     return upgraded
 
 
@@ -94,5 +96,5 @@ async def _saved_from_git(checkout: Checkout, change: Change) -> SavedFile:
             file.write_bytes(content)
             file.chmod(int(mode, 8) & 0o777)
         else:
-            os.symlink(os.fsdecode(content), file)
+            os.symlink(decoded(content), file)
         return checkout.saved.add_copy(change.path, file)

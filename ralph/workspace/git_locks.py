@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Callable
 
 from ..model.errors import JobBlocked
-from ..system import proctable
+from ..system import files
 from ..system.git import Git
+from ..system.host import proctable
 from ..system.repository import Repository
 from ..system.steps import raise_if_interrupted, show_activity
 from .trace import GitTrace
@@ -39,7 +40,7 @@ def trying_index_lock(git: Git) -> Iterator[bool]:
         path.write_bytes(_OWN_LOCK + git.executor.token.encode())
         yield True
     finally:
-        path.unlink(missing_ok=True)
+        files.unlink(path)
 
 
 @contextlib.asynccontextmanager
@@ -83,7 +84,7 @@ def remove_dead_runners_lock(repository: Repository) -> None:
     """For the runner that has the work tree now, before it takes any lock itself."""
     with contextlib.suppress(FileNotFoundError), open(index_lock_path(repository), "rb") as lock:
         if lock.read(len(_OWN_LOCK)) == _OWN_LOCK:
-            index_lock_path(repository).unlink()
+            files.unlink(index_lock_path(repository))
 
 
 def remove_childrens_locks(repository: Repository, trace: GitTrace) -> None:
@@ -100,7 +101,7 @@ def remove_childrens_locks(repository: Repository, trace: GitTrace) -> None:
             # File times are coarser than the trace's, and a git may take its lock just after its last event.
             is_childs = any(start - 0.05 <= written <= end + 0.5 for start, end in lifetimes)
             if is_childs and not proctable.git_is_at_work_in(repository.root):
-                lock.unlink()
+                files.unlink(lock)
 
 
 def _locks(repository: Repository) -> set[Path]:

@@ -16,6 +16,7 @@ from ..model.work import Change, Location, Work
 from ..system import files
 from ..system.command import Access
 from ..system.git import Git
+from ..system.paths import relative_path
 from ..system.repository import GitError
 from . import commits, stash
 from .base import MOST_USERS_FILES, Collected, Owner, Rules
@@ -401,7 +402,7 @@ class GitWorkspace(ABC):
 
     async def changes(self, old: str, new: str) -> list[Change]:
         found = await self.capture.changes(old, new)
-        return [change._replace(path=os.path.relpath(change.path, self._prefix or ".")) for change in found]
+        return [change._replace(path=relative_path(change.path, self._prefix or ".")) for change in found]
 
     async def paths_that_differ(self, old: str, new: str) -> list[str]:
         return [change.path for change in await self.capture.changes(old, new)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from ..system import files
 from ..system.command import Exit
 from ..system.git import Git, raise_if_out_of_space
 from ..system.logs import Log
+from ..system.paths import slashed
 from . import git_locks
 from .commits import RALPH_ACTION
 from .git_workspace import GitWorkspace
@@ -37,14 +37,14 @@ async def commit_with_hooks(workspace: GitWorkspace, git: Git, message: str, ski
     """Commits the index that `git` uses."""
     # git writes this only after the pre-commit hook, which tells that hook's refusal from any other.
     edited_message = git.repository.folder / "COMMIT_EDITMSG"
-    edited_message.unlink(missing_ok=True)
+    files.unlink(edited_message)
     has_hook = not skips_pre_commit and await git.has_hook("pre-commit")
     tree = await git.run("write-tree") if has_hook else ""
     # git runs the editor after the pre-commit hook, and makes no commit if the editor fails.
     editor = f'test "$(git write-tree)" = {tree} || {{ echo {_TREE_CHANGED}; exit 1; }}; :' if tree else ":"
     git = git.with_env({**workspace.trace.environment, "GIT_EDITOR": editor, "GIT_REFLOG_ACTION": RALPH_ACTION})
-    with tempfile.TemporaryDirectory(prefix="scratch-", dir=workspace.private) as scratch:
-        settings = await _all_hooks_but_pre_commit(git, Path(scratch)) if skips_pre_commit else []
+    with files.temporary_folder(workspace.private, "scratch-") as scratch:
+        settings = await _all_hooks_but_pre_commit(git, scratch) if skips_pre_commit else []
         Path(scratch, "message").write_bytes(files.to_bytes(message))
         options = ["--allow-empty", "--cleanup=whitespace", f"--file={scratch}/message"]
         if tree:
@@ -99,6 +99,6 @@ async def _all_hooks_but_pre_commit(git: Git, folder: Path) -> list[str]:
     for hook in _hooks_in((await git.hook_path("pre-commit")).parent):
         if hook.name != "pre-commit":
             # Not a link, since a hook may find its helpers through its own path.
-            files.write(folder / hook.name, f'#!/bin/sh\nexec {shlex.quote(str(hook))} "$@"\n', 0o700, synced=False)
+            files.write(folder / hook.name, f'#!/bin/sh\nexec {shlex.quote(slashed(hook))} "$@"\n', 0o700, synced=False)
     disabled = [f"hook.{name}.enabled=false" for name, event in git.config.hooks if event == "pre-commit"]
     return [word for setting in (f"core.hooksPath={folder}", *disabled) for word in ("-c", setting)]

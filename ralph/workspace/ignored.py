@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..system import files
+from ..system.paths import relative_path
 from .exclusions import is_dependency_folder, is_rebuilt, is_transient, is_within
 
 MOST_FILES = 2000
@@ -55,7 +56,7 @@ def _holds_dependencies(root: Path, path: str) -> bool:
 
 def _entry(path: str, root: Path) -> str:
     """As git lists it."""
-    return os.path.relpath(path, root) + ("/" if os.path.isdir(path) and not os.path.islink(path) else "")
+    return relative_path(path, root) + ("/" if os.path.isdir(path) and not os.path.islink(path) else "")
 
 
 def _files_under(path: Path, follows_links: bool = False) -> Iterator[Path]:
@@ -79,7 +80,7 @@ def sources_written_since(moment: float, root: Path, ignored: Iterable[str]) -> 
             continue
         for path in itertools.islice(_files_under(root / name), MOST_FILES):
             if _SOURCE.search(path.name) and (signature := files.signature(path)) and signature[2] / 1e9 >= moment:
-                found.append(os.path.relpath(path, root))
+                found.append(relative_path(path, root))
     return [path for path in found if not is_transient(path)]
 
 

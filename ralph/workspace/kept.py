@@ -12,6 +12,7 @@ from typing import Callable
 from ..model.text import numbered, one_line
 from ..model.work import Change
 from ..system import files
+from ..system.paths import encoded
 from .trees import Trees, is_regular_file
 
 _MOST_NAMED = 8
@@ -73,6 +74,6 @@ async def keep_blobs(trees: Trees, kept: KeptFiles, changes: Sequence[Change], s
 
 def _with_room_for_an_ending(path: str) -> str:
     folder, slash, name = path.rpartition("/")
-    if len(os.fsencode(name)) <= _LONGEST_NAME_BYTES:
+    if len(encoded(name)) <= _LONGEST_NAME_BYTES:
         return path
-    return f"{folder}{slash}{name[:40]}-{zlib.crc32(os.fsencode(name)):08x}"
+    return f"{folder}{slash}{name[:40]}-{zlib.crc32(encoded(name)):08x}"

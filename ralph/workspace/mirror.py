@@ -10,13 +10,17 @@ from pathlib import Path
 
 from ..model.text import relocated
 from ..system import files
+from ..system.host import disk
+from ..system.paths import decoded, encoded, relative_path, slashed, spellings
 from ..system.steps import raise_if_interrupted
 
 # Files that name the project's folder: scripts of a virtualenv, editable installs, package managers' shims, settings.
 _NAMES_ITS_FOLDER = re.compile(
-    r"/(\.?bin/[^/]+|[^/]+\.(pth|egg-link)|_+editable_[^/]*\.py|site-packages/_[^/]*\.py|pyvenv\.cfg"
+    r"/((\.?bin|Scripts)/[^/]+|[^/]+\.(pth|egg-link)|_+editable_[^/]*\.py|site-packages/_[^/]*\.py|pyvenv\.cfg"
     r"|\.modules\.yaml|\.pnpm-workspace-state[^/]*|\.env(\.[^/]+)?|\.tox-info\.json|direct_url\.json)$"
 )
+# pip's pytest.exe is a program, then this line, then a zip. The line may change in length.
+_INTERPRETER_OF_AN_EXE = re.compile(rb"#![^\0\n]+(?=[\r\n]+PK\x03\x04)")
 _MOST_BYTES_TO_REWRITE = 1024 * 1024
 
 
@@ -27,11 +31,11 @@ class Mirror:
         self._source = source
         self._target = target
         self._paths = [path.rstrip("/") for path in paths]
-        self._moves = {str(source): str(target)}
+        self._moves = spellings(source, target)
         for path in self._paths:
             real = (source / path).resolve()
             if real.is_dir() and not real.is_relative_to(source) and can_read(real):  # a .venv elsewhere, say
-                self._moves[str(real)] = str(target / path)
+                self._moves.update(spellings(real, target / path))
 
     def update(self) -> None:
         """Copies only what differs, and undoes whatever a check has changed in the copy."""
@@ -44,7 +48,7 @@ class Mirror:
     def _copy(self, source: str, target: str, is_outside: bool) -> None:
         try:
             status = os.lstat(source)
-            if stat.S_ISLNK(status.st_mode):
+            if not stat.S_ISREG(status.st_mode) and disk.is_link(source):
                 self._copy_link(source, target, is_outside)
             elif stat.S_ISDIR(status.st_mode):
                 self._copy_folder(source, target, is_outside)
@@ -55,7 +59,7 @@ class Mirror:
 
     def _copy_folder(self, source: str, target: str, is_outside: bool) -> None:
         raise_if_interrupted()
-        if os.path.islink(target) or not os.path.isdir(target):
+        if disk.is_link(target) or not os.path.isdir(target):
             files.remove(Path(target))
             os.mkdir(target)
         # A .git that is a file leads to the user's own repository.
@@ -70,8 +74,8 @@ class Mirror:
         real = os.path.realpath(source)
         moved = relocated(real, self._moves)
         is_program = os.path.isfile(real) and os.access(real, os.X_OK)  # an interpreter has to stay with its library
-        if moved not in (real, target):
-            _link(os.path.relpath(moved, os.path.dirname(target)), target)
+        if Path(moved) not in (Path(real), Path(target)):
+            _link(relative_path(moved, os.path.dirname(target)), target)
         elif is_program or not self._can_read(Path(real)):
             _link(real, target)
         elif os.path.isfile(real) or not (is_outside or self._source.is_relative_to(real)):
@@ -80,10 +84,9 @@ class Mirror:
             files.remove(Path(target))
 
     def _copy_file(self, source: str, target: str, status: os.stat_result) -> None:
-        if status.st_size <= _MOST_BYTES_TO_REWRITE and _NAMES_ITS_FOLDER.search(source):
+        if status.st_size <= _MOST_BYTES_TO_REWRITE and _NAMES_ITS_FOLDER.search(slashed(source)):
             original = Path(source).read_bytes()
-            content = os.fsencode(relocated(os.fsdecode(original), self._moves))
-            if content != original and b"\0" not in original:
+            if (content := self._relocated(original)) != original:
                 files.remove(Path(target))
                 files.write(Path(target), content, stat.S_IMODE(status.st_mode), synced=False)
                 return
@@ -91,8 +94,14 @@ class Mirror:
             files.remove(Path(target))
             files.clone(source, target)
 
+    def _relocated(self, content: bytes) -> bytes:
+        def moved(text: bytes) -> bytes:
+            return encoded(relocated(decoded(text), self._moves))
+
+        return _INTERPRETER_OF_AN_EXE.sub(lambda line: moved(line[0]), content) if b"\0" in content else moved(content)
+
 
 def _link(destination: str, path: str) -> None:
-    if not (os.path.islink(path) and os.readlink(path) == destination):
+    if not (disk.is_link(path) and os.readlink(path) == destination):
         files.remove(Path(path))
-        os.symlink(destination, path)
+        disk.make_link(destination, path)

@@ -45,7 +45,7 @@ class Workspaces:
             git_locks.remove_dead_runners_lock(repository)
             git_locks.remove_childrens_locks(repository, checkout.trace)
             for lock in repository.common.glob(f"{rules.ref_prefix}/**/*.lock"):
-                lock.unlink()  # nobody but this job's runner writes these refs
+                files.unlink(lock)  # nobody but this job's runner writes these refs
             return cls(checkout, rules)
         if not git_program():
             return cls(plain.UnwatchedFolder(folder), rules)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import hashlib
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Callable
 
 from ..system import files
+from ..system.paths import encoded, relative_path
 from .baseline import SavedFile
 from .exclusions import LARGE_FILE_BYTES, is_rebuilt, is_transient
 from .kept import same_file
@@ -65,7 +64,7 @@ class SavedFiles:
 
     def _walk(self, folder: str) -> Iterator[str]:
         for parent, _, names in os.walk(self._root / folder):
-            relative = os.path.relpath(parent, self._root)
+            relative = relative_path(parent, self._root)
             yield from (f"{relative}/{name}" for name in names)
 
     def _noted(self, path: str, open_times: Sequence[float]) -> SavedFile:
@@ -98,7 +97,7 @@ class SavedFiles:
     def _remove_copies_except(self, names: set[str]) -> None:
         for copy in self._copies.glob("*"):
             if copy.name not in names:
-                copy.unlink()
+                files.unlink(copy)
 
     def copy_of(self, file: SavedFile) -> Path | None:
         copy = self._copies / file.copy
@@ -134,12 +133,11 @@ class SavedFiles:
         return copy if entry and os.path.lexists(copy) else None
 
     def _original(self, path: str, entry: str) -> Path:
-        return self._originals / hashlib.sha256(os.fsencode(f"{entry} {path}")).hexdigest()
+        return self._originals / hashlib.sha256(encoded(f"{entry} {path}")).hexdigest()
 
     def forget(self, originals_too: bool) -> None:
         for folder in (self._copies, self._originals) if originals_too else (self._copies,):
-            with contextlib.suppress(FileNotFoundError):
-                shutil.rmtree(folder)
+            files.remove_folder(folder)
 
 
 def _size(file: SavedFile) -> int:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ..model.work import Work
 from ..system import files
 from ..system.git import Git
+from ..system.paths import folders_above
 from .base import Collected, Owner, Rules
 from .dependencies import Layers, Stock
 from .exclusions import is_within
@@ -81,7 +82,7 @@ class Slot(Worktree):
         self.is_reusable = False
         self.forget_all_runs()
         self._applied_layers = []
-        (self.git.repository.folder / "index.lock").unlink(missing_ok=True)  # only an earlier check can have left it
+        files.unlink(self.git.repository.folder / "index.lock")  # only an earlier check can have left it
         await self.git.run("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit, "--")
         self._tracked = await index_entries(self.git)
         needed = self._needed_from(source)
@@ -109,16 +110,13 @@ class Slot(Worktree):
     def _needed_from(self, source: Source) -> list[str]:
         """Nothing that the slot's own commit has, which may be another than the source's."""
         wanted = needed_in_a_slot(source.root, source.unversioned, source.root / self._prefix, self.rules.copy_globs)
-        folders = {
-            f"{parent}/"
-            for folder in set(map(os.path.dirname, self._tracked))
-            for parent in (folder, *Path(folder).parents)
-        }
+        nearest = set(map(os.path.dirname, self._tracked))
+        folders = {above for folder in nearest for above in (f"{folder}/", *folders_above(folder))}
         taken = {f"{path}/" for path in self._tracked}.union([self._cargo_target] if self._has_cargo else [])
         return [path for path in wanted if not (path in self._tracked or path in folders or is_within(path, taken))]
 
     async def _remove_untracked(self, kept: set[str]) -> None:
-        above_kept = {f"{parent}/" for path in kept for parent in Path(path).parents}
+        above_kept = {folder for path in kept for folder in folders_above(path)}
         paths = (await self.git.run("ls-files", "--others", "--directory", "-z")).split("\0")[:-1]
         while paths:
             path = paths.pop()
@@ -140,7 +138,7 @@ class Slot(Worktree):
         links = [path for path, entry in self._tracked.items() if entry.startswith(_LINK_MODE)]
         outward = [link for link in links if not Path(os.path.realpath(root / link)).is_relative_to(root)]
         for link in outward:
-            (root / link).unlink()
+            files.unlink(root / link)
         await self._copy(source, [link for link in outward if is_small(source / link)])
 
     # Dependencies that tasks have installed

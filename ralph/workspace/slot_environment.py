@@ -11,6 +11,7 @@ from pathlib import Path
 from ..model.text import relocated, unique
 from ..system import files, processes
 from ..system.install import asset
+from ..system.paths import encoded, slashed, spellings
 from ..system.repository import git_program
 
 # An agent's CLI keeps its sign-in and its settings in such places.
@@ -19,10 +20,11 @@ _OF_THE_AGENTS_CLI = re.compile(r"HOME$|CONFIG|CREDENTIALS|^RALPH_")
 
 def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) -> dict[str, str]:
     """`root` is the slot's, and `folder` the workspace in it."""
+    moves = spellings(checkout, root)
     env = {
-        name: relocated(value, {str(checkout): str(root)})
+        name: relocated(value, moves)
         for name, value in processes.environment().items()
-        if str(checkout) in value
+        if any(old in value for old in moves)
         and name not in ("HOME", "PWD")
         and not (for_agent and _OF_THE_AGENTS_CLI.search(name))
     }
@@ -37,9 +39,9 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
 def without_stash(env: Mapping[str, str], programs: Path, git_folder: Path) -> dict[str, str]:
     """Puts a `git` in front that refuses to use the stash, which all work trees share."""
     if not (programs / "git").exists():
-        values = {"GIT": git_program() or "", "GIT_FOLDER": str(git_folder.resolve())}
+        values = {"GIT": slashed(git_program() or ""), "GIT_FOLDER": slashed(git_folder.resolve())}
         script = re.sub("@([A-Z_]+)@", lambda name: shlex.quote(values[name[1]]), asset("git-without-stash.sh"))
-        files.write(programs / "git", os.fsencode(script), 0o700, synced=False)
+        files.write(programs / "git", encoded(script), 0o700, synced=False)
     return {**env, "PATH": _joined(str(programs), env.get("PATH", os.environ.get("PATH", os.defpath)))}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
+import posixpath
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
@@ -73,7 +73,7 @@ class SlotPool:
         entries = {}
         for path, version in versions.items():
             entry = await self._trees.store(version) if isinstance(version, bytes) else version
-            entries[os.path.normpath(self._main.repository.prefix + path)] = entry
+            entries[posixpath.normpath(self._main.repository.prefix + path)] = entry
         return await self._trees.commit_with(commit, entries, "Tests and code of different commits")
 
     @contextlib.asynccontextmanager

@@ -6,7 +6,6 @@ cache: it is made anew whenever it is not known to be good.
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Container
 from pathlib import Path
 from typing import Callable, NamedTuple
@@ -43,7 +42,7 @@ class Snapshots:
         if self._holds != (commit, files.signature(self._index)):
             self._copy_real_index()  # for what it knows of the files' times, which saves reading them all
             if not await self._git.succeeds("read-tree", "--reset", commit):
-                self._index.unlink(missing_ok=True)
+                files.unlink(self._index)
                 await self._git.run("read-tree", commit)
         status = await read_status(self._git)
         return await self._take(status, once_ignored, lambda path: path not in left_out_before, with_staged=False)
@@ -60,11 +59,11 @@ class Snapshots:
 
     def _copy_real_index(self) -> None:
         self._index.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._index.unlink(missing_ok=True)
-        self._index.with_name(f"{self._index.name}.lock").unlink(missing_ok=True)
+        files.unlink(self._index)
+        files.unlink(self._index.with_name(f"{self._index.name}.lock"))
         if self._real_index.exists():
             # With its time, which git compares with each file's to notice an edit within the same second.
-            shutil.copy2(self._real_index, self._index)
+            files.clone(self._real_index, self._index)
 
     async def _take(
         self, status: Status, once_ignored: Container[str], is_renamed: Callable[[str], bool], with_staged: bool

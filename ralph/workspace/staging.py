@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -38,7 +37,7 @@ class Staging:
         """A private copy of that index, or else of the real one."""
         with self._trees.scratch_file() as copy:
             if (index or self._real_index).exists():
-                shutil.copy2(index or self._real_index, copy)
+                files.clone(index or self._real_index, copy)
             yield copy
 
     async def publish(self, index: Path | None, entries: Mapping[str, str]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from ..model.text import epoch_of
 from ..system import files
 from ..system.logs import LineReader
+from ..system.paths import slashed
 
 _CHECK = "ralph-check"
 _MOST_BYTES = 8 * 1024 * 1024
@@ -42,7 +43,7 @@ class _Process:
 class GitTrace:
     def __init__(self, path: Path, root: Path) -> None:
         self._path = path
-        self._root = str(root)
+        self._root = slashed(root)
         self._offset = 0
         self._commands: set[str] = set()
         self._of_checks: list[_Process] = []
@@ -74,7 +75,7 @@ class GitTrace:
         return any(git.command in ("checkout", "switch") for git in self._of_checks)
 
     def reset(self) -> None:
-        self._path.unlink(missing_ok=True)
+        files.unlink(self._path)
         self._offset, self._commands, self._unfinished = 0, set(), {}
         self._of_checks = []
 

@@ -6,17 +6,17 @@ An *entry* is what a commit has at a path: git's "MODE OBJECT", or the empty str
 from __future__ import annotations
 
 import contextlib
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from ..model.work import Change
+from ..system import files
 from ..system.git import Git, records
 
 SUBMODULE_MODE = "160000"
 RAW_DIFF = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")
-_MOST_PATHS_ON_A_COMMAND_LINE = 200
+_MOST_CHARACTERS_OF_PATHS = 10_000  # a command line has room for those everywhere
 _REMEMBERED_DIFFS = 8
 
 
@@ -31,6 +31,12 @@ def parse_raw_diff(parts: Sequence[str]) -> list[Change]:
         old_mode, new_mode, old_name, new_name, _ = header.strip().removeprefix(":").split()
         changes.append(Change(path, entry(old_mode, old_name), entry(new_mode, new_name)))
     return changes
+
+
+def as_arguments(paths: Iterable[str]) -> list[str]:
+    """For git. Only as many as fit on a command line."""
+    words = [f":(literal){path}" for path in paths]
+    return [word for word, total in zip(words, accumulate(map(len, words))) if total <= _MOST_CHARACTERS_OF_PATHS]
 
 
 def is_regular_file(file_entry: str) -> bool:
@@ -65,11 +71,8 @@ class Trees:
     def scratch_file(self) -> Iterator[Path]:
         """It has a folder to itself, which a hook in the sandbox can be given."""
         self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="scratch-", dir=self._scratch))
-        try:
+        with files.temporary_folder(self._scratch, "scratch-") as folder:
             yield folder / "file"
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
     @contextlib.contextmanager
     def empty_index(self) -> Iterator[Git]:
@@ -94,8 +97,8 @@ class Trees:
         found = dict.fromkeys(paths, "")
         if not found:
             return found
-        is_short = len(found) < _MOST_PATHS_ON_A_COMMAND_LINE
-        selection = [f":(literal){path}" for path in found] if is_short else []
+        named = as_arguments(found)
+        selection = named if len(named) == len(found) else []
         for row in (await self._git.run("ls-tree", "-r", "-z", commit, "--", *selection)).split("\0"):
             header, _, path = row.partition("\t")
             if path in found:

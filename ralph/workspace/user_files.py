@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..model.text import some
 from ..system import files
+from ..system.paths import encoded
 from .base import Rules
 from .baseline import Baseline, SavedFile
 from .disk import Disk
@@ -178,4 +179,4 @@ def edits_survive(committed: bytes, edited: bytes, now: bytes) -> bool:
 
 
 def _content(path: Path) -> bytes:
-    return os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+    return encoded(os.readlink(path)) if path.is_symlink() else path.read_bytes()

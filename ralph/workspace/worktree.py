@@ -13,6 +13,7 @@ from ..model.text import some
 from ..model.work import Work
 from ..system import files
 from ..system.git import Git
+from ..system.paths import decoded
 from ..system.repository import Repository
 from .base import Owner, Rules
 from .baseline import Baseline, StashEntry
@@ -39,7 +40,7 @@ def worktrees_named(main: Repository, pattern: str) -> Iterator[Path]:
     """The repository's worktrees whose names match, half-made ones too."""
     for git_folder in main.common.glob(f"worktrees/{pattern}"):
         pointer = git_folder / "gitdir"
-        if named := os.fsdecode(pointer.read_bytes()).strip() if pointer.exists() else "":
+        if named := decoded(pointer.read_bytes()).strip() if pointer.exists() else "":
             yield (git_folder / named).parent.resolve()
         else:
             yield lasting_folder(main.root, "worktrees") / git_folder.name
@@ -52,7 +53,7 @@ def is_worktree_of(root: Path, git_folder: Path) -> bool:
     pointer = root / ".git"
     if not pointer.is_file():
         return True
-    owner = root / os.fsdecode(pointer.read_bytes()).removeprefix("gitdir:").strip()
+    owner = root / decoded(pointer.read_bytes()).removeprefix("gitdir:").strip()
     return not owner.exists() or owner.resolve() == git_folder
 
 
@@ -108,7 +109,7 @@ class Worktree(GitWorkspace):
 
     async def reset(self, how: str, commit: str) -> None:
         # Only Ralph and its children use this index, and none of those is alive.
-        (self.git.repository.folder / "index.lock").unlink(missing_ok=True)
+        files.unlink(self.git.repository.folder / "index.lock")
         await self.git.run("reset", "--quiet", how, commit, "--")
 
     def forget_all_runs(self) -> None:
@@ -126,7 +127,7 @@ class Worktree(GitWorkspace):
         """Captures what an agent did here before its runner was killed."""
         self.owner = owner
         if self.exists and not await self.git.succeeds("ls-files", "--", ".gitignore"):
-            (self.git.repository.folder / "index").unlink(missing_ok=True)  # a power cut has damaged it
+            files.unlink(self.git.repository.folder / "index")  # a power cut has damaged it
             await self.git.run("read-tree", work.head)
         if self.baseline.open_times and not self.is_open:
             return work  # it was captured before it was closed
@@ -162,7 +163,7 @@ class Worktree(GitWorkspace):
         for path in paths:
             if not os.path.lexists(owner.artifacts / path):
                 (owner.artifacts / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(self.git.root / path, owner.artifacts / path)
+                shutil.move(self.git.root / path, owner.artifacts / path, copy_function=files.clone)
         if paths:
             owner.flag(f"Written in its slot and not committed, so kept in {owner.artifacts}: {some(paths)}.")
 

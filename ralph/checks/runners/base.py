@@ -35,8 +35,8 @@ class TestRunner:
         """Where in the project it writes JUnit XML without being asked."""
         return ()
 
-    def shell_words(self, recording: Recording) -> list[str]:
-        """What follows `sh -c` instead of the command, for a runner that takes no options from its environment."""
+    def arguments(self, recording: Recording) -> list[str]:
+        """What to add to the command, for a runner that takes no options from its environment."""
         return []
 
     def tidy(self, recording: Recording) -> None:

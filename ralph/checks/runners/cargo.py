@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 
+from ...system.paths import slashed
 from ..results import WHOLE_SUITE, Results, TestOutcome, short_name
 from .base import Recording, TestRunner
 
 _PLAIN_CALL = re.compile(r"(cd [\w./-]+ && )?cargo test(?P<options>( [\w=,.-]+)*)")
 _TARGET = re.compile(
-    r"\s+Running (?:unittests )?(?P<file>\S+) \(.*/(?P<crate>[\w-]+)-[0-9a-f]{16}\)|\s+Doc-tests (\S+)"
+    r"\s+Running (?:unittests )?(?P<file>\S+) \(.*[/\\](?P<crate>[\w-]+)-[0-9a-f]{16}(?:\.exe)?\)|\s+Doc-tests (\S+)"
 )
 _TEST = re.compile(r"test (.+?)(?: \(line \d+\))?(?: - should panic| - compile(?: fail)?)? \.\.\. (ok|FAILED|ignored)")
 _TOTALS = re.compile(r"test result: (ok|FAILED)\. (\d+) passed; (\d+) failed;")
@@ -22,20 +23,20 @@ class CargoTest(TestRunner):
     call = r"\bcargo test\b"
     reads_output = True
 
-    def shell_words(self, recording: Recording) -> list[str]:
+    def arguments(self, recording: Recording) -> list[str]:
         """By itself, cargo stops at the first target in which a test fails."""
         call = _PLAIN_CALL.fullmatch(recording.command)
         if not call or {"--", "--no-fail-fast"} & set(call["options"].split()):
             return []
         names = sorted(set(map(short_name, recording.only)))
         wanted = names if all(name.isidentifier() for name in names) else []
-        return [f'{recording.command} --no-fail-fast -- "$@"', "sh", *wanted]
+        return ["--no-fail-fast", "--", *wanted]
 
     def read(self, recording: Recording, results: Results) -> None:
         group, seen, failed_test = "cargo test", 0, ""
         for line in recording.output():
             if target := _TARGET.match(line):
-                group = f"{target['crate']}/{target['file']}" if target["file"] else f"{target[3]}/doc-tests"
+                group = f"{target['crate']}/{slashed(target['file'])}" if target["file"] else f"{target[3]}/doc-tests"
             elif test := _TEST.match(line):
                 results.add(group, test[1], _OUTCOMES[test[2]])
                 seen += test[2] != "ignored"

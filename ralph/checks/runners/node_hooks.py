@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 
 from ...system import files, install
+from ...system.paths import relative_path
 from ..results import OUTCOMES, Results, UnusableReport, group_of
 from .base import Recording
 from .junit import MOST_REPORT_BYTES
@@ -21,7 +21,7 @@ def script(name: str, recording: Recording) -> str:
 
 
 def file_name(path: str, recording: Recording) -> str:
-    return os.path.relpath(path, recording.folder.resolve())
+    return relative_path(path, recording.folder.resolve())
 
 
 def read_lines(report: Path, recording: Recording, results: Results) -> None:

@@ -7,6 +7,8 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from ...system import files
+from ...system.paths import slashed
 from ..results import Results, group_of, is_group, short_name
 from . import junit
 from .base import Recording, TestRunner
@@ -35,7 +37,7 @@ class Pytest(TestRunner):
         """A check may run pytest twice, and the second would write over the first one's report."""
         folder = recording.reports / "pytest" / os.environ.get(_RUNNING_TEST, f"${_RUNNING_TEST}")
         for report in list(folder.glob("*.xml")):
-            report.rename(recording.reports / f"pytest-{os.urandom(6).hex()}.xml")
+            files.move(report, recording.reports / f"pytest-{os.urandom(6).hex()}.xml")
 
     def read(self, recording: Recording, results: Results) -> None:
         self.tidy(recording)
@@ -49,7 +51,7 @@ def _keyword(test: str) -> str:
 
 def _naming(case: Mapping[str, str]) -> tuple[str, str]:
     """As pytest itself spells it. `classname` is the file's dotted path and then any classes."""
-    file, dotted, name = case.get("file", ""), case.get("classname", ""), case.get("name", "")
+    file, dotted, name = slashed(case.get("file", "")), case.get("classname", ""), case.get("name", "")
     if not dotted:
         return file or name, ""
     module = file.removesuffix(".py").replace("/", ".")

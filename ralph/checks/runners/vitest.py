@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
+from ...system.paths import decoded, slashed
 from ..results import Results
 from . import junit, node_hooks
 from .base import Recording, TestRunner
@@ -21,10 +22,10 @@ class Vitest(TestRunner):
     def read(self, recording: Recording, results: Results) -> None:
         for report in recording.reports.glob("vitest-*.xml"):
             if report.stat().st_size:  # it is empty if Vitest died before its end
-                folder = node_hooks.file_name(os.fsdecode(report.with_suffix(".folder").read_bytes()), recording)
+                folder = node_hooks.file_name(decoded(report.with_suffix(".folder").read_bytes()), recording)
                 junit.read_report(report, results, partial(_naming, folder))
 
 
 def _naming(folder: str, case: Mapping[str, str]) -> tuple[str, str]:
     file, name = junit.by_class(case)
-    return os.path.normpath(os.path.join(folder, file)), "" if name == file else name
+    return slashed(os.path.normpath(os.path.join(folder, file))), "" if name == file else name

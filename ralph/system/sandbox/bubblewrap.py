@@ -15,7 +15,7 @@ from typing import IO, Callable, NamedTuple
 from ...model.records import SignInFile
 from ...model.text import one_line, some
 from ..command import Access, Command, Wrapped, Wrapper
-from ..processes import SHELL
+from ..host import programs
 from ..repository import Repository
 from . import home
 from .git_files import GitFiles, redirection
@@ -55,7 +55,7 @@ def why_it_cannot_start() -> str:
         return "it needs bubblewrap, which exists only on Linux"
     if not program:
         return "bubblewrap (bwrap) is not installed"
-    argv = [program, *_ISOLATION, *View().arguments(), "--", SHELL, "-c", "echo started"]
+    argv = [program, *_ISOLATION, *View().arguments(), "--", programs.SH, "-c", "echo started"]
     try:
         done = subprocess.run(argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -127,7 +127,17 @@ class Sandbox(Wrapper):
             if view.kind_of(place) is Kind.HIDDEN:  # else --sandbox-allow shows the file itself
                 argv += ["--file", str(wrapped.pass_on(content)), str(place)]
         # Through a shell, so that a missing program gives the exit status that it has outside.
-        wrapped.argv = [*argv, "--chdir", str(command.folder), "--", SHELL, "-c", 'exec "$@"', "sh", *command.argv]
+        wrapped.argv = [
+            *argv,
+            "--chdir",
+            str(command.folder),
+            "--",
+            programs.SH,
+            "-c",
+            'exec "$@"',
+            "sh",
+            *command.argv,
+        ]
         return wrapped
 
     def _view_for(self, access: Access) -> tuple[View, Traps]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -43,6 +44,8 @@ _TOML_TABLE = re.compile(r"""\s*\[+\s*["']?([\w-]+)[^=]*\]\s*(#.*)?$""")
 
 def home_folders() -> list[Path]:
     """ssh and Java go by the account's home, whatever HOME says."""
+    if sys.platform == "win32":
+        return []
     import pwd
 
     accounts = [account.pw_dir for account in pwd.getpwall() if account.pw_uid == os.getuid()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 
-from .processes import SHELL
+from .programs import SH
 
 
 def start(command: str, *arguments: str) -> int:
@@ -13,7 +13,7 @@ def start(command: str, *arguments: str) -> int:
     reader, writer = os.pipe()
     # It goes into the background at once, so that it is not the runner's child.
     subprocess.run(
-        [SHELL, "-c", f"exec 3<&0\n({command}) <&3 &", *arguments],
+        [SH, "-c", f"exec 3<&0\n({command}) <&3 &", *arguments],
         cwd="/",
         stdin=reader,
         stdout=subprocess.DEVNULL,

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.records import ProcessId
+from ...model.records import ProcessId
 
 PROC = "/proc"
 

@@ -1,0 +1,1 @@
+"""Linux and macOS. The docstrings here also say what the twins in `windows/` do."""

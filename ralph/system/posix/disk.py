@@ -1,0 +1,84 @@
+"""What file systems do differently."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Callable, TypeVar
+
+assert sys.platform != "win32"
+
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+IN_USE: tuple[type[OSError], ...] = ()  # what `patiently` raises when it gives up
+_FICLONE = 0x40049409
+
+T = TypeVar("T")
+
+
+def patiently(action: Callable[[], T], doomed: Path | None = None) -> T:
+    """For an action that others can hold up by having a file open. `doomed` is what it replaces or deletes."""
+    return action()
+
+
+def sync(path: Path) -> None:
+    """A file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def clone(source: str, target: str) -> None:
+    """Copies the content, and shares its blocks where the file system has copy-on-write."""
+    if sys.platform == "darwin":
+        import ctypes
+
+        if ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0):
+            shutil.copyfile(source, target)
+    else:
+        # It is opened only once, since ext4 writes a file out at once if it has been truncated.
+        with open(source, "rb") as original, open(target, "wb") as copy:
+            try:
+                fcntl.ioctl(copy, _FICLONE, original.fileno())
+            except OSError:
+                shutil.copyfileobj(original, copy)
+
+
+def remove_stubborn_folder(folder: Path) -> None:
+    """One that `shutil.rmtree` has left, as when a tool has made folders read-only. It may stay."""
+    for parent, _, _ in os.walk(folder):
+        with contextlib.suppress(OSError):
+            os.chmod(parent, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_link(path: str | os.PathLike[str]) -> bool:
+    return os.path.islink(path)
+
+
+def make_link(destination: str, path: str) -> None:
+    os.symlink(destination, path)
+
+
+def changed_at(status: os.stat_result) -> int:
+    """In nanoseconds. Not the time of modification, which package managers set as they please."""
+    return status.st_ctime_ns
+
+
+def free_bytes(folder: Path) -> float:
+    disk = os.statvfs(folder)
+    # A file system that does not count its blocks or its files reports a total of 0.
+    if disk.f_files and not disk.f_ffree:
+        return 0
+    return (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize if disk.f_blocks else float("inf")
+
+
+def is_reserved(slug: str) -> bool:
+    """Whether no file may have that name."""
+    return False

@@ -1,0 +1,201 @@
+"""Finding all that a child has started, and ending it. A process is known by pid and start time, never by name."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Container, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Callable
+
+from ...model.records import ProcessId
+from ..processes import GRACE_SECONDS, POLL_SECONDS, marker_name
+from . import proctable
+
+if TYPE_CHECKING:
+    from ..command import Wrapped
+
+assert sys.platform != "win32"
+
+_PR_SET_CHILD_SUBREAPER = 36
+_CENSUS_SECONDS = 5
+
+
+class Families:
+    """Those of one runner's children."""
+
+    def __init__(self, token: str, adopts_orphans: bool) -> None:
+        self._token = token
+        self._numbers = itertools.count(1)
+        self.living: dict[int, Family] = {}
+        self.adopts = adopts_orphans and _adopt_orphans()
+
+    @property
+    def known(self) -> tuple[ProcessId, ...]:
+        """The descendants that have been seen. Others are found by their marker."""
+        return tuple(sorted(self.orphans().union(*(family.seen for family in self.living.values()))))
+
+    def start(self, wrapped: Wrapped, stdin: Any, stdout: Any, stderr: Any) -> Family:
+        name, value = marker_name(self._token), f"{next(self._numbers)}."
+        process = subprocess.Popen(
+            wrapped.argv,
+            cwd=wrapped.folder,
+            env=wrapped.env if wrapped.may_leave_daemons else {**wrapped.env, name: value},
+            pass_fds=wrapped.inherited,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,  # keeps Ctrl-C from cutting it off, and makes it a group that can be found
+        )
+        self.living[process.pid] = Family(self, process, f"{name}={value}", wrapped.is_spared_sigterm)
+        return self.living[process.pid]
+
+    def orphans(self) -> set[ProcessId]:
+        return _orphans(started=self.living) if self.adopts else set()
+
+    def end_everything(self) -> None:
+        if self.living or self.orphans() or not self.adopts:
+            end_all(self._token, self.known)
+
+
+class Family:
+    """One child, and all that it starts."""
+
+    def __init__(self, families: Families, process: subprocess.Popen[bytes], marker: str, is_spared: bool) -> None:
+        self.process = process
+        self.seen: set[ProcessId] = set()
+        self._families = families
+        self._marker = marker
+        self._spared = process.pid if is_spared else None
+        self._census_at = time.monotonic() + 1
+
+    @property
+    def status(self) -> int | None:
+        """The child's exit status, or minus the signal that it died of."""
+        return self.process.returncode
+
+    def note_child(self) -> None:
+        """For one that may run for long."""
+        self.seen.update(filter(None, [proctable.identify(self.process.pid)]))
+
+    def take_census(self) -> None:
+        """Remembers descendants while their ancestry still shows, for those that drop the marker."""
+        began = time.monotonic()
+        if began > self._census_at:
+            self.seen = self._members(self.seen)
+            # Where reading the process table is slow, it is read less often.
+            self._census_at = began + max(_CENSUS_SECONDS, (time.monotonic() - began) * 300)
+
+    def _members(self, known: set[ProcessId]) -> set[ProcessId]:
+        return _find_family(self._marker, known, self.process.pid)
+
+    def ending(self) -> Iterator[None]:
+        """Yields whenever the caller should wait a moment."""
+        return _ending(self._survivors, self.seen, spared=self._spared)
+
+    def _survivors(self, seen: set[ProcessId]) -> set[ProcessId]:
+        orphans = self._families.orphans()
+        if self._families.adopts and self.status is not None and not orphans:
+            return set()  # whatever it had left would have been adopted by now
+        # An orphan without a marker could be another child's, so only the last one out ends those.
+        is_last = not any(other.seen for other in self._families.living.values() if other is not self)
+        return self._members(seen | orphans if is_last else seen)
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        """By their groups, so that none gets away by forking."""
+        groups = set()
+        for process in self._members(self.seen):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                groups.add(group := os.getpgid(process.pid))
+                os.killpg(group, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for group in groups:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(group, signal.SIGCONT)
+
+    def close(self) -> None:
+        del self._families.living[self.process.pid]
+
+
+def _find_family(marker: str, known: Container[ProcessId], group: int | None = None) -> set[ProcessId]:
+    """The processes that carry the marker, are known or are in the group, with all their descendants."""
+    table = [process for process in proctable.processes() if process.id.pid != os.getpid()]
+    found = {
+        process.id.pid
+        for process in table
+        if process.id in known or process.group == group or marker.encode() in process.environment
+    }
+    while True:
+        descendants = {process.id.pid for process in table if process.parent in found or process.group in found}
+        if descendants <= found:
+            return {process.id for process in table if process.id.pid in found}
+        found |= descendants
+
+
+def _ending(
+    find: Callable[[set[ProcessId]], set[ProcessId]],
+    known: Iterable[ProcessId],
+    grace: float = GRACE_SECONDS,
+    spared: int | None = None,
+) -> Iterator[None]:
+    """TERM, a grace period, then KILL, until `find` finds none. Yields whenever the caller should wait a moment.
+
+    The `spared` pid gets no TERM.
+    """
+    seen, asked = set(known), set[ProcessId]()
+    deadline = time.monotonic() + grace
+    # The second period ends the wait for a process that even KILL cannot end, such as one of another user.
+    while (alive := find(seen)) and time.monotonic() < deadline + GRACE_SECONDS:
+        seen |= alive
+        if time.monotonic() > deadline:
+            _send(signal.SIGKILL, alive)
+        else:
+            _send(signal.SIGTERM, (process for process in alive - asked if process.pid != spared))
+        asked |= alive
+        yield
+
+
+def _send(number: int, processes: Iterable[ProcessId]) -> None:
+    for process in processes:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(process.pid, number)
+
+
+def end_all(token: str, known: Iterable[ProcessId], grace: float = GRACE_SECONDS) -> None:
+    """Ends whatever the runner with this token has started, whether that runner is alive or dead."""
+    for _ in _ending(lambda seen: _find_family(marker_name(token) + "=", seen), known, grace):
+        time.sleep(POLL_SECONDS)
+
+
+def _adopt_orphans() -> bool:
+    """On Linux, has orphaned descendants become our children, so that not even `env -i setsid` hides one."""
+    # As pid 1, or with children from before an exec, not every child would be one that Ralph started.
+    if not proctable.has_proc() or os.getpid() == 1 or proctable.own_children():
+        return False
+    try:
+        import ctypes
+
+        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+    except (ImportError, OSError, AttributeError):
+        return False
+
+
+def _orphans(started: Container[int]) -> set[ProcessId]:
+    """The living children that this process has adopted rather than started. Collects those that have ended."""
+    found = set()
+    for pid in proctable.own_children():
+        if pid in started:
+            continue
+        if process := proctable.identify(pid):
+            found.add(process)
+        else:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+    return found

@@ -1,0 +1,32 @@
+"""Finding programs, and spelling commands."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+
+SH = "/bin/sh"
+DOES_NOTHING = ("true",)
+PYTHON = "python3"
+VIRTUALENV_FOLDER = "bin"
+
+
+def find(name: str, search_path: str | None = None) -> str | None:
+    """On that path, else on the user's. A name with a folder is not searched for."""
+    return shutil.which(name, path=search_path)
+
+
+def find_shell(name: str) -> str | None:
+    """By the value of --shell, which is empty for the usual one."""
+    return SH if name in ("", "sh") else find(name)
+
+
+def command_line(argv: Sequence[str], env: Mapping[str, str]) -> tuple[Sequence[str], Mapping[str, str]]:
+    """What `subprocess` needs for each word to arrive as it is. Raises OSError or ValueError if there is none."""
+    return argv, env
+
+
+def quoted(path: str) -> str:
+    """A path as one word of a command, in any of this system's shells."""
+    return shlex.quote(path)

@@ -1,0 +1,27 @@
+"""Running a command line of the user's, such as a check."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from .host import programs
+
+
+def argv(shell: str, script: str, arguments: Sequence[str] = ()) -> list[str]:
+    """`shell` is the value of --shell. The `arguments` are added to the script's last command, as they are."""
+    program = programs.find_shell(shell) or shell  # it may be only on the other side of a launcher
+    if PurePath(program).stem.lower() == "cmd":
+        return [program, "/c", script, *arguments]
+    return [program, "-c", f'{script.rstrip()} "$@"', "sh", *arguments] if arguments else [program, "-c", script]
+
+
+def run_program(
+    argv: Sequence[str], env: Mapping[str, str] = os.environ, **options: Any
+) -> subprocess.CompletedProcess[bytes]:
+    """`subprocess.run`, for a program that is started outside the executor."""
+    line, env = programs.command_line(argv, env)
+    return subprocess.run(line, env=env, **options)

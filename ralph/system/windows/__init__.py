@@ -1,0 +1,1 @@
+"""Windows. The twins in `posix/` say what each function is for."""

@@ -1,0 +1,97 @@
+"""Windows neither replaces nor deletes a file that is read-only, or that a reader or a virus scanner has open."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import shutil
+import stat
+import sys
+import time
+from pathlib import Path
+from typing import Callable, TypeVar
+
+assert sys.platform == "win32"
+
+OUT_OF_SPACE = (errno.ENOSPC,)
+IN_USE = (PermissionError,)
+PATIENCE_SECONDS = 10
+_PATIENCE_WITH_FOLDERS_SECONDS = 2
+_POLL_SECONDS = 0.05
+
+T = TypeVar("T")
+
+
+def patiently(action: Callable[[], T], doomed: Path | None = None) -> T:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return action()
+        if doomed:
+            _make_writable(doomed)
+        time.sleep(_POLL_SECONDS)
+    return action()
+
+
+def _make_writable(path: str | Path) -> None:
+    with contextlib.suppress(OSError):
+        os.chmod(path, stat.S_IWRITE)
+
+
+def sync(path: Path) -> None:
+    """Only a file that is open for writing can be synced, and a folder needs none."""
+    mode = path.stat().st_mode
+    if stat.S_ISREG(mode):
+        _make_writable(path)
+        with patiently(lambda: open(path, "r+b")) as file:
+            os.fsync(file.fileno())
+        os.chmod(path, mode)
+
+
+def clone(source: str, target: str) -> None:
+    shutil.copyfile(source, target)
+
+
+def remove_stubborn_folder(folder: Path) -> None:
+    deadline = time.monotonic() + _PATIENCE_WITH_FOLDERS_SECONDS
+    while folder.is_dir():
+        shutil.rmtree(folder, onerror=lambda _function, path, _error: _make_writable(path))
+        if time.monotonic() > deadline:
+            shutil.rmtree(folder, ignore_errors=True)
+            return
+        time.sleep(_POLL_SECONDS)
+
+
+def is_link(path: str | os.PathLike[str]) -> bool:
+    """A junction is one too. npm and pnpm link packages that way."""
+    try:
+        return os.lstat(path).st_reparse_tag in (stat.IO_REPARSE_TAG_SYMLINK, stat.IO_REPARSE_TAG_MOUNT_POINT)
+    except OSError:
+        return False
+
+
+def make_link(destination: str, path: str) -> None:
+    """Few users may make symbolic links. So a folder gets a junction, and a file a copy."""
+    import _winapi
+
+    real = os.path.normpath(os.path.join(os.path.dirname(path), destination))
+    if os.path.isfile(real):
+        clone(real, path)
+    else:
+        os.makedirs(real, exist_ok=True)  # it may be yet to be copied
+        _winapi.CreateJunction(real, path)
+
+
+def changed_at(status: os.stat_result) -> int:
+    """Here st_ctime is when the file was made."""
+    return max(status.st_ctime_ns, status.st_mtime_ns)
+
+
+def free_bytes(folder: Path) -> float:
+    return shutil.disk_usage(folder).free
+
+
+def is_reserved(slug: str) -> bool:
+    return bool(re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", slug))

@@ -1,0 +1,139 @@
+"""Each child is in a Job Object with all that it starts. Windows ends those when the runner dies, however it dies."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from ctypes.wintypes import DWORD
+from typing import TYPE_CHECKING, Any
+
+from ...model.records import ProcessId
+from ..processes import GRACE_SECONDS, POLL_SECONDS, marker_name
+from . import api, proctable, programs
+
+if TYPE_CHECKING:
+    from ..command import Wrapped
+
+assert sys.platform == "win32"
+
+_CREATE_SUSPENDED = 0x4
+_MAY_TERMINATE, _MAY_JOIN_A_JOB, _MAY_SUSPEND = 0x1, 0x101, 0x800
+_PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
+_DIE_ON_UNHANDLED_EXCEPTION = 0x400  # rather than show a dialog that nobody answers
+_KILL_ON_JOB_CLOSE = 0x2000
+_NOT_FOUND_BY_CMD = 9009
+
+
+class _Limits(ctypes.Structure):
+    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION, of which only the flags are used."""
+
+    _fields_ = (
+        ("times", ctypes.c_int64 * 2),
+        ("flags", DWORD),
+        ("other_basic_limits", ctypes.c_size_t * 4),
+        ("classes", DWORD * 2),
+        ("io_counters", ctypes.c_uint64 * 6),
+        ("memory_limits", ctypes.c_size_t * 4),
+    )
+
+
+class _ProcessList(ctypes.Structure):
+    _fields_ = (("assigned", DWORD), ("listed", DWORD), ("pids", ctypes.c_size_t * proctable.MOST_PROCESSES))
+
+
+def _job_around(pid: int) -> int:
+    job = api.checked(api.CreateJobObject(None, None))
+    limits = _Limits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
+    api.checked(api.SetInformationJobObject(job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)))
+    with proctable.opened(pid, _MAY_JOIN_A_JOB) as process:
+        api.checked(api.AssignProcessToJobObject(job, process))
+    return job
+
+
+class Families:
+    known: tuple[ProcessId, ...] = ()  # nobody has to find them later
+
+    def __init__(self, token: str, adopts_orphans: bool) -> None:
+        self._token = token
+        self.living: set[Family] = set()
+        if adopts_orphans:
+            _job_around(os.getpid())  # for a child that is not yet in its own when the runner is killed
+
+    def start(self, wrapped: Wrapped, stdin: Any, stdout: Any, stderr: Any) -> Family:
+        line, env = programs.command_line(wrapped.argv, {**wrapped.env, marker_name(self._token): "1"})
+        # Suspended, so that it starts nothing before it is in the job. Its own group keeps Ctrl-C from it.
+        flags = _CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
+        process = subprocess.Popen(
+            line, cwd=wrapped.folder, env=env, stdin=stdin, stdout=stdout, stderr=stderr, creationflags=flags
+        )
+        try:
+            family = Family(self, process, _job_around(process.pid))
+        except OSError:
+            process.kill()
+            raise
+        self.living.add(family)
+        with proctable.opened(process.pid, _MAY_SUSPEND) as handle:
+            api.ResumeProcess(handle)
+        return family
+
+    def end_everything(self) -> None:
+        for family in list(self.living):
+            for _ in family.ending():
+                time.sleep(POLL_SECONDS)
+            family.close()
+
+
+class Family:
+    def __init__(self, families: Families, process: subprocess.Popen[bytes], job: int) -> None:
+        self.process = process
+        self._families = families
+        self._job = job
+
+    @property
+    def status(self) -> int | None:
+        return 127 if self.process.returncode == _NOT_FOUND_BY_CMD else self.process.returncode
+
+    def note_child(self) -> None:
+        """The job knows its members."""
+
+    def take_census(self) -> None:
+        """The job knows its members."""
+
+    def _members(self) -> list[int]:
+        found = _ProcessList()
+        api.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, ctypes.byref(found), ctypes.sizeof(found), None)
+        return list(found.pids[: found.listed])
+
+    def ending(self) -> Iterator[None]:
+        """Windows has no way to ask a process to end, so there is no grace period."""
+        deadline = time.monotonic() + GRACE_SECONDS
+        api.TerminateJobObject(self._job, 1)
+        while self._members() and time.monotonic() < deadline:
+            yield
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for pid in self._members():
+                process = stack.enter_context(proctable.opened(pid, _MAY_SUSPEND))
+                api.SuspendProcess(process)
+                stack.callback(api.ResumeProcess, process)
+            yield
+
+    def close(self) -> None:
+        self._families.living.remove(self)
+        api.CloseHandle(self._job)
+
+
+def end_all(token: str, known: Iterable[ProcessId], grace: float = 0) -> None:
+    """Only a runner can be among the `known`, and its children end with it."""
+    for process in known:
+        with proctable.opened(process.pid, _MAY_TERMINATE) as handle:
+            if handle and proctable.is_alive(process):
+                api.TerminateProcess(handle, 1)
+                api.WaitForSingleObject(handle, GRACE_SECONDS * 1000)
