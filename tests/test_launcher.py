@@ -7,7 +7,7 @@ import pytest
 from harness import checked, count_running, together, wait_for
 
 QUICK = (
-    "from ralph.engine import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.1\n"
+    "from ralph.engine import waiting; waiting.FIRST_BACKOFF_SECONDS = 1\n"
     "from ralph.system import launcher; launcher.LOST_AFTER_SECONDS = 5"
 )
 # As ssh does, it joins its arguments, and passes on neither the folder nor the environment.

@@ -80,9 +80,10 @@ supervise() {
     # A scheduler that ends the job signals every process. The command's exit is then not its own.
     trap 'note cut' HUP INT TERM
     # The watcher is nobody's child, so that it is still there if the scheduler kills the supervisor and its children.
-    watcher='. "$0"; status_file=$1 marker=$2 supervisor=$3 supervisor_start=$4 watchers_group=$$; watch'
+    # It has left this group before the command starts, or it would pass for one of the family.
+    watcher='. "$0"; status_file=$1 marker=$2 supervisor=$3 supervisor_start=$4 watchers_group=$$; watch <&3 &'
     exec 3<&0 </dev/null
-    ($(command -v setsid) sh -c "$watcher" "$script" "$status_file" "$marker" $pid $start <&3 >/dev/null 2>&1 &)
+    $(command -v setsid) sh -c "$watcher" "$script" "$status_file" "$marker" $pid $start >/dev/null 2>&1
     exec 3<&-
     note began
     # The command gets a group of its own, so that its `kill 0` does not pass for the scheduler's.
