@@ -8,7 +8,7 @@ JS_RUNNERS := jest@30 vitest@4 pnpm@10 @commitlint/cli@20 @commitlint/config-con
 BUBBLEWRAP := $(shell [ "$$(uname)" = Linux ] && ! command -v bwrap >/dev/null && command -v micromamba >/dev/null && echo .bubblewrap/bin/bwrap)
 export PATH := $(PATH):$(CURDIR)/.bubblewrap/bin
 
-.PHONY: test lint pytest test-install test-new-git test-runners test-agents test-launchers bench replay soak
+.PHONY: test lint pytest test-install test-new-git test-runners test-agents test-launchers test-windows bench replay soak
 
 test: lint pytest
 
@@ -19,7 +19,8 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@# The mcp package, and so its types, exist only from Python 3.10 on.
-	$(BIN)/mypy $$($(BIN)/python -c 'import mcp' 2>/dev/null || echo --exclude mcp_server --follow-imports silent)
+	without_mcp=$$($(BIN)/python -c 'import mcp' 2>/dev/null || echo --exclude mcp_server --follow-imports silent); \
+		$(BIN)/mypy $$without_mcp && $(BIN)/mypy $$without_mcp --platform win32 --cache-dir .mypy_cache/windows
 
 test-install: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n 2 -m install
@@ -35,6 +36,10 @@ test-agents: $(VENV)/installed .agent-clis/installed $(BUBBLEWRAP)
 
 test-launchers: $(VENV)/installed
 	tests/launchers/run.sh $(BIN)/python -m pytest -q tests/launchers
+
+test-windows:
+	tests/windows/install.sh
+	tests/windows/wine.sh -m pytest -q -n 2 -rs -p no:cacheprovider --confcutdir tests/windows tests/windows
 
 bench: $(VENV)/installed $(BUBBLEWRAP)
 	$(BIN)/python tests/bench/bench.py

@@ -217,12 +217,12 @@ def resume_job(
     seconds = None if max_time is None else convert("duration", max_time, "max_time")
     deadline = time.monotonic() + min(convert("duration", wait_seconds, "wait_seconds"), MOST_WAIT_SECONDS)
     call = Call(iterations, seconds, plan_only, retry, only or ())
-    view, so_far, _ = running.resume(location, convert_all(options), call, None)
+    view, so_far, _, notices = running.resume(location, convert_all(options), call, None)
     location, before = location._replace(job_id=view.job.id), running.attempts(view.job) - so_far
     while view.runner and time.monotonic() < deadline:
         time.sleep(0.1)
         view = reading.status(location)
-    return Resumed(**_capped(views.after_call(view, running.attempts(view.job) - before)))
+    return Resumed(**_capped(views.after_call(view, running.attempts(view.job) - before, notices)))
 
 
 def get_status(location: Location) -> Status:

@@ -86,21 +86,22 @@ class Project:
         self.path, self.out, self.bin = self.top / name, self.top / "out", self.top / "bin"
         for folder in (self.path, self.out, self.bin, self.top / "home", self.top / "tmp"):
             folder.mkdir(parents=True)
-        for tool in TOOLS.split():
-            (self.bin / tool).symlink_to(shutil.which(tool))
-        self.program("python3", f'exec {shlex.join(PYTHON)} "$@"')
         self.env = {
-            "HOME": str(self.top / "home"),
-            "PATH": str(self.bin),
-            "TMPDIR": str(self.top / "tmp"),
+            **self.sealed_environment(),
             "OUT": str(self.out),
             "PYTHONPATH": str(ROOT),
             "GIT_CONFIG_NOSYSTEM": "1",
-            "LC_ALL": "C.UTF-8",
         }
         self.patch("")
         self.started = []
         self.account = {}
+
+    def sealed_environment(self):
+        for tool in TOOLS.split():
+            (self.bin / tool).symlink_to(shutil.which(tool))
+        self.program("python3", f'exec {shlex.join(PYTHON)} "$@"')
+        home, temporary = str(self.top / "home"), str(self.top / "tmp")
+        return {"HOME": home, "PATH": str(self.bin), "TMPDIR": temporary, "LC_ALL": "C.UTF-8"}
 
     def as_ordinary_user(self):
         """For tests that run as root. That user cannot read root's Python, so they get the system's."""
@@ -252,7 +253,7 @@ class Project:
     @property
     def said(self):
         """What the last spawned call has printed."""
-        return self._log.read_text()
+        return self._log.read_text("utf-8", "replace")
 
     def wait_until_said(self, text):
         wait_for(lambda: text in self.said)

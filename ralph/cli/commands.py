@@ -61,10 +61,10 @@ def _status(view: View, lead: str = "") -> Reply:
 
 
 def _ended(ended: Ended, detached: bool = False) -> Reply:
-    job, data = ended.view.job, views.after_call(ended.view, ended.iterations)
+    job, data = ended.view.job, views.after_call(ended.view, ended.iterations, ended.notices)
     if detached:
         steps = {"Watch": "status --watch", "Output": "logs -f", "Stop": "stop"}
-        how = "\n".join(f"{label}: {job.command_line(words)}" for label, words in steps.items())
+        how = "\n".join([*ended.notices, *(f"{label}: {job.command_line(words)}" for label, words in steps.items())])
         return Reply(
             data, f"{job.id} is running in the background.\n{how}" if ended.view.runner else views.as_text(ended.view)
         )

@@ -22,14 +22,20 @@ from ..system import files, install
 from ..system.host import background, locks, machine
 from ..system.repository import find_repository
 
+_NOT_ON_ITS_OWN = (
+    "The program that started Ralph lets nothing outlive it, so the job may stop when that one ends. "
+    "No work is lost: resume it then, or run it from a terminal of its own."
+)
 
-def launch(locked: LockedJob, call: Call) -> None:
-    """Hands over the lock, and returns once the runner is under way. Its refusal to start is raised here."""
+
+def launch(locked: LockedJob, call: Call) -> tuple[str, ...]:
+    """Hands over the lock, and returns notices once the runner is under way. Its refusal to start is raised here."""
     log_path = locked.folder.path / "runner.log"
     order = json.dumps([str(locked.folder.state), locked.folder.path.name, locked.lock.number, call])
     try:
         with open(log_path, "ab") as log:
-            child = background.start_runner([*install.python_calling("job.background"), order], log, locked.lock)
+            argv = [*install.python_calling("job.background"), order]
+            child, is_on_its_own = background.start_runner(argv, log, locked.lock)
         assert child.stdout
         with child.stdout as replies:
             reply = files.json_or_none(replies.readline())
@@ -40,6 +46,7 @@ def launch(locked: LockedJob, call: Call) -> None:
         raise RalphError("runner_failed", f"The background runner did not start; see {log_path}.", 70)
     if reply:
         raise RalphError(*reply)
+    return () if is_on_its_own else (_NOT_ON_ITS_OWN,)
 
 
 class LogWatcher:

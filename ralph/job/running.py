@@ -32,6 +32,7 @@ class Ended(NamedTuple):
     view: View
     iterations: int = 0
     signal: int = 0
+    notices: tuple[str, ...] = ()  # on this call alone
 
 
 class Preview(NamedTuple):
@@ -127,14 +128,15 @@ def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repo
 
 def _work(locked: LockedJob, call: Call, watcher: Watcher | None) -> Ended:
     before, signal = attempts(locked.folder.load()), 0
+    notices: tuple[str, ...] = ()
     if watcher:
         from ..engine import runner  # late, since it brings in asyncio and all of the engine
 
         signal = runner.work(locked, call, watcher, on_start=lambda: None)
     else:
-        background.launch(locked, call)
+        notices = background.launch(locked, call)
     view = observe(locked.folder)
-    return Ended(view, attempts(view.job) - before, signal)
+    return Ended(view, attempts(view.job) - before, signal, notices)
 
 
 def attempts(job: Job) -> int:

@@ -66,8 +66,9 @@ def as_json(view: View) -> dict[str, Any]:
     }
 
 
-def after_call(view: View, iterations: int) -> dict[str, Any]:
-    return {**as_json(view), "job_status": view.job.status, "iterations": iterations}
+def after_call(view: View, iterations: int, notices: tuple[str, ...]) -> dict[str, Any]:
+    data = as_json(view)
+    return {**data, "notices": [*notices, *data["notices"]], "job_status": view.job.status, "iterations": iterations}
 
 
 def as_text(view: View) -> str:

@@ -14,7 +14,7 @@ class Jest(TestRunner):
     call = r"\bjest\b|\breact-scripts test\b"
 
     def environment(self, recording: Recording) -> Mapping[str, str]:
-        return {"NODE_OPTIONS": f"--require {node_hooks.script('jest.cjs', recording)}"}
+        return {"NODE_OPTIONS": node_hooks.requiring(node_hooks.script("jest.cjs", recording))}
 
     def read(self, recording: Recording, results: Results) -> None:
         for report in recording.reports.glob("jest-*.jsonl"):

@@ -17,8 +17,9 @@ class NodeTest(TestRunner):
 
     def environment(self, recording: Recording) -> Mapping[str, str]:
         script = node_hooks.script("node-test.cjs", recording)
-        reporters = [f"--test-reporter={name} --test-reporter-destination=stdout" for name in ("spec", script)]
-        return {"NODE_OPTIONS": " ".join([f"--require {script}", *reporters])}
+        names = ("spec", script.as_uri())  # node would take a path's drive for a URL's scheme
+        reporters = [f"--test-reporter={name} --test-reporter-destination=stdout" for name in names]
+        return {"NODE_OPTIONS": " ".join([node_hooks.requiring(script), *reporters])}
 
     def read(self, recording: Recording, results: Results) -> None:
         for report in recording.reports.glob("node-*.jsonl"):

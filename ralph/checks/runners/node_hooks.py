@@ -12,12 +12,16 @@ from .base import Recording
 from .junit import MOST_REPORT_BYTES
 
 
-def script(name: str, recording: Recording) -> str:
-    """Puts it in the folder of the reports, beside the list of wanted files. Returns its path, quoted for node."""
+def script(name: str, recording: Recording) -> Path:
+    """Puts it in the folder of the reports, beside the list of wanted files."""
     (recording.reports / "only.json").write_text(json.dumps(sorted(set(map(group_of, recording.only)))))
     path = recording.reports / name
     path.write_bytes(files.to_bytes(install.asset(f"runners/{name}")))
-    return json.dumps(str(path), ensure_ascii=False)
+    return path
+
+
+def requiring(script: Path) -> str:
+    return f"--require {json.dumps(str(script), ensure_ascii=False)}"
 
 
 def file_name(path: str, recording: Recording) -> str:

@@ -17,7 +17,7 @@ class Vitest(TestRunner):
     call = r"\bvitest\b"
 
     def environment(self, recording: Recording) -> Mapping[str, str]:
-        return {"NODE_OPTIONS": f"--require {node_hooks.script('vitest.cjs', recording)}"}
+        return {"NODE_OPTIONS": node_hooks.requiring(node_hooks.script("vitest.cjs", recording))}
 
     def read(self, recording: Recording, results: Results) -> None:
         for report in recording.reports.glob("vitest-*.xml"):

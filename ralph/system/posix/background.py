@@ -19,9 +19,9 @@ def start_watchdog(argv: Sequence[str]) -> int:
     return lifeline.start(_WAIT, "ralph-watchdog", *argv)
 
 
-def start_runner(argv: Sequence[str], log: IO[bytes], lock: locks.Lock) -> subprocess.Popen[bytes]:
-    """Its stdout is a pipe. It gets the lock with `locks.inherited`."""
-    return subprocess.Popen(
+def start_runner(argv: Sequence[str], log: IO[bytes], lock: locks.Lock) -> tuple[subprocess.Popen[bytes], bool]:
+    """Its stdout is a pipe, and it gets the lock with `locks.inherited`. Also returns whether it is on its own."""
+    runner = subprocess.Popen(
         argv,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -29,3 +29,4 @@ def start_runner(argv: Sequence[str], log: IO[bytes], lock: locks.Lock) -> subpr
         pass_fds=[lock.number],
         start_new_session=True,
     )
+    return runner, True

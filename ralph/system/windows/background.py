@@ -21,14 +21,14 @@ def start_watchdog(argv: Sequence[str]) -> int:
     return writer
 
 
-def start_runner(argv: Sequence[str], log: IO[bytes], lock: locks.Lock) -> subprocess.Popen[bytes]:
+def start_runner(argv: Sequence[str], log: IO[bytes], lock: locks.Lock) -> tuple[subprocess.Popen[bytes], bool]:
     return _start(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log)
 
 
-def _start(argv: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
+def _start(argv: Sequence[str], **options: Any) -> tuple[subprocess.Popen[bytes], bool]:
     """With a hidden console. Without any, each of its children would open a window."""
     flags = subprocess.CREATE_NO_WINDOW
     try:
-        return subprocess.Popen(argv, creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB, **options)
+        return subprocess.Popen(argv, creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB, **options), True
     except PermissionError:  # whoever started Ralph keeps all that it starts in their Job Object
-        return subprocess.Popen(argv, creationflags=flags, **options)
+        return subprocess.Popen(argv, creationflags=flags, **options), False

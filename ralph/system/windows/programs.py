@@ -18,6 +18,7 @@ PYTHON = "python"
 VIRTUALENV_FOLDER = "Scripts"
 
 _ENDINGS = (".exe", ".com", ".cmd", ".bat")
+_NOT_PATHS = "MSYS2_ARG_CONV_EXCL"
 _LONGEST_LINE = 32_000
 _LONGEST_LINE_FOR_A_SHELL = 8000  # past about that, cmd.exe fails and sh cuts the command short
 
@@ -57,9 +58,8 @@ def command_line(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, Mapp
             return command_line([*plain, *words], env)  # so that no word has to pass through cmd.exe
         return _for_cmd(script, words), env
     if stem in ("sh", "bash") and option == "-c":
-        # Its own tools come first, as in Git Bash. Windows has another `find` and `sort`.
-        search_path = os.pathsep.join([os.path.dirname(program), env.get("PATH", "")])
-        return _for_sh(program, arguments[1], arguments[3:]), {**env, "PATH": search_path}
+        words = arguments[3:]
+        return _for_sh(program, arguments[1], words), _environment_for_sh(program, words, env)
     return _within(_LONGEST_LINE, subprocess.list2cmdline([program, *arguments])), env
 
 
@@ -75,6 +75,16 @@ def _for_sh(program: str, script: str, words: Sequence[str]) -> str:
     whole = f" set -- {shlex.join(words)}; {script}" if words else f" {script}"
     escaped = re.sub(r'["\\]', r"\\\g<0>", whole)
     return _within(_LONGEST_LINE_FOR_A_SHELL, f'"{program}" -c "{escaped}" sh')
+
+
+def _environment_for_sh(program: str, words: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
+    # Its own tools come first, as in Git Bash. Windows has another `find` and `sort`.
+    changed = {**env, "PATH": os.pathsep.join([os.path.dirname(program), env.get("PATH", "")])}
+    # It takes a word such as /review for a path of its own, and rewrites it unless it begins with one of these.
+    beginnings = [word.partition(";")[0] for word in words if "/" in word]
+    if beginnings and env.get(_NOT_PATHS) != "*":
+        changed[_NOT_PATHS] = ";".join(filter(None, [env.get(_NOT_PATHS), *beginnings]))
+    return changed
 
 
 def _within(limit: int, line: str) -> str:

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+from on_windows import GIT_FOLDER, WindowsProject
+
+os.environ["PATH"] += f"{os.pathsep}{GIT_FOLDER}"  # Windows looks for a child in its parent's PATH
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = WindowsProject(tmp_path)
+    yield project
+    project.close()
