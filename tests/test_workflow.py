@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 from harness import ROOT, checked, story
@@ -20,6 +21,7 @@ def test_a_vendored_copy_works_with_ralph_not_installed(project):
     assert project.ticks(PRD) == [True, True, False]
     assert "python" in done.stdout.partition("Go on: ")[2]
     assert project.has("scripts/ralph/ralph/LICENSE")
+    assert project.read("scripts/ralph/ralph.cmd").startswith("@echo off\r\n")
     assert project.git("status", "--porcelain") == ""
 
 
@@ -110,3 +112,13 @@ def test_doctor_counts_a_custom_command_as_an_agent(project):
     assert not project.json("doctor")["ok"]
     project.write("ralph.json", {"agent-cmd": "my-agent"})
     assert project.json("doctor")["ok"]
+
+
+def test_the_shell_can_be_chosen(project):
+    project.prd(story(1, validateCommands=["[[ -f US-1.txt ]]"]))
+    assert "--shell names `bash`" in project.ralph("run", "--shell", "bash", status=2).stderr
+    (project.bin / "bash").symlink_to(shutil.which("bash"))
+    project.write("ralph.json", {"shell": "bash"})
+    found = {finding["name"]: finding["detail"] for finding in project.json("doctor")["findings"]}
+    assert found["shell"].endswith("/bin/bash")
+    assert project.json("run")["tasks"][0]["verified"]
