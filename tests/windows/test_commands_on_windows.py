@@ -95,7 +95,7 @@ def test_any_other_batch_file_gets_a_title_but_no_argument_that_it_would_change(
     assert not project.runs
     project.ralph("resume", '--agent-arg=a & "x" > made.txt')
     assert arguments_seen(project) == ['a & "x" > made.txt']
-    assert TRICKY_TEXT in project.prompt("US-1")
+    assert project.subjects == [f"feat: US-1 - {TRICKY_TEXT}"]
     assert not project.has("made.txt")
 
 

@@ -37,7 +37,7 @@ def test_what_an_agent_leaves_running_is_ended(project):
 def test_a_timeout_ends_the_whole_tree(project, shell):
     runner = hanging(project, "--shell", shell, "--timeout", 10, "--max-retries", 0)
     assert runner.wait(100) == 3
-    assert "timed out" in project.summary
+    assert "ended after 10s (--timeout)" in project.summary
     assert not project.survivors
 
 
