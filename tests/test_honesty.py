@@ -191,6 +191,14 @@ def test_a_protected_path_is_rejected_and_undone_even_if_declared(folder, path, 
     assert f"{path}: this path is protected" in folder.prompt("US-1", 2)
 
 
+def test_a_protected_path_may_be_given_whole(project):
+    project.write("config/a.txt", "old")
+    project.prd(checked(1))
+    project.agent("[ $A = 1 ] && echo new > config/a.txt; finish")
+    assert project.json("run", "--protect", project.path / "config")["retry_counts"] == {"US-1": 1}
+    assert project.read("config/a.txt") == "old"
+
+
 @pytest.mark.parametrize(
     ("path", "old", "new", "objects"),
     [

@@ -58,7 +58,7 @@ def names_of_tests(text: str) -> list[str]:
 
 def is_named_like_a_check(path: str) -> bool:
     """Such as scripts/verify.sh."""
-    return bool(_CHECK_WORD.search(path)) and not path.startswith(("src/", "lib/", "app/"))
+    return bool(_CHECK_WORD.search(path.lower())) and not path.startswith(("src/", "lib/", "app/"))
 
 
 def runs_no_tests(commands: str) -> bool:

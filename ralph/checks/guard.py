@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import difflib
+import os
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Callable
 
 from ..model.records import Check
 from ..model.text import some
 from ..model.work import Change
+from ..system.paths import relative_path, slashed
 from .conventions import COLLECTED, SCRIPT_ENDINGS, TEST_NAME, is_named_like_a_check, names_of_tests, without_comments
 from .objections import Objection
-from .scripts import MAKEFILES, make_rules_run, package_scripts, package_scripts_run
+from .scripts import INTERPRETER, MAKEFILES, make_rules_run, package_scripts, package_scripts_run
 
 # Files that may hold tests or switch them off, though no runner collects them. Rust keeps tests inside source files.
 _NEAR_TESTS = re.compile(rf"(^|/)(conftest\.py|tests?/.*\.(py|go|sh|{SCRIPT_ENDINGS}))$|\.rs$")
@@ -36,6 +39,13 @@ _SKIPS = {
 }
 
 
+def from_workspace(glob: str, workspace: Path) -> str:
+    """With slashes, however the user has spelled it. A whole path is made one from the workspace."""
+    if Path(glob).is_relative_to(workspace):
+        return f"./{relative_path(glob, workspace)}"
+    return slashed(glob)
+
+
 def matches(path: str, globs: Iterable[str]) -> bool:
     """A glob covers what is under a folder that it names. Without a slash it matches at any depth."""
     for glob in globs:
@@ -43,17 +53,21 @@ def matches(path: str, globs: Iterable[str]) -> bool:
         anywhere = "/" not in glob.rstrip("/") or pattern.startswith("**/")
         forms = {pattern, pattern.replace("/**/", "/"), pattern.removeprefix("**/")}
         forms |= {f"*/{form}" for form in forms if anywhere}
-        if any(fnmatchcase(path, form) or fnmatchcase(path, f"{form}/*") for form in forms):
+        if any(fnmatch(path, form) or fnmatch(path, f"{form}/*") for form in forms):
             return True
     return False
 
 
+def is_check_script(path: str, commands: tuple[str, ...]) -> bool:
+    """Whether a check runs it, and its name says that it does the checking, as that of scripts/verify.sh does."""
+    return os.path.normcase(path) in _files_run(commands) and is_named_like_a_check(path)
+
+
 @lru_cache(maxsize=1)
-def check_scripts(commands: tuple[str, ...]) -> set[str]:
-    """Files that a check runs and whose names say that they do the checking, such as scripts/verify.sh."""
-    runs = r"(?:^|[;&|(]|\b(?:sh|bash|python3?|node|ruby|perl))\s*['\"]?([\w./-]*[./][\w./-]+)"
-    paths = {posixpath.normpath(path) for command in commands for path in re.findall(runs, command)}
-    return {path for path in paths if is_named_like_a_check(path)}
+def _files_run(commands: tuple[str, ...]) -> set[str]:
+    runs = rf"(?:^|[;&|(]|{INTERPRETER})\s*['\"]?([\w./-]*[./][\w./-]+)"
+    paths = (path for command in commands for path in re.findall(runs, slashed(command)))
+    return {os.path.normcase(posixpath.normpath(path)) for path in paths}
 
 
 def _is_test(path: str) -> bool:
@@ -158,7 +172,7 @@ def _edit_of_a_check(change: Change, commands: tuple[str, ...], text: Callable[[
     if name in MAKEFILES:
         is_edited = _has_edited_rule(text(change.old), text(change.new), _reaching(folder, commands))
         return "a rule that a check runs was edited" if is_edited else ""
-    if change.path not in check_scripts(commands) or TEST_NAME.search(text(change.old)):
+    if not is_check_script(change.path, commands) or TEST_NAME.search(text(change.old)):
         return ""
     return "this script, which a check runs, was edited" if text(change.old) != text(change.new) else ""
 

@@ -10,19 +10,24 @@ from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ..system import files
+from ..system.paths import slashed
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+# What stands before the name of a script, which it runs.
+INTERPRETER = (
+    r"\b(?:sh|bash|python3?|node|ruby|perl)(?:\.exe)?\b|(?<![\w.])(?:py|call|pwsh|powershell|/+c|-[Ff]ile)(?= )"
+)
 
 _MOST_SCRIPT_BYTES = 1024 * 1024
 _RUNS_PACKAGE_SCRIPT = re.compile(r"\b(?:npm|pnpm|yarn|bun|npm-run-all|run-s|run-p)\b([^&|;\n]*)")
 _RUNS_MAKE = re.compile(r"(?:\bmake\b|\$[({]MAKE[)}])([^&|;\n]*)")
 _RUNS_FILE = re.compile(
-    r"""(?:^[ \t@]*|[;&|(]|\b(?:sh|bash|python3?|node|ruby|perl|exec|source|include)\b(?: +-\w+)*|(?<!\S)\. )"""
+    rf"""(?:^[ \t@]*|[;&|(]|(?:{INTERPRETER}|\b(?:exec|source|include)\b)(?: +-\w+)*|(?<!\S)\. )"""
     r"""[ \t]*['"]?(?:\$\w+/|\$\{\w+\}/|\$\(dirname [^)]*\)"?/)?([\w./-]*[./][\w./-]+)""",
     re.MULTILINE,
 )
 _CHANGES_FOLDER = re.compile(r"(?:\bcd|\s-C|--prefix|--dir)[ =]([\w./-]+)")
-_SHELL_LIKE = re.compile(r"(^|/)[^./]+$|\.(sh|bash|mk)$")
+_SHELL_LIKE = re.compile(r"(^|/)[^./]+$|\.(sh|bash|mk|cmd|bat|ps1)$")
 
 
 def read_script(path: Path) -> str:
@@ -84,7 +89,8 @@ def reach(commands: Iterable[str], read: Callable[[str], str]) -> Reach:
     pending = [("", command) for command in commands]
     seen, scripts = set(pending), {}
     for start, text in pending:
-        for folder in {start, *(posixpath.normpath(f"{start or '.'}/{to}") for to in _CHANGES_FOLDER.findall(text))}:
+        entered = _CHANGES_FOLDER.findall(slashed(text))
+        for folder in {start, *(posixpath.normpath(f"{start or '.'}/{to}") for to in entered)}:
             named, lines = _one_step(text, folder, read)
             scripts.update(named)
             arrived = {(folder, line) for line in lines} - seen
@@ -100,7 +106,8 @@ def _one_step(text: str, folder: str, read: Callable[[str], str]) -> tuple[dict[
         path = posixpath.normpath(posixpath.join(folder, name))
         return "" if path.startswith(("/", "..")) else path
 
-    named = {path: script for path in map(inside, _RUNS_FILE.findall(text)) if path and (script := read(path))}
+    paths = map(inside, _RUNS_FILE.findall(slashed(text)))
+    named = {path: script for path in paths if path and (script := read(path))}
     # A program such as .venv/bin/python has a name like a script's.
     lines = [script for path, script in named.items() if _SHELL_LIKE.search(path) and "\0" not in script]
     if _RUNS_PACKAGE_SCRIPT.search(text) and inside("package.json"):

@@ -19,7 +19,7 @@ Version = Union[str, bytes]
 Kind = Literal["tests", "support", "set-up", "script"]
 
 _MIXED_OR_SCRIPT = re.compile(
-    r"(^|/)([^./]+|package\.json|(pyproject|Cargo)\.toml|setup\.cfg|vite\.config\.\w+)$|\.(rs|sh|bash|mk)$"
+    r"(^|/)([^./]+|package\.json|(pyproject|Cargo)\.toml|setup\.cfg|vite\.config\.\w+)$|\.(rs|sh|bash|mk|cmd|bat|ps1)$"
 )
 _PROGRAM = re.compile(r"\.(py|go|rb|pl|php|[cm]?[jt]sx?)$")
 _COMMON_WORDS = {
@@ -145,7 +145,7 @@ def _check_scripts(found: Mapping[str, str], changes: Sequence[Change]) -> set[s
 
 
 def _calls_tests(path: str, script: str) -> bool:
-    is_shell = path.endswith((".sh", ".bash")) or "." not in posixpath.basename(path)
+    is_shell = path.endswith((".sh", ".bash", ".cmd", ".bat", ".ps1")) or "." not in posixpath.basename(path)
     return is_shell and bool(runners.called_in(script) or re.search(r"unittest|(npm|make|yarn|pnpm) .*test", script))
 
 

@@ -267,7 +267,7 @@ def doctor(args: Namespace, progress: Terminal) -> Reply:
     from ..job.doctor import examine
 
     findings = examine(_location(args), _given(args))
-    rows = (f"{f.status:8}{f.name:13}{f.detail}" + (f"\n{'':21}To fix: {f.fix}" if f.fix else "") for f in findings)
+    rows = (f"{f.status:8}{f.name:16}{f.detail}" + (f"\n{'':24}To fix: {f.fix}" if f.fix else "") for f in findings)
     healthy = all(finding.status != "problem" for finding in findings)
     return Reply({"ok": healthy, "findings": [finding._asdict() for finding in findings]}, "\n".join(rows))
 

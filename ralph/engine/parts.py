@@ -64,11 +64,12 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     job, options = journal.job, journal.job.options
     folder = Path(job.workspace_path)
     files = ProjectFiles(job, root=repository.root if repository else folder)
+    protected = [guard.from_workspace(glob, folder) for glob in options.protect]
     rules = Rules(
         job_key=job.key,
         commits=bool(options.commit),
         is_ralphs=files.is_ralphs,
-        is_protected=lambda path: path in files.always_protected or guard.matches(path, options.protect),
+        is_protected=lambda path: path in files.always_protected or guard.matches(path, protected),
         progress_file=files.from_root(files.progress),
         ref_prefix=job.ref_prefix,
         copy_globs=options.copy,

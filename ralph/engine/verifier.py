@@ -86,8 +86,12 @@ class Verifier:
     async def _claim(self, task: Task, work: Work, workspace: Workspace, checks: Sequence[Check]) -> Claim:
         changes = await workspace.changes(work.base, work.commit)
         commands = [check.target for check in checks if check.kind == "command"]
-        scripts = guard.check_scripts((*commands, *(check.target for check in later_checks(self._job))))
-        worth_reading = [change for change in changes if sides.is_worth_reading(change) or change.path in scripts]
+        with_later = (*commands, *(check.target for check in later_checks(self._job)))
+        worth_reading = [
+            change
+            for change in changes
+            if sides.is_worth_reading(change) or guard.is_check_script(change.path, with_later)
+        ]
         contents = await workspace.contents(entry for change in worth_reading for entry in (change.old, change.new))
         split = sides.split(changes, commands, workspace.folder, contents)
         return Claim(task, work, workspace, changes, contents, split, await self._known.are_of(work, workspace))

@@ -18,7 +18,7 @@ from ..state import requests
 from ..state.folder import JobFolder
 from ..state.store import Store
 from ..system import files, shell
-from ..system.host import machine
+from ..system.host import machine, programs
 from ..system.paths import decoded
 from ..system.repository import Repository, call_git, find_repository, git_program
 from . import control
@@ -121,9 +121,10 @@ def _submit(folder: JobFolder, draft: Path, original: str) -> View | None:
 
 
 def _open_editor(path: Path, workspace: Path) -> None:
-    """As in git, the editor is a shell command, which may have arguments of its own."""
+    """As in git, the editor is a shell command, which may have arguments of its own. A whole path works too."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or _editor_of_git(workspace) or machine.EDITOR
-    status = shell.run_program(shell.argv("", editor, [str(path)])).returncode
+    command = programs.quoted(editor) if os.path.isabs(editor) and os.path.isfile(editor) else editor
+    status = shell.run_program(shell.argv("", command, [str(path)])).returncode
     if status:
         advice = "Set $VISUAL or $EDITOR to one that works"
         raise RalphError("editor_failed", f"The editor `{one_line(editor)}` ended with status {status}. {advice}.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from string import Template
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from ..model.diff import Diff, FileDiff
 from ..model.job import Job, Task
 from ..model.records import CheckResult, RunRecord, Validation
 from ..model.text import count, duration, one_line
+from ..system.host import programs
 from ..system.install import asset
 from . import summary
 from .markup import Markup, badge, bullets, folded, join, prose, tag
@@ -131,7 +131,7 @@ class _Page:
     def _commands(self, task: Task) -> str:
         if not task.commits_in_effect or self._job.status == "cancelled":
             return ""
-        name = shlex.quote(task.id)
+        name = programs.quoted_word(task.id)
         redo, revert = (self._job.command_line(words) for words in (f'redo {name} "TEXT"', f"revert {name}"))
         ways = (tag("div", "Send it back: ", tag("code", redo)), tag("div", "Take it out: ", tag("code", revert)))
         return tag("div", *ways, kind="quiet")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 from pathlib import PurePath
 
@@ -11,6 +10,7 @@ from ..model.job import Job, Task
 from ..model.records import CheckResult, Usage
 from ..model.text import count, dollars, duration, one_line, printable, some
 from ..model.work import Work
+from ..system.host import programs
 
 # In the order in which the user needs to see them.
 VERDICTS = ("blocked", "failed", "flagged", "unverified", "verified", "not finished", "skipped", "already done")
@@ -100,7 +100,7 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
     if job.status == "running":
         return [("Watch", job.command_line("status --watch"))]
     has_result = job.options.worktree and any(task.commit for task in job.tasks)
-    taking = [("Take the result", f"git merge {shlex.quote(job.options.branch)}")] if has_result else []
+    taking = [("Take the result", f"git merge {programs.quoted_word(job.options.branch)}")] if has_result else []
     if job.over:
         return taking
     steps = []
@@ -108,9 +108,9 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
         steps.append(("Read", str(_job_folder(job) / "plan.md")))
     stuck = min((task for task in job.tasks if task.stuck), key=lambda task: task.status != "blocked", default=None)
     if stuck:
-        steps.append(("Answer or advise", job.command_line(f'note "TEXT" --task {shlex.quote(stuck.id)}')))
+        steps.append(("Answer or advise", job.command_line(f'note "TEXT" --task {programs.quoted_word(stuck.id)}')))
     if stuck and stuck.story.origin != "repair":
-        steps.append(("Or drop it", job.command_line(f"skip {shlex.quote(stuck.id)}")))
+        steps.append(("Or drop it", job.command_line(f"skip {programs.quoted_word(stuck.id)}")))
     return [*steps, ("Go on", job.command_line(_resume_words(job))), *taking]
 
 

@@ -43,7 +43,7 @@ def command() -> str:
     main = sys.modules["__main__"]
     if not getattr(main, "__file__", "").endswith("__main__.py"):
         return "ralph"
-    python = os.path.basename(sys.executable).removesuffix(".exe")
+    python = programs.own_python()
     if main.__package__:
         return f"{python} -m {main.__package__}"
     return f"{python} {programs.quoted(min(relative_path(PACKAGE_FOLDER, os.curdir), PACKAGE_FOLDER, key=len))}"

@@ -28,7 +28,17 @@ class Disk:
             with self._trees.empty_index() as git:
                 await set_entries(git, expected)
                 found |= set(expected).difference((await git.run("ls-files", "--modified", "-z")).split("\0"))
-        return found
+        return found | {gone for gone, successor in self._respellings(entries).items() if successor in found}
+
+    def _respellings(self, entries: Mapping[str, str]) -> dict[str, str]:
+        """For a path without an entry: the same in other letter case, if the disk takes both for one file."""
+        present = {path.casefold(): path for path, entry in entries.items() if entry}
+        return {
+            gone: successor
+            for gone, entry in entries.items()
+            if not entry and (successor := present.get(gone.casefold())) and self.has_file(gone)
+            if files.signature(self._root / gone) == files.signature(self._root / successor)
+        }
 
     async def entries(self, paths: Collection[str]) -> dict[str, str]:
         """Stores the files in git, so it is not for ignored ones."""
@@ -55,14 +65,30 @@ class Disk:
             others += (self._root / path).rglob("*")
         return any(files.is_file_or_link(other) and relative_path(other, self._root) not in removed for other in others)
 
-    async def put(self, entries: Mapping[str, str]) -> None:
-        """The caller has saved whatever this replaces."""
-        for path in (path for path, entry in entries.items() if not entry):
+    async def put(self, entries: Mapping[str, str], copies: Mapping[str, Path] = {}) -> None:
+        """The caller has saved whatever this replaces. A path that has one of the `copies` gets those very bytes."""
+        respelled = self._respellings(entries)
+        for gone, successor in respelled.items():
+            self._respell(gone, successor)
+        intact = await self.matching({path: entries[path] for path in respelled.values()})
+        for path in (path for path, entry in entries.items() if not entry and path not in respelled):
             self.remove(path)
-        if present := {path: entry for path, entry in entries.items() if entry}:
+        wanted = {path: entry for path, entry in entries.items() if entry and path not in intact}
+        if from_git := {path: entry for path, entry in wanted.items() if path not in copies}:
             with self._trees.empty_index() as git:
-                await set_entries(git, present)
+                await set_entries(git, from_git)
                 await git.run("checkout-index", "--force", "--all")
+        for path in wanted.keys() & copies.keys():
+            self.put_copy(path, copies[path])
+
+    def _respell(self, old: str, new: str) -> None:
+        """The file, and each folder above it. One that is in use keeps its spelling, and still is the same."""
+        folder = self._root
+        for old_name, new_name in zip(old.split("/"), new.split("/")):
+            if old_name != new_name:
+                with contextlib.suppress(OSError):
+                    os.rename(folder / old_name, folder / new_name)
+            folder /= new_name
 
     async def apply(self, changes: Sequence[Change]) -> None:
         """Merges the changes into the files as they are. A file that conflicts is left alone."""

@@ -281,7 +281,8 @@ class GitWorkspace(ABC):
 
     async def snapshot_against(self, commit: str) -> Snapshot:
         nested = [path for path in self.baseline.left_out if path.endswith("/")]  # even if an agent removes their .git
-        return await self._snapshots.against(commit, {*self.baseline.ignored, *nested}, set(self.baseline.left_out))
+        ignored, left_out = {*self.baseline.ignored, *nested}, set(self.baseline.left_out)
+        return await self._snapshots.against(commit, ignored, left_out, set(self.baseline.users_paths))
 
     async def repair(self) -> None:
         await self.repair_files(await self._repair_git(is_read_only=False), protects=False)
@@ -354,9 +355,7 @@ class GitWorkspace(ABC):
     async def put_back(self, entries: Mapping[str, str]) -> None:
         """A version of the user's comes back byte for byte, and any other from git."""
         originals = {path: copy for path, entry in entries.items() if (copy := self.saved.original(path, entry))}
-        await self.disk.put({path: entry for path, entry in entries.items() if path not in originals})
-        for path, copy in originals.items():
-            self.disk.put_copy(path, copy)
+        await self.disk.put(entries, originals)
 
     def _flag_what_is_left_out(self, captured: Captured, snapshot: Snapshot) -> None:
         if captured.outside:

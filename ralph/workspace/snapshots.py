@@ -36,16 +36,25 @@ class Snapshots:
         """With what is staged. `own_paths` are those of the task's work so far."""
         self._copy_real_index()
         status = await read_status(self._git)
-        return await self._take(status, once_ignored, is_renamed=lambda path: path in own_paths, with_staged=True)
+        return await self._take(status, once_ignored, lambda _, new: new in own_paths, with_staged=True)
 
-    async def against(self, commit: str, once_ignored: Container[str], left_out_before: Container[str]) -> Snapshot:
+    async def against(
+        self, commit: str, once_ignored: Container[str], left_out_before: Container[str], users_paths: Container[str]
+    ) -> Snapshot:
         if self._holds != (commit, files.signature(self._index)):
             self._copy_real_index()  # for what it knows of the files' times, which saves reading them all
             if not await self._git.succeeds("read-tree", "--reset", commit):
                 files.unlink(self._index)
                 await self._git.run("read-tree", commit)
         status = await read_status(self._git)
-        return await self._take(status, once_ignored, lambda path: path not in left_out_before, with_staged=False)
+        # In another spelling, such a file would pass for a new one of the task's.
+        untracked = {change.path for change in status.staged if not change.old and change.path in users_paths}
+        return await self._take(
+            status,
+            once_ignored,
+            lambda old, new: old not in untracked and new not in left_out_before,
+            with_staged=False,
+        )
 
     async def unversioned(self) -> list[str]:
         """What a snapshot would not hold. This stores nothing."""
@@ -66,13 +75,13 @@ class Snapshots:
             files.clone(self._real_index, self._index)
 
     async def _take(
-        self, status: Status, once_ignored: Container[str], is_renamed: Callable[[str], bool], with_staged: bool
+        self, status: Status, once_ignored: Container[str], is_renamed: Callable[[str, str], bool], with_staged: bool
     ) -> Snapshot:
         new, ignored, left_out = self._sort_untracked(status, once_ignored)
         present = [path for path in (*status.edited, *new) if not self._is_ralphs(path)]
         absent = [path for path in status.deleted if not self._is_ralphs(path)]
         for on_disk, in_git in await self._respellings(status):
-            if is_renamed(on_disk):
+            if is_renamed(in_git, on_disk):
                 present.append(on_disk)
                 absent.append(in_git)
             else:

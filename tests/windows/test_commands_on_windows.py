@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 
 from harness import story
@@ -43,11 +44,50 @@ def test_without_gits_sh_it_is_cmd(project):
     project.ralph("run")
 
 
-@in_both_shells
-def test_a_check_that_fails_on_its_last_line_fails(project, shell):
-    project.prd(story(1, validateCommands=["echo first\nexit 3"]))
+@pytest.mark.parametrize(("shell", "first"), [("sh", "echo first"), ("cmd", "if exist none echo first")])
+def test_a_check_that_fails_on_its_last_line_fails(project, shell, first):
+    project.prd(story(1, validateCommands=[f"{first}\nexit 3"]))
     project.ralph("run", "--shell", shell, "--max-retries", 0, status=1)
     assert project.ticks() == [False]
+    log = (project.job / "validations/validation-001.log").read_text()
+    assert ("put them in a batch file" in log) == (shell == "cmd")
+
+
+def test_a_check_that_calls_cmd_from_sh_runs_its_batch_file(project):
+    project.write("gate.cmd", "@if not exist US-1.txt exit /b 1\r\n")
+    project.prd(story(1, validateCommands=["cmd.exe /d /c gate.cmd"]))
+    project.agent('write("other.txt"); answer() if A == "1" else finish()')
+    assert project.json("run")["retry_counts"] == {"US-1": 1}
+
+
+def test_gits_tools_come_after_the_projects_and_before_those_of_windows(project):
+    project.write(
+        "show.py", "import os; open(os.environ['OUT'] + '/path', 'w', encoding='utf-8').write(os.environ['PATH'])"
+    )
+    project.write("node_modules/.bin/tool.cmd", "")
+    project.prd(story(1, validateCommands=["python show.py"]))
+    project.ralph("run")
+    path = (project.out / "path").read_text("utf-8").lower()
+    assert path.index(r"node_modules\.bin") < path.index(r"git\usr\bin") < path.index("system32")
+
+
+def test_the_next_steps_can_be_typed_into_cmd(project):
+    project.prd(story(1, id="Task 1", validateCommands=["exit 0"]), checked(2))
+    project.agent('block() if T == "Task 1" else finish()')
+    project.ralph("run", status=3)
+    project.run(re.search(r'python -m ralph skip "Task 1"', project.summary)[0])
+    assert project.statuses()["Task 1"] == "skipped"
+
+
+def test_the_editor_may_be_a_path_with_backslashes(project):
+    editor = project.top / "my editor.cmd"
+    editor.write_text("@python -c \"import sys, os; open(os.environ['OUT'] + '/edited', 'w')\" %*\n")
+    project.prd(checked(1))
+    project.ralph("start", "prd.json")
+    (project.bin / "git.exe").write_bytes((GIT_FOLDER / "git.exe").read_bytes())  # under Wine, sh cannot start it
+    project.env["EDITOR"] = str(editor)
+    project.ralph("edit")
+    assert (project.out / "edited").exists()
 
 
 @in_both_shells

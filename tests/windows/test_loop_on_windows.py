@@ -1,9 +1,10 @@
 """The loop, steering and slots, in Windows Python with git.exe."""
 
+import sys
 from pathlib import Path
 
 import pytest
-from harness import wait_for
+from harness import story, wait_for
 from on_windows import OLDEST_PYTHON, WindowsProject, checked, in_both_shells, wine_cannot
 from test_mcp import with_server
 
@@ -56,6 +57,16 @@ def test_a_virtualenv_is_detected_and_its_tests_are_judged_one_by_one(project):
     assert "test_total" in project.prompt("US-1", 2)
     assert [(task["verified"], bool(task["proved"])) for task in report["tasks"]] == [(True, True)]
     assert "tests/test_count.py::test_count" in project.summary
+
+
+def test_a_test_may_start_pytest_itself(project):
+    project.write("samples/sample.py", "def test_sample(): pass\n")
+    nested = "subprocess.run([sys.executable, '-m', 'pytest', 'samples/sample.py'], check=True, stdin=-3)"
+    project.write("test_outer.py", f"import subprocess, sys\n\ndef test_outer():\n    {nested}\n")
+    project.prd(story(1, validateCommands=["python -m pytest"]))
+    assert project.json("run", "--shell", "cmd")["tasks"][0]["verified"]
+    assert "test_outer" not in project.summary
+    assert "test_sample" not in project.summary
 
 
 def test_npm_test_is_detected_and_its_tests_are_judged_one_by_one(project):
@@ -185,6 +196,15 @@ def test_a_vendored_copy_runs_through_ralph_cmd(project):
     project.run(r"cd scripts\ralph && ralph.cmd")
     assert project.ticks("scripts/ralph/prd.json") == [True] * 3
     assert project.git("status", "--porcelain") == ""
+
+
+def test_ralph_cmd_works_where_python_is_a_batch_file(project):
+    """As with pyenv."""
+    project.ralph("init", "--vendor")
+    project.prd(story(1, validateCommands=["exit 0"]), name="scripts/ralph/prd.json")
+    (project.bin / "python.bat").write_text(f'@"{sys.executable}" %*\n')
+    project.run(r"scripts\ralph\ralph.cmd --shell cmd")
+    assert project.ticks("scripts/ralph/prd.json") == [True]
 
 
 def test_the_sandbox_refuses_and_points_to_a_launcher(project):

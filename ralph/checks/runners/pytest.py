@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...system import files
+from ...system.host import disk
 from ...system.paths import slashed
 from ..results import Results, group_of, is_group, short_name
 from . import junit
 from .base import Recording, TestRunner
 
 # pytest fills this in for a pytest that a test starts, whose results are not the suite's. Elsewhere it stays as it is.
-_RUNNING_TEST = "PYTEST_CURRENT_TEST"
+# Its value has colons. Where no name may, both write the same file, and the suite does so last.
+_RUNNING_TEST = "PYTEST_CURRENT_TEST" if disk.NAMES_MAY_HAVE_COLONS else "RALPH_NEVER_SET"
 
 
 class Pytest(TestRunner):

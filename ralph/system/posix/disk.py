@@ -15,6 +15,7 @@ assert sys.platform != "win32"
 
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 IN_USE: tuple[type[OSError], ...] = ()  # what `patiently` raises when it gives up
+NAMES_MAY_HAVE_COLONS = True
 _FICLONE = 0x40049409
 
 T = TypeVar("T")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import shutil
+import sys
 from collections.abc import Mapping, Sequence
 
 SH = "/bin/sh"
@@ -30,3 +32,13 @@ def command_line(argv: Sequence[str], env: Mapping[str, str]) -> tuple[Sequence[
 def quoted(path: str) -> str:
     """A path as one word of a command, in any of this system's shells."""
     return shlex.quote(path)
+
+
+def quoted_word(word: str) -> str:
+    """Any other word, such as a task's id, in a command that the user is shown."""
+    return shlex.quote(word)
+
+
+def own_python() -> str:
+    """What the user types for the Python that runs Ralph."""
+    return os.path.basename(sys.executable)

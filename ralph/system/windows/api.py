@@ -31,6 +31,7 @@ OpenEvent = _typed(_KERNEL.OpenEventW, HANDLE, DWORD, BOOL, LPCWSTR)
 
 AssignProcessToJobObject = _typed(_KERNEL.AssignProcessToJobObject, BOOL, HANDLE, HANDLE)
 CreateJobObject = _typed(_KERNEL.CreateJobObjectW, HANDLE, POINTER, LPCWSTR)
+IsProcessInJob = _typed(_KERNEL.IsProcessInJob, BOOL, HANDLE, HANDLE, POINTER)
 QueryInformationJobObject = _typed(_KERNEL.QueryInformationJobObject, BOOL, HANDLE, DWORD, POINTER, DWORD, POINTER)
 SetInformationJobObject = _typed(_KERNEL.SetInformationJobObject, BOOL, HANDLE, DWORD, POINTER, DWORD)
 TerminateJobObject = _typed(_KERNEL.TerminateJobObject, BOOL, HANDLE, DWORD)

@@ -17,6 +17,7 @@ assert sys.platform == "win32"
 
 OUT_OF_SPACE = (errno.ENOSPC,)
 IN_USE = (PermissionError,)
+NAMES_MAY_HAVE_COLONS = False
 PATIENCE_SECONDS = 10
 _PATIENCE_WITH_FOLDERS_SECONDS = 2
 _POLL_SECONDS = 0.05

@@ -7,7 +7,9 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from . import batch
@@ -19,6 +21,8 @@ VIRTUALENV_FOLDER = "Scripts"
 
 _ENDINGS = (".exe", ".com", ".cmd", ".bat")
 _NOT_PATHS = "MSYS2_ARG_CONV_EXCL"
+# sh would turn its /c into C:/, and cmd.exe would then run nothing, with success.
+_CALLS_CMD = re.compile(r"((?:^|[;&|(\n])\s*)(?=cmd(?:\.exe)? +/\w)", re.IGNORECASE)
 _LONGEST_LINE = 32_000
 _LONGEST_LINE_FOR_A_SHELL = 8000  # past about that, cmd.exe fails and sh cuts the command short
 
@@ -64,22 +68,25 @@ def command_line(argv: Sequence[str], env: Mapping[str, str]) -> tuple[str, Mapp
 
 
 def _for_cmd(script: str, words: Sequence[str]) -> str:
-    # It would run only the first line, and take that one's success for the whole.
-    steps = " && ".join(filter(None, map(str.strip, script.splitlines())))
-    command = " ".join([steps, *map(batch.quoted, words)])
+    if "\n" in script.strip():  # it would take the first line's success for the whole, and an `if` swallows any `&&`
+        raise ValueError("cmd.exe runs one line, and this command has several; put them in a batch file")
+    command = " ".join([script.strip(), *map(batch.quoted, words)])
     return _within(_LONGEST_LINE_FOR_A_SHELL, f'"{find_shell("cmd")}" /d /v:off /s /c "{command}"')
 
 
 def _for_sh(program: str, script: str, words: Sequence[str]) -> str:
     """Git's sh takes a backslash for an escape, except in a word that begins with a drive. Hence the first space."""
+    script = _CALLS_CMD.sub(rf"\1{_NOT_PATHS}='*' ", script)
     whole = f" set -- {shlex.join(words)}; {script}" if words else f" {script}"
     escaped = re.sub(r'["\\]', r"\\\g<0>", whole)
     return _within(_LONGEST_LINE_FOR_A_SHELL, f'"{program}" -c "{escaped}" sh')
 
 
 def _environment_for_sh(program: str, words: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
-    # Its own tools come first, as in Git Bash. Windows has another `find` and `sort`.
-    changed = {**env, "PATH": os.pathsep.join([os.path.dirname(program), env.get("PATH", "")])}
+    # Its own tools come before those of Windows, which has another `find` and `sort`.
+    folders = env.get("PATH", "").split(os.pathsep)
+    earlier = list(takewhile(lambda folder: not Path(folder).is_relative_to(os.environ["SYSTEMROOT"]), folders))
+    changed = {**env, "PATH": os.pathsep.join([*earlier, os.path.dirname(program), *folders[len(earlier) :]])}
     # It takes a word such as /review for a path of its own, and rewrites it unless it begins with one of these.
     beginnings = [word.partition(";")[0] for word in words if "/" in word]
     if beginnings and env.get(_NOT_PATHS) != "*":
@@ -96,3 +103,15 @@ def _within(limit: int, line: str) -> str:
 def quoted(path: str) -> str:
     """sh and cmd.exe both take slashes in double quotes."""
     return path if re.fullmatch(r"[\w.-]+", path) else f'"{path.replace(os.sep, "/")}"'
+
+
+def quoted_word(word: str) -> str:
+    """No quoting keeps every shell from expanding some characters, so those are not shown."""
+    return word if re.fullmatch(r"[\w./:-]+", word) else '"{}"'.format(re.sub(r'["%$`!\\]', "?", word))
+
+
+def own_python() -> str:
+    """Python's installer puts only `py` on PATH. The `python` in WindowsApps then opens the Microsoft Store."""
+    found = find("python")
+    is_real = found and ("WindowsApps" not in found or "WindowsApps" in sys.executable)
+    return "python" if is_real or not find("py") else "py"
