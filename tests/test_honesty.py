@@ -217,12 +217,15 @@ def test_a_protected_path_may_be_given_whole(project):
         ("Makefile", "test:\n\tpytest\n", "test:\n\ttrue\n", True),
         ("Makefile", "test:\n\tpytest\n", "test:\n\tpytest\n\nrun:\n\tapp\n", False),
         ("scripts/verify.sh", "pytest", "exit 0", True),
+        ("tools/check.py", "raise SystemExit(1)", "pass", True),
+        ("tests/input.txt", "one", "two", False),
         ("app.py", "print(1)", "print(2)", False),
         ("package.json", '{"scripts": {"test": "npm run unit", "unit": "jest"}}', '{"scripts": {"test": "npm run unit", "unit": ":"}}', True),
     ],
 )  # fmt: skip
 def test_what_the_guard_objects_to(path, old, new, objects):
-    checks = [Check(command) for command in ("make test", "./scripts/verify.sh", "python3 app.py", "pnpm test")]
+    scripts = ("./scripts/verify.sh tests/input.txt", "python3 app.py", ".venv/bin/python tools/check.py")
+    checks = [Check(command) for command in ("make test", "pnpm test", *scripts)]
     assert bool(inspect([Change(path, old, new)], checks)) == objects
 
 

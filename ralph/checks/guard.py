@@ -19,7 +19,7 @@ from ..model.work import Change
 from ..system.paths import relative_path, slashed
 from .conventions import COLLECTED, SCRIPT_ENDINGS, TEST_NAME, is_named_like_a_check, names_of_tests, without_comments
 from .objections import Objection
-from .scripts import INTERPRETER, MAKEFILES, make_rules_run, package_scripts, package_scripts_run
+from .scripts import INTERPRETER, MAKEFILES, SCRIPT_PATH, make_rules_run, package_scripts, package_scripts_run
 
 # Files that may hold tests or switch them off, though no runner collects them. Rust keeps tests inside source files.
 _NEAR_TESTS = re.compile(rf"(^|/)(conftest\.py|tests?/.*\.(py|go|sh|{SCRIPT_ENDINGS}))$|\.rs$")
@@ -65,7 +65,7 @@ def is_check_script(path: str, commands: tuple[str, ...]) -> bool:
 
 @lru_cache(maxsize=1)
 def _files_run(commands: tuple[str, ...]) -> set[str]:
-    runs = rf"(?:^|[;&|(]|{INTERPRETER})\s*['\"]?([\w./-]*[./][\w./-]+)"
+    runs = rf"(?:^|[;&|(]|{INTERPRETER})\s*['\"]?{SCRIPT_PATH}"
     paths = (path for command in commands for path in re.findall(runs, slashed(command)))
     return {os.path.normcase(posixpath.normpath(path)) for path in paths}
 

@@ -15,15 +15,17 @@ from ..system.paths import slashed
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 # What stands before the name of a script, which it runs.
 INTERPRETER = (
-    r"\b(?:sh|bash|python3?|node|ruby|perl)(?:\.exe)?\b|(?<![\w.])(?:py|call|pwsh|powershell|/+c|-[Ff]ile)(?= )"
+    r'(?<![\w.])(?:sh|bash|python[\d.]*|py|node|ruby|perl|call|pwsh|powershell|/+c|-[Ff]ile)(?:\.exe)?"?(?=\s)'
 )
+# It only looks ahead, since the path may be an interpreter's, as in `.venv/bin/python check.py`.
+SCRIPT_PATH = r"(?=([\w./-]*[./][\w./-]+))"
 
 _MOST_SCRIPT_BYTES = 1024 * 1024
 _RUNS_PACKAGE_SCRIPT = re.compile(r"\b(?:npm|pnpm|yarn|bun|npm-run-all|run-s|run-p)\b([^&|;\n]*)")
 _RUNS_MAKE = re.compile(r"(?:\bmake\b|\$[({]MAKE[)}])([^&|;\n]*)")
 _RUNS_FILE = re.compile(
     rf"""(?:^[ \t@]*|[;&|(]|(?:{INTERPRETER}|\b(?:exec|source|include)\b)(?: +-\w+)*|(?<!\S)\. )"""
-    r"""[ \t]*['"]?(?:\$\w+/|\$\{\w+\}/|\$\(dirname [^)]*\)"?/)?([\w./-]*[./][\w./-]+)""",
+    r"""[ \t]*['"]?(?:\$\w+/|\$\{\w+\}/|\$\(dirname [^)]*\)"?/)?""" + SCRIPT_PATH,
     re.MULTILINE,
 )
 _CHANGES_FOLDER = re.compile(r"(?:\bcd|\s-C|--prefix|--dir)[ =]([\w./-]+)")

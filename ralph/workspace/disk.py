@@ -36,9 +36,16 @@ class Disk:
         return {
             gone: successor
             for gone, entry in entries.items()
-            if not entry and (successor := present.get(gone.casefold())) and self.has_file(gone)
-            if files.signature(self._root / gone) == files.signature(self._root / successor)
+            if not entry and (successor := present.get(gone.casefold())) and self._are_one_file(gone, successor)
         }
+
+    def _are_one_file(self, one: str, other: str) -> bool:
+        """Both are found, though their folder lists only one spelling. Some disks give each spelling its own inode."""
+        if not (self.has_file(one) and self.has_file(other)):
+            return False
+        shared = os.path.commonprefix([one.split("/"), other.split("/")])
+        names = {path.split("/")[len(shared)] for path in (one, other)}
+        return not names.issubset(os.listdir(self._root.joinpath(*shared)))
 
     async def entries(self, paths: Collection[str]) -> dict[str, str]:
         """Stores the files in git, so it is not for ignored ones."""

@@ -87,7 +87,8 @@ class Snapshots:
             else:
                 left_out[on_disk] = LeftOut.RESPELLED
         await self._update(absent, "--force-remove")
-        await self._update(present, "--add", "--remove", "--replace")
+        # If a respelled file was also edited, status has listed it under its old name.
+        await self._update(sorted(set(present).difference(absent)), "--add", "--remove", "--replace")
         staged = [change.path for change in status.staged if with_staged]
         touched = frozenset((*present, *absent, *staged))
         tree = await self._git.run("write-tree") if touched else ""

@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 
+import pytest
 from harness import story
 from on_windows import GIT_FOLDER, TRICKY_TEXT, checked, in_both_shells
 
@@ -76,7 +77,7 @@ def test_the_next_steps_can_be_typed_into_cmd(project):
     project.agent('block() if T == "Task 1" else finish()')
     project.ralph("run", status=3)
     project.run(re.search(r'python -m ralph skip "Task 1"', project.summary)[0])
-    assert project.statuses()["Task 1"] == "skipped"
+    assert project.statuses()[0] == "skipped"
 
 
 def test_the_editor_may_be_a_path_with_backslashes(project):
