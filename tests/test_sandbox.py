@@ -267,9 +267,12 @@ def test_nothing_outlives_its_run(project, how):
     sleep = f"sleep {random.SystemRandom().randrange(10**6, 10**9)}"
     (project.bin / "setsid").symlink_to(shutil.which("setsid"))
     project.prd(checked(1))
-    project.agent(
-        f"""trap 'sleep 0.3; : > "$OUT/had-grace"; exit' TERM; (env -i PATH=$PATH setsid {sleep} &); {sleep} & wait"""
-    )
+    # The loop keeps it waiting for its own TERM if its child gets one first.
+    project.agent(f"""
+        trap 'sleep 0.3; : > "$OUT/had-grace"; exit' TERM
+        (env -i PATH=$PATH setsid {sleep} &); {sleep} &
+        while :; do sleep 0.1; done
+    """)
     project.cut_short(how, *project.sandboxed(), once=lambda: count_running(sleep) == 2)
     wait_for(lambda: not count_running(sleep), 15)
     assert (project.out / "had-grace").exists() == (how != "kill")
