@@ -55,7 +55,7 @@ def together(count):
     return f'touch "$OUT/began-$T"; for n in {numbers}; do await began-US-$n; done'
 
 
-def wait_for(condition, seconds=60):
+def wait_for(condition, seconds=300 if os.name == "nt" else 60):  # under Wine, each process takes long to start
     deadline = time.monotonic() + seconds
     while True:
         began = time.monotonic()

@@ -77,7 +77,7 @@ def test_the_next_steps_can_be_typed_into_cmd(project):
     project.agent('block() if T == "Task 1" else finish()')
     project.ralph("run", status=3)
     project.run(re.search(r'python -m ralph skip "Task 1"', project.summary)[0])
-    assert project.statuses()[0] == "skipped"
+    assert project.statuses()[0] == "cancelled"
 
 
 def test_the_editor_may_be_a_path_with_backslashes(project):

@@ -179,7 +179,8 @@ def test_an_mcp_client_that_lets_nothing_outlive_the_server_is_told_so_and_can_r
     project.signal("go")
 
     async def finish(call, client):
-        await call("resume_job", wait_seconds=50)
+        await call("resume_job", wait_seconds=0.2)
+        wait_for(lambda: not project.json("status")["runner_alive"])
         return await call("get_result")
 
     result = with_server(project, finish)
