@@ -4,11 +4,12 @@ set -eu
 tools=$PWD/.windows
 
 # All that Wine starts ends with these namespaces. It gets no network, and nothing of this environment.
+# With random addresses, Debian's Wine fails to start about one process in 10,000, with "Internal error".
 if [ -z "${IS_ISOLATED:-}" ]; then
     top=$(mktemp --directory)
     trap 'rm -rf "$top"' EXIT
     env -i IS_ISOLATED=yes HOME="$top" PATH=/usr/sbin:/usr/bin:/bin LANG=C.UTF-8 \
-        unshare --net --pid --fork --mount-proc --kill-child "$0" "$@"
+        unshare --net --pid --fork --mount-proc --kill-child setarch --addr-no-randomize "$0" "$@"
     exit
 fi
 
