@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 SCRIPT_ENDINGS = r"[cm]?[jt]sx?"
+SHELL_ENDINGS = "sh|bash|cmd|bat|ps1"
 
 # Files that a test runner picks up by their name.
 COLLECTED = re.compile(

@@ -11,6 +11,7 @@ from typing import Callable, NamedTuple
 
 from ..system import files
 from ..system.paths import slashed
+from .conventions import SHELL_ENDINGS
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 # What stands before the name of a script, which it runs.
@@ -29,7 +30,7 @@ _RUNS_FILE = re.compile(
     re.MULTILINE,
 )
 _CHANGES_FOLDER = re.compile(r"(?:\bcd|\s-C|--prefix|--dir)[ =]([\w./-]+)")
-_SHELL_LIKE = re.compile(r"(^|/)[^./]+$|\.(sh|bash|mk|cmd|bat|ps1)$")
+_SHELL_LIKE = re.compile(rf"(^|/)[^./]+$|\.(mk|{SHELL_ENDINGS})$")
 
 
 def read_script(path: Path) -> str:

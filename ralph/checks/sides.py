@@ -11,7 +11,7 @@ from typing import Callable, Literal, NamedTuple, Union
 
 from ..model.work import Change
 from . import runners, splicing
-from .conventions import COLLECTED, SET_UP, SUPPORT, is_named_like_a_check
+from .conventions import COLLECTED, SET_UP, SHELL_ENDINGS, SUPPORT, is_named_like_a_check
 from .scripts import MAKEFILES, Reach, reach, read_script
 
 # What a path holds in a mixed tree: one of git's entries, or new content.
@@ -19,8 +19,9 @@ Version = Union[str, bytes]
 Kind = Literal["tests", "support", "set-up", "script"]
 
 _MIXED_OR_SCRIPT = re.compile(
-    r"(^|/)([^./]+|package\.json|(pyproject|Cargo)\.toml|setup\.cfg|vite\.config\.\w+)$|\.(rs|sh|bash|mk|cmd|bat|ps1)$"
+    rf"(^|/)([^./]+|package\.json|(pyproject|Cargo)\.toml|setup\.cfg|vite\.config\.\w+)$|\.(rs|mk|{SHELL_ENDINGS})$"
 )
+_SHELL_SCRIPT = re.compile(rf"(^|/)[^./]+$|\.({SHELL_ENDINGS})$")
 _PROGRAM = re.compile(r"\.(py|go|rb|pl|php|[cm]?[jt]sx?)$")
 _COMMON_WORDS = {
     "test",
@@ -145,7 +146,7 @@ def _check_scripts(found: Mapping[str, str], changes: Sequence[Change]) -> set[s
 
 
 def _calls_tests(path: str, script: str) -> bool:
-    is_shell = path.endswith((".sh", ".bash", ".cmd", ".bat", ".ps1")) or "." not in posixpath.basename(path)
+    is_shell = bool(_SHELL_SCRIPT.search(path))
     return is_shell and bool(runners.called_in(script) or re.search(r"unittest|(npm|make|yarn|pnpm) .*test", script))
 
 
