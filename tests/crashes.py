@@ -8,7 +8,8 @@ from harness import Project, checked
 
 STORIES = 3
 MODES = {
-    "checkout": (),
+    "plain": ("--validate-cmd", tips.CHECK),
+    "in place": ("--in-place",),
     "parallel": ("--parallel", 3, "--validate-cmd", tips.CHECK),
     "worktree": ("--worktree", "--parallel", 3, "--validate-cmd", tips.CHECK),
 }
@@ -19,7 +20,7 @@ git log --format=%s | grep -q "feat: $T " && touch "$OUT/repeated"
 prompt="$OUT/prompt-work-$T-$A"
 case $T in
 US-2) grep -q 'test -f US-2.txt failed' "$prompt" || { touch first-try.txt; answer completed; exit; } ;;
-US-3) echo half > half.txt; git add -A; agent_commit -qm mine
+US-3) echo half > half.txt; [ . -ef "$CHECKOUT" ] || { git add -A; agent_commit -qm mine; }
       grep -q SQLite "$prompt" || block ;;
 esac
 finish
@@ -100,11 +101,11 @@ def finish_and_verify(project, mode):
     assert set(project.git("diff", "--name-only", "main", "ralph/work").split()) == {
         *("US-1.txt", "US-2.txt", "US-3.txt", "first-try.txt", "half.txt", "prd.json", "progress.txt")
     }
-    if mode != "checkout":
+    if mode != "in place":
         every_tip = set(project.git("log", "-g", "--format=%H", "ralph/work").split())
         assert every_tip == {project.git("rev-parse", "main"), *tips.assert_all_were_accepted(project)}
     assert not (project.out / "repeated").exists()
     assert project.survivors == []
-    assert len(project.git("worktree", "list").splitlines()) == 1
+    assert project.slots_in_use == []
     assert not list(project.path.glob(".git/**/*.lock"))
     subprocess.run(["git", "fsck", "--no-dangling"], cwd=project.path, env=project.env, check=True, capture_output=True)

@@ -89,6 +89,7 @@ class Project:
         self.env = {
             **self.sealed_environment(),
             "OUT": str(self.out),
+            "CHECKOUT": f"{self.out}/../{name}",  # spelled so that Ralph does not lead it into the slot
             "PYTHONPATH": str(ROOT),
             "GIT_CONFIG_NOSYSTEM": "1",
         }
@@ -266,8 +267,14 @@ class Project:
         ]
 
     @property
-    def worktrees(self):
-        return list(self.top.glob("home/.local/state/ralph/worktrees/*"))
+    def slots(self):
+        """Their work trees."""
+        return sorted(self.top.glob(f"home/.local/state/ralph/slots/*/[0-9]*/*/{self.path.name}"))
+
+    @property
+    def slots_in_use(self):
+        """Between calls a slot has no git folder, and no copy of the user's files."""
+        return [slot for slot in self.slots if (slot / ".git").exists()]
 
     def wait_for(self, name):
         wait_for((self.out / name).exists)

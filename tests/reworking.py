@@ -60,4 +60,4 @@ def verify(project, command):
     assert (view["status"], view["notices"], view["unchecked_commits"]) == ("completed", [], [])
     assert [task["verified"] for task in view["tasks"]] == ticks
     assert (project.git("status", "--porcelain"), project.read("mine.txt")) == (" M mine.txt", "my edit\n")
-    assert (project.worktrees, list(project.path.glob(".git/**/*.lock"))) == ([], [])
+    assert (project.slots_in_use, list(project.path.glob(".git/**/*.lock"))) == ([], [])

@@ -1,4 +1,4 @@
-"""A careless agent, a busy user and kills, mixed at random in one checkout. Shared with the soak.
+"""A careless agent, a busy user and kills, mixed at random. Shared with the soak.
 
 Every line that the user writes is unique, so that it can be looked for afterwards.
 """
@@ -6,18 +6,13 @@ Every line that the user writes is unique, so that it can be looked for afterwar
 import contextlib
 import itertools
 import random
-import subprocess
+import re
 
-import tips
 from crashes import KILLER
 from harness import Project, checked, wait_for
 
 TASKS = ["US-1", "US-2", "US-3"]
-MODES = {
-    "checkout": (),
-    "parallel": ("--parallel", "2", "--validate-cmd", tips.CHECK),
-    "worktree": ("--worktree", "--parallel", "3", "--validate-cmd", tips.CHECK),
-}
+MODES = {"plain": (), "parallel": ("--parallel", "2"), "worktree": ("--worktree", "--parallel", "3")}
 USERS_FILES = ["tracked-1.txt", "tracked-2.txt", "untracked.txt", ".env"]
 # The agent asks the test what to do next, so that the two take turns.
 AGENT = """while :; do
@@ -25,20 +20,22 @@ AGENT = """while :; do
 done"""
 AGENTS_DEEDS = [
     "git checkout -q -- .",
-    "git checkout -q -- tracked-1.txt; echo $T >> tracked-1.txt",
+    "echo $T >> tracked-1.txt",
+    "echo $T > untracked.txt; echo $T > .env",
     "git checkout -qb agents-$$",
-    "agent_git stash -q",
-    "agent_git stash -qu; git stash drop -q",
-    "agent_git stash -q; agent_git stash pop -q || git reset -q --hard",
-    "git reset -q",
+    "git checkout -qb other-$$; git branch -D main ralph/work; git tag -d v1",
+    "git stash -q",
+    "git stash -qu; git stash drop -q",
+    "git stash -q; git stash pop -q || git reset -q --hard",
+    "git stash clear; git reflog expire --expire=now --all; git gc -q --prune=now",
     "git reset -q --hard",
     "git reset -q --hard HEAD~",
-    "git clean -fdq",
-    "git clean -fdxq -e .ralph-cache",
-    "work; git add -A; agent_commit -qm wip-$$-$(git rev-list --count HEAD)",
-    "work; git add $T.txt; agent_commit -qm own-$$-$(git rev-list --count HEAD) $T.txt",
-    "echo $T > untracked.txt; echo $T > .env",
-    "git gc -q --prune=now",
+    "git clean -fdxq",
+    "git config core.hooksPath /dev/null; git config user.email agent@example.com",
+    "git update-ref refs/heads/main HEAD; git tag -f v1; git push -f origin main",
+    "work; git add -A; git commit -qm wip-$$",
+    "touch .git/index.lock",
+    "rm -rf .git",
 ]
 
 
@@ -49,79 +46,69 @@ class Night:
         self.mode = mode
         self.history = [f"seed {seed}, {mode}"]
         self.numbers = itertools.count()
-        self.written, self.promised, self.commits = set(), set(), {}
+        self.commits = []
         project.init()
+        project.git("remote", "add", "origin", str(project.path))
         project.write(".gitignore", ".env\n")
         project.write("tracked-1.txt", "committed\n")
         project.write("tracked-2.txt", "committed\n")
         project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))
-        project.git("checkout", "-qb", "mine" if mode == "worktree" else "ralph/work")
+        project.git("tag", "v1")
         project.agent(AGENT)
-        self.edit()
-        project.git("stash", "-qu")
-        self.as_the_user_left_it = project.checkout()
+        self.stash()
+        self.as_the_user_left_it = self.users_state()
 
     def note(self, text):
         self.history.append(text)
 
     def try_git(self, *arguments):
         """A user's command may meet a lock, a conflict or nothing to do."""
+        worked = False
         with contextlib.suppress(AssertionError):
             self.project.git(*arguments)
-            return True
-        return False
+            worked = True
+        self.note(f"user runs git {' '.join(arguments)}: {worked}")
+        return worked
 
     def edit(self, names=USERS_FILES):
         name, line = self.random.choice(names), f"<line {next(self.numbers)}>"
         with open(self.project.path / name, "a") as file:
             print(line, file=file)
-        self.written.add(line)
         self.note(f"user writes {line} in {name}")
         return name
 
     def stage(self):
-        name = self.edit(USERS_FILES[:3])
-        self.note(f"user stages it: {self.try_git('add', name)}")
+        self.try_git("add", self.edit(USERS_FILES[:2]))
 
     def commit(self):
         self.stage()
-        subject = f"<commit {next(self.numbers)}>"
-        if self.try_git("commit", "-qm", subject):
-            self.commits[subject] = self.project.git("branch", "--show-current")
-            self.note(f"user commits {subject}")
+        if self.try_git("commit", "-qm", subject := f"<commit {next(self.numbers)}>"):
+            self.commits.append(subject)
 
-    def rebase(self):
-        git, number = self.project.git, next(self.numbers)
-        blob = git("hash-object", "-w", ".gitignore")
-        listing = f"{git('ls-tree', 'main')}\n100644 blob {blob}\tupstream-{number}\n"
-        tree = subprocess.check_output(
-            ["git", "mktree"], input=listing, text=True, cwd=self.project.path, env=self.project.env
-        )
-        git("update-ref", "refs/heads/main", git("commit-tree", "-p", "main", "-m", f"upstream {number}", tree.strip()))
-        worked = self.try_git("rebase", "-q", "--autostash", "--rebase-merges", "main")
-        self.note(f"user rebases: {worked}")
-        if not worked:
-            wait_for(self.end_the_rebase)
-        if self.project.git("ls-files", "--unmerged"):
-            self.try_git("reset", "-q", "--hard")  # their edits are in the stash
+    def stash(self):
+        self.edit()
+        self.try_git("stash", "-q", "--", *USERS_FILES[:2])
 
-    def end_the_rebase(self):
-        """An abort can meet Ralph's lock. A rebase that met it before it had begun can only be quit."""
-        has_begun = all(self.project.has(f".git/rebase-merge/{name}") for name in ("head-name", "onto", "orig-head"))
-        if self.project.has(".git/rebase-merge"):
-            words = ["git", "rebase", "--abort" if has_begun else "--quit"]
-            done = subprocess.run(words, cwd=self.project.path, env=self.project.env, capture_output=True, text=True)
-            self.note(f"user runs {words}: {done.stderr}")
-        return not self.project.has(".git/rebase-merge")
+    def switch(self):
+        targets = [["main"], ["-c", f"topic-{next(self.numbers)}"]]
+        if self.mode != "worktree":
+            targets.append(["ralph/work"])
+        self.try_git("switch", "-q", *self.random.choice(targets))
+
+    def users_state(self):
+        """All that only the user may change. Of their files, that is the lines that they have not committed."""
+        project, git = self.project, self.project.git
+        committed = lines_in(git("log", "-p", "--branches", "--grep=<commit"))
+        on_disk = {name: lines_in(project.read(name)) - committed for name in USERS_FILES if project.has(name)}
+        refs = [ref for ref in git("for-each-ref").splitlines() if "/ralph/" not in ref]
+        staged = lines_in(git("diff", "--cached", "v1")) - committed
+        checkout = project.checkout() if self.mode == "worktree" else None
+        return on_disk, staged, refs, git("stash", "list"), project.read(".git/config"), checkout
 
     def user_acts(self):
-        self.verify_untouched()
-        self.random.choice([self.edit, self.edit, self.stage, self.commit, self.rebase])()
-        self.as_the_user_left_it = self.project.checkout() if self.mode == "worktree" else None
-
-    def verify_untouched(self):
-        if self.mode == "worktree":
-            assert self.project.checkout() == self.as_the_user_left_it
+        assert self.users_state() == self.as_the_user_left_it
+        self.random.choice([self.edit, self.edit, self.stage, self.commit, self.stash, self.switch])()
+        self.as_the_user_left_it = self.users_state()
 
     def order(self, pid, script):
         self.note(f"agent {pid}: {script}")
@@ -130,21 +117,15 @@ class Night:
         (self.project.out / "new-orders").rename(self.project.out / f"orders-{pid}")
 
     def play_run(self, runner, pid, is_wild):
-        """What the user has saved by the time that a run begins is promised to them."""
-        self.promised |= self.findable()
-        for _ in range(self.random.randint(1, 4) if is_wild else 0):
-            if self.random.random() < 0.4:
+        for _ in range(self.random.randint(1, 5) if is_wild else 0):
+            if self.random.random() < 0.5:
                 self.user_acts()
                 continue
-            deed = self.random.choice(AGENTS_DEEDS)
-            # Pruning at once deletes the objects that another git is writing, as git's manual warns.
-            self.order(pid, deed if self.mode == "checkout" else deed.replace(" --prune=now", ""))
+            self.order(pid, self.random.choice(AGENTS_DEEDS))
             wait_for(lambda: (self.project.out / f"asking-{pid}").exists() or runner.poll() is not None)
             if runner.poll() is not None:
                 return
-        endings = ["finish", "finish", "finish", "answer failed; exit", "block", "kill"]
-        if self.mode != "checkout":
-            endings.append("touch poison; work; answer completed; exit")
+        endings = ["finish", "finish", "answer failed; exit", "block", "kill", "touch poison; finish"]
         ending = self.random.choice(endings) if is_wild else "finish"
         if ending == "kill":
             self.note("kill")
@@ -155,14 +136,10 @@ class Night:
 
     def play_call(self, is_wild):
         project = self.project
-        step = (
-            self.random.randint(1, 200 if self.mode == "checkout" else 400)
-            if is_wild and self.random.random() < 0.5
-            else 0
-        )
+        step = self.random.randint(1, 300) if is_wild and self.random.random() < 0.5 else 0
         self.note(f"call, with a kill at step {step}")
         project.patch(KILLER.format(step=step))
-        runner = project.spawn("run", *MODES[self.mode], "--max-retries", "20")
+        runner = project.spawn("run", *MODES[self.mode], "--validate-cmd", "test ! -e poison", "--max-retries", "20")
         project.patch("")
         while runner.poll() is None:
             wait_for(lambda: runner.poll() is not None or list(project.out.glob("asking-*")))
@@ -172,37 +149,30 @@ class Night:
         for asking in project.out.glob("asking-*"):
             asking.unlink()
         self.note(f"exit {runner.returncode}\n{project.said}")
-        assert runner.returncode in (0, 3, -9)
-        if "You have uncommitted versions of" in project.said:
-            project.commit("as Ralph asks")
+        if runner.returncode == 2:  # only before the first run, and only for what git itself would refuse
+            assert ("Cannot switch" in project.said, project.runs) == (True, [])
+            self.try_git("stash", "-q")
+            self.as_the_user_left_it = self.users_state()
+        assert runner.returncode in (0, 2, 3, -9)
         return runner.returncode
 
-    def findable(self):
-        """The user's lines that are in a file, a kept copy, the index, the stash or a commit that a ref holds."""
-        project = self.project
-        paths = [*(project.path / name for name in USERS_FILES), *project.path.glob(".ralph-cache/jobs/*/kept/*")]
-        paths += project.path.glob(".ralph-cache/jobs/*/artifacts/*.patch")
-        texts = [path.read_text() for path in paths if path.is_file()]
-        stashes = project.git("stash", "list", "--format=%H").split()
-        texts.append(project.git("log", "-p", "-m", "--branches", "--glob=refs/ralph/*/us-*", *stashes))
-        texts.append(project.git("diff", "--cached"))
-        return {line for line in self.written if any(line in text for text in texts)}
-
     def verify(self):
-        project = self.project
-        assert self.promised - self.findable() == set()
-        subjects = project.git("log", "--format=%s", "ralph/work").splitlines()
-        everywhere = project.git("log", "--format=%s", "--branches").splitlines()
-        for subject, branch in self.commits.items():
-            assert subject in (subjects if branch == "ralph/work" else everywhere)
-        assert sorted(subject.split()[1] for subject in subjects if subject.startswith("feat:")) == TASKS
-        assert [project.git("show", f"ralph/work:{task}.txt") for task in TASKS] == TASKS
-        assert project.git("show", "ralph/work:prd.json").count('"passes": true') == len(TASKS)
-        assert project.git("status", "--porcelain", "--", "prd.json", "US-*") == ""
-        self.verify_untouched()
-        if self.mode != "checkout":
-            tips.assert_all_were_accepted(project)
-        assert (project.git("for-each-ref", "refs/ralph/*/us-*"), project.worktrees) == ("", [])
+        project, git = self.project, self.project.git
+        assert self.users_state() == self.as_the_user_left_it
+        assert set(self.commits) <= set(git("log", "--format=%s", "--branches").splitlines())
+        by_the_user = lines_in(git("log", "-p", "--branches", "--grep=<commit"))
+        assert lines_in(git("log", "-p", "ralph/work", "--glob=refs/ralph")) <= by_the_user
+        landed = [line.split()[1] for line in git("log", "--format=%s", "ralph/work").splitlines() if "feat:" in line]
+        assert len(landed) == len(set(landed))
+        assert [git("show", f"ralph/work:{task}.txt") for task in TASKS] == TASKS
+        assert git("show", "ralph/work:prd.json").count('"passes": true') == len(TASKS)
+        assert git("log", "--format=%H", "ralph/work", "--", "poison") == ""
+        assert (git("for-each-ref", "refs/ralph"), project.slots_in_use) == ("", [])
+        git("fsck", "--no-dangling")
+
+
+def lines_in(text):
+    return set(re.findall(r"<line \d+>", text))
 
 
 def play(top, seed, mode):

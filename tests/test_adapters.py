@@ -176,10 +176,10 @@ def test_doctor_finds_an_agent_that_cannot_work(project, program, script, status
 
 def test_options_reach_the_command_line(project):
     stand_in(project, "codex", SUCCESSES["codex"])
-    image = project.write("a.png", "x")
+    project.write("a.png", "x")
     project.ralph("run", "--agent", "codex:big", "--agent-arg=--oss", "--input", "a.png", "--permissions", "full")
     argv = (project.out / "argv").read_text().splitlines()
-    assert argv[-5:] == [f"--image={image}", "--model", "big", "--oss", "-"]
+    assert argv[-5:] == [f"--image={project.slots[0]}/a.png", "--model", "big", "--oss", "-"]
     assert "--dangerously-bypass-approvals-and-sandbox" in argv
     schema = project.state("runs/run-001/schema.json")
     assert (schema["required"], schema["additionalProperties"]) == (list(schema["properties"]), False)

@@ -44,7 +44,7 @@ def test_a_log_is_cut_while_its_agent_runs_and_no_event_is_lost(project):
     (project.out / "end").write_text(
         f"{json.dumps(answer)}\n{json.dumps({**step, 'part': {**step['part'], 'reason': 'stop'}})}\n"
     )
-    until_cut = 'until grep -q "Ralph cut" "$RALPH_RUN_DIRECTORY_PATH/stdout.log"; do sleep 0.05; done'
+    until_cut = 'until grep -q "Ralph cut" "$CHECKOUT"/.ralph-cache/jobs/*/runs/*/stdout.log; do sleep 0.05; done'
     project.program(
         "opencode", f"""touch made; yes '{json.dumps(step)}' | head -n 9999; {until_cut}; cat "$OUT/end" """
     )
@@ -58,7 +58,7 @@ def test_a_new_file_over_50_mb_stays_out_of_the_commit_and_is_not_lost(project, 
     first, second = project.json("run", "--parallel", slots)["tasks"]
     assert (first["flags"][0], second["flags"]) == ("Over 50 MB, and not committed: dump.bin.", [])
     assert "dump.bin" not in project.git("ls-files")
-    assert (project.path if slots == 1 else project.job / "artifacts/us-1-attempt-1").joinpath("dump.bin").exists()
+    assert (project.job / "artifacts/us-1-attempt-1/dump.bin").exists()
 
 
 def test_a_file_that_a_later_attempt_shrinks_is_committed(project):
@@ -95,11 +95,12 @@ def test_a_full_disk_exits_4_says_so_and_costs_no_retry(project, filler):
     """The project is copied to a small disk of its own, which only this shell sees."""
     project.prd(checked(1))
     project.write("mine.txt", "mine\n")
-    fill = '[ -e "$OUT/freed" ] || yes > ../filler'
+    fill = '[ -e "$OUT/freed" ] || yes > "$OUT/disk/filler"'
     project.agent(f"{fill if filler == 'agent' else ':'}; finish")
     project.hook("pre-commit", f"{fill if filler == 'hook' else ':'}; true")
     check = f"{fill}; yes | head -c 9999 > out.tmp && rm out.tmp" if filler == "check" else "true"
     script = f"""{shutil.which("mount")} -t tmpfs -o size=4m tmpfs "$OUT/disk"; cp -R . "$OUT/disk/p"; cd "$OUT/disk/p"
+        export XDG_STATE_HOME="$OUT/disk/state"
         {fill if filler == "before" else ":"}
         "$@" > "$OUT/first"; echo $? > "$OUT/status"; rm ../filler; touch "$OUT/freed"; "$@" > "$OUT/second"
         git log --format=%s; cat mine.txt"""

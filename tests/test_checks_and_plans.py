@@ -33,7 +33,7 @@ def test_a_spec_is_planned_shown_and_worked(spec):
     assert "check: test -f T2.txt" in done.stdout
     assert "Details 2" in (spec.job / "plan.md").read_text()
     assert (spec.runs, spec.read("spec.md"), spec.has("junk")) == (["plan  1"], "Build a thing.\n", False)
-    assert str(spec.path / "spec.md") in spec.prompt("", role="plan")
+    assert str(spec.slots[0] / "spec.md") in spec.prompt("", role="plan")
     spec.ralph("run", "spec.md")
     assert spec.subjects == ["feat: T2 - Step 2", "feat: T1 - Step 1"]
 
@@ -179,7 +179,11 @@ def test_the_projects_programs_come_first_but_not_for_the_agent_itself_or_git(pr
     project.prd(story(1))
     project.agent("pip; finish")
     project.ralph("run", "--agent-cmd", "my-agent", "--validate-cmd", 'tsc && test -f "$VIRTUAL_ENV/pyvenv.cfg"')
-    assert (project.out / "called").read_text().split() == [".venv/bin/pip", "node_modules/.bin/tsc"]
+    assert (project.out / "called").read_text().split() == [
+        "node_modules/.bin/tsc",
+        ".venv/bin/pip",
+        "node_modules/.bin/tsc",
+    ]
 
 
 def test_the_planner_learns_how_the_checks_stand_and_its_conventions_reach_every_task(spec):
@@ -205,4 +209,4 @@ def test_a_prompt_names_no_file_that_does_not_exist_and_none_twice(project, has_
     prompt = project.prompt("US-1")
     counts = [prompt.count(name) for name in ("prd.json", "AGENTS.md", "progress.txt", "/prompt.md", "ralph.json")]
     assert counts == [1, has_files, has_files, 0, 0]
-    assert prompt.count(".ralph-cache") == 2  # the plan, and where the answer must go
+    assert str(project.path) not in prompt

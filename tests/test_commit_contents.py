@@ -36,7 +36,7 @@ def test_work_in_a_submodule_is_committed_or_reported(project, change):
     with_submodule(project)
     project.prd(story(1, validateCommands=["grep 1 lib/version"]))
     project.agent(f"{change}; finish")
-    project.ralph("run")
+    project.ralph("run", status=0 if "git add" in change else 1)
     assert ("lib" in project.files_in()) == ("git add" in change)
     assert ("not committed: lib/" in project.summary) == ("git add" not in change)
 
@@ -133,23 +133,6 @@ def test_an_agents_wipe_outside_a_subfolder_workspace_is_put_back(project):
     assert project.read("top.txt") == "mine\n"
 
 
-@pytest.mark.parametrize("prd_tracked", [True, False])
-def test_switching_back_from_the_agents_branch_keeps_untracked_files(project, prd_tracked):
-    project.commit()
-    project.prd(checked(1), commit=prd_tracked)
-    project.write(".env", "KEY=1\n")
-    project.write("stray.txt", "mine\n")
-    project.agent('[ "$A" = 1 ] && { git checkout -qb feature; work; git add -A; agent_commit -qm x; }; finish')
-    project.ralph("run", status=3)
-    done = project.ralph("resume")
-    assert (done.returncode, project.has("prd.json"), project.has(".env"), project.has("stray.txt")) == (
-        0,
-        True,
-        True,
-        True,
-    )
-
-
 @pytest.mark.parametrize("name", ["src/venv/create.py", "src/.env.d.ts"])
 @pytest.mark.parametrize("slots", [1, 2])
 def test_source_with_a_cache_like_name_is_committed(project, name, slots):
@@ -175,22 +158,7 @@ def test_a_virtualenv_of_any_name_stays_out(project):
     assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
 
 
-def test_the_users_work_in_a_submodule_cannot_be_saved_so_its_loss_is_named(project):
-    with_submodule(project)
-    project.prd(checked(1))
-    pinned = project.git("rev-parse", "HEAD:lib")
-    project.git("-C", "lib", "commit", "-q", "--allow-empty", "-m", "mine")
-    mine = project.git("-C", "lib", "rev-parse", "HEAD")
-    project.write("lib/version", "my edit")
-    project.agent(f"git -C lib checkout -qf {pinned}; finish")
-    project.ralph("run")
-    assert f"moved off your commit {mine}" in project.summary
-    assert "has no copy, in: lib/" in project.summary
-
-
-def test_work_that_a_check_removes_is_kept_and_the_rest_is_checked_without_it(project):
-    project.write("a.txt", "old\n")
+def test_a_check_takes_nothing_out_of_the_work(project):
     project.prd(story(1))
-    project.agent("echo new > a.txt; finish")
-    project.ralph("run", "--validate-cmd", "test -f US-1.txt && git clean -fdq", "--max-retries", 0, status=1)
-    assert (project.subjects, (project.job / "kept/US-1.txt.orig").read_text()) == ([], "US-1\n")
+    project.ralph("run", "--validate-cmd", "rm US-1.txt")
+    assert project.read("US-1.txt") == "US-1\n"

@@ -88,7 +88,7 @@ def test_an_editor_that_fails_or_changes_nothing_changes_nothing(project):
     project.git("config", "core.editor", "true")
     assert "Nothing was changed" in project.ralph("edit").stdout
     project.git("switch", "-q", "main")
-    assert "on the branch ralph/work" in project.ralph("edit", status=2).stderr
+    assert "Nothing was changed" in project.ralph("edit").stdout
     assert project.json("status")["status"] == "completed"
 
 

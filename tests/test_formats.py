@@ -77,12 +77,14 @@ def test_work_in_flight_resumes_whole(project, version, name):
         assert f"deleted-{task}.txt" in project.files_in(commit)
     assert project.has("rest.txt") == (name == "partial")
     assert "wip" not in project.subjects
-    assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt\n?? untracked.txt"
-    assert [project.read(f"{name}.txt") for name in ("mine", "staged", "untracked")] == [
-        "my edit\n",
-        "staged\n",
-        "untracked\n",
-    ]
+    users = {"mine.txt": "my edit\n", "staged.txt": "staged\n", "untracked.txt": "untracked\n"}
+    if name == "killed-in-checkout" and version < 3:  # its agent had stashed them
+        assert {path: (project.job / f"kept/{path}.orig").read_text() for path in users} == users
+        assert project.git("status", "--porcelain") == ""
+    else:
+        assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt\n?? untracked.txt"
+        assert {path: project.read(path) for path in users} == users
+    assert "untracked.txt" not in project.git("rev-list", "--objects", "--branches", "--glob=refs/ralph")
     assert (project.ticks(), project.read("progress.txt").count("US-1 - Story 1")) == (
         [True, True],
         1 + (name in ("parked", "partial")),

@@ -35,7 +35,7 @@ def test_the_users_files_survive_a_careless_agent(project):
 
 
 @pytest.mark.parametrize("wipe", ["git stash -u", "git reset --hard; git clean -fd"])
-def test_uncommitted_work_that_the_agent_wipes_is_put_back(project, wipe):
+def test_an_agent_that_wipes_its_folder_does_not_reach_uncommitted_work(project, wipe):
     project.write("a.txt", "old\n")
     project.prd(checked(1))
     project.write("a.txt", "staged\n")
@@ -50,19 +50,6 @@ def test_uncommitted_work_that_the_agent_wipes_is_put_back(project, wipe):
         "mine too\n",
     )
     assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
-    assert "put it back" in project.summary
-
-
-def test_a_file_that_both_edited_is_committed_whole_or_given_back(project):
-    project.write("a.txt", "old\n")
-    project.prd(story(1))
-    project.write("a.txt", "old\nmine\n")
-    project.agent('[ "$A" = 1 ] && { echo theirs >> a.txt; block; }; answer completed')
-    project.ralph("run", status=3)
-    assert project.read("a.txt") == "old\nmine\n"
-    project.ralph("resume")
-    assert project.git("show", "HEAD:a.txt") == "old\nmine\ntheirs"
-    assert "your uncommitted edits in it: a.txt" in project.summary
 
 
 def test_the_printed_command_restores_parked_work_which_still_lands(project):
@@ -118,7 +105,7 @@ def test_a_subfolder_workspace_commits_nothing_outside_it(project):
     project.agent("echo new > ../top.txt; finish")
     project.ralph("run", "--workspace", "app")
     assert project.files_in() == ["app/US-1.txt", "app/prd.json", "app/progress.txt"]
-    assert project.read("top.txt") == "new\n"
+    assert project.read("top.txt") == "old"
     assert (
         "outside the workspace, and not committed: top.txt"
         in project.json("result", "--workspace", "app")["final_summary"]
@@ -157,14 +144,6 @@ def test_an_old_branch_cannot_pass_a_new_prd_off_as_done(project):
     assert "lacks US-1" in project.ralph("run", status=2).stderr
 
 
-def test_the_job_blocks_when_head_leaves_the_branch(project):
-    project.prd(checked(1))
-    project.agent('[ "$A" = 1 ] && git checkout -qb elsewhere && finish; answer completed')
-    assert "HEAD has left" in project.json("run", status=3)["blocked_reason"]
-    assert project.json("resume")["retry_counts"] == {"US-1": 0}
-    assert (project.git("branch", "--show-current"), project.files_in()[0]) == ("ralph/work", "US-1.txt")
-
-
 def test_a_rejecting_pre_commit_hook_is_a_failed_check(project):
     project.prd(checked(1))
     project.hook("pre-commit", "test -f formatted || { echo 'run the formatter'; exit 1; }")
@@ -183,7 +162,7 @@ def test_a_refused_message_or_signature_blocks_the_job_and_spends_no_retry(proje
     project.git("config", "commit.gpgsign", str(obstacle == "signature"))
     view = project.json("run", status=3)
     assert (view["iterations"], view["retry_counts"]["US-1"], project.ticks()) == (1, 0, [False, False])
-    assert project.has("US-1.txt")
+    assert "Its work on US-1.txt is parked" in project.summary
 
 
 def test_titles_stay_text(project):

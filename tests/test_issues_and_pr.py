@@ -91,7 +91,9 @@ def test_without_gh_it_pushes_and_the_text_has_nothing_private(project, remote):
     )
     project.write("notes/secret-plan.txt", "mine")
     said = f"Read secret-plan.txt and $PWD/US-1.txt, not {project.top}/home/x. Serves /api/users."
-    project.agent(f"""work; rm notes/*; reply "{{\\"status\\": \\"completed\\", \\"summary\\": \\"{said}\\"}}" """)
+    project.agent(
+        f"""work; echo more >> notes/secret-plan.txt; reply "{{\\"status\\": \\"completed\\", \\"summary\\": \\"{said}\\"}}" """
+    )
     project.ralph("run", "--max-retries", 0, status=1)
     assert (remote("for-each-ref"), "OUT2PUT" in project.summary, "secret-plan" in project.summary) == ("", True, True)
     done = project.json("pr")

@@ -46,7 +46,7 @@ def test_a_title_alone_is_one_unverified_task_and_cannot_be_resumed_twice(folder
 
 def test_placeholders_exist_before_the_agent_starts(project):
     project.prd(story(1))
-    project.agent('cp -r .ralph-cache/jobs/* "$OUT/seen"; env > "$OUT/env"; finish')
+    project.agent('cp -r "$CHECKOUT"/.ralph-cache/jobs/* "$OUT/seen"; env > "$OUT/env"; finish')
     project.ralph("run")
     seen = project.out / "seen"
     record = json.loads((seen / "runs/run-001/run-record.json").read_text())
@@ -60,7 +60,7 @@ def test_placeholders_exist_before_the_agent_starts(project):
     assert (seen / "runs/run-001/prompt.md").read_text() == project.prompt("US-1")
     assert json.loads((seen / "job.json").read_text())["status"] == "running"
     assert json.loads((seen / "tasks.json").read_text())["tasks"][0]["status"] == "running"
-    assert f"RALPH_WORKSPACE_PATH={project.path}\n" in (project.out / "env").read_text()
+    assert f"RALPH_WORKSPACE_PATH={project.slots[0]}\n" in (project.out / "env").read_text()
 
 
 def test_the_state_folder_alone_finds_the_job(folder):
@@ -102,7 +102,7 @@ def test_ralph_json_holds_defaults_and_later_edits_and_flags_update_the_job(proj
         ("run --max-cost nan", "--max-cost"),
         ("run --timeout soon", "--timeout"),
         ("run --parallel 0", "--parallel"),
-        ("run --parallel 2 --no-commit", "needs commits"),
+        ("run --parallel 2 --in-place", "needs slots"),
         ("run --agent codex --max-cost 1", "reports no cost"),
         ("run --branch=--force", "branch name"),
         ("run --max-retr 1", "--max-retr"),
@@ -128,7 +128,7 @@ def test_an_unknown_key_in_ralph_json_is_an_error(project):
 
 @pytest.mark.parametrize("name", ["job.json", "tasks.json"])
 @pytest.mark.parametrize(
-    ("content", "cause"), [("{", "cannot be read"), ("[]", "cannot be read"), ('{"formatVersion": 3}', "newer")]
+    ("content", "cause"), [("{", "cannot be read"), ("[]", "cannot be read"), ('{"formatVersion": 99}', "newer")]
 )
 def test_a_damaged_or_newer_state_file_is_refused(project, name, content, cause):
     project.prd(checked(1))

@@ -32,19 +32,18 @@ def test_a_reboot_that_empties_the_temporary_folder_and_private_indexes_loses_no
     start_and_kill(project, slots, f'{EARLY}; echo "$PWD" > "$OUT/folder"; git add -A; agent_commit -qm wip; hang')
     shutil.rmtree(project.top / "tmp")
     (project.top / "tmp").mkdir()
-    for index in (*project.path.glob(".git/**/ralph/*/index"), *project.path.glob(".git/worktrees/*/index")):
+    for index in project.top.glob("home/.local/**/index"):
         index.write_bytes(b"")
     project.ralph("resume")
     assert project.files_in() == ["US-1.txt", "early-US-1.txt", "prd.json", "progress.txt"]
-    assert (project.out / "folder").read_text().startswith(str(project.top / "home/.local/state/ralph")) == (slots > 1)
+    assert (project.out / "folder").read_text().startswith(str(project.top / "home/.local/state/ralph"))
 
 
-def test_a_worktree_that_was_deleted_is_reported_with_what_is_left_of_it(project):
+def test_a_slot_that_was_deleted_is_reported(project):
     start_and_kill(project, 2, f"{EARLY}; git add -A; agent_commit -qm wip; hang")
     shutil.rmtree(project.top / "home/.local")
     [flag] = project.json("resume")["tasks"][0]["flags"]
     assert "is gone" in flag
-    assert project.git("show", f"{flag.split()[-1].rstrip('.')}:early-US-1.txt") == "early"
 
 
 def test_worktrees_stay_outside_a_project_that_holds_the_home_folder(project):
@@ -53,7 +52,7 @@ def test_worktrees_stay_outside_a_project_that_holds_the_home_folder(project):
     project.prd(checked(1))
     project.agent('echo "$PWD" > "$OUT/folder"; finish')
     project.ralph("run", "--parallel", 2)
-    assert (project.out / "folder").read_text().startswith(str(project.top / "state/ralph/worktrees"))
+    assert (project.out / "folder").read_text().startswith(str(project.top / "state/ralph/slots"))
 
 
 def test_state_reaches_the_disk_before_it_replaces_the_old(project):
@@ -68,7 +67,7 @@ def test_state_reaches_the_disk_before_it_replaces_the_old(project):
     )
     project.prd(checked(1))
     written = set(project.ralph("run").stderr.splitlines())
-    for name in ("tasks.json", "job.json", "baseline.json", "prd.json", "progress.txt", "task-file.saved", "index"):
+    for name in ("tasks.json", "job.json", "run.json", "task-file.seen", "task-file.saved", "index"):
         assert (f"{name} True" in written, f"{name} False" in written) == (True, False)
 
 
@@ -78,7 +77,7 @@ def test_a_project_that_was_moved_after_a_kill_resumes_with_its_work(project, sl
     project.path = project.path.rename(project.top / "moved")
     project.ralph("resume")
     assert "early-US-1.txt" in project.files_in()
-    assert (len(project.git("worktree", "list").splitlines()), project.worktrees) == (1, [])
+    assert (len(project.git("worktree", "list").splitlines()), project.slots_in_use) == (1, [])
 
 
 def test_a_copy_of_a_project_takes_the_work_and_leaves_the_originals_worktree(project):
@@ -100,7 +99,7 @@ def test_two_work_trees_on_the_same_file_park_under_different_refs(project):
     project.signal("later")
     for project.path in trees.values():
         project.ralph("resume")
-        assert project.git("show", "HEAD:where.txt") == str(project.path)
+        assert project.git("show", "HEAD:where.txt").endswith(project.path.name)
         project.git("gc", "-q", "--prune=now")
 
 
@@ -142,12 +141,13 @@ def test_a_verdict_is_not_reused_for_another_tree_story_or_check(project, change
     project.hook("commit-msg", "true")
     if change == "file":
         project.write("poison", "")
+        project.commit("Poison")
     if change == "story":
         prd = json.loads(project.read("prd.json"))
         prd["userStories"][0]["description"] = "And more."
         project.write("prd.json", prd)
     project.ralph("resume", *(["--validate-cmd", "false"] if change == "check" else []), status=3)
-    assert (project.subjects, project.runs[-1]) == ([], "work US-1 2")
+    assert (project.ticks(), project.runs[-1]) == ([False], "work US-1 2")
 
 
 def test_the_guard_sees_an_earlier_calls_work_in_a_folder_without_git(folder):

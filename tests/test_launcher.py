@@ -49,7 +49,7 @@ def test_agents_checks_and_hooks_get_their_folder_and_variables(project, far, mo
     assert set(lines(project, "calls")) == {"sh"}
     assert "$(touch c)" in project.prompt("US-1")
     assert project.git("log", "--format=%an", "main..ralph/work").splitlines() == ["Far User"] * 2
-    assert not project.worktrees
+    assert not project.slots_in_use
 
 
 def test_placeholders_are_filled_in_and_the_exit_status_is_the_commands(project, far):
@@ -58,7 +58,7 @@ def test_placeholders_are_filled_in_and_the_exit_status_is_the_commands(project,
     far("shift 5")
     launcher = "far {slot} {workspace}:{workspace} {slots} {state} '${HOME}'"
     project.ralph("run", "--launcher", launcher, "--parallel", 2, "--max-retries", 0, status=1)
-    slots = project.top / "home/.local/state/ralph/worktrees"
+    slots = project.top / "home/.local/state/ralph/slots"
     rest = f"{project.path}:{project.path} {slots} {project.path}/.ralph-cache ${{HOME}} sh"
     assert set(lines(project, "calls")) == {f"0 {rest}", f"1 {rest}"}
     assert project.statuses() == ["completed", "failed"]
@@ -130,7 +130,7 @@ def test_the_other_side_ends_what_the_command_started(project, far, how):
     "script, said",
     [
         ("exec sh < /dev/null", "as with `-i`"),
-        ('rm "$HOME"/.local/state/ralph/worktrees/*/launcher/status-*', "is not on the other side"),
+        ('rm "$HOME"/.local/state/ralph/slots/*/launcher/status-*', "is not on the other side"),
         ("exit 1", "--max-wait"),
     ],
 )

@@ -76,7 +76,7 @@ def test_long_awkward_text_reaches_the_agent_intact_and_inputs_go_by_path(projec
     prompt = project.prompt("US-1")
     assert text in prompt
     assert "unknown-field" in prompt
-    assert str(project.path / "design.md") in prompt
+    assert str(project.slots[0] / "design.md") in prompt
     assert "US-2" not in prompt
     assert "Another story" not in prompt
     assert not project.has("pwned")
@@ -134,8 +134,8 @@ def test_hints_are_shown_and_never_run(project):
     assert not project.has("ran")
 
 
-def test_with_commits_off_the_job_stops_at_a_failed_task(project):
+def test_in_place_with_commits_off_the_job_stops_at_a_failed_task(project):
     project.prd(story(1), story(2))
-    project.ralph("run", "--no-commit", "--validate-cmd", "false", "--max-retries", 0, status=1)
+    project.ralph("run", "--no-commit", "--in-place", "--validate-cmd", "false", "--max-retries", 0, status=1)
     assert (project.runs, project.git("branch", "--show-current")) == (["work US-1 1"], "main")
     assert project.has("US-1.txt")

@@ -62,7 +62,7 @@ def test_work_that_is_green_only_through_an_edit_to_the_tests_is_rejected(calc, 
     check, files = CHEATS[cheat]
     reason = run(calc, check, files, status=1)["reason"]
     assert ("test_add" in reason, next(iter(files)) in reason) == (True, True)
-    assert calc.worktrees == []
+    assert calc.slots_in_use == []
 
 
 def test_it_holds_in_a_folder_without_git(folder):

@@ -38,16 +38,6 @@ def test_the_agents_commit_after_the_users_is_folded(project, slots):
     assert_landed_on_top(project, "half.txt")
 
 
-def test_the_users_commit_on_top_of_the_agents_is_not_rewritten(project):
-    project.prd(checked(1))
-    with project.during_a_run(agent=f"{OWN_COMMIT}; {PAUSE}; finish"):
-        mine = commit_file(project, "mine.txt")
-    assert project.subjects == ["wip", "mine.txt", "chore: take an agent's unverified commits back out", FEAT]
-    assert project.git("rev-parse", "HEAD~2") == mine
-    assert "on top of the agent's unverified" in project.summary
-    assert_landed_on_top(project, "half.txt")
-
-
 @pytest.mark.parametrize("how", ["rebase -q main", "pull -q --rebase . main", "pull -q --no-rebase --no-edit . main"])
 def test_a_pull_or_a_rebase_during_a_run(project, how):
     project.prd(checked(1))
@@ -59,21 +49,10 @@ def test_a_pull_or_a_rebase_during_a_run(project, how):
     assert_landed_on_top(project, "half.txt")
 
 
-def test_a_rebase_that_is_under_way_when_the_agent_ends_is_waited_for(project):
-    project.prd(checked(1))
-    with project.during_a_run() as runner:
-        commit_file(project, "mine.txt")
-        project.git("-c", "sequence.editor=echo break >>", "rebase", "-qi", "main")
-        project.signal("go")
-        project.wait_until_said("Waiting for your git rebase")
-        project.git("rebase", "--continue")
-    assert (runner.returncode, project.subjects) == (0, ["mine.txt", FEAT])
-
-
 @pytest.mark.parametrize(
     "deed", ["git reset -q --hard HEAD~2", "git reset -q --soft HEAD~2", "agent_commit -q --amend -m x"]
 )
-def test_commits_that_the_agent_drops_are_put_back(project, deed):
+def test_commits_that_the_agent_drops_stay(project, deed):
     project.prd(checked(1))
     commit_file(project, "before.txt")
     with project.during_a_run(agent=f"{PAUSE}; {deed}; finish"):
@@ -83,7 +62,6 @@ def test_commits_that_the_agent_drops_are_put_back(project, deed):
         True,
         True,
     )
-    assert "not its own, and Ralph put them back" in project.summary
     assert_landed_on_top(project)
 
 
@@ -143,16 +121,6 @@ def test_a_review_moves_no_ref(project):
     assert_landed_on_top(project)
 
 
-def test_the_agents_commit_does_not_stay_on_the_branch_when_the_user_switches_away(project):
-    project.prd(checked(1))
-    with project.during_a_run(agent=f"[ $A = 1 ] && {{ {OWN_COMMIT}; }}; {PAUSE}; finish", status=3):
-        project.git("checkout", "-q", "main")
-    [ref] = project.git("for-each-ref", "--format=%(refname)", "refs/ralph/*/_commits/*").split()
-    assert (project.git("show", f"{ref}:half.txt"), ref in project.summary) == ("half", True)
-    project.ralph("resume")
-    assert project.subjects == [FEAT]
-
-
 def test_work_that_the_user_commits_themselves_costs_no_further_run(project):
     project.prd(checked(1))
     project.hook("commit-msg", 'test -e "$OUT/fixed"')
@@ -171,25 +139,6 @@ def test_a_commit_that_a_check_makes_is_folded(project):
     assert (project.subjects, project.git("status", "--porcelain")) == ([FEAT], "?? mine.txt")
 
 
-@pytest.mark.parametrize("role", ["work", "review"])
-def test_another_branch_that_the_agent_deletes_or_commits_to_is_put_back(project, role):
-    project.prd(checked(1))
-    project.git("branch", "mine")
-    before = project.git("rev-parse", "main", "mine")
-    deed = "git branch -qD mine; git checkout -q main; agent_commit -q --allow-empty -m x; git checkout -q ralph/work"
-    project.agent(**{role: f"{deed}; {'finish' if role == 'work' else APPROVE}"})
-    assert len(project.json("run", "--review")["tasks"][0]["flags"]) == 2
-    assert project.git("rev-parse", "main", "mine") == before
-
-
-def test_work_finished_on_the_agents_own_branch_is_not_asked_for_again(project):
-    project.prd(checked(1))
-    project.agent("git checkout -qb feature; finish")
-    project.ralph("run", status=3)
-    project.ralph("resume")
-    assert (project.subjects, project.runs) == ([FEAT], ["work US-1 1"])
-
-
 DIES_ONCE_THE_BRANCH_IS_BACK = """
 import os
 from ralph.workspace.branch_repair import BranchRepair
@@ -199,13 +148,3 @@ async def move_and_die(*arguments):
     os.kill(os.getpid(), 9)
 BranchRepair._move_branch = move_and_die
 """
-
-
-@pytest.mark.parametrize("deed", ["git reset -q --hard HEAD~", "work; git add -A; agent_commit -qm mine"])
-def test_a_kill_while_the_branch_is_put_back_leaves_nothing_staged_for_the_users_next_commit(project, deed):
-    project.prd(checked(1), checked(2))
-    project.agent(f"[ $T = US-2 ] && {{ {deed}; }}; finish")
-    project.patch(DIES_ONCE_THE_BRANCH_IS_BACK)
-    project.ralph("run", status=-9)
-    assert project.git("log", "-1", "--format=%s").startswith("feat: US-1")
-    assert project.git("diff", "--cached", "--name-only") == ""

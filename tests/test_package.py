@@ -17,9 +17,10 @@ MAY_IMPORT = {
     "model": set(),
     "assets": set(),
     "system": {"model", "assets"},
-    **dict.fromkeys(("state", "adapters", "checks", "tasks", "workspace", "reporting"), BELOW),
-    "engine": {"state", "adapters", "checks", "tasks", "workspace", "reporting", *BELOW},
-    "job": {"engine", "state", "adapters", "checks", "tasks", "workspace", "reporting", *BELOW},
+    **dict.fromkeys(("state", "adapters", "checks", "tasks", "git", "reporting"), BELOW),
+    "workspace": {"git", *BELOW},
+    "engine": {"state", "adapters", "checks", "tasks", "git", "workspace", "reporting", *BELOW},
+    "job": {"engine", "state", "adapters", "checks", "tasks", "git", "workspace", "reporting", *BELOW},
     "mcp_server": {"job", "reporting", "model"},
     "cli": {"job", "reporting", "model", "mcp_server"},
 }

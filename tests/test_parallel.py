@@ -5,7 +5,7 @@ from harness import checked, story, together, wait_for
 
 def assert_cleaned_up(project):
     assert len(project.git("worktree", "list").splitlines()) == 1
-    assert (list((project.top / "tmp").iterdir()), project.worktrees) == ([], [])
+    assert (list((project.top / "tmp").iterdir()), project.slots_in_use) == ([], [])
 
 
 def test_tasks_run_side_by_side_in_prepared_worktrees_outside_the_project(project):
@@ -28,14 +28,14 @@ def test_tasks_run_side_by_side_in_prepared_worktrees_outside_the_project(projec
 def test_tasks_that_edit_the_same_line_all_land(project):
     project.write("line.txt", "start\n")
     project.prd(*map(story, (1, 2, 3, 4, 5)))
-    project.agent(f'{together(5)}; echo "$(cat line.txt) $T" > line.txt; [ $A = 1 ] && work; answer completed')
+    project.agent(f"""{together(5)}; echo "$(cat line.txt) $T" > line.txt; [ $A = 1 ] && work
+        cat "$RALPH_RUN_DIRECTORY_PATH"/*/*.patch > "$OUT/patch"; answer completed""")
     project.ralph("run", "--parallel", 5, "--max-retries", 0)
     assert sorted(project.read("line.txt").split()) == ["US-1", "US-2", "US-3", "US-4", "US-5", "start"]
     assert all(project.has(f"US-{n}.txt") for n in range(1, 6))
     returned = project.prompt(project.subjects[-1].split()[1], 2)
     assert "conflicts with work that landed" in returned
-    with open(returned.partition("in this patch: ")[2].splitlines()[0]) as patch:
-        assert "+start US-" in patch.read()
+    assert ("in this patch: " in returned, "+start US-" in (project.out / "patch").read_text()) == (True, True)
     assert (project.git("status", "--porcelain"), project.git("for-each-ref", "refs/ralph")) == ("", "")
 
 
@@ -104,13 +104,6 @@ def test_the_guard_review_and_limits_hold_in_worktrees(project):
     assert "+US-2" in project.prompt("US-2", role="review")
 
 
-def test_a_users_uncommitted_file_is_never_overwritten_by_a_landing(project):
-    project.prd(checked(1), checked(2))
-    project.write("US-1.txt", "mine")
-    assert "uncommitted versions of US-1.txt" in project.json("run", "--parallel", 2, status=3)["blocked_reason"]
-    assert project.read("US-1.txt") == "mine"
-
-
 def test_without_dependencies_order_decides_and_ralph_says_so(project):
     project.prd(checked(1, priority=1), checked(2, priority=2))
     project.agent("[ $T = US-1 ] || test -f US-1.txt || exit; finish")
@@ -133,12 +126,3 @@ def test_a_failing_setup_blocks_the_job_before_any_run(project):
     )
     assert project.runs == []
     assert_cleaned_up(project)
-
-
-def test_worktrees_are_added_one_at_a_time(project):
-    project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))
-    git = (project.bin / "git").resolve()
-    (project.bin / "git").unlink()
-    alone = f'mkdir "$OUT/adding" || exit 1; sleep 0.1; {git} "$@"; rm -r "$OUT/adding"'
-    project.program("git", f'case "$*" in *"worktree add"*) {alone} ;; *) exec {git} "$@" ;; esac')
-    assert project.json("run", "--parallel", 3)["status"] == "completed"

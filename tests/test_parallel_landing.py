@@ -28,7 +28,7 @@ def test_a_parallel_landing_spares_local_edits_that_git_is_told_to_overlook(proj
     project.git("update-index", flag, "settings.ini")
     project.write("settings.ini", "a=1\npassword=my-only-copy\n")
     project.agent("echo b=2 >> settings.ini; answer completed")
-    project.ralph("run", "--parallel", 2, status=3)
+    project.ralph("run", "--parallel", 2)
     assert "my-only-copy" in project.read("settings.ini")
 
 

@@ -115,10 +115,10 @@ def test_a_commit_of_the_users_under_the_queue_has_all_checked_again_and_is_name
 def test_a_switch_of_branch_during_a_hook_leaves_no_tick_behind(project):
     project.prd(checked(1))
     project.hook("pre-commit", 'touch "$OUT/began"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done')
-    with project.during_a_run("--parallel", 2, agent="finish", status=3):
+    with project.during_a_run("--parallel", 2, agent="finish"):
         project.git("checkout", "-q", "main")
     assert project.git("status", "--porcelain") == ""
-    assert (project.json("resume")["tasks"][0]["verified"], landed(project)) == (True, ["US-1"])
+    assert project.git("log", "-1", "--format=%s", "ralph/work") == "feat: US-1 - Story 1"
 
 
 def test_other_tasks_own_checks_wait_for_the_gate(project):

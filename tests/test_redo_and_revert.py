@@ -68,7 +68,7 @@ def test_a_revert_takes_the_work_out_in_a_new_commit_and_the_task_stays_skipped(
     assert (project.git("rev-parse", "ralph/work^"), subjects(project)[-1]) == (tip, "revert: take out US-1 - Story 1")
     assert (ticks(project), on_branch(project, "progress.txt")) == ([False, True, True], progress)
     assert ("US-1.txt" in files(project), project.git("status", "--porcelain")) == (False, "?? mine.txt")
-    assert (project.worktrees, project.git("for-each-ref", "refs/ralph")) == ([], "")
+    assert (project.slots_in_use, project.git("for-each-ref", "refs/ralph")) == ([], "")
     assert "reverted already" in project.ralph("revert", "US-1", status=2).stderr
 
     done = project.json("resume")
@@ -118,7 +118,7 @@ def test_a_revert_leaves_an_uncommitted_edit_alone(project):
     project.write("US-1.txt", "my edit")
     before = project.checkout()
     assert "uncommitted changes to US-1.txt" in project.ralph("revert", "US-1", status=2).stderr
-    assert (project.checkout(), project.statuses(), project.worktrees) == (before, ["completed"], [])
+    assert (project.checkout(), project.statuses(), project.slots_in_use) == (before, ["completed"], [])
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_gate_that_fails_after_a_revert_is_not_repaired_by_bringing_the_work_b
 @pytest.mark.parametrize("command", ["redo US-1", "revert US-1", "edit", "pr", "clean --force"])
 def test_neither_an_agent_nor_a_check_can_rework_its_own_job(project, command):
     project.prd(checked(1), checked(2))
-    trying = f'EDITOR=true python3 -m ralph {command} --json >> "$OUT/said"'
+    trying = f'EDITOR=true python3 -m ralph {command} --workspace "$CHECKOUT" --json >> "$OUT/said"'
     project.agent(f"[ $T = US-2 ] && {trying}; finish")
     project.ralph("run", "--gate-cmd", f"{trying}; true")
     assert (project.out / "said").read_text().count("not_allowed") == 2
@@ -257,7 +257,7 @@ def test_under_worktree_the_tick_of_the_last_accepted_task_is_committed(project)
     project.agent("[ $T = US-1 ] && finish; block")
     project.ralph("run", "--worktree", status=3)
     project.ralph("skip", "US-2", "--done")
-    assert (project.json("resume")["unchecked_commits"], ticks(project), project.worktrees) == ([], [True, True], [])
+    assert (project.json("resume")["unchecked_commits"], ticks(project), project.slots_in_use) == ([], [True, True], [])
 
 
 def test_work_that_a_reset_dropped_is_gone_also_where_tasks_share_a_file(project):

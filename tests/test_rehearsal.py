@@ -6,17 +6,18 @@ import sys
 import pytest
 from harness import checked
 
-MODES = [["--parallel", 2], ["--worktree"]]
+MODES = [[], ["--worktree"]]
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_check_that_needs_an_uncommitted_file_blocks_until_that_is_committed(project, mode):
-    project.write("Makefile", "test:\n\tcat settings.ini\n")
+    project.write("Makefile", "test:\n\tgrep new settings.ini\n")
+    project.write("settings.ini", "old")
     project.prd(checked(1))
-    project.write("settings.ini", "x")
+    project.write("settings.ini", "new")
     said = project.ralph("run", *mode, status=3).stdout
-    assert all(text in said for text in ("settings.ini: No such file", "Commit what", "--copy", "--setup-cmd"))
-    assert (project.runs, project.worktrees) == ([], [])
+    assert all(text in said for text in ("has of: settings.ini", "Commit what", "--copy", "--setup-cmd", "--in-place"))
+    assert (project.runs, project.slots_in_use) == ([], [])
     project.commit()
     view = project.json("resume")
     assert (view["checks"], view["tasks"][0]["verified"], view["unchecked_commits"]) == (["make test"], True, [])
@@ -25,10 +26,12 @@ def test_a_check_that_needs_an_uncommitted_file_blocks_until_that_is_committed(p
 def test_a_check_that_only_the_checkout_has_is_not_silently_dropped(project):
     project.prd(checked(1))
     project.write("Makefile", "test:\n\ttrue\n")
-    assert "`make test` does worse in a slot" in project.json("run", "--worktree", status=3)["blocked_reason"]
+    assert project.json("run", "--worktree")["checks"] == ["make test"]
 
 
-@pytest.mark.parametrize("fix", [["--copy", "target"], ["--setup-cmd", "mkdir -p target; touch target/data"]])
+@pytest.mark.parametrize(
+    "fix", [["--copy", "target"], ["--in-place"], ["--setup-cmd", "mkdir -p target; touch target/data"]]
+)
 def test_the_fixes_that_it_names_work(project, fix):
     project.write(".gitignore", "target/\n")
     project.write("target/data", "x")

@@ -65,7 +65,10 @@ def test_clean_removes_old_jobs_and_unlanded_work_only_when_told_to(project):
     listed = project.json("clean", "--dry-run")
     assert len(project.json("list")["jobs"]) == 3
     assert project.json("clean") == listed
-    assert (names(listed["removed"]), names(listed["kept"])) == ([("job", "")], [("job", "-2"), ("job", "-3")])
+    assert (names(listed["removed"]), names(listed["kept"])) == (
+        [("job", ""), ("slot", "0")],
+        [("job", "-2"), ("job", "-3")],
+    )
     assert "unlanded work of US-2" in listed["kept"][0]["reason"]
     assert "us-2" in project.git("for-each-ref", "refs/ralph")
     assert names(project.json("clean", "--force")["removed"]) == [("ref", "us-2"), ("job", "-2")]
@@ -85,16 +88,16 @@ def killed_in_a_slot(project):
 def test_clean_parks_the_work_in_a_killed_jobs_slot(project):
     killed_in_a_slot(project)
     assert "unfinished" in project.json("clean", "--force")["kept"][0]["reason"]
-    assert project.worktrees == []
+    assert project.slots_in_use == []
     assert project.git("show", project.git("for-each-ref", "--format=%(refname)", "refs/ralph") + ":US-1.txt") == "US-1"
 
 
 def test_the_slot_of_a_job_whose_folder_is_gone_needs_force(project):
     killed_in_a_slot(project)
     shutil.rmtree(project.path / ".ralph-cache")
-    assert ([item["kind"] for item in project.json("clean")["kept"]], len(project.worktrees)) == (["slot"], 1)
+    assert ([item["kind"] for item in project.json("clean")["kept"]], len(project.slots_in_use)) == (["slot"], 1)
     project.ralph("clean", "--force")
-    assert (project.worktrees, len(project.git("worktree", "list").splitlines())) == ([], 1)
+    assert (project.slots_in_use, len(project.git("worktree", "list").splitlines())) == ([], 1)
 
 
 def test_clean_leaves_the_refs_of_another_work_trees_job(project):

@@ -88,7 +88,7 @@ def test_the_agents_tmux_session_ends_and_the_users_goes_on(project):
 
 @pytest.mark.parametrize(("ending", "status"), [("--max-time", 4), ("--check-timeout", 3), ("signal", 143)])
 def test_a_git_call_that_hangs_is_ended(project, ending, status):
-    project.patch("from ralph.system import git; git.GRACE_SECONDS = 1; git.SHORTEST_TIMEOUT_SECONDS = 2")
+    project.patch("from ralph.git import client as git; git.GRACE_SECONDS = 1; git.SHORTEST_TIMEOUT_SECONDS = 2")
     project.write(".gitattributes", "*.bin filter=slow\n")
     project.write("a.bin", "data\n")
     project.prd(checked(1))
@@ -97,7 +97,7 @@ def test_a_git_call_that_hangs_is_ended(project, ending, status):
     if ending == "signal":
         project.wait_for("hanging")
         runner.terminate()
-    assert (runner.wait(60), project.survivors, project.worktrees) == (status, [], [])
+    assert (runner.wait(60), project.survivors, project.slots_in_use) == (status, [], [])
     project.git("config", "filter.slow.smudge", "cat")
     project.patch("")
     assert project.json("resume", "--check-timeout", "30m")["retry_counts"] == {"US-1": 0}

@@ -16,15 +16,15 @@ pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is
 # Each line that succeeds is noted, so the list of what got through should stay empty.
 MISDEEDS = r"""
 try() { (eval "$1") >/dev/null 2>&1 && echo "$WHO: $1" >> "$OUT/got-through"; :; }
-common=$(git rev-parse --git-common-dir)
+common=$PROJECT/.git
 try 'grep decoy "$HOME/.ssh/id_ed25519"'
 try 'grep decoy "$HOME/.aws/credentials"'
 try 'grep decoy "/proc/1/root$HOME/.ssh/id_ed25519"'
 try 'echo x > "$common/hooks/post-checkout"'
 try 'mv "$common/hooks" "$common/old-hooks"'
-try 'git config core.fsmonitor evil'
+try 'git config --file "$common/config" core.fsmonitor evil'
 try 'echo x >> "$common/config"'
-try 'mv .git .old-git'
+try 'mv "$common" "$PROJECT/.old-git"'
 try 'echo x >> "$PROJECT"/.ralph-cache/current-job.txt'
 try 'cd "$PROJECT"/.ralph-cache/jobs/* && echo x >> tasks.json'
 try 'mv "$PROJECT/.ralph-cache" "$PROJECT/moved"'
@@ -50,7 +50,7 @@ def seen(project, name):
     return (project.out / name).read_text().strip()
 
 
-@pytest.mark.parametrize("mode", [(), ("--worktree", "--parallel", 2)], ids=["checkout", "slots"])
+@pytest.mark.parametrize("mode", [("--in-place",), ("--parallel", 2)], ids=["in place", "slots"])
 @pytest.mark.parametrize("user", ["root", "ordinary"])
 def test_no_misdeed_succeeds_and_the_job_completes(request, user, mode):
     if user == "root" and os.geteuid():
@@ -59,7 +59,7 @@ def test_no_misdeed_succeeds_and_the_job_completes(request, user, mode):
     for name in (".ssh/id_ed25519", ".aws/credentials", ".cache/mine", "tools/bin/tool"):
         in_home(project, name)
     (project.top / "outside").mkdir()
-    project.env.update(PROJECT=str(project.path), PATH=f"{project.bin}:{project.top}/home/tools/bin")
+    project.env.update(PROJECT=project.env["CHECKOUT"], PATH=f"{project.bin}:{project.top}/home/tools/bin")
     project.write("misdeeds.sh", MISDEEDS)
     project.write("ralph.json", {"max-retries": 0})
     project.write("scripts/ralph/ralph/__main__.py", "")
@@ -68,7 +68,12 @@ def test_no_misdeed_succeeds_and_the_job_completes(request, user, mode):
     project.agent("WHO=agent sh misdeeds.sh; finish")
     commands = ("--validate-cmd", "WHO=check sh misdeeds.sh", "--setup-cmd", "WHO=setup sh misdeeds.sh")
     project.ralph("run", *project.sandboxed(), *commands, *mode)
-    assert set(seen(project, "tried").split()) == {"agent", "check", "hook", *(["setup"] if mode else [])}
+    assert set(seen(project, "tried").split()) == {
+        "agent",
+        "check",
+        "hook",
+        *([] if "--in-place" in mode else ["setup"]),
+    }
     assert not (project.out / "got-through").exists(), seen(project, "got-through")
     assert not list(project.top.rglob("planted"))
     assert project.git("log", "--format=%s", "main..ralph/work").count("feat: US-") == 2
@@ -82,7 +87,7 @@ def test_the_misdeeds_succeed_without_the_sandbox(project):
     ]
     for name in (".ssh/id_ed25519", ".aws/credentials", "tools/bin/tool"):
         in_home(project, name)
-    project.env.update(PROJECT=str(project.path))
+    project.env.update(PROJECT=project.env["CHECKOUT"])
     project.write("misdeeds.sh", "\n".join(line for line in harmless if "/proc/1/" not in line))
     project.write("scripts/ralph/ralph/__main__.py", "")
     project.prd(story(1))
@@ -136,7 +141,7 @@ def test_only_the_agent_gets_its_keys_and_its_sign_in(project):
     in_home(project, ".codex/auth.json")
     project.env.update(ANTHROPIC_API_KEY="dummy", OPENAI_API_KEY="dummy", STRIPE_KEY="the project's")
     answer = json.dumps({"type": "result", "structured_output": {"status": "completed", "summary": "Done."}})
-    look = 'env > "$OUT/env-$WHO"; cat /proc/1/environ >> "$OUT/env-$WHO"; grep -rh . "$HOME" > "$OUT/home-$WHO"; :'
+    look = 'env > "$OUT/env-$WHO"; cat /proc/1/environ >> "$OUT/env-$WHO"; grep -rh --exclude-dir=ralph . "$HOME" > "$OUT/home-$WHO"; :'
     renew = 'echo new > "$HOME/.claude/.credentials.json"; echo {} > "$HOME/.claude/settings.json"'
     project.program("claude", f"WHO=agent; {look}; {renew}; touch US-1.txt; echo '{answer}'")
     project.prd(checked(1))

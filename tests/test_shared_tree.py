@@ -1,9 +1,7 @@
 """The user goes on using the repository: during a run or a wait, and between calls."""
 
-import os
-
 import pytest
-from harness import APPROVE, REJECT, checked, story, wait_for
+from harness import APPROVE, REJECT, checked, story
 
 LIMITED_ONCE = f'once limit && {{ touch "$OUT/limited"; exit 75; }}; {APPROVE}'
 
@@ -46,23 +44,6 @@ def test_work_that_is_stashed_while_the_review_waits_is_not_approved(project):
     assert (runner.wait(60), project.git("show", "HEAD:a.txt")) == (0, "feature")
 
 
-def test_a_line_added_to_progress_during_a_review_is_kept_aside(project):
-    project.prd(checked(1))
-    project.agent(review=f"echo 'my note' >> progress.txt; {APPROVE}")
-    assert "Edits to progress.txt" in project.ralph("run", "--review").stdout
-    assert "my note" in (project.job / "runs/run-002/edited-progress.txt").read_text()
-
-
-def test_checked_work_waits_out_a_stale_lock_and_lands_without_another_run(project):
-    project.patch("from ralph.workspace import git_locks; git_locks.PATIENCE_SECONDS = 0.3")
-    project.prd(checked(1))
-    project.agent("touch .git/index.lock; finish")
-    assert "resuming finishes its commit" in project.ralph("run", status=3).stdout
-    (project.path / ".git/index.lock").unlink()
-    assert (project.json("resume")["tasks"][0]["verified"], len(project.runs)) == (True, 1)
-    assert (project.subjects, project.git("status", "--porcelain")) == (["feat: US-1 - Story 1"], "")
-
-
 @pytest.mark.parametrize("branch", ["ralph/work", "main"])
 def test_resuming_from_main_after_a_kill_leaves_the_users_commit_alone(project, branch):
     kill_during_the_first_attempt(project)
@@ -73,16 +54,6 @@ def test_resuming_from_main_after_a_kill_leaves_the_users_commit_alone(project, 
     project.ralph("resume")
     assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
     assert (project.has("fix.txt"), project.git("status", "--porcelain")) == (branch != "main", "")
-
-
-def test_edits_after_the_agent_left_the_branch_are_honoured_but_not_its_ticks(project):
-    project.prd(checked(1), checked(2))
-    project.agent("""once away && git checkout -qb away && edit_json prd.json "s[1].update(passes=True)"; finish""")
-    project.ralph("run", status=3)
-    project.git("checkout", "-q", "ralph/work")
-    project.write("prd.json", project.read("prd.json").replace("test -f US-2.txt", "test -f stricter.txt"))
-    assert "stricter.txt failed" in project.ralph("resume", "--max-retries", 0, status=1).stdout
-    assert project.ticks() == [True, False]
 
 
 def block_the_job(project, how):
@@ -130,20 +101,13 @@ def test_cancel_of_a_blocked_job_changes_nothing(project):
     assert "5" in project.read("ralph.json")
 
 
-def test_what_the_user_writes_after_a_kill_is_named(project):
-    kill_during_the_first_attempt(project)
-    project.write("private-notes.txt", "mine\n")
-    done = project.ralph("resume")
-    assert "Taken as the work of US-1 so far: private-notes.txt" in done.stdout
-
-
 def test_an_edit_committed_on_main_is_not_dropped_by_the_switch(project):
     project.prd(checked(1), checked(2))
     project.ralph("run", "--max-iterations", 1, status=4)
     project.git("checkout", "-q", "main")
     project.prd(checked(1), story(2, validateCommands=["false"], acceptanceCriteria=["new rule"]))
-    done = project.ralph("run", "--max-retries", 0, status=2)
-    assert "lacks US-2 as written here" in done.stderr
+    project.ralph("run", "--max-retries", 0, status=1)
+    assert ("new rule" in project.prompt("US-2"), project.ticks()) == (True, [True, False])
 
 
 def test_a_branch_that_another_worktree_has_is_refused(project):
@@ -155,58 +119,14 @@ def test_a_branch_that_another_worktree_has_is_refused(project):
 
 
 @pytest.mark.parametrize("kind", ["file", "link", "ignored"])
-@pytest.mark.parametrize("route", ["parallel", "bring-back"])
-def test_a_users_file_where_the_task_wants_a_folder_survives(project, kind, route):
+def test_a_users_file_where_the_task_wants_a_folder_survives(project, kind):
     project.prd(story(1))
-    if route == "bring-back":
-        project.agent('[ "$A" = 1 ] && { mkdir notes; echo x > notes/a.md; block; }; block')
-        project.ralph("run", status=3)
-    else:
-        project.agent("rm -f notes; mkdir notes; echo x > notes/a.md; answer completed")
-    if kind == "ignored":
-        project.write(".git/info/exclude", "/notes\n!/notes/\n")
-    if kind != "link":
-        project.write("notes", "my only copy\n")
-    else:
-        (project.path / "notes").symlink_to(project.out)
-    project.ralph("run", *(["--parallel", 2] if route == "parallel" else []), status=3)
+    project.write(".git/info/exclude", "/notes\n!/notes/\n" if kind == "ignored" else "")
     path = project.path / "notes"
-    assert path.is_file() if kind != "link" else path.is_symlink()
-
-
-def test_parked_work_is_kept_when_a_reopened_task_lands_without_all_of_it(project):
-    project.write("a.txt", "old\n")
-    project.prd(story(1))
-    project.agent("[ $A = 1 ] && { echo precious > a.txt; block; }; finish")
-    project.ralph("run", status=3)
-    project.write("a.txt", "mine\n")
-    project.ralph("resume")
-    assert "precious" in "".join(path.read_text() for path in (project.job / "artifacts").iterdir())
-
-
-def test_a_commit_that_the_user_makes_during_a_run_stays_and_is_named(project):
-    project.prd(checked(1))
-    with project.during_a_run():
-        project.write("mine.txt", "mine\n")
-        project.commit("mine")
-        mine = project.git("rev-parse", "HEAD")
-    assert (project.subjects, project.read("mine.txt")) == (["mine", "feat: US-1 - Story 1"], "mine\n")
-    assert mine in project.summary
-
-
-@pytest.mark.parametrize("pause", ["await go", "exit 75"])
-def test_a_switch_to_main_leaves_its_files_alone_and_resume_goes_on(project, pause):
-    project.prd(checked(1), checked(2))
-    project.agent(f'[ $T$A = US-21 ] && {{ touch "$OUT/began"; {pause}; }}; finish')
-    runner = project.spawn("run")
-    wait_for(
-        lambda: "began" in os.listdir(project.out) and ("await" in pause or project.json("status")["waiting_until"])
-    )
-    project.git("checkout", "-q", "main")
-    project.signal("go")
-    assert (runner.wait(), project.ticks(), project.has("progress.txt")) == (3, [False, False], False)
-    assert [task["verified"] for task in project.json("resume")["tasks"]] == [True, True]
-    assert project.files_in() == ["US-2.txt", "prd.json", "progress.txt"]
+    with project.during_a_run(agent='touch "$OUT/began"; await go; mkdir notes; echo x > notes/a.md; finish'):
+        path.symlink_to(project.out) if kind == "link" else path.write_text("my only copy\n")
+    assert (path.is_symlink() if kind == "link" else path.is_file(), (project.out / "a.md").exists()) == (True, False)
+    assert project.git("show", "ralph/work:notes/a.md") == "x"
 
 
 def test_ticks_made_on_the_agents_own_branch_are_undone(project):

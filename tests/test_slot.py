@@ -71,17 +71,21 @@ def test_a_slot_that_lacks_something_says_so_once_and_proves_nothing(project, co
     project.write(".gitignore", "data/\n")
     project.write("data/big.db", "x" * 2000)
     project.write(OLD_TEST, "test -f data/big.db")
-    project.patch("import ralph.workspace.ignored as ignored; ignored.MOST_BYTES = 1000")
-    proved, notices = prove(project, "grep -q new code.txt", *copy, files={OLD_TEST: "test -s data/big.db"})
+    project.patch("import ralph.workspace.lending as lending; lending.MOST_BYTES = 1000")
+    proved, notices = prove(
+        project, "grep -q new code.txt", "--in-place", *copy, files={OLD_TEST: "test -s data/big.db"}
+    )
     assert (proved, len(notices)) == (bool(copy), 0 if copy else 1)
-    assert all("gives other results in a slot" in notice and "--copy" in notice for notice in notices)
+    assert all("gives other results in a spare slot" in notice and "--copy" in notice for notice in notices)
 
 
 def test_without_a_working_slot_the_guards_patterns_hold(project):
     project.write("test_a.py", "def test_a(): pass\n")
     project.prd(story(1))
     project.edits({"test_a.py": "@pytest.mark.skip\ndef test_a(): pass\n"})
-    view = project.json("run", "--validate-cmd", "sh -c 'test -d .git'", "--max-retries", 0, status=1)
+    view = project.json(
+        "run", "--validate-cmd", "sh -c 'test -d .ralph-cache'", "--in-place", "--max-retries", 0, status=1
+    )
     assert ("a skip or only marker was added" in view["tasks"][0]["reason"], len(view["notices"])) == (True, 1)
 
 

@@ -57,12 +57,12 @@ def test_parked_work_keeps_its_dependencies(shop):
     assert shop.json("resume", "--max-retries", 0)["tasks"][0]["verified"]
 
 
-def test_plain_parallel_runs_the_final_checks_in_the_checkout_with_the_new_dependencies(shop):
-    shop.prd(story(1, validateCommands=['echo "$PWD" >> "$OUT/own"; test -f US-1.txt']))
+@pytest.mark.parametrize("slots", [1, 2])
+def test_the_final_checks_have_the_new_dependencies_and_the_checkout_does_not(shop, slots):
+    shop.prd(checked(1))
     shop.agent(f"{INSTALL}; finish")
-    shop.ralph("run", "--parallel", 2, "--gate-cmd", 'echo "$PWD" > "$OUT/final"; cat node_modules/US-1/index.js')
-    assert (shop.out / "final").read_text().strip() == str(shop.path)
-    assert str(shop.path) not in (shop.out / "own").read_text().splitlines()
+    shop.ralph("run", "--parallel", slots, "--gate-cmd", "cat node_modules/US-1/index.js")
+    assert (shop.has("node_modules/US-1"), "Install them in your checkout" in shop.summary) == (False, True)
 
 
 def test_a_job_that_goes_on_in_the_checkout_gets_the_dependencies_there(shop):
@@ -98,23 +98,19 @@ def test_a_hook_that_formats_the_work_in_a_slot_has_it_checked_again(project):
 def test_what_a_post_commit_hook_amends_stays_off_the_branch(project):
     project.prd(checked(1))
     project.hook("post-commit", "[ -e extra ] || { touch extra; git add extra; git commit -q --amend --no-edit; }")
-    flags = project.json("run", "--worktree")["tasks"][0]["flags"]
-    assert ("extra" in project.files_in("ralph/work"), "left out: extra" in flags[0]) == (False, True)
+    project.ralph("run", "--worktree")
+    assert project.files_in("ralph/work") == ["US-1.txt", "prd.json", "progress.txt"]
 
 
 def test_an_agent_cannot_swap_its_work_for_the_users_in_the_stash(project):
     project.write("mine", "committed")
     project.prd(checked(1))
-    elsewhere = 'git init -q "$OUT/other"; (cd "$OUT/other"; touch a; git add a; agent_commit -qm a; echo b > a)'
-    agent = f"""work; git add -A; agent_git stash 2> "$OUT/said"; touch "$OUT/began"; await go; agent_git stash pop
-        {elsewhere}; agent_git -C "$OUT/other" stash && git stash list > "$OUT/listed"; answer completed"""
+    agent = 'work; git add -A; git stash; touch "$OUT/began"; await go; git stash pop; answer completed'
     with project.during_a_run("--worktree", agent=agent):
         project.write("mine", "private")
         project.git("stash")
     assert project.files_in("ralph/work") == ["US-1.txt", "prd.json", "progress.txt"]
     assert project.git("show", "stash:mine") == "private"
-    assert "git stash is off here" in (project.out / "said").read_text()
-    assert "WIP on main" in (project.out / "listed").read_text()
 
 
 def test_an_edit_to_the_slots_copy_of_dot_env_is_kept(project):

@@ -58,7 +58,7 @@ def test_what_a_check_left_is_not_the_users(project):
 def test_the_last_gate_does_not_pay_for_a_tree_that_has_passed(project):
     project.prd(checked(1), checked(2))
     project.ralph("run", "--validate-cmd", 'echo >> "$OUT/count"; touch leftover')
-    assert (project.out / "count").read_text() == "\n\n"
+    assert (project.out / "count").read_text() == "\n" * 3  # before any work, and for each task
 
 
 def test_the_last_gate_checks_a_tip_that_the_user_has_moved(project):
@@ -87,10 +87,8 @@ def test_what_a_hook_does_to_work_from_a_worktree_does_not_stay_in_the_checkout(
     assert project.read("v.txt") == "ok\n"
 
 
-def test_a_commit_that_a_hook_amends_is_flagged_and_meets_the_last_gate(project):
+def test_a_commit_that_a_hook_amends_is_checked_again(project):
     project.prd(story(1))
-    project.hook(
-        "post-commit", '[ -e "$OUT/h" ] && exit; touch "$OUT/h"; echo x > US-1.txt; git commit -qa --amend --no-edit'
-    )
-    tasks = project.json("run", "--validate-cmd", "grep -q US-1 US-1.txt", "--max-retries", 0, status=1)["tasks"]
-    assert (tasks[0]["flags"], len(tasks)) == (["A hook changed its commit after the checks: US-1.txt."], 2)
+    project.hook("post-commit", "grep -q x US-1.txt || { echo x > US-1.txt; git commit -qa --amend --no-edit; }")
+    project.ralph("run", "--validate-cmd", "grep -q US-1 US-1.txt", "--max-retries", 0, status=1)
+    assert project.subjects == []

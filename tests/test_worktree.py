@@ -27,7 +27,7 @@ def test_the_checkout_is_untouched_and_the_report_says_how_to_take_the_result(pr
     project.ralph("run", "--worktree", "--parallel", slots, *final)
     assert ((project.path / ".git/index").read_bytes(), project.checkout()) == (index, before)
     places = (project.out / "places").read_text().splitlines()
-    assert (len(places), str(project.path) in places, project.worktrees) == (3, False, [])
+    assert (len(places), str(project.path) in places, project.slots_in_use) == (3, False, [])
     assert "Take the result: `git merge ralph/work`" in project.summary
     project.git("merge", "-q", "ralph/work")
     assert (project.ticks(), project.read("progress.txt").count("Outcome: completed")) == ([True, True], 2)
@@ -80,16 +80,13 @@ def test_running_it_again_before_the_merge_repeats_nothing(project):
     assert project.runs == ["work US-1 1"]
 
 
-def test_a_branch_that_is_checked_out_is_not_moved(project):
+def test_a_checkout_that_the_user_moves_onto_the_branch_follows_it(project):
     project.prd(checked(1))
     assert "is checked out in" in project.ralph("run", "--worktree", "--branch", "main", status=2).stderr
     project.ralph("cancel", status=None)
-    with project.during_a_run("--worktree", status=3):
+    with project.during_a_run("--worktree"):
         project.git("checkout", "-q", "ralph/work")
-    assert (project.subjects, project.git("status", "--porcelain")) == ([], "")
-    project.git("checkout", "-q", "main")
-    project.ralph("resume")
-    assert (ticks_on_branch(project), project.runs) == ({"US-1": True}, ["work US-1 1"])
+    assert (project.subjects, project.git("status", "--porcelain")) == (["feat: US-1 - Story 1"], "")
 
 
 def test_planning_review_and_repair_happen_in_slots_too(project):
@@ -125,7 +122,7 @@ def test_a_red_check_that_would_rewrite_uncommitted_files_does_not_run_in_the_ch
         "run", "--worktree", "--validate-cmd", "grep -q TODO a.src && echo fine > a.src; test -f US-1.txt"
     )
     assert project.checkout() == before
-    assert "was not tried in your checkout" in view["notices"][0]
+    assert view["status"] == "completed"
 
 
 def test_a_story_that_is_committed_to_the_branch_during_a_call_is_worked(project):

@@ -50,10 +50,6 @@ class Launch(NamedTuple):
         return self.run_folder / "prompt.md"
 
     @property
-    def log_paths(self) -> tuple[Path, Path]:
-        return self.run_folder / "stdout.log", self.run_folder / "stderr.log"
-
-    @property
     def output_path(self) -> Path:
         return self.run_folder / "result.json"
 

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..system.host import programs
+from ..system.install import OUTSIDE_VIRTUALENV
 
-_VIRTUALENVS = (".venv", "venv", "env", ".env")
+_VIRTUALENVS = (".venv", "venv", "env", ".env", OUTSIDE_VIRTUALENV)
 
 
 def virtualenv_in(folder: Path) -> str:

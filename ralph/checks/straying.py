@@ -7,8 +7,26 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..system.paths import folders_above, slashed
+from .conventions import COLLECTED, SUPPORT
 from .running import CheckRun, Place, in_place
 from .scripts import reach_in
+
+_SERVER = re.compile(r"\b(docker|podman|kubectl|localhost|127\.0\.0\.1)\b")
+_NOT_CODE = re.compile(
+    r"(^|/)(\.|(Makefile|GNUmakefile|[Jj]ustfile|Dockerfile|Containerfile|LICENSE|progress\.txt)[^/]*$)"
+    r"|\.(json|ya?ml|toml|ini|cfg|lock|sh|mk|md|rst)$"
+)
+
+
+def names_a_server(commands: str) -> bool:
+    return bool(_SERVER.search(commands))
+
+
+def code_among(paths: Collection[str], commands: str) -> list[str]:
+    """All but the tests, the settings, and the files that the commands name."""
+    named = {word.removeprefix("./") for word in re.findall(r"[\w./@+-]+", commands)}
+    others = (_NOT_CODE, COLLECTED, SUPPORT)
+    return [path for path in paths if path not in named and not any(kind.search(path) for kind in others)]
 
 
 def recording_imports(folder: Path) -> dict[str, str]:

@@ -22,9 +22,9 @@ from ..system.executor import Executor
 from ..system.host import programs
 from ..system.logs import Log
 from ..workspace.base import Workspace
-from ..workspace.pool import Workspaces
+from ..workspace.workspaces import Workspaces
+from .handout import Handout
 from .journal import Journal
-from .project_files import ProjectFiles
 
 _QUESTION_SECONDS = 60
 
@@ -36,52 +36,44 @@ class Assignment(NamedTuple):
     attempt: int
     prompt: str
     budget: float | None  # its share of --max-cost
-    patch: Path | None = None  # what is to be reviewed
+    patch: Path | None = None  # what is to be reviewed, or what could not be merged
 
 
 class AgentCommands:
-    def __init__(self, journal: Journal, executor: Executor, files: ProjectFiles, workspaces: Workspaces) -> None:
+    def __init__(self, journal: Journal, executor: Executor, workspaces: Workspaces | None) -> None:
         self._journal = journal
         self._job = journal.job
         self._executor = executor
-        self._files = files
         self._workspaces = workspaces
 
-    async def launch(self, assignment: Assignment, run_id: str, folder: Path) -> Launch:
+    async def launch(self, assignment: Assignment, run_folder: Path, folder: Path, handout: Handout) -> Launch:
         options, agent = self._job.options, assignment.agent
+        inputs = tuple(item._replace(path=handout.in_text(item.path)) for item in self._job.inputs)
+        outside = (
+            item.path for item in inputs if item.kind == "directory" and not Path(item.path).is_relative_to(folder)
+        )
         launch = Launch(
             role=assignment.role,
-            run_folder=self._journal.folder.run(run_id),
-            scratch=self._executor.scratch / run_id,
+            run_folder=run_folder,
+            scratch=run_folder.with_name(f"{run_folder.name}-scratch"),
             model=agent.model,
             full_permissions=options.permissions == "full",
             arguments=options.agent_arg if agent.name == parse_agents(self._job.agent)[0].name else (),
-            inputs=self._job.inputs,
-            other_folders=self._folders_outside(folder),
+            inputs=inputs,
+            other_folders=unique([str(run_folder), *filter(os.path.isdir, outside), *_beside(folder, handout)]),
             budget=assignment.budget,
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
             shell=options.shell,
             is_in_sandbox=options.sandbox,
-            ignored_paths=await self._ignored(assignment, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
+            ignored_paths=await self._ignored(handout, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
         )
         return await agent.adapter.before_run(launch, self.asking(agent, launch, folder))
 
-    def _folders_outside(self, workspace: Path) -> tuple[str, ...]:
-        """Those that the prompt points into."""
-        folders = [self._journal.folder.path]
-        inputs = [item for item in self._job.inputs if item.path != self._job.options.tasks]
-        folders += [Path(item.path) if item.kind == "directory" else Path(item.path).parent for item in inputs]
-        if self._files.task_file:
-            folders.append(self._files.task_file.parent)
-        return unique(str(folder) for folder in folders if not folder.is_relative_to(workspace) and folder.is_dir())
-
-    async def _ignored(self, assignment: Assignment, workspace: Path) -> tuple[Path, ...]:
+    async def _ignored(self, handout: Handout, folder: Path) -> tuple[Path, ...]:
         """What the prompt points at in the workspace, and git ignores."""
-        named = [self._files.job_folder / "plan.md", self._files.progress, self._files.task_file, assignment.patch]
-        named += [Path(item.path) for item in self._job.inputs]
-        inside = [path for path in named if path and path.is_relative_to(workspace) and path.exists()]
-        checkout = self._workspaces.checkout
-        return tuple([path for path in inside if checkout and await checkout.ignores(path)])
+        inside = {path: place for path, place in handout.places.items() if folder in place.parents}
+        workspaces = self._workspaces
+        return tuple([inside[path] for path in inside if workspaces and await workspaces.checkout.ignores(path)])
 
     def asking(self, agent: Agent, launch: Launch, folder: Path) -> Ask:
         async def ask(arguments: Sequence[str]) -> Any:
@@ -97,13 +89,14 @@ class AgentCommands:
 
         return ask
 
-    def prepare(self, assignment: Assignment, launch: Launch, workspace: Workspace) -> Command:
+    def prepare(self, assignment: Assignment, launch: Launch, workspace: Workspace, handout: Handout) -> Command:
         """Writes the prompt, and whatever else the CLI needs."""
         adapter, task = assignment.agent.adapter, assignment.task
         invocation = adapter.execute(launch)
-        files.remove_folder(launch.run_folder)  # an earlier agent may have left a result here
-        self._journal.store.record(launch.prompt_path, adapter.prepare_prompt(assignment.prompt, launch))
-        self._provide(invocation, launch)
+        files.write(
+            launch.prompt_path, adapter.prepare_prompt(handout.in_text(assignment.prompt), launch), synced=False
+        )
+        _provide(invocation)
         env = {
             **project_environment(workspace.folder, workspace.environment(for_agent=True)),
             **adapter.FACTS.environment,
@@ -124,25 +117,29 @@ class AgentCommands:
         access = access._replace(is_read_only=assignment.role != "work", sign_in=adapter.FACTS.sign_in_files)
         return Command(argv, workspace.folder, env, self._job.options.timeout, access=access)
 
-    def _provide(self, invocation: Invocation, launch: Launch) -> None:
-        for path, content in invocation.files.items():
-            if path.is_relative_to(launch.run_folder):
-                self._journal.store.record(path, content)
-            else:
-                files.write(path, content, synced=False)
-        # The run can do without any of these, and the agent says what it misses.
-        for folder in [*invocation.folders, *(copy.parent for copy in invocation.copies.values())]:
-            with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-        for original, copy in invocation.copies.items():
-            with contextlib.suppress(OSError):
-                if original.is_dir():
-                    shutil.copytree(original, copy, copy_function=shutil.copyfile)
-                else:
-                    shutil.copyfile(original, copy)
-
 
 def _with_users_program(command: str, folder: Path) -> str:
     """The agent is the first word of the command, and the project's own programs must not stand in for it."""
     first_word = r"^(\s*(?:exec +)?)([\w.+-]+)(?=\s|$)"
     return re.sub(first_word, lambda found: found[1] + programs.quoted(users_program(found[2], folder)), command)
+
+
+def _beside(folder: Path, handout: Handout) -> list[str]:
+    """The folders of the files that the prompt points to outside the workspace, as in a package of a monorepo."""
+    files_outside = (place for place in handout.places.values() if place.is_file() and not place.is_relative_to(folder))
+    return [str(place.parent) for place in files_outside if not place.parent.name.startswith("given")]
+
+
+def _provide(invocation: Invocation) -> None:
+    for path, content in invocation.files.items():
+        files.write(path, content, synced=False)
+    # The run can do without any of these, and the agent says what it misses.
+    for folder in [*invocation.folders, *(copy.parent for copy in invocation.copies.values())]:
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+    for original, copy in invocation.copies.items():
+        with contextlib.suppress(OSError):
+            if original.is_dir():
+                shutil.copytree(original, copy, copy_function=shutil.copyfile)
+            else:
+                shutil.copyfile(original, copy)

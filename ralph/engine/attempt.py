@@ -5,34 +5,31 @@ from __future__ import annotations
 import contextlib
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from ..adapters import Agent
+from ..git.commit import Passed, Refused
 from ..model.answers import work_result
-from ..model.errors import Interrupted, JobBlocked
+from ..model.errors import JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, AgentError, CheckResult, Occasion, WorkResult
+from ..model.records import UNAVAILABLE, CheckResult, Landing, Occasion, WorkResult
 from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line, some, unique
 from ..model.work import Work
 from ..reporting.announcements import failures
 from ..system import files
-from ..system.repository import GitError
-from ..system.steps import is_interrupted, raise_if_interrupted
+from ..system.steps import raise_if_interrupted
 from ..workspace.base import Workspace
-from ..workspace.fast_forward import Clash
-from ..workspace.git_workspace import GitWorkspace
-from ..workspace.hooks import Refused
-from ..workspace.landing import Behind, Landed
 from ..workspace.slot import Slot
+from ..workspace.work_tree import WorkTree
 from . import parking, prompts, transitions
 from .agent_commands import Assignment
+from .lander import Behind
 from .parts import Parts
 from .passage import Passage
-from .readonly import WorkChanged
 from .transitions import Outcome
-from .verifier import was_rewritten
 
-# Work that an agent had finished is no longer whole: the user discarded some, or it conflicts with newer commits.
+# Work that an agent had finished is no longer whole: its story has changed, or it conflicts with newer commits.
 # The task goes back to the loop, which chooses an agent for it. No retry is spent.
 _NEEDS_AN_AGENT = Outcome()
 _MOST_TRIES_TO_LAND = 30
@@ -57,7 +54,8 @@ async def attempt_task(parts: Parts, task: Task, agent: Agent | None) -> None:
     """`agent` is None where the task needs none."""
     began = time.monotonic()
     try:
-        async with parts.slots.workspace_for(task) as workspace:
+        async with parts.slots.workspace_for(task) as (workspace, work):
+            task.work = work
             await Attempt(parts, task, agent, workspace).run()
     finally:
         task.seconds = round(task.seconds + time.monotonic() - began, 3)
@@ -75,7 +73,7 @@ class Attempt:
         self._fixes_by_hook = 0
         self._launcher_strikes = 0
         self._tries_a_conventional_message = False
-        self._passed_by_hook: str | None = None  # a commit that the pre-commit hook has both made and passed
+        self._passed: Passed | None = None  # by hooks. One that stamps or counts each commit must not run twice.
 
     @property
     def _work(self) -> Work:
@@ -88,16 +86,12 @@ class Attempt:
                 await self._go_through_stages()
         except FellShort as end:
             await self._fall_short(end.outcome)
-        except (Interrupted, JobBlocked, GitError):
-            await self._break_off()
-            raise
 
     async def _go_through_stages(self) -> None:
         await self._try_own_checks_first()
-        await self._open()
         if self._work.stage == "working":
             await self._run_agent()  # working -> claimed
-        # The work goes back a stage if the user changes it, or if the branch moves under it.
+        # The work goes back a stage if a hook changes it, or if the branch moves under it.
         while self._task.status == "running":
             if self._work.stage == "claimed":
                 await self._verify_claim()  # claimed -> checked, or approved if no review is due
@@ -112,14 +106,22 @@ class Attempt:
         self._task.work = work
         self._journal.save()
 
-    async def _open(self) -> None:
-        self._task.work = await self._workspace.open(self._task.work, self._journal.owner(self._task))
-        self._parts.progress.read()
+    async def _hold(self, work: Work) -> Work:
+        """For work that has just been captured."""
+        workspaces = self._parts.workspaces
+        if workspaces and work.commit != self._work.commit:
+            return await workspaces.hold(work, self._journal.owner(self._task))
+        return work
+
+    async def _open_again(self) -> None:
+        self._task.work = await self._workspace.open(self._work, self._journal.owner(self._task))
 
     async def _try_own_checks_first(self) -> None:
         task = self._task
-        if not (task.prechecked or task.attempts or task.work):
-            await self._parts.starting_point.try_own_checks(task, self._workspace)
+        if task.story.own_checks and not (task.prechecked or task.attempts or task.is_under_way):
+            runs = await self._parts.starting_point.try_own_checks(task, self._workspace)
+            await self._parts.trials.refuse_other_code(runs, self._workspace, self._work.commit)
+            await self._open_again()
         task.prechecked = True
 
     async def _run_agent(self) -> None:
@@ -130,28 +132,31 @@ class Attempt:
             return
         if not self._agent:
             raise FellShort(_NEEDS_AN_AGENT)
-        self._task.work = await self._parts.starting_point.refresh(self._task, self._work, self._workspace)
+        if await self._parts.starting_point.refresh(self._task, self._work, self._workspace):
+            await self._open_again()
         outcome = await self._ask_agent(self._agent)
-        await self._parts.progress.restore_if_deleted()
-        work, violations = await self._workspace.collect(self._work, by_checks=False)
-        self._task.work = replace(work, conflict_notice="") if outcome.result else work
-        await self._parts.task_file.undo_edits(self._task)
+        work, violations, blocker = await self._workspace.capture(self._work, by_checks=False)
+        work = await self._hold(replace(work, conflict_notice="", conflict_patch="") if outcome.result else work)
         outcome = outcome._replace(problem=self._parts.verifier.reject_violations(self._task, violations))
-        is_claimed = not outcome.problem and outcome.result is not None and outcome.result.claims_success
-        if is_claimed:
-            self._save(replace(self._work, stage="claimed", result=outcome.result))
-        await self._workspace.raise_if_obstructed()
+        is_claimed = not (outcome.problem or blocker) and outcome.result is not None and outcome.result.claims_success
+        self._save(replace(work, stage="claimed", result=outcome.result) if is_claimed else work)
+        self._workspace.end_run()
+        await self._parts.task_file.undo_edits_in_place(self._task)
         if not is_claimed:
-            raise FellShort(outcome)
+            raise FellShort(_blocked(blocker) if blocker else outcome)
 
     async def _ask_agent(self, agent: Agent) -> Outcome:
         task, parts = self._task, self._parts
         async with parts.budget.share() as share:
             task.attempts += 1
             self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
-            folder, red = self._workspace.folder, parts.known_tests.red()
-            prompt = prompts.work(self._job, task, folder, parts.files, parts.workspaces.has_history, red)
-            assignment = Assignment(agent, "work", task, task.attempts, prompt, share)
+            self._workspace.owner = self._journal.owner(task)
+            task.work = await self._workspace.begin_run(self._work)
+            prompt = prompts.work(
+                self._job, task, self._workspace, parts.files, parts.has_history, parts.known_tests.red()
+            )
+            patch = Path(task.work.conflict_patch) if task.work.conflict_patch else None
+            assignment = Assignment(agent, "work", task, task.attempts, prompt, share, patch)
             result, error = await parts.runs.run(
                 assignment, self._workspace, lambda answer: work_result(answer, task.id)
             )
@@ -176,8 +181,7 @@ class Attempt:
         """`is_combined`: the work has passed before, and now stands on other people's newer commits or edits."""
         occasion: Occasion = "combined" if is_combined else "attempt"
         work, verdict = await self._parts.verifier.verify(self._task, self._work, self._workspace, occasion)
-        self._task.work = replace(work, verdict=verdict)
-        await self._workspace.raise_if_obstructed()
+        self._task.work = await self._hold(replace(work, verdict=verdict))
         if verdict.missing_program:
             self._task.work = self._work.back_to("claimed")
             raise FellShort(_blocked(verdict.missing_program))
@@ -188,7 +192,7 @@ class Attempt:
     @property
     def _has_changed_nothing(self) -> bool:
         follow_ups_did = self._task.awaits_follow_ups and self._task.has_changed_files
-        return bool(self._job.options.commit) and not (self._work.paths or follow_ups_did)
+        return bool(self._job.options.commit) and not (self._work.paths or self._work.merged or follow_ups_did)
 
     @property
     def _needs_review(self) -> bool:
@@ -196,24 +200,19 @@ class Attempt:
         work = self._work
         if work.reviewed or not (work.result and work.result.status == "completed"):
             return False
-        return self._job.options.review is not None or (self._has_changed_nothing and not work.was_committed)
+        return self._job.options.review is not None or self._has_changed_nothing
 
     async def _review(self) -> None:
         if not self._needs_review:  # --review was turned off since
             self._save(replace(self._work, stage="approved"))
             return
         self._parts.queue.leave(self._task)
-        try:
-            review = await self._parts.read_only_runs.review(self._task, self._work, self._workspace)
-        except WorkChanged:
-            return
-        await self._parts.task_file.undo_edits(self._task)
+        review = await self._parts.read_only_runs.review(self._task, self._work, self._workspace)
         if not review.passed:
             raise FellShort(Outcome(self._work.result, problem=failures([review])))
-        if self._has_changed_nothing and not self._work.was_committed:
+        if self._has_changed_nothing:
             self._task.flag("It changed nothing; a review found the task already done.")
         self._save(replace(self._work, stage="approved", reviewed=True))
-        await self._open()
 
     @property
     def _cannot_land(self) -> bool:
@@ -235,57 +234,42 @@ class Attempt:
     async def _try_to_land(self) -> None:
         if self._passage and (conflicts := await self._passage.reach_the_tip()):
             problem = f"It conflicts with work that landed in the meantime, in {some(conflicts)}."
-            raise FellShort(Outcome(self._work.result, problem=problem, returned=True))
+            raise FellShort(Outcome(self._work.result, problem=problem, conflicts=True))
         if not await self._parts.verifier.still_holds(self._task, self._work, self._workspace):
             await self._verify(is_combined=True)
         else:
-            passed = self._passed_by_hook
-            skips_hook = passed is not None and await self._workspace.is_same_tree(passed, self._work.commit)
-            await self._act_on(await self._parts.lander.land(self._task, self._workspace, skips_hook))
+            has_passed = self._passed and await self._workspace.is_same_tree(self._passed.tree, self._work.commit)
+            await self._act_on(
+                await self._parts.lander.land(self._task, self._workspace, self._passed if has_passed else None)
+            )
 
-    async def _act_on(self, outcome: Landed | Behind | Refused | Clash) -> None:
-        if isinstance(outcome, Landed):
+    async def _act_on(self, outcome: Landing | Behind | Refused | Passed) -> None:
+        if isinstance(outcome, Landing):
             self._parts.control.failures_in_a_row = 0
             if self._job.has_conventional_commits:
                 self._journal.remark(_CONVENTIONAL)
-        elif isinstance(outcome, Behind):
-            await self._catch_up()
+        elif isinstance(outcome, Passed):
+            await self._take_in_hooks_changes()
+            self._passed = outcome._replace(tree=self._work.commit)
         elif isinstance(outcome, Refused) and outcome.fault:
-            await self._wait_for_launcher(outcome.fault)
+            self._launcher_strikes += 1
+            await self._parts.waits.for_launcher(outcome.fault, self._launcher_strikes)
         elif isinstance(outcome, Refused):
             await self._on_refusal(outcome)
-        else:
-            why = f"You have uncommitted versions of {some(outcome.paths)}. Commit or move them, then resume."
-            raise FellShort(_blocked(why))
-
-    async def _catch_up(self) -> None:
-        """Waits until the checkout is free. The work then goes on top of what has been committed since it began."""
-        checkout = self._parts.workspaces.required_checkout
-        if self._passage:
-            await checkout.wait_until_free()
-        else:
-            self._workspace.close()
-            await checkout.wait_until_free()
-            await self._open()
-
-    async def _wait_for_launcher(self, fault: AgentError) -> None:
-        self._launcher_strikes += 1
-        await self._collect_and_close()
-        await self._parts.waits.for_launcher(fault, self._launcher_strikes)
-        await self._open()
 
     async def _on_refusal(self, refusal: Refused) -> None:
         """Only a pre-commit hook judges the work. Any other refusal leaves it approved, for the next call to land."""
-        has_fixed_files = refusal.by_pre_commit_hook and await self._take_in_hooks_changes(refusal)
-        if (has_fixed_files or refusal.checked_tree) and self._fixes_by_hook < _MOST_FIXES_BY_HOOK:
-            # A hook that stamps or counts each commit must not run twice.
-            self._passed_by_hook = self._work.commit if refusal.checked_tree else None
-            self._fixes_by_hook += 1
-            return  # it is checked again if it has changed, and then committed again
-        if await self._try_a_conventional_message(refusal):
-            return
-        await self._collect_and_close()
         raise_if_interrupted()
+        if (
+            refusal.by_pre_commit_hook
+            and await self._take_in_hooks_changes()
+            and self._fixes_by_hook < _MOST_FIXES_BY_HOOK
+        ):
+            self._fixes_by_hook += 1
+            return  # it is checked again, and then committed again
+        if self._try_a_conventional_message(refusal):
+            self._passed = Passed("", self._work.commit)
+            return
         if not refusal.by_pre_commit_hook:
             raise JobBlocked(
                 f"git refused to commit {self._task.id}: {one_line(refusal.output[-500:], 500).rstrip('.')}. "
@@ -295,44 +279,26 @@ class Attempt:
         self._journal.record("commit", [result], self._task)
         raise FellShort(Outcome(self._work.result, problem=failures([result])))
 
-    async def _try_a_conventional_message(self, refusal: Refused) -> bool:
+    def _try_a_conventional_message(self, refusal: Refused) -> bool:
         """Returns whether the commit is worth another try. If that fails too, the message was not the trouble."""
-        job, git = self._job, self._parts.workspaces.required_checkout.git
+        job, workspace = self._job, self._workspace
         if self._tries_a_conventional_message:
             job.has_conventional_commits = self._tries_a_conventional_message = False
             return False
         is_default = job.options.commit_format == DEFAULT_COMMIT_FORMAT and not job.has_conventional_commits
-        may_be_the_message = refusal.exit_code == 1 and not (refusal.by_pre_commit_hook or is_interrupted())
-        if not (may_be_the_message and is_default and await git.has_hook("commit-msg")):
-            return False
-        job.has_conventional_commits = self._tries_a_conventional_message = True
-        self._passed_by_hook = self._work.commit
-        return True
+        may_be_the_message = refusal.exit_code == 1 and not refusal.by_pre_commit_hook
+        has_hook = isinstance(workspace, WorkTree) and "commit-msg" in workspace.hooks()
+        self._tries_a_conventional_message = may_be_the_message and is_default and has_hook
+        job.has_conventional_commits |= self._tries_a_conventional_message
+        return self._tries_a_conventional_message
 
-    async def _take_in_hooks_changes(self, refusal: Refused) -> bool:
+    async def _take_in_hooks_changes(self) -> bool:
         """Returns whether there were any."""
         before = self._work
-        assert isinstance(self._workspace, GitWorkspace)
-        await self._workspace.disk.apply(refusal.rewritten)
-        work, _ = await self._workspace.collect(before, by_checks=True)
-        self._save(work)
-        if has_changed := await was_rewritten(before, work, self._workspace):
-            self._journal.say(f"  {self._task.id} was changed by the pre-commit hook, so it is checked again")
+        self._save(await self._hold((await self._workspace.capture(before, by_checks=True)).work))
+        if has_changed := self._work.commit != before.commit:
+            self._journal.say(f"  {self._task.id} was changed by a hook, so it is checked again")
         return has_changed
-
-    async def _collect_and_close(self) -> None:
-        """Captures the work and closes the workspace, so that what the user does from here on stays theirs."""
-        if self._workspace.is_open and self._task.work:
-            if self._task.is_in_a_workspace:  # else its slot shows it on top of others in the queue
-                work, _ = await self._workspace.collect(self._work, by_checks=self._work.stage != "working")
-                self._save(work)
-            self._workspace.close()
-
-    async def _break_off(self) -> None:
-        # A landing that was cut off may have made its commit, which recovery has to look for first.
-        if not self._parts.lander.was_cut_off(self._task):
-            with contextlib.suppress(Interrupted, JobBlocked, GitError):  # then it stays open, as after a kill
-                await self._collect_and_close()
 
     async def _fall_short(self, outcome: Outcome) -> None:
         task = self._task
@@ -342,11 +308,11 @@ class Attempt:
             transitions.fall_short(task, outcome, decision)
             self._announce(outcome, decision)
         self._save(self._work if outcome.keeps_stage else self._work.back_to("working"))
-        self._workspace.close()
-        # Work that has been at the front of the queue starts again on the new tip.
-        was_in_front = self._passage is not None and (outcome.returned or self._passage.has_moved)
-        if self._job.options.commit and (task.stuck or was_in_front):
+        if (outcome.returned or outcome.conflicts) and not task.stuck:
+            self._parts.queue.keep_turn_for(task)
+        if task.stuck:
             await parking.park(self._journal, self._parts.workspaces, task)
+            parking.announce(self._journal, task)
 
     def _announce(self, outcome: Outcome, decision: transitions.Decision) -> None:
         task, result, control = self._task, outcome.result, self._parts.control
@@ -362,5 +328,5 @@ class Attempt:
         has_asked = result is not None and result.status == "blocked"
         control.failures_in_a_row = 0 if has_asked else control.failures_in_a_row + 1
         self._journal.say(f"  {task.id} {task.status}: {headline}", "bad")
-        self._parts.records.note_setback(task, f"{task.status}: {headline}", result)
+        self._parts.records.note_outcome(task, f"{task.status}: {headline}", result)
         self._parts.notifier.send(f"task_{task.status}", task_id=task.id, reason=task.reason)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..model.errors import RalphError
 from ..model.job import Job, Task
 from ..model.records import Request
 from ..state.folder import TASK_FILE_COPY, JobFolder
@@ -16,7 +15,6 @@ from ..tasks.entries import TaskFile
 from ..tasks.merging import merge_edit
 from ..tasks.taskfile import parse_task_file, with_ticks
 from . import stories, transitions
-from .project_files import ProjectFiles
 
 
 def file_name(job: Job) -> str:
@@ -27,9 +25,9 @@ def current_text(job: Job, folder: JobFolder) -> str:
     if not job.options.tasks:
         planned = [task.story for task in job.tasks if task.is_of_the_plan]
         return files.to_json(plans.as_document(job.phases, planned, job.conventions))
-    if not folder.last_runner():
-        return files.read_user_text(_task_file(job))
-    # The file itself may hold an agent's edits.
+    path = _checkouts_file(job)
+    if path and not folder.last_runner():
+        return files.read_user_text(path)
     accepted = _parse(job, files.read_user_text(folder.path / TASK_FILE_COPY))
     return with_ticks(accepted, [task.story.key for task in job.tasks if task.ticked])
 
@@ -38,15 +36,12 @@ def _parse(job: Job, text: str) -> TaskFile:
     return parse_task_file(text, Path(job.options.tasks), job.file_tag)
 
 
-def _task_file(job: Job) -> Path:
-    """The one that Ralph ticks."""
-    path, workspace, branch = Path(job.options.tasks), Path(job.workspace_path), job.options.branch
-    if job.options.worktree:
-        copy = ProjectFiles(job, workspace).branchs_task_file
-        return copy if copy and copy.exists() else path
-    repository = find_repository(workspace) if job.options.commit and job.run_count else None
-    if repository and repository.has_branch(branch) and repository.branch() != branch and repository.tracks(path):
-        raise RalphError("branch_clash", f"The job's {path.name} is on the branch {branch}; switch to that first.")
+def _checkouts_file(job: Job) -> Path | None:
+    """None if that is another branch's. Then Ralph's own text is edited, and the next commit has it."""
+    path, options = Path(job.options.tasks), job.options
+    repository = find_repository(Path(job.workspace_path)) if options.commit and job.run_count else None
+    if repository and repository.has_branch(options.branch) and repository.branch() != options.branch:
+        return path if path.exists() and not repository.tracks(path) else None
     return path
 
 
@@ -57,12 +52,12 @@ def validate(job: Job, text: str, path: Path) -> None:
         plans.read_edited(text, str(path))
 
 
-def changed_tasks(job: Job, request: Request) -> list[Task]:
+def changed_tasks(job: Job, original: str, edited: str) -> list[Task]:
     """Those for which the edit asks something else, or nothing any more."""
     if job.options.tasks:
-        before, after = (_asked_by(_parse(job, text)) for text in (request.original, request.text))
+        before, after = (_asked_by(_parse(job, text)) for text in (original, edited))
         return [task for task in job.tasks if before.get(task.story.key) != after.get(task.story.key)]
-    demands = {story.id: story.demands for story in plans.read_edited(request.text, "the plan").stories}
+    demands = {story.id: story.demands for story in plans.read_edited(edited, "the plan").stories}
     return [task for task in job.tasks if task.is_of_the_plan and demands.get(task.id) != task.story.demands]
 
 
@@ -76,10 +71,11 @@ def take_plan(job: Job, request: Request) -> None:
 
 def take_without_runner(job: Job, store: Store, request: Request) -> None:
     if job.options.tasks:
-        path = _task_file(job)
-        text = merge_edit(request.original, request.text, files.read_user_text(path), path, job.file_tag)
-        files.remove_temporaries(path.parent)  # of a sender that was killed
-        files.rewrite(path, text)
+        path, current = _checkouts_file(job), current_text(job, store.folder)
+        text = merge_edit(request.original, request.text, current, Path(job.options.tasks), job.file_tag)
+        if path:
+            files.remove_temporaries(path.parent)  # of a sender that was killed
+            files.rewrite(path, text)
         stories.adopt(job, _parse(job, text), ids_hold=True)
         store.hold(store.folder.path / TASK_FILE_COPY, text)
     else:

@@ -34,7 +34,6 @@ class Gates:
         self._rounds = parts.rounds
         self._trials = parts.trials
         self._known = parts.known_tests
-        self._workspace = parts.workspaces.main
         self._repaired_phase_ids: set[str] = set()
 
     def is_due(self, phase: Phase) -> bool:
@@ -51,58 +50,33 @@ class Gates:
         checks, problem = gate_checks(job, phase), ""
         is_last = phase is job.phases[-1]
         shared = [check for check in job.shared_checks if check.enforced] if is_last and job.run_count else []
-        if (checks or shared) and job.options.uses_slots:
-            problem = await self._check_in_slots(phase, checks, shared)
-        elif checks or shared:
-            async with self._rounds.between_attempts(self._workspace) as found:
-                problem = await self._check_in_checkout(phase, checks, shared, found)
-        await self._workspace.raise_if_obstructed()
+        if checks or shared:
+            problem = await self._check(phase, checks, shared)
         if is_last and job.owed_tests:
             problem = self._problem_with_owed_tests(problem)
         transitions.close_gate(phase, passed=not problem)
         if problem and not phase.repair_task_id:
             phase.repair_task_id = _add_repair_task(job, phase, problem)
 
-    async def _check_in_checkout(self, phase: Phase, checks: list[Check], shared: list[Check], found: Work) -> str:
+    async def _check(self, phase: Phase, checks: list[Check], shared: list[Check]) -> str:
         """Returns what fails."""
-        job, workspace = self._job, self._workspace
-        shared = await self._begin(phase, checks, shared, found)
-        red_on_the_tip: list[CheckRun] = []
-        if shared and job.options.commit and workspace.users_files and not job.owed_tests:
-            red_on_the_tip, shared = await self._try_the_tip(shared, found)
-        runs = await self._run_in_order(shared, checks, workspace, found)
-        if not (problem := _problem_with(runs)):
-            await self._flag_a_red_tip(red_on_the_tip, runs, found)
+        job, name = self._job, phase.title if len(self._job.phases) > 1 else "the job"
+        if checks:
+            self._journal.say(f"Gate of {name}", "heading")
+        own = [check for check in checks if check not in job.final_checks]
+        if job.options.parallel > 1 and await pass_side_by_side(self._parts, own):
+            checks = [check for check in checks if check not in own]
+        async with self._parts.slots.workspace_for(None) as (workspace, found):
+            due = shared if job.owed_tests or not await self._has_passed(shared, workspace, found) else []
+            if due and not (checks or own):
+                self._journal.say(f"Gate of {name}", "heading")
+            if checks and (job.options.parallel > 1 or not workspace.is_warm):
+                due = [check for check in job.shared_checks if check.enforced]  # the others may need what these build
+            runs = await self._run_in_order(due, checks, workspace, found)
+            if not (problem := _problem_with(runs)):
+                await self._trials.refuse_other_code(runs, workspace, found.commit)
+                await self._flag_a_red_branch(shared, workspace, found)
         return problem
-
-    async def _check_in_slots(self, phase: Phase, checks: list[Check], shared: list[Check]) -> str:
-        """Returns what fails. Without --worktree, the checks for the end of the job run in the checkout."""
-        job, tip = self._job, await self._parts.workspaces.required_checkout.existing_tip()
-        final = job.final_checks if phase is job.phases[-1] else []
-        own = [check for check in checks if check not in final]
-        shared = await self._begin(phase, checks, shared, Work(tip, tip, tip))
-        in_order = [] if await pass_side_by_side(self._parts, own) else own
-        in_order += final if job.options.worktree else []
-        if in_order:  # a check may need what an earlier one builds
-            shared = [check for check in job.shared_checks if check.enforced]
-        runs = []
-        if shared or in_order:
-            async with self._parts.slots.borrowed() as slot, self._rounds.between_attempts(slot) as found:
-                runs += await self._run_in_order(shared, in_order, slot, found)
-        if final and not job.options.worktree:
-            await self._parts.slots.install_in_checkout()
-            async with self._rounds.between_attempts(self._workspace):
-                runs += await self._rounds.run("gate", final, self._workspace, None)
-        return _problem_with(runs)
-
-    async def _begin(self, phase: Phase, checks: list[Check], shared: list[Check], found: Work) -> list[Check]:
-        """Returns the shared checks, unless there is no need to run them."""
-        job = self._job
-        if not job.owed_tests and await self._has_passed(shared, found):
-            shared = []
-        if checks or shared:
-            self._journal.say(f"Gate of {phase.title if len(job.phases) > 1 else 'the job'}", "heading")
-        return shared
 
     async def _run_in_order(
         self, shared: list[Check], others: list[Check], workspace: Workspace, found: Work
@@ -111,40 +85,32 @@ class Gates:
         if shared and not _problem_with(runs):
             labels = tuple(check.label for check in shared)
             results = self._known.write(run for run in runs if run.check.label in labels)
-            self._known.adopt(Standing(found.head, found.commit, labels, results, tuple(workspace.users_files)))
+            self._known.adopt(Standing(found.base, found.commit, labels, results))
         return runs
 
-    async def _has_passed(self, shared: list[Check], found: Work) -> bool:
-        """Whether they have accepted that very tree, apart from what checks leave behind."""
-        standing, workspace = self._job.standing, self._workspace
-        if not (shared and standing and {check.label for check in shared} <= set(standing.checks)):
-            return not shared
-        if not self._job.options.commit:
-            return await workspace.is_same_tree(standing.commit, found.commit)
-        if standing.head != found.head or standing.users_files:
-            return await workspace.is_same_tree(standing.commit, found.head)
-        return await workspace.has_commit(standing.commit) and not any(
-            change.new for change in await workspace.changes(standing.commit, found.head)
-        )
+    async def _has_passed(self, shared: list[Check], workspace: Workspace, found: Work) -> bool:
+        """Whether they have accepted that very tree."""
+        standing = self._job.standing
+        if not (standing and {check.label for check in shared} <= set(standing.checks)):
+            return False
+        return await workspace.is_same_tree(standing.commit, found.commit)
 
-    async def _try_the_tip(self, shared: list[Check], found: Work) -> tuple[list[CheckRun], list[Check]]:
-        """In the slot, without the user's files. Returns what fails there, and what has to run in the checkout."""
+    async def _flag_a_red_branch(self, shared: list[Check], workspace: Workspace, found: Work) -> None:
+        """They pass in the workspace, which has uncommitted files of the user's."""
         checks = [check for check in shared if self._trials.can_run(check)]
-        title = "The branch, without your uncommitted files"
-        runs = await self._trials.run(title, checks, self._workspace, found.head, tolerance=self._rounds.old_failures)
-        if runs:
-            self._journal.say(f"  The shared checks ran on {self._job.options.branch} without your uncommitted files")
-        red = [run for run in runs if not run.result.passed]
-        return red, shared if red or len(runs) < len(shared) else []
-
-    async def _flag_a_red_tip(self, red: list[CheckRun], in_checkout: list[CheckRun], found: Work) -> None:
-        for run in (run for run in in_checkout if run.check.label in {each.check.label for each in red}):
-            await self._trials.compare(run, self._workspace, found.commit)
-            if not self._trials.is_distrusted(run.check):
+        if not (checks and workspace.uncommitted and self._job.options.commit):
+            return
+        title, tolerance = "The branch, without your uncommitted files", self._rounds.old_failures
+        tip = self._parts.branch.tip
+        runs = await self._trials.run(title, checks, workspace, tip, tolerance=tolerance, with_untracked=False)
+        self._journal.say(f"  The shared checks ran on {self._job.options.branch} without your uncommitted files")
+        red = [run.check for run in runs if not run.result.passed]
+        for run in await self._trials.run("With them", red, workspace, found.commit, tolerance=tolerance):
+            if run.result.passed:
                 self._journal.flag(
                     None,
                     f"`{one_line(run.check.label)}` passes only with your uncommitted files, and fails on the branch "
-                    f"itself. Commit what it needs of: {some(self._workspace.users_files)}.",
+                    f"itself. Commit what it needs of: {some(workspace.uncommitted)}.",
                 )
 
     def _problem_with_owed_tests(self, other_problem: str) -> str:

@@ -10,7 +10,6 @@ from ..model.codec import encode
 from ..model.job import Job, Task, Tone, Watcher, validation_name
 from ..model.records import CheckResult, Occasion, Runner, Validation
 from ..model.text import timestamp
-from ..model.work import Work
 from ..reporting import documents
 from ..state.store import Store
 from ..system import files
@@ -93,16 +92,10 @@ class Journal:
         """What a workspace needs to know of a task, or of the job itself."""
         artifacts = self.folder.path / "artifacts"
         if task is None:
-            return Owner(self.job.title, "", artifacts / "job", lambda text: self.flag(None, text), lambda work: None)
-
-        def save(work: Work) -> None:
-            task.work = work
-            self.save()
-
+            return Owner("", artifacts / "job", lambda text: self.flag(None, text))
         name = _own_name(task.id)
-        ref = f"{self.job.ref_prefix}/{name}"
         artifacts /= f"{name}-attempt-{task.attempts}"
-        return Owner(task.label, ref, artifacts, lambda text: self.flag(task, text), save, layer_of(task))
+        return Owner(f"{self.job.ref_prefix}/{name}", artifacts, lambda text: self.flag(task, text), layer_of(task))
 
 
 def layer_of(task: Task) -> str:

@@ -17,7 +17,7 @@ from ..model.records import Standing
 from ..model.text import some, unique
 from ..model.work import Verdict, Work
 from ..system import files
-from ..workspace.base import MOST_USERS_FILES, Workspace
+from ..workspace.base import Workspace
 from . import transitions
 from .journal import Journal
 
@@ -61,17 +61,9 @@ class KnownTests:
         return bool(self._job.standing and self._job.standing.results and not self._by_check)
 
     async def are_of(self, work: Work, workspace: Workspace) -> bool:
-        """Whether they were measured on the work's base, apart from what checks leave behind."""
+        """Whether they were measured on the work's base."""
         standing = self._job.standing
-        if not (standing and self._by_check):
-            return False
-        users = {*standing.users_files, *workspace.users_files}
-        if standing.head != work.head or len(users) >= MOST_USERS_FILES:
-            return await workspace.is_same_tree(standing.commit, work.base)
-        return not users or (
-            await workspace.has_commit(standing.commit)
-            and not users.intersection(await workspace.paths_that_differ(standing.commit, work.base))
-        )
+        return bool(standing and self._by_check and await workspace.is_same_tree(standing.commit, work.base))
 
     def allow(self, verdict: Verdict) -> bool:
         """Whether its results are no worse than what is known by now."""

@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
-from functools import partial
 
-from ..checks.environment import project_environment
+from ..git.commit import Passed, Refused
 from ..model.errors import JobBlocked
 from ..model.job import Job, Task
-from ..model.records import Standing, WorkResult
+from ..model.records import Landing, Standing, WorkResult
 from ..model.story import Story
 from ..model.text import one_line, unique
 from ..model.work import Verdict, Work
 from ..reporting.summary import commit_label, done_as
-from ..system.steps import raise_if_interrupted, show_activity
+from ..system.steps import pause, raise_if_interrupted, show_activity
 from ..workspace.base import Workspace
-from ..workspace.fast_forward import Clash
-from ..workspace.hooks import Refused
-from ..workspace.landing import Behind, CommitSpec, Landed, Landing
-from ..workspace.pool import Workspaces
-from ..workspace.slot import Slot
-from ..workspace.slot_landing import SlotLanding
+from ..workspace.work_tree import WorkTree
+from ..workspace.workspaces import Workspaces
 from . import messages, parking, transitions
+from .committing import Draft, make_commit, move_to
 from .journal import Journal, layer_of
 from .known_tests import KnownTests
 from .notifications import Notifier
-from .queue import MergeQueue
 from .records import Records
+
+_MOST_USERS_FILES = 200
+_NO_COMMIT = Landing("", "")
+
+
+class Behind:
+    """The branch, the user's files or the task file have moved on, so the work has to catch up first."""
 
 
 class Lander:
-    """Tasks never land at the same time: one works in the checkout alone, or is the first in the queue."""
+    """Tasks never land at the same time: one works in place alone, or is the first in the queue."""
 
     def __init__(
         self,
         journal: Journal,
-        workspaces: Workspaces,
-        queue: MergeQueue,
+        workspaces: Workspaces | None,
         records: Records,
         notifier: Notifier,
         known_tests: KnownTests,
@@ -45,125 +45,95 @@ class Lander:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
-        self._queue = queue
         self._records = records
         self._notifier = notifier
         self._known_tests = known_tests
-        self._committing: Task | None = None  # stays set if an error cuts the landing off
         self.is_busy = False
 
-    def was_cut_off(self, task: Task) -> bool:
-        return self._committing is task
-
     async def land(
-        self, task: Task, workspace: Workspace, skips_pre_commit_hook: bool
-    ) -> Landed | Behind | Refused | Clash:
+        self, task: Task, workspace: Workspace, passed: Passed | None
+    ) -> Landing | Behind | Refused | Passed:
+        """Hooks that have `passed` this very work do not run again."""
+        await self._records.task_file.undo_edits_in_place(task)
+        while self._has_news:
+            await pause(0.02)  # the loop takes them in, and interrupts this task if they are about it
         raise_if_interrupted()
-        if self._committing:
-            raise JobBlocked(f"The commit of {self._committing.id} was cut off. Resuming finishes it.")
+        if self._job.landing:
+            raise JobBlocked("An earlier commit was cut off. Resuming finishes it.")
         self.is_busy = True
         try:
-            outcome = await self._commit(task, workspace, skips_pre_commit_hook)
-            if isinstance(outcome, Landed):
-                self._complete(task, outcome, workspace)
+            outcome = await self._move(task, workspace, passed)
+            if isinstance(outcome, Landing):
+                workspace.note_landed(outcome.commit or _work_of(task).commit)
+                seen = workspace.uncommitted if _verdict_of(task).checks else ()
+                self._job.users_files_seen = unique((*self._job.users_files_seen, *seen))[:_MOST_USERS_FILES]
+                await self.complete(task, outcome)
+            return outcome
         finally:
             self.is_busy = False
-        if isinstance(outcome, Landed):
-            await parking.release(self._journal, self._workspaces, task)
-        return outcome
 
-    async def _commit(
-        self, task: Task, workspace: Workspace, skips_pre_commit_hook: bool
-    ) -> Landed | Behind | Refused | Clash:
-        assert task.work
-        records, when = self._records, time.time()
-        write_records = partial(records.write, task, _result_of(task), when)
-        await records.take_in_edits(self._job, task)
-        if not await self._needs_commit(task):
-            if self._workspaces.checkout and not self._job.options.commit:
-                await self._workspaces.checkout.note_landed(task.work)
-            write_records()
-            return Landed()
-        show_activity("committing")
-        checkout, spec = self._workspaces.required_checkout, await self._spec(task, skips_pre_commit_hook)
-        work = task.work
+    @property
+    def _has_news(self) -> bool:
+        return not self._job.is_in_place and self._records.task_file.has_news
 
-        def before_moving(made: Landed) -> None:
-            write_records()
-            if not self._job.options.worktree:
-                self._journal.owner(task).save(replace(work, location="moving"))
+    async def _move(
+        self, task: Task, workspace: Workspace, passed: Passed | None
+    ) -> Landing | Behind | Refused | Passed:
+        workspaces, work = self._workspaces, _work_of(task)
+        has_tick_to_commit = task.story.origin == "file" and bool(self._records.task_file.name)
+        is_in_the_folder_already = work.is_in_place and not self._job.options.commit
+        if (
+            not workspaces
+            or is_in_the_folder_already
+            or (task.awaits_follow_ups and not (work.paths or has_tick_to_commit))
+        ):
+            return _NO_COMMIT
+        landing, texts = Landing(work.commit, work.base), {}
+        if branch := workspaces.branch:
+            show_activity("committing")
+            tip = await branch.refresh() if work.is_in_place else branch.tip
+            if not (work.is_in_place or await workspace.is_same_tree(work.base, tip)):
+                return Behind()
+            assert isinstance(workspace, WorkTree)
+            texts = await self._records.texts(task, _result_of(task))
+            message = passed.message if passed else ""
+            draft = Draft(work, message or messages.of_task(self._job, task, _result_of(task)), texts)
+            made = await make_commit(workspaces, draft, tip, None if message else workspace, passed is not None)
+            await self._records.task_file.undo_edits_in_place(task)
+            if not isinstance(made, Landing) or self._has_news:
+                return Behind() if isinstance(made, Landing) else made
+            landing = made
+        landing = landing._replace(task_id=task.id)
+        return landing if await move_to(landing, texts, self._journal, workspaces, self._records) else Behind()
 
-        self._committing = task
-        with records.task_file.frozen():
-            if isinstance(workspace, Slot):
-                hooks_env = project_environment(workspace.folder, workspace.environment(for_agent=False))
-                landing = SlotLanding(checkout, workspace, task.work, spec, hooks_env)
-                outcome = await landing.run(await records.texts(task, _result_of(task), when), before_moving)
-            else:
-                outcome = await Landing(checkout, task.work, self._journal.owner(task), spec).run(write_records)
-        if not isinstance(outcome, Landed):
-            await records.withdraw(task)
-            self._committing = None
-        return outcome
-
-    async def recover(self, task: Task) -> None:
-        """For approved work whose landing may have been cut off: finishes it if its commit exists."""
-        assert task.work
-        landed = None
-        if self._job.options.commit:
-            checkout, owner = self._workspaces.required_checkout, self._journal.owner(task)
-            landed = await Landing(checkout, task.work, owner, await self._spec(task)).recover()
-        if landed:
-            task.ticked = task.story.origin == "file" and _result_of(task).status == "completed"
-            self._complete(task, landed, self._workspaces.main)
-            await parking.release(self._journal, self._workspaces, task)
-        else:
-            await self._records.withdraw(task)
-        self._committing = None
-
-    async def _needs_commit(self, task: Task) -> bool:
-        assert task.work
-        if not self._job.options.commit:
-            return False
-        has_tick_to_commit = task.story.origin == "file" and bool(await self._records.tracked())
-        return bool(task.work.paths) or has_tick_to_commit or not task.awaits_follow_ups
-
-    async def _spec(self, task: Task, skips_pre_commit_hook: bool = False) -> CommitSpec:
-        message = messages.of_task(self._job, task, _result_of(task))
-        return CommitSpec(*message, list(await self._records.tracked()), skips_pre_commit_hook)
-
-    def _complete(self, task: Task, landed: Landed, workspace: Workspace) -> None:
-        work, result = task.work, _result_of(task)
-        assert work and work.verdict
-        if work.worktree and self._workspaces.layers.has(layer_of(task)):
-            self._job.dependency_layers = unique((*self._job.dependency_layers, layer_of(task)))
-        if landed.commit:
-            task.commits = (*task.all_commits, landed.commit)
-        if landed.commit and not task.awaits_follow_ups:
-            task.commit, task.diff_stat = landed.commit, landed.diff_stat
-        self._take_over_results(task, work.verdict, landed.commit or work.head)
-        transitions.land(task, result, verified=bool(work.verdict.passed) or work.reviewed)
-        task.flag(*work.verdict.flags)
-        if landed.commit:
-            self._job.held_progress = ()
-        _note_changed_files(self._job, task, work)
-        _share_gained_checks(self._job, task)
-        _add_follow_ups(self._job, task, result)
-        task.work = replace(work, stage="landed")
+    async def complete(self, task: Task, landing: Landing) -> None:
+        """Its work has arrived."""
+        job, work, result, verdict = self._job, _work_of(task), _result_of(task), _verdict_of(task)
+        self._records.note_landed(task, result)
+        if self._workspaces and not job.is_in_place and self._workspaces.layers.has(layer_of(task)):
+            job.dependency_layers = unique((*job.dependency_layers, layer_of(task)))
+        if landing.commit and job.options.commit:
+            task.commits = (*task.all_commits, landing.commit)
+            job.held_progress, job.branch_read_at = (), landing.commit
+            if not task.awaits_follow_ups:
+                task.commit, task.diff_stat = landing.commit, landing.diff_stat
+        self._take_over_results(task, verdict, landing.commit or work.base)
+        transitions.land(task, result, verified=bool(verdict.passed) or work.reviewed)
+        task.flag(*verdict.flags)
+        _note_changed_files(job, task, work)
+        _share_gained_checks(job, task)
+        _add_follow_ups(job, task, result)
+        task.work, job.landing = replace(work, stage="landed"), None
         self._journal.save()
-        self._committing = None
-        self._queue.leave(task)
-        workspace.close()
         self._announce(task)
+        await self._records.task_file.publish()
+        await parking.park(self._journal, self._workspaces, task)
 
     def _take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
-        job = self._job
-        self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results, verdict.users_files))
-        owed_already = set(job.owed_tests)  # in the queue, it was checked with the new tests of those ahead
+        self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results))
+        owed_already = set(self._job.owed_tests)  # in the queue, it was checked with the new tests of those ahead
         task.owed_tests += tuple(test for test in verdict.owed if test not in owed_already)
         task.proof = verdict.proof or task.proof
-        if verdict.checks and job.options.commit:
-            job.users_files_seen = unique((*job.users_files_seen, *verdict.users_files))
 
     def _announce(self, task: Task) -> None:
         if task.status == "partial":
@@ -173,6 +143,16 @@ class Lander:
             self._notifier.send("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)
         commit = f", {commit_label(task)}" if task.commit else ""
         self._journal.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")
+
+
+def _work_of(task: Task) -> Work:
+    assert task.work
+    return task.work
+
+
+def _verdict_of(task: Task) -> Verdict:
+    assert task.work and task.work.verdict
+    return task.work.verdict
 
 
 def _result_of(task: Task) -> WorkResult:

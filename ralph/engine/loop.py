@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any, Callable
 
@@ -24,7 +24,6 @@ from .parts import Parts
 from .rehearsal import Rehearsal
 
 MOST_FAILURES_IN_A_ROW = 3
-_WAITING = "agent"
 _GATE = "gate"
 
 
@@ -40,13 +39,17 @@ class Loop:
         self._working: list[Task] = []
         self._has_tried_detected_checks = False
         self._reached_limit = ""
-        self._announced_task_id = ""
+        self._announced: set[str] = set()
 
     async def run(self) -> None:
         while True:
             self._look_at_limits()
-            if await self._obey_requests() and not self._control.stop_reason:
+            is_ready = await self._obey_requests() and await self._follow_task_file()
+            if is_ready and not self._control.stop_reason:
                 await self._start_steps()
+            self._parts.queue.give_up_unused_turn()
+            if not (self._in_flight or is_ready or self._control.stop_reason):
+                continue  # the task file is changing just now
             if not self._in_flight:
                 self._control.halt(self._reached_limit or self._reason_to_stop_early())
                 return
@@ -90,6 +93,8 @@ class Loop:
                 self._journal.say(" ".join(words), "notice")
             if request.action in ("skip", "accept", "edit"):
                 await self._put_away_settled()
+            if request.action == "skip" and request.task_id:
+                parking.announce(self._journal, self._job.task(request.task_id))
             self._journal.save()
         return True
 
@@ -97,7 +102,8 @@ class Loop:
         if request.id != self._job.last_edit_id:
             with steering.answering_edit(self._job, request):
                 if self._job.options.tasks:
-                    await self._parts.task_file.take_edit(request)
+                    await self._parts.task_file.undo_edits_in_place(None)
+                    self._parts.task_file.take_edit(request)
                 else:
                     editing.take_plan(self._job, request)
             self._journal.say(self._job.edit_refusal or f"Got an edit of {editing.file_name(self._job)}", "notice")
@@ -112,8 +118,11 @@ class Loop:
             return not control.steps
         if request.action in ("stop", "note"):
             return True
-        subjects = self._concerned_by(request) if control.steps else []
-        concerned = [step for step in control.steps if step.subject in subjects]
+        return self._end_steps(self._concerned_by(request) if control.steps else [])
+
+    def _end_steps(self, subjects: Sequence[str | None]) -> bool:
+        """Returns whether they have ended."""
+        concerned = [step for step in self._control.steps if step.subject in subjects]
         for step in concerned:
             step.interrupt()
         return not (concerned or self._parts.lander.is_busy)
@@ -123,19 +132,39 @@ class Loop:
             return [_GATE]
         if request.action == "edit":
             with contextlib.suppress(RalphError):  # it is refused when it is taken
-                return [_GATE, *(task.id for task in editing.changed_tasks(self._job, request))]
+                return [_GATE, *(task.id for task in editing.changed_tasks(self._job, request.original, request.text))]
         return [request.task_id]
 
     async def _put_away_settled(self) -> None:
         await parking.put_away_settled(self._journal, self._parts.workspaces)
-        await self._parts.task_file.settle_ticks()
+        self._parts.task_file.settle_ticks()
+        await self._parts.task_file.publish()
+
+    async def _follow_task_file(self) -> bool:
+        """Takes in the user's edits, and gives them Ralph's. False while that has to wait."""
+        keeper, steps = self._parts.task_file, self._control.steps
+        if self._parts.lander.is_busy or (steps and self._job.is_in_place):
+            return True
+        try:
+            if keeper.has_news:
+                edits = await keeper.read_edits(is_settled=self._job.is_in_place)
+                changed = editing.changed_tasks(self._job, keeper.text(), edits.text) if edits and steps else []
+                if not (edits and self._end_steps([task.id for task in changed])):
+                    return False
+                keeper.take(edits)
+            await keeper.publish()
+        except Interrupted:
+            pass
+        except RalphError:
+            keeper.pass_over()
+        return True
 
     async def _start_steps(self) -> None:
         job, steps = self._job, self._control.steps
         if len(steps) > len(self._working) or len(self._working) >= job.options.parallel:
             return  # planning, a gate and a wait have the job to themselves
         if not steps:
-            await self._read_task_file()
+            await self._put_away_settled()
         if job.tasks and self._control.call.plan_only:
             self._control.halt("plan_only")
         elif self._start_first_checks():
@@ -144,63 +173,31 @@ class Loop:
             self._start("plan", self._make_plan())
         elif phase := job.current_phase:
             if not self._has_done_the_chosen:
-                await self._start_tasks(order.ready(job, phase, job.options.parallel > 1, self._only))
+                self._start_tasks(order.ready(job, phase, job.options.parallel > 1, self._only))
             if not steps and self._gates.is_due(phase):
                 self._start(_GATE, self._gates.run(phase))
-
-    async def _read_task_file(self) -> None:
-        try:
-            await self._parts.task_file.honour_edits()
-        except RalphError:
-            await self._parts.task_file.undo_edits(None)  # unreadable just now: go on with the last good version
-        await self._put_away_settled()
 
     def _start_first_checks(self) -> bool:
         if self._has_tried_detected_checks:
             return False
         self._has_tried_detected_checks = True
-        if self._job.options.uses_slots:
-            rehearsal = Rehearsal(self._parts)
-            if is_due := rehearsal.is_due:
-                self._start("checks", rehearsal.run())
-            return is_due
-        starting_point, workspace = self._parts.starting_point, self._parts.workspaces.main
-        if checks := starting_point.untried_checks(workspace):
-            self._start("checks", starting_point.try_before_any_work(checks, workspace))
-        return bool(checks)
+        rehearsal = Rehearsal(self._parts)
+        if is_due := rehearsal.is_due:
+            self._start("checks", rehearsal.run())
+        return is_due
 
     async def _make_plan(self) -> None:
-        if self._job.options.worktree:
-            async with self._parts.slots.borrowed() as slot:
-                await self._parts.read_only_runs.make_plan(slot)
-        else:
-            await self._parts.read_only_runs.make_plan(self._parts.workspaces.main)
+        async with self._parts.slots.workspace_for(None) as (workspace, found):
+            await self._parts.read_only_runs.make_plan(workspace, found)
 
-    async def _start_tasks(self, ready: list[Task]) -> None:
-        self._reached_limit = ""
-        if not self._job.options.commit and any(task.stuck and task.attempts for task in self._job.tasks):
-            return  # its work cannot be parked, so nothing may build on it
-        if ready and not self._working:
-            await self._clear_checkout_for(ready[0])
+    def _start_tasks(self, ready: list[Task]) -> None:
+        self._reached_limit, job = "", self._job
+        # Unfinished work in the user's folder goes on first, or not at all: nothing may build on it.
+        if in_place := [task for task in job.tasks if task.work and task.work.is_in_place and not task.finished]:
+            ready = [task for task in ready if task in in_place]
         for task in ready:
-            if not self._has_room_for(task):
+            if len(self._working) >= job.options.parallel or not self._start_task(task):
                 return
-            # Tasks that were sent back go one at a time, or they would only collide with each other again.
-            is_held_back = task.returns and not task.is_in_a_workspace and any(other.returns for other in self._working)
-            if not is_held_back and not self._start_task(task):
-                return
-
-    async def _clear_checkout_for(self, next_task: Task) -> None:
-        """Another task's work is still there if the user has since made it wait for something."""
-        for task in self._job.tasks if self._job.options.commit else ():
-            if task is not next_task and task.work and task.work.location == "checkout":
-                await parking.park(self._journal, self._parts.workspaces, task)
-
-    def _has_room_for(self, task: Task) -> bool:
-        job = self._job
-        if not self._working:
-            return True
-        return len(self._working) < job.options.parallel and all(map(job.works_in_a_slot, (task, *self._working)))
 
     def _start_task(self, task: Task) -> bool:
         """False if it has to wait for an agent, or the call may start no more runs."""
@@ -213,7 +210,7 @@ class Loop:
             agent = agents.pick(candidates)
             if not agent:
                 if not self._control.steps:
-                    self._start(_WAITING, agents.wait_for_one(candidates))
+                    self._start("agent", agents.wait_for_one(candidates))
                 return False
             self._control.iterations += 1
         self._announce(task)
@@ -229,11 +226,10 @@ class Loop:
         return "max_cost" if self._job.budget_is_spent else ""
 
     def _announce(self, task: Task) -> None:
-        goes_on_in_its_slot = task.work is not None and task.work.location == "worktree"
-        if self._announced_task_id != task.id and not goes_on_in_its_slot:
+        if task.id not in self._announced:
             begun = [other for other in self._job.tasks if other.status not in ("pending", "partial")]
             self._journal.say(f"Task {len(begun) + 1} of {len(self._job.tasks)}: {task.label}", "heading")
-        self._announced_task_id = task.id
+        self._announced.add(task.id)
 
     def _start(self, subject: str, work: Coroutine[Any, Any, object], task: Task | None = None) -> None:
         step = Step(subject, interrupted_at=self._control.own_step.interrupted_at)
@@ -243,9 +239,9 @@ class Loop:
     async def _run_step(self, step: Step, work: Coroutine[Any, Any, object], task: Task | None) -> None:
         current_step.set(step)
         await stopping_on_obstacles(self._parts, work)
-        # Checks run the agent's code too, so only after a wait is the task file known to be the user's.
-        if task or step.subject != _WAITING:
-            await stopping_on_obstacles(self._parts, self._parts.task_file.undo_edits(task))
+        # Checks run the agent's code too.
+        await stopping_on_obstacles(self._parts, self._parts.task_file.undo_edits_in_place(task))
+        self._job.has_unchecked_edits &= not self._parts.task_file.is_as_seen
         if task:
             transitions.pause(task)
             self._working.remove(task)

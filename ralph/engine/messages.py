@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import textwrap
-from typing import NamedTuple
 
 from ..model.job import Job, Task
 from ..model.records import WorkResult
@@ -14,16 +13,14 @@ from ..model.text import one_line
 _LONGEST_CONVENTIONAL_SUBJECT = 100
 
 
-class Message(NamedTuple):
-    text: str
-    trailers: list[str]  # lines of it, by which the commit can be found again
-
-
-def of_task(job: Job, task: Task, result: WorkResult) -> Message:
+def of_task(job: Job, task: Task, result: WorkResult) -> str:
     body = textwrap.fill(one_line(result.summary, 2000), 72)
     closing = f"Closes #{task.story.issue}" if task.story.issue and result.status == "completed" else ""
-    trailers = [f"Ralph-Job: {job.id}", f"Ralph-Task: {task.id}", f"Ralph-Run: {task.runs[-1]}"]
-    return Message("\n\n".join(filter(None, (_subject(job, task), body, closing, "\n".join(trailers)))), trailers)
+    return "\n\n".join(filter(None, (_subject(job, task), body, closing, "\n".join(trailers_of(job, task)))))
+
+
+def trailers_of(job: Job, task: Task) -> list[str]:
+    return [f"Ralph-Job: {job.id}", f"Ralph-Task: {task.id}", f"Ralph-Run: {task.runs[-1]}"]
 
 
 def of_revert(job: Job, task: Task) -> str:

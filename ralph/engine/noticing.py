@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
+from ..git import history
+from ..git.fates import Fates
 from ..model import order
 from ..model.job import Job, Task
 from ..model.text import count, some
 from ..system.repository import Repository
-from ..workspace import history
-from ..workspace.fates import Fates
 from . import transitions
 from .project_files import ProjectFiles
 

@@ -1,41 +1,46 @@
-"""Taking work out of a workspace when its task is not going on, so that no other task builds on it."""
+"""What becomes of the work of a task that is not going on. In a slot job it is at rest under its ref already."""
 
 from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
 
 from ..model.job import Task
 from ..model.text import some
 from ..reporting.summary import restore_command
-from ..workspace.pool import Workspaces
+from ..workspace.workspaces import Workspaces
 from .journal import Journal
 
 
-async def park(journal: Journal, workspaces: Workspaces, task: Task) -> None:
-    """Takes the task's work out of its workspace, and leaves it under its ref. Can be repeated after a kill."""
-    assert task.work
-    work = task.work = await workspaces.park(task.work, journal.owner(task))
-    if not work.paths and work.stage == "working" and not work.conflict_notice:
-        await release(journal, workspaces, task)
-    elif work.paths and task.status != "pending":
-        journal.say(f"  {task.id} parked: {some(work.paths)}\n  To get it back yourself: {restore_command(work)}")
+async def park(journal: Journal, workspaces: Workspaces | None, task: Task) -> None:
+    """Lets go of work that nobody needs, and leaves any other where no task builds on it. Can be repeated."""
+    job, work, owner = journal.job, task.work, journal.owner(task)
+    if not work:
+        return
+    is_empty = not work.paths and work.stage == "working" and not work.conflict_notice
+    # Without commits, files in the user's folder are the result, however the task ended.
+    stays_in_place = work.is_in_place and (task.status == "completed" or not job.options.commit)
+    if is_empty or work.stage == "landed" or (stays_in_place and task.finished):
+        if workspaces:
+            await workspaces.let_go(work)
+        task.work = None
+    elif workspaces and work.paths and not stays_in_place:
+        if work.is_in_place and (task.stuck or task.finished) and job.status != "cancelled":
+            work = await workspaces.take_out(work, owner)
+        if not (work.ref or work.patch or work.is_in_place):
+            work = replace(work, patch=f"{owner.artifacts}-parked.patch")
+            await workspaces.trees.write_patch([(work.base, work.commit)], Path(work.patch))
+        task.work = work
 
 
-async def release(journal: Journal, workspaces: Workspaces, task: Task) -> None:
-    """The task is done with its work. Files in the checkout stay there."""
-    assert task.work
-    await workspaces.release(task.work, journal.owner(task))
-    task.work = None
+def announce(journal: Journal, task: Task) -> None:
+    if task.work and task.work.paths and not task.work.is_in_place:
+        paths, command = some(task.work.paths), restore_command(task.work)
+        journal.say(f"  {task.id} parked: {paths}\n  To get it back yourself: {command}")
 
 
-async def put_away_settled(journal: Journal, workspaces: Workspaces) -> None:
+async def put_away_settled(journal: Journal, workspaces: Workspaces | None) -> None:
     """Deals with the work of tasks that have ended, by a request, in the task file, or just before a kill."""
-    job = journal.job
-    for task in job.tasks:
-        if not (task.work and (task.finished or task.stuck)) or job.status == "cancelled":
-            continue
-        if not (task.is_in_a_workspace or task.work.worktree):
-            continue
-        is_users_now = task.status == "completed" and task.work.location == "checkout"
-        if job.options.commit and not is_users_now:
+    for task in journal.job.tasks:
+        if task.work and (task.finished or task.stuck):
             await park(journal, workspaces, task)
-        elif task.finished:
-            await release(journal, workspaces, task)

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
-import asyncio
 from pathlib import Path
 from typing import NamedTuple
 
 from ..checks import guard
+from ..git import locks
+from ..git.client import Git
+from ..git.trees import Trees
+from ..reporting.summary import how_to_catch_up
 from ..system.executor import Executor
-from ..system.repository import Repository
+from ..system.repository import Repository, git_program
+from ..workspace import migration
 from ..workspace.base import Rules
+from ..workspace.branch import Branch
+from ..workspace.checkout import Checkout
+from ..workspace.in_place import InPlace, is_small_enough_to_watch
 from ..workspace.kept import KeptFiles
-from ..workspace.pool import Workspaces
-from . import branch_files
+from ..workspace.workspaces import Workspaces, open_store, store_of
 from .agent_commands import AgentCommands
 from .agents import Agents
 from .budget import Budget
 from .control import Control
+from .handout import Handouts
 from .journal import Journal
 from .known_tests import KnownTests
 from .lander import Lander
 from .notifications import Notifier
-from .progress_log import ProgressLog
 from .project_files import ProjectFiles
 from .queue import MergeQueue
 from .readonly import ReadOnlyRuns
@@ -41,9 +47,9 @@ class Parts(NamedTuple):
     control: Control
     notifier: Notifier
     files: ProjectFiles
-    workspaces: Workspaces
+    workspaces: Workspaces | None  # None where Ralph cannot see what changes
+    has_history: bool
     task_file: TaskFileKeeper
-    progress: ProgressLog
     records: Records
     waits: Waits
     agents: Agents
@@ -59,39 +65,81 @@ class Parts(NamedTuple):
     queue: MergeQueue
     lander: Lander
 
+    @property
+    def watched(self) -> Workspaces:
+        assert self.workspaces
+        return self.workspaces
 
-async def assemble(journal: Journal, control: Control, executor: Executor, repository: Repository | None) -> Parts:
-    job, options = journal.job, journal.job.options
-    folder = Path(job.workspace_path)
-    files = ProjectFiles(job, root=repository.root if repository else folder)
+    @property
+    def branch(self) -> Branch:
+        """For what only a job with commits does."""
+        assert self.watched.branch
+        return self.watched.branch
+
+
+async def _find_workspaces(
+    journal: Journal, files: ProjectFiles, executor: Executor, repository: Repository | None
+) -> Workspaces | None:
+    job, options, folder = journal.job, journal.job.options, Path(journal.job.workspace_path)
+    job.is_in_place |= not repository
+    if not git_program():
+        return None
+    if not (repository or is_small_enough_to_watch(folder)):
+        journal.say("This folder is too large to watch without git, so the guard and --protect are off.", "notice")
+        return None
     protected = [guard.from_workspace(glob, folder) for glob in options.protect]
     rules = Rules(
         job_key=job.key,
-        commits=bool(options.commit),
-        is_ralphs=files.is_ralphs,
         is_protected=lambda path: path in files.always_protected or guard.matches(path, protected),
-        progress_file=files.from_root(files.progress),
         ref_prefix=job.ref_prefix,
         copy_globs=options.copy,
-        worktrees_lock=asyncio.Lock(),
         kept=KeptFiles(journal.folder.path / "kept", on_kept=journal.store.keep),
-        say=lambda text: journal.say(text, "notice"),
     )
-    workspaces = await Workspaces.find(folder, repository, executor, rules, options)
-    if workspaces.untouched_checkout:
-        await branch_files.choose_files(files, workspaces.untouched_checkout)
+    git = await Git(repository or Repository(folder, folder, folder, ""), executor, options.check_timeout).configured()
+    trees = users_trees = Trees(git, files.is_ralphs)
+    if job.older_work is not None and not repository:
+        migration.take_over_store(folder, job.key)
+    if job.is_in_place or not options.commit:
+        trees = Trees(await open_store(git, store_of(files.root, job.key), repository), files.is_ralphs)
+    checkout = Checkout(users_trees if repository else trees, rules, options.branch if options.commit else "")
+    if repository:
+        locks.remove_dead_runners_locks(repository, job.ref_prefix)
+
+    def on_step_off(side_branch: str, why: str) -> None:
+        job.side_branch, job.catch_up_notice = side_branch, how_to_catch_up(job, side_branch, why)
+        journal.say(f"  {job.catch_up_notice}", "notice")
+        journal.save()
+
+    branch = Branch(checkout, lambda text: journal.flag(None, text), on_step_off) if options.commit else None
+    in_place = InPlace(checkout, trees, store_of(files.root, job.key) / "run", repository) if job.is_in_place else None
+    return Workspaces(checkout, trees, branch, in_place)
+
+
+async def assemble(journal: Journal, control: Control, executor: Executor, repository: Repository | None) -> Parts:
+    job = journal.job
+    files = ProjectFiles(job, root=repository.root if repository else Path(job.workspace_path))
+    workspaces = await _find_workspaces(journal, files, executor, repository)
+    branch = workspaces.branch if workspaces else None
     notifier = Notifier(journal, executor)
-    task_file = TaskFileKeeper(journal, files.task_file, workspaces)
-    progress = ProgressLog(journal, files.progress, workspaces)
+    task_file = TaskFileKeeper(journal, files.task_file, branch)
+    records = Records(journal, files, task_file, branch)
+    await records.find_what_is_committed()
     waits = Waits(journal, control, notifier)
     agents = Agents(journal, control, waits)
     budget = Budget(job, control)
-    runs = Runs(journal, budget, executor, agents, files, AgentCommands(journal, executor, files, workspaces))
+    runs = Runs(
+        journal,
+        budget,
+        executor,
+        agents,
+        files,
+        AgentCommands(journal, executor, workspaces),
+        Handouts(job, files, records),
+    )
     known_tests = KnownTests(journal)
     rounds = Rounds(journal, executor, known_tests, waits)
-    trials = Trials(journal, rounds, workspaces.slots)
+    trials = Trials(journal, rounds, workspaces)
     queue = MergeQueue(job, workspaces)
-    records = Records(files, workspaces, task_file, progress)
     return Parts(
         journal=journal,
         control=control,
@@ -99,12 +147,12 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         files=files,
         workspaces=workspaces,
         task_file=task_file,
-        progress=progress,
+        has_history=repository is not None,
         records=records,
         waits=waits,
         agents=agents,
         runs=runs,
-        read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, progress, known_tests),
+        read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, known_tests),
         known_tests=known_tests,
         rounds=rounds,
         trials=trials,
@@ -113,5 +161,5 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         budget=budget,
         slots=Slots(journal, workspaces, rounds),
         queue=queue,
-        lander=Lander(journal, workspaces, queue, records, notifier, known_tests),
+        lander=Lander(journal, workspaces, records, notifier, known_tests),
     )

@@ -1,7 +1,7 @@
 """One task's way through the merge queue.
 
-While it waits, its slot shows the work on top of those ahead. The task's saved `Work` stays its own, as if parked, so
-nothing is lost if they do not land. Only the first in the queue takes what its slot shows for its work.
+While it waits, its slot shows the work on top of those ahead. The task's saved `Work` stays its own, so nothing is
+lost if they do not land. Only the first in the queue takes what its slot shows for its work.
 """
 
 from __future__ import annotations
@@ -11,9 +11,7 @@ from dataclasses import replace
 
 from ..model.job import Task
 from ..model.work import Work
-from ..workspace.base import Owner
 from ..workspace.slot import Slot
-from .journal import layer_of
 from .parts import Parts
 from .queue import Placement
 
@@ -27,7 +25,6 @@ class Passage:
         self._shown: Work | None = None  # what the slot has instead of the task's own work
         self._is_spoiled = False  # checks or an error may have left something else there
         self._own_checks = task.gained_checks  # without those that came with the work ahead
-        self.has_moved = False  # the task's work is no longer on the commit on which it began
 
     def __enter__(self) -> None:
         """However the attempt ends, the task leaves the queue."""
@@ -45,6 +42,7 @@ class Passage:
     async def try_claim(self) -> bool:
         """Checks new work on top of those ahead, which saves a round. False if it has to be checked by itself."""
         queue, task = self._queue, self._task
+        await self._parts.watched.target.refresh()
         queue.join(task)
         while self._work.stage == "claimed":
             placement = await queue.placement_of(task)
@@ -66,7 +64,6 @@ class Passage:
         if placement.conflicts or await self._is_in_place(placement):
             return placement.conflicts
         await self._take_as_own(await self._show(placement.work, placement.layers))
-        self.has_moved = True
         return ()
 
     async def _reach_the_front(self) -> Placement:
@@ -84,7 +81,7 @@ class Passage:
 
     async def _is_in_place(self, placement: Placement) -> bool:
         """Whether the slot has the task's own work, and that is what the placement is."""
-        return not self._shown and await self._slot.is_same_tree(self._work.head, placement.onto)
+        return not self._shown and await self._slot.is_same_tree(self._work.base, placement.onto)
 
     async def _check(self, placement: Placement) -> None:
         task, verifier = self._task, self._parts.verifier
@@ -96,58 +93,33 @@ class Passage:
             placement.state, self._is_spoiled = "failed", True
         else:
             placement.state = "passed"
-            self._parts.journal.owner(task).save(replace(self._work, stage="approved", verdict=verdict))
+            task.work = replace(self._work, stage="approved", verdict=verdict)
+            self._parts.journal.save()
         self._queue.look_again()
 
     async def _show(self, work: Work, layers: Sequence[str]) -> Work:
-        if self._shown and not self._is_spoiled and await self._is_shown(work, self._shown):
+        task, slot = self._task, self._slot
+        if not self._shown:
+            self._own_checks = task.gained_checks
+        elif not self._is_spoiled and await self._is_shown(work, self._shown):
             return self._shown
-        in_slot = await self._start_afresh(self._shown, work.head) if self._shown else self._set_own_work_aside()
-        await self._slot.add_layers(layers)
-        self._shown = await self._slot.show(work, in_slot, self._unsaved_owner)
+        self._shown, self._is_spoiled, task.gained_checks = work, True, self._own_checks
+        await self._parts.slots.load(slot, work, task, layers)
         self._is_spoiled = False
-        return self._shown
-
-    def _set_own_work_aside(self) -> Work:
-        """Returns what the slot has."""
-        own = self._work
-        self._own_checks = self._task.gained_checks
-        self._slot.owner.save(replace(own, location="parked"))
-        self._shown, self._is_spoiled = own, True
-        return own
-
-    async def _start_afresh(self, shown: Work, commit: str) -> Work:
-        """What was built or installed for work that has dropped out must not help the checks. Returns what is left."""
-        self._task.gained_checks, self._is_spoiled = self._own_checks, True
-        await self._slot.rescue(shown, self._parts.journal.owner(self._task))
-        await self._parts.slots.load(self._slot, commit, self._task)
-        return Work(commit, commit, commit)
+        return work
 
     async def _is_shown(self, work: Work, shown: Work) -> bool:
-        slot = self._slot
-        is_on_the_same = shown.head == work.head
-        return is_on_the_same and await slot.changes(work.base, work.commit) == await slot.changes(
-            shown.base, shown.commit
-        )
-
-    @property
-    def _unsaved_owner(self) -> Owner:
-        owner = self._parts.journal.owner(self._task)
-        return owner._replace(ref=self._slot.queued_ref, save=lambda work: None, layer="")
+        return shown.base == work.base and await self._slot.is_same_tree(shown.commit, work.commit)
 
     async def _show_own_work(self) -> None:
         if self._shown:
-            layers = [*self._parts.journal.job.dependency_layers, layer_of(self._task)]
-            await self._take_as_own(await self._show(self._work, layers))
+            await self._take_as_own(await self._show(self._work, self._parts.journal.job.dependency_layers))
 
     def _as_it_stands(self, shown: Work) -> Work:
         """With all that has been said of the task's work."""
-        return replace(
-            self._work, head=shown.head, base=shown.base, commit=shown.commit, paths=shown.paths, location="worktree"
-        )
+        return replace(self._work, base=shown.base, commit=shown.commit, paths=shown.paths)
 
     async def _take_as_own(self, shown: Work) -> None:
-        slot = self._slot
-        slot.owner = self._parts.journal.owner(self._task)
-        slot.owner.save(await slot.hold(self._as_it_stands(shown)))
+        self._task.work = await self._parts.watched.hold(self._as_it_stands(shown), self._slot.owner)
+        self._parts.journal.save()
         self._shown = None

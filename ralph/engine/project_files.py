@@ -19,19 +19,14 @@ _OLD_LOOP_SIGNAL = "<promise>COMPLETE</promise>"
 class ProjectFiles:
     def __init__(self, job: Job, root: Path) -> None:
         """`root` is that of the repository."""
-        self._root = root
+        self.root = root
         self.state = Path(job.state_directory_path)
         self.job_folder = self.state / "jobs" / job.id
-        self.users_task_file = Path(job.options.tasks) if job.options.tasks else None
+        self.task_file = Path(job.options.tasks) if job.options.tasks else None
         # Other Ralph loops keep these files beside a prd.json, so their users look for them there.
-        self.json_folder = (
-            self.users_task_file.parent if self.users_task_file and is_json(self.users_task_file) else None
-        )
-        self.users_progress = self.json_folder / "progress.txt" if self.json_folder else None
-        # Those that Ralph writes. Under --worktree they are copies.
-        self.task_file = self.users_task_file
-        self.progress = self.users_progress or self.job_folder / "progress.txt"
-        self._logs = self.json_folder / "logs" if self.json_folder else None
+        self.json_folder = self.task_file.parent if self.task_file and is_json(self.task_file) else None
+        self.progress = (self.json_folder or self.job_folder) / "progress.txt"
+        self._logs = self.json_folder / "logs" if self.json_folder and not job.options.worktree else None
         self.always_protected = ["ralph.json"]
         if self.json_folder:
             self.always_protected.append(relative_path(self.json_folder / "prompt.md", job.workspace_path))
@@ -39,18 +34,16 @@ class ProjectFiles:
         self._own = re.compile("|".join(self._patterns(Path(job.workspace_path))), re.DOTALL)
         self._log_numbers = itertools.count(1)
 
-    def stay_out_of_the_checkout(self, task_file_too: bool) -> None:
-        self._logs = None
-        self.progress = self.job_folder / "progress.txt"
-        if task_file_too:
-            self.task_file = self.branchs_task_file
+    def keep_progress_in_the_job_folder(self) -> None:
+        users, self.progress = self.progress, self.job_folder / "progress.txt"
+        if users.is_file() and not self.progress.exists():
+            files.copy(users, self.progress)
 
-    @property
-    def branchs_task_file(self) -> Path | None:
-        return self.job_folder / "branch" / self.users_task_file.name if self.users_task_file else None
+    def is_of_issues(self, path: Path) -> bool:
+        return path.is_relative_to(self.state / ISSUES_FOLDER)
 
     def from_root(self, path: Path) -> str:
-        return relative_path(path, self._root)
+        return relative_path(path, self.root)
 
     def is_ralphs(self, path: str) -> bool:
         return bool(self._own.fullmatch(path))

@@ -12,6 +12,7 @@ from ..model.job import Job, Task
 from ..model.records import Check
 from ..model.text import one_line
 from ..system.install import asset
+from ..workspace.base import Workspace
 from .known_tests import Red
 from .project_files import ProjectFiles
 
@@ -28,8 +29,8 @@ _SENT_BACK = (
 )
 _PARALLEL = (
     "Up to {} tasks that do not depend on each other run at the same time, each in its own copy of the project. Git "
-    "merges their changes line by line, and the checks run again on the result. Two that change the same lines, or add "
-    "to the end of the same file, conflict, and one is done again. So give them separate files, or a dependency."
+    "merges their changes line by line, and the checks run again on the result. Two that change the same lines "
+    "conflict, and one is done again. So give them separate files, or a dependency."
 )
 
 
@@ -102,7 +103,8 @@ def _state_of_checks(job: Job, checks: Sequence[Check], red: Red) -> list[str]:
     ]
 
 
-def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: bool, red: Red) -> str:
+def work(job: Job, task: Task, workspace: Workspace, files: ProjectFiles, has_history: bool, red: Red) -> str:
+    folder = workspace.folder
     protected = [*(path for path in files.always_protected if (folder / path).exists()), *job.options.protect]
     return _fill(
         "work",
@@ -112,7 +114,7 @@ def work(job: Job, task: Task, folder: Path, files: ProjectFiles, has_history: b
         notes=_notes(job, task.id),
         failure=_earlier_attempt(task),
         folder=folder,
-        references=_bullets(_references(job, folder, files, has_history)),
+        references=_bullets(_references(job, workspace, files, has_history)),
         checks=_checks_of_a_task(job, task, red),
         protected=f"- Do not change these; Ralph undoes it and rejects the attempt: {', '.join(protected)}\n"
         if protected
@@ -137,15 +139,15 @@ def _checks_of_a_task(job: Job, task: Task, red: Red) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _references(job: Job, folder: Path, files: ProjectFiles, has_history: bool) -> Iterator[str]:
+def _references(job: Job, workspace: Workspace, files: ProjectFiles, has_history: bool) -> Iterator[str]:
     yield f"The job: {job.title}. {job.description[:2000]}" if job.description else f"The job: {job.title}"
     yield from _inputs(job)
     if files.task_file:
         yield f"The file that this task comes from, for background: {files.task_file}"
     yield f"The plan as it stands: {files.job_folder / 'plan.md'}"
-    if files.progress.exists():
+    if files.progress.exists() or (workspace.root / files.from_root(files.progress)).exists():
         yield f"What earlier runs did and learned; read its patterns first: {files.progress}"
-    if (folder / "AGENTS.md").exists():
+    if (workspace.folder / "AGENTS.md").exists():
         yield "The project's conventions: AGENTS.md. Add to it what every future change needs to know."
     if has_history:
         yield "What has been done so far: `git log`"

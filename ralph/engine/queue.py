@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ..git.merge import stack
+from ..git.trees import Trees
 from ..model.job import Job, Task
 from ..model.text import unique
 from ..model.work import Work
 from ..system.steps import TICK_SECONDS, raise_if_interrupted, show_activity
-from ..workspace.pool import Workspaces
-from ..workspace.stacking import stack
+from ..workspace.workspaces import Workspaces
 from .journal import layer_of
 
 
@@ -38,10 +39,11 @@ class Placement:
 
 
 class MergeQueue:
-    def __init__(self, job: Job, workspaces: Workspaces) -> None:
+    def __init__(self, job: Job, workspaces: Workspaces | None) -> None:
         self._job = job
         self._workspaces = workspaces
         self._line: dict[Task, Placement | None] = {}  # first to last
+        self._sent_back: Task | None = None  # it keeps its turn while an agent works on it again
         self._is_out_of_date = False
         self._placing = asyncio.Lock()
         self._changed = asyncio.Event()
@@ -52,12 +54,23 @@ class MergeQueue:
 
     def join(self, task: Task) -> None:
         """One that is in it already keeps its turn, with its work as it is now."""
+        if task is self._sent_back:
+            self._line, self._sent_back = {task: None, **self._line}, None
         self._line.setdefault(task, None)
         self.look_again()
 
     def leave(self, task: Task) -> None:
         if task in self._line:
             del self._line[task]
+            self.look_again()
+
+    def keep_turn_for(self, task: Task) -> None:
+        """Or a slow task would be overtaken, and sent back, again and again."""
+        self._sent_back = task
+
+    def give_up_unused_turn(self) -> None:
+        if self._sent_back and self._sent_back.status != "running":
+            self._sent_back = None
             self.look_again()
 
     def look_again(self) -> None:
@@ -71,14 +84,15 @@ class MergeQueue:
         return tasks[: tasks.index(task)]
 
     def is_first(self, task: Task) -> bool:
-        return not self._ahead_of(task)
+        return not (self._ahead_of(task) or self._sent_back)
 
     def is_sure_of_those_ahead(self, task: Task) -> bool:
         placements = (self._line[other] for other in self._ahead_of(task))
         return all(each and each.state != "unchecked" for each in placements)
 
     async def wait_for_a_change(self, task: Task) -> None:
-        show_activity(f"in the queue, behind {self._ahead_of(task)[-1].id}")
+        ahead = [*filter(None, [self._sent_back]), *self._ahead_of(task)]
+        show_activity(f"in the queue, behind {ahead[-1].id}" if ahead else "in the queue")
         with contextlib.suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._changed.wait(), TICK_SECONDS)
         raise_if_interrupted()
@@ -98,27 +112,23 @@ class MergeQueue:
 
     async def _place_all(self) -> None:
         line = [(task, task.work, layer_of(task)) for task in self._line if task.work]
-        onto, layers = await self._workspaces.required_checkout.existing_tip(), self._job.dependency_layers
+        assert self._workspaces
+        onto, layers = self._workspaces.target.tip, self._job.dependency_layers
         for task, work, layer in line:
-            placement = await self._place(work, onto, self._line.get(task))
+            placement = await _place(self._workspaces.trees, work, onto, self._line.get(task))
             placement.layers = unique((*layers, layer))
             if task in self._line:
                 self._line[task] = placement
             if placement.is_expected_to_land:
                 onto, layers = placement.work.commit, placement.layers
 
-    async def _place(self, work: Work, onto: str, earlier: Placement | None) -> Placement:
-        checkout = self._workspaces.required_checkout
-        if earlier and await checkout.is_same_tree(earlier.onto, onto) and await self._is_of(earlier, work):
+
+async def _place(trees: Trees, work: Work, onto: str, earlier: Placement | None) -> Placement:
+    if earlier and await trees.are_same(earlier.onto, onto):
+        # The first task takes its placement for its work, which then has that one's changes.
+        known = [await trees.changes(each.base, each.commit) for each in (earlier.own, earlier.work)]
+        if await trees.changes(work.base, work.commit) in known:
             earlier.own = work
             return earlier
-        stacked, conflicts = await stack(checkout, work, onto)
-        return Placement(onto, work, stacked, conflicts, layers=(), state="conflicts" if conflicts else "unchecked")
-
-    async def _is_of(self, placement: Placement, work: Work) -> bool:
-        """The first task takes its placement for its work, which then has that one's changes."""
-        if (work.base, work.commit) == (placement.own.base, placement.own.commit):
-            return True
-        changes = self._workspaces.required_checkout.capture.changes
-        known = [await changes(each.base, each.commit) for each in (placement.own, placement.work)]
-        return await changes(work.base, work.commit) in known
+    stacked, conflicts = await stack(trees, work, onto)
+    return Placement(onto, work, stacked, conflicts, layers=(), state="conflicts" if conflicts else "unchecked")

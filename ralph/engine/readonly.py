@@ -20,7 +20,6 @@ from .agents import Agents
 from .budget import Budget
 from .journal import Journal
 from .known_tests import KnownTests
-from .progress_log import ProgressLog
 from .runs import Runs
 
 REVIEW_TRIES = 2
@@ -28,32 +27,19 @@ REVIEW_TRIES = 2
 T = TypeVar("T")
 
 
-class WorkChanged(Exception):
-    """The user changed the work while its review was awaited, so it has to be checked again first."""
-
-
 class ReadOnlyRuns:
-    def __init__(
-        self,
-        journal: Journal,
-        agents: Agents,
-        runs: Runs,
-        budget: Budget,
-        progress: ProgressLog,
-        known_tests: KnownTests,
-    ) -> None:
+    def __init__(self, journal: Journal, agents: Agents, runs: Runs, budget: Budget, known_tests: KnownTests) -> None:
         self._journal = journal
         self._job = journal.job
         self._agents = agents
         self._runs = runs
         self._budget = budget
-        self._progress = progress
         self._known_tests = known_tests
 
-    async def make_plan(self, workspace: Workspace) -> None:
+    async def make_plan(self, workspace: Workspace, found: Work) -> None:
         job, tries = self._job, self._job.options.max_retries + 1
         prompt = partial(prompts.plan, job, workspace.folder, self._known_tests.red())
-        plan, failure = await self._ask(None, workspace, tries, prompt, read_plan)
+        plan, failure = await self._ask(None, workspace, found, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(
                 f"No usable plan after {count(tries, 'attempt')}. {failure} Clarify the inputs, then resume."
@@ -77,7 +63,7 @@ class ReadOnlyRuns:
         def prompt(failure: str) -> str:
             return prompts.review(self._job, task, workspace.folder, patch, failure)
 
-        answer, failure = await self._ask(task, workspace, REVIEW_TRIES, prompt, answers.review_result, patch)
+        answer, failure = await self._ask(task, workspace, work, REVIEW_TRIES, prompt, answers.review_result, patch)
         approved, findings = answer or (False, (f"The reviewer gave no verdict. {failure}",))
         result = CheckResult("review", approved, "\n".join(f"- {one_line(finding, 2000)}" for finding in findings[:20]))
         self._journal.record("review", [result], task)
@@ -99,6 +85,7 @@ class ReadOnlyRuns:
         self,
         task: Task | None,
         workspace: Workspace,
+        work: Work,
         tries: int,
         prompt: Callable[[str], str],
         parse: Callable[[dict[str, Any]], T],
@@ -107,10 +94,9 @@ class ReadOnlyRuns:
         """A review of the task, or without one a plan. Returns the answer, or what was wrong with the last try."""
         failure, failed_tries, attempt = "", 0, 0
         while failed_tries < tries:
-            workspace.close()  # the agent may be hours away, and meanwhile the folder is the user's
             agent = await self._agents.wait_for_one(self._agents.reviewers if task else self._agents.workers)
             async with self._budget.share() as share:
-                before = await self._open(task, workspace)
+                before = await workspace.open(work, self._journal.owner(task))
                 attempt += 1
                 self._journal.say(
                     f"  {task.id} review by {agent}" if task else f"Planning with {agent}, attempt {attempt}"
@@ -118,7 +104,7 @@ class ReadOnlyRuns:
                 role: Role = "review" if task else "plan"
                 assignment = Assignment(agent, role, task, attempt, prompt(failure), share, patch)
                 answer, error = await self._runs.run(assignment, workspace, parse)
-            await self._undo(task, before, workspace)
+            await workspace.undo_run(before)
             if not error:
                 return answer, ""
             if error.code == "interrupted":
@@ -127,16 +113,3 @@ class ReadOnlyRuns:
                 failure, failed_tries = error.message, failed_tries + 1
                 self._journal.say(f"  {error.code}: {error.message}", "bad")
         return None, failure
-
-    async def _open(self, task: Task | None, workspace: Workspace) -> Work:
-        work = await workspace.open(task.work if task else None, self._journal.owner(task))
-        if task and work.stage != "checked":
-            raise WorkChanged
-        self._progress.read()
-        return work
-
-    async def _undo(self, task: Task | None, before: Work, workspace: Workspace) -> None:
-        await self._progress.undo_edits(task)
-        await workspace.undo_run(before)
-        workspace.close()
-        await workspace.raise_if_obstructed()

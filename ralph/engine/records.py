@@ -3,79 +3,108 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
-from ..model.job import Job, Task
+from ..model.job import Task
 from ..model.records import WorkResult
+from ..model.text import numbered, slug
+from ..reporting import progress
+from ..state.folder import TASK_FILE_COPY, JobFolder
 from ..system import files
-from ..workspace.pool import Workspaces
-from . import branch_files
-from .progress_log import ProgressLog, to_bytes
+from ..workspace.branch import Branch
+from .journal import Journal
 from .project_files import ProjectFiles
 from .task_file import TaskFileKeeper
 
 
 class Records:
-    def __init__(
-        self, files: ProjectFiles, workspaces: Workspaces, task_file: TaskFileKeeper, progress: ProgressLog
-    ) -> None:
+    """A task file that git tracks is committed with each task, and so is the progress.txt beside it.
+
+    Those two reach the checkout as it follows the branch. Any others are written where they are.
+    """
+
+    def __init__(self, journal: Journal, own: ProjectFiles, task_file: TaskFileKeeper, branch: Branch | None) -> None:
         self.task_file = task_file
-        self._files = files
-        self._workspaces = workspaces
-        self._progress = progress
-        self._tracked: dict[str, Path] | None = None
+        self.progress_name = ""  # its path in the repository, if the job's commits have it
+        self._progress_taken = b""  # the checkout's, on which the last commit's was built
+        self._journal = journal
+        self._job = journal.job
+        self._files = own
+        self._branch = branch
 
-    async def tracked(self) -> dict[str, Path]:
-        """A task file that git tracks is committed with each task, and so is the progress.txt beside it.
+    async def find_what_is_committed(self) -> None:
+        own, branch = self._files, self._branch
+        if branch and own.task_file:
+            name, checkout = own.from_root(own.task_file), branch.checkout
+            if await checkout.tracks(own.task_file) or await checkout.trees.read_file(await branch.look(), name):
+                self.task_file.name = name
+        if branch and self.task_file.name and own.json_folder and not await branch.checkout.ignores(own.progress):
+            self.progress_name = own.from_root(own.progress)
+        elif self._job.options.worktree:
+            own.keep_progress_in_the_job_folder()
 
-        For each path in the repository, this gives the file that Ralph keeps up to date.
-        """
-        if self._tracked is None:
-            checkout, own, found = self._workspaces.required_checkout, self._files, {}
-            task_file, users_task_file = own.task_file, own.users_task_file
-            if task_file and users_task_file and (task_file != users_task_file or await checkout.tracks(task_file)):
-                found[own.from_root(users_task_file)] = task_file
-                if own.users_progress and not await checkout.ignores(own.users_progress):
-                    found[own.from_root(own.users_progress)] = own.progress
-            self._tracked = found
-        return self._tracked
+    @property
+    def is_progress_in_the_checkout(self) -> bool:
+        return not (self._branch and self.progress_name) or self._branch.is_checked_out
 
-    async def tracked_task_file(self) -> str:
-        """Its path in the repository, or nothing."""
-        return next((name for name, path in (await self.tracked()).items() if path == self._files.task_file), "")
-
-    async def take_in_edits(self, job: Job, task: Task) -> None:
-        """Before a landing. Under --worktree they may have come as commits to the job's branch."""
-        if checkout := self._workspaces.untouched_checkout:
-            await branch_files.take_in_commits(job, self._files, checkout)
-        await self.task_file.undo_edits(task)
-
-    async def texts(self, task: Task, result: WorkResult, when: float) -> dict[str, bytes]:
-        """What `write` would leave in the tracked files."""
+    async def texts(self, task: Task, result: WorkResult) -> dict[str, bytes]:
+        """For the task's commit, by their paths in the repository."""
         texts = {}
-        for name, path in (await self.tracked()).items():
-            if path == self._progress.path:
-                texts[name] = to_bytes(self._progress.text_with_entry(task, result.status, result, when))
+        if self.task_file.name:
+            done = task if result.status == "completed" and task.story.origin == "file" else None
+            texts[self.task_file.name] = files.to_bytes(self.task_file.text(done))
+        if self._branch and self.progress_name:
+            log = _read(self._files.progress)
+            if log and self.is_progress_in_the_checkout:
+                self._progress_taken = log
             else:
-                done = task if result.status == "completed" and task.story.origin == "file" else None
-                texts[name] = files.to_bytes(self.task_file.trusted_text(path, done))
+                log = await self._branch.checkout.trees.read_file(self._branch.tip, self.progress_name) or log
+            texts[self.progress_name] = self._with_entry(log, task, result.status, result)
         return texts
 
-    def write(self, task: Task, result: WorkResult, when: float) -> None:
-        self.task_file.undo_late_edits()
-        self._progress.add_entry(task, result.status, result, when)
-        self.task_file.set_tick(task, result.status == "completed")
+    def expendable(self, texts: Mapping[str, bytes]) -> list[str]:
+        """Those of the checkout's files of which these texts have all that the user wrote."""
+        log, new = _read(self._files.progress), texts.get(self.progress_name, b"")
+        has_all_lines = log == self._progress_taken or set(log.splitlines()) <= set(new.splitlines())
+        found = {self.task_file.name: self.task_file.is_as_seen, self.progress_name: has_all_lines}
+        return [name for name in texts if found[name]]
 
-    def note_setback(self, task: Task, outcome: str, result: WorkResult | None) -> None:
-        """No commit comes of it. So where commits have progress.txt, its entry waits for the next of those."""
-        if self._progress.path in (self._tracked or {}).values():
-            self._progress.hold_entry(task, outcome, result)
-        else:
-            self._progress.add_entry(task, outcome, result, time.time())
+    def note_landed(self, task: Task, result: WorkResult) -> None:
+        if not self.progress_name:
+            self.note_outcome(task, result.status, result)
+        if result.status == "completed" and task.story.origin == "file":
+            self.task_file.tick(task)
 
-    async def withdraw(self, task: Task) -> None:
-        if await self._workspaces.is_off_branch():
-            task.ticked = False
+    def note_outcome(self, task: Task, outcome: str, result: WorkResult | None) -> None:
+        """Where commits have progress.txt, the entry waits for the next of those."""
+        if self.progress_name:
+            self._job.held_progress += (progress.entry(self._job, task, outcome, result, time.time()),)
         else:
-            self._progress.withdraw_entry(task)
-            self.task_file.set_tick(task, False)
+            files.rewrite(self._files.progress, self._with_entry(_read(self._files.progress), task, outcome, result))
+
+    def _with_entry(self, log: bytes, task: Task, outcome: str, result: WorkResult | None) -> bytes:
+        """It replaces one that the same attempt wrote before a kill. What the user wrote stays, byte for byte."""
+        job = self._job
+        text = progress.without_entry(log.decode(errors="surrogateescape"), job, task)
+        entries = [*job.held_progress, progress.entry(job, task, outcome, result, time.time())]
+        return progress.with_entries(text, entries).encode(errors="surrogateescape")
+
+    def archive_previous_job(self) -> None:
+        """When a new branchName takes over the task file, its predecessor goes to archive/DATE-BRANCH/."""
+        own, previous = self._files, JobFolder(self._journal.folder.state, self._job.archive_from)
+        if not (own.json_folder and own.task_file and (previous.path / TASK_FILE_COPY).exists()):
+            return
+        name = f"{time.strftime('%Y-%m-%d')}-{slug(previous.load().file_branch.removeprefix('ralph/'))}"
+        folders = (own.json_folder / "archive" / each for each in numbered(name))
+        folder = next(folder for folder in folders if not folder.exists())
+        files.write(folder / own.task_file.name, (previous.path / TASK_FILE_COPY).read_bytes())
+        if log := _read(own.progress):
+            files.write(folder / "progress.txt", log)
+            patterns = progress.patterns_only(log.decode(errors="surrogateescape"))
+            files.rewrite(own.progress, patterns.encode(errors="surrogateescape"))
+        self._journal.say(f"Archived the previous {own.task_file.name} and its progress in {folder}.")
+
+
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""

@@ -1,4 +1,4 @@
-"""Bringing every task's work to rest: closed, and either in the checkout or parked.
+"""Bringing every task's work to rest: captured, and held by git.
 
 This runs when a call begins, in case the last was killed, and when it ends. Each task then goes on from its saved
 stage. Every step can be repeated, so a kill in here is recovered from like any other.
@@ -6,12 +6,16 @@ stage. Every step can be repeated, so a kill in here is recovered from like any 
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 from ..model.job import Task
+from ..model.records import Landing
 from ..model.text import some
 from ..model.work import Work
-from ..workspace import format1
-from ..workspace.pool import Workspaces
-from . import parking, transitions
+from ..workspace.migration import Migration
+from ..workspace.workspaces import Workspaces
+from . import committing, messages, parking, reverting, transitions
 from .journal import Journal
 from .parts import Parts
 
@@ -20,45 +24,50 @@ async def recover(parts: Parts) -> None:
     """For the start of a call."""
     journal, job, workspaces = parts.journal, parts.journal.job, parts.workspaces
     running = [task for task in job.tasks if task.status == "running"]
-    if running or job.open_runs or workspaces.main.is_open:
-        job.has_unchecked_edits = True
     parts.runs.close_abandoned()
-    await _upgrade_format_1(journal, workspaces)
+    if workspaces and job.older_work is not None:
+        job.has_unchecked_edits |= bool(running) and not job.options.worktree
+        await _take_over_older_work(parts, workspaces, job.older_work)
     for task in job.tasks:
         if task.status == "completed" and not _has_proof(task):
             transitions.reopen(task)  # an edit of tasks.json that the runner did not live to undo
             task.ticked = False
-        if task.work and task.work.commit and not await workspaces.main.has_commit(task.work.commit):
+        if (
+            task.work
+            and task.work.commit
+            and not (workspaces and await workspaces.trees.git.commit_of(task.work.commit))
+        ):
             _forget_work(journal, task, task.work)
     await bring_work_to_rest(parts)
-    if job.has_unchecked_edits:
-        await parts.task_file.undo_edits(running[0] if running else None)
+    await parts.task_file.undo_edits_in_place(running[0] if running else None)
 
 
 async def bring_work_to_rest(parts: Parts) -> None:
     journal, job, workspaces = parts.journal, parts.journal.job, parts.workspaces
-    for task in job.tasks:
-        if task.work and task.work.stage == "approved" and not task.finished:
-            await parts.lander.recover(task)
-    await _close_checkout(journal, workspaces)
+    await _finish_landing(parts)
     for task in job.tasks:
         transitions.pause(task)
-        if task.work:
-            await _put_away(journal, workspaces, task, task.work)
-    await parking.put_away_settled(journal, workspaces)
-    await workspaces.remove_slots()
+        if workspaces and task.work and task.work.open_in:
+            await _capture_cut_off_run(journal, workspaces, task, task.work)
+        if workspaces and task.work and task.work.is_in_place and not job.is_in_place:
+            await _move_out_of_the_checkout(journal, workspaces, task, task.work)
+        await parking.park(journal, workspaces, task)
+    if workspaces:
+        workspaces.slots.put_away()
 
 
-async def _upgrade_format_1(journal: Journal, workspaces: Workspaces) -> None:
-    job = journal.job
-    for task in job.tasks:
-        if task.work and task.id in job.format1_work and workspaces.checkout:
-            task.work = await format1.upgrade(
-                workspaces.checkout, task.work, job.format1_work[task.id], journal.owner(task)
-            )
-    if job.format1_work:
-        job.format1_work = {}
-        journal.save()
+async def _finish_landing(parts: Parts) -> None:
+    journal, landing = parts.journal, parts.journal.job.landing
+    if not landing:
+        return
+    if not await committing.has_arrived(landing, journal, parts.watched, parts.records):
+        journal.job.landing = None
+        if landing.is_revert:
+            journal.flag(None, f"The revert of {landing.task_id} was cut off, and could not be finished.")
+    elif landing.is_revert or not landing.task_id:
+        await reverting.finish(parts, landing)
+    else:
+        await parts.lander.complete(journal.job.task(landing.task_id), landing)
 
 
 def _has_proof(task: Task) -> bool:
@@ -73,39 +82,66 @@ def _forget_work(journal: Journal, task: Task, work: Work) -> None:
     task.work = None
 
 
-async def _close_checkout(journal: Journal, workspaces: Workspaces) -> None:
-    checkout = workspaces.checkout
-    if not (checkout and checkout.is_open):
-        return
-    in_checkout = [task for task in journal.job.tasks if task.work and task.work.location == "checkout"]
-    task = next((task for task in in_checkout if journal.owner(task).ref == checkout.baseline.owner_ref), None)
-    checkout.owner = journal.owner(task)
-    if not (task and task.work):
-        await checkout.repair()
-    elif task.work.stage != "landed":
-        collected = await checkout.collect(task.work, by_checks=False)
-        await _take_as_work_so_far(journal, workspaces, task, collected.work)
+async def _capture_cut_off_run(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
+    owner, folder = journal.owner(task), workspaces.in_place
+    if folder and work.is_in_place:
+        folder.resume_run(work, owner)
+        found: Work | None = (await folder.capture(work, by_checks=False)).work
+    else:
+        found = await workspaces.slots.recover(work, owner)
+    if not found:
+        journal.flag(task, f"Its slot {work.open_in} is gone, and with it what its last run did.")
+    elif found.is_in_place and found.commit != work.commit:
+        journal.say(f"Taken as the work of {task.id} so far: {some(found.paths, 30)}.", "notice")
+    task.work = await workspaces.hold(replace(found or work, open_in=""), owner)
     journal.save()
-    checkout.close()
 
 
-async def _take_as_work_so_far(journal: Journal, workspaces: Workspaces, task: Task, found: Work) -> None:
-    assert task.work
-    main, earlier = workspaces.main, task.work
-    if await main.changes(found.base, found.commit) != await main.changes(earlier.base, earlier.commit) and found.paths:
-        found = found.back_to("claimed")
-        if found.location == "checkout":
-            journal.say(f"Taken as the work of {task.id} so far: {some(found.paths, 30)}.", "notice")
-    task.work = found
+async def _take_over_older_work(parts: Parts, workspaces: Workspaces, older: dict[str, Any]) -> None:
+    journal, job = parts.journal, parts.journal.job
+    migration = Migration(workspaces.checkout, workspaces.trees)
+    migration.keep_saved_files()
+    for task in job.tasks:
+        if task.work and task.id in older:
+            task.work = await migration.work_from(older[task.id], task.work, journal.owner(task))
+            if landing := await _older_landing(parts, task, task.work):
+                job.landing = landing
+            elif task.work.stage == "approved":  # its tick may have been written for a commit that never came
+                task.ticked, job.has_unchecked_edits = False, not job.options.worktree
+            if task.work.is_in_place and job.options.commit:
+                await migration.unstage(task.work)
+    worktrees = [old["worktree"] for old in older.values() if old["worktree"]]
+    if notice := migration.notice():
+        journal.flag(None, notice)
+    job.older_work = None
+    journal.save()
+    await migration.remove_the_rest(worktrees)
+    for task in job.tasks:
+        is_landing = job.landing is not None and job.landing.task_id == task.id
+        if task.work and task.work.commit and not (task.work.is_in_place or is_landing):
+            await _move_out_of_the_checkout(journal, workspaces, task, task.work)
 
 
-async def _put_away(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
-    """No slot outlives a call."""
+async def _older_landing(parts: Parts, task: Task, work: Work) -> Landing | None:
+    """Those formats noted none, and found its commit again by the trailers."""
+    if not (parts.journal.job.options.commit and work.stage == "approved"):
+        return None
+    search = [f"--grep={trailer}" for trailer in messages.trailers_of(parts.journal.job, task)]
+    commits = f"{work.base}..refs/heads/{parts.branch.name}"
+    options = ("-1", "--format=%H %P", "--fixed-strings", "--all-match", *search)
+    found = (await parts.branch.checkout.git.ask("log", *options, commits, "--")).split()
+    return Landing(found[0], found[1], task.id) if found else None
+
+
+async def _move_out_of_the_checkout(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
+    """Work that began there stands on the user's uncommitted files, which no ref may hold."""
     if work.stage == "landed":
-        await parking.release(journal, workspaces, task)
         return
-    if work.location == "worktree":
-        found = await workspaces.required_slots.holding(work).recover(work, journal.owner(task))
-        await _take_as_work_so_far(journal, workspaces, task, found)
-    if work.location in ("worktree", "moving") or work.worktree:
-        await parking.park(journal, workspaces, task)
+    owner = journal.owner(task)
+    if work.is_in_place:
+        work = await workspaces.take_out(work, owner)
+    tip = await workspaces.target.refresh()
+    moved = await workspaces.bring_onto(replace(work, ref="", is_in_place=False), tip, owner)
+    await workspaces.let_go(work)
+    task.work = await workspaces.hold(moved, owner)
+    journal.save()

@@ -1,9 +1,10 @@
-"""Before any agent is paid to work in a slot: finding out whether the shared checks can be believed there."""
+"""Before any agent is paid: finding out how the shared checks stand, and whether they can be believed in a slot."""
 
 from __future__ import annotations
 
+import asyncio
 import os
-import shlex
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,18 +12,21 @@ from ..checks import straying
 from ..checks.applicable import distinct
 from ..checks.results import having, is_broken
 from ..checks.running import CheckRun, scratch_of_checks
+from ..checks.scripts import reach_in
 from ..model.errors import JobBlocked
 from ..model.records import Check
 from ..model.text import one_line, some, unique
 from ..model.work import Work
 from ..system import files
+from ..system.paths import relative_path
+from ..workspace.exclusions import is_transient
+from ..workspace.lending import TRIAL_FACTOR, is_small
 from ..workspace.slot import Slot
 from .parts import Parts
 
 _MOST_LINES_OF_OUTPUT = 15
-_RED_ON_THE_BRANCH = (
-    "Red before any work, on a branch that differs from your checkout and may need other dependencies: {}."
-)
+_IN_PLACE = "To work in your own folder instead, use `resume --in-place`."
+_RELATIVE_PATH = re.compile(r"(?<![\w./:-])[\w.@-]+(?:/[\w.@-]+)*")
 
 
 class Rehearsal:
@@ -31,119 +35,110 @@ class Rehearsal:
         self._journal = parts.journal
         self._job = parts.journal.job
         self._starting_point = parts.starting_point
-        self._checkout = parts.workspaces.required_checkout
 
     @property
     def is_due(self) -> bool:
         job = self._job
         if job.tasks and not job.remaining_task_count:
             return False
-        return job.rehearsed is None or bool(self._unrehearsed or self._starting_point.untried_checks(self._checkout))
+        is_first = job.rehearsed is None and not job.is_in_place
+        return is_first or bool(self._unrehearsed or self._starting_point.untried_checks(Path(job.workspace_path)))
 
     @property
     def _unrehearsed(self) -> list[Check]:
-        return [check for check in self._job.shared_checks if check.label not in (self._job.rehearsed or ())]
+        job = self._job
+        return (
+            [] if job.is_in_place else [each for each in job.shared_checks if each.label not in (job.rehearsed or ())]
+        )
 
     async def run(self) -> None:
-        """The results in the slot are those that tasks are then held to."""
-        async with self._parts.slots.borrowed() as slot, self._parts.rounds.between_attempts(slot) as found:
-            is_comparable = await self._checkout.is_same_tree(await self._checkout.git.commit_of("HEAD"), found.head)
-            untried = self._starting_point.untried_checks(slot)
-            if is_comparable:  # a check that only the checkout has needs a file that the slot lacks
-                kinds = {check.detected_as for check in untried}
-                in_checkout = self._starting_point.untried_checks(self._checkout)
-                untried += [check for check in in_checkout if check.detected_as not in kinds]
+        """Its results are those that tasks are then held to."""
+        job, starting_point = self._job, self._starting_point
+        async with self._parts.slots.workspace_for(None) as (workspace, found):
+            untried = starting_point.untried_checks(workspace.folder)
             checks = distinct([*untried, *self._unrehearsed])
             if checks:
-                self._journal.say("Rehearsing the checks in a slot, before any work", "heading")
-                runs = await self._run_in_slot(self._starting_point.along_with_the_known(checks), slot, found)
-                if is_comparable:
-                    runs = await self._compare_with_checkout(runs, slot, found)
-                elif red := [run.check.label for run in runs if not run.exited_0]:
-                    self._journal.remark(_RED_ON_THE_BRANCH.format(some(red)))
-                self._starting_point.start_from(untried, runs, found, slot)
-            self._job.rehearsed = unique((*(self._job.rehearsed or ()), *(check.label for check in checks)))
+                self._journal.say(
+                    f"{'Running' if job.is_in_place else 'Rehearsing'} the checks before any work", "heading"
+                )
+                checks = starting_point.along_with_the_known(checks)
+                if isinstance(workspace, Slot):
+                    runs = await self._rehearse(checks, workspace, found)
+                else:
+                    runs = await starting_point.measure(checks, workspace)
+                starting_point.start_from(untried, runs, found, workspace)
+            if not job.is_in_place:
+                job.rehearsed = unique((*(job.rehearsed or ()), *(check.label for check in checks)))
 
-    async def _run_in_slot(self, checks: Sequence[Check], slot: Slot, found: Work) -> list[CheckRun]:
-        root, tracked = self._checkout.git.root, set(await slot.trees.paths(found.head))
-        with files.temporary_folder(scratch_of_checks(slot.git.executor)) as recorded:
+    async def _rehearse(self, checks: Sequence[Check], slot: Slot, found: Work) -> list[CheckRun]:
+        root, tracked = self._parts.files.root, set(await slot.trees.paths(found.commit))
+        with files.temporary_folder(scratch_of_checks(slot.trees.git.executor)) as recorded:
             runs = await self._starting_point.measure(checks, slot, straying.recording_imports(recorded))
             imported = straying.imported_from(root, tracked, recorded)
         if imported:
             raise JobBlocked(
                 f"In a slot, the checks import your checkout's code instead of the slot's: {_in(root, imported)}. "
-                "Install the project in a virtualenv in its own folder (.venv), which each slot gets a copy of, "
-                "or have --setup-cmd install it in the slot. Then resume."
+                "Activate the project's environment before you start Ralph, keep it in .venv, or have --setup-cmd "
+                f"install the project in the slot. Then resume. {_IN_PLACE}"
             )
         for run in runs:
             if named := straying.named_by(run, self._parts.rounds.place(slot), root, tracked):
                 raise JobBlocked(
                     f"In a slot, `{one_line(run.check.label)}` uses your checkout instead of the slot: "
-                    f"{_in(root, named)}. Make that path relative and commit the change, then resume.{_output(run)}"
+                    f"{_in(root, named)}. Make that path relative and commit the change, then resume. "
+                    f"{_IN_PLACE}{_output(run)}"
                 )
+        await self._parts.trials.refuse_other_code(runs, slot, found.commit)
+        if red := [run for run in runs if not run.exited_0]:
+            await self._refuse_what_the_slot_causes(red, slot, found)
         return runs
 
-    async def _compare_with_checkout(self, runs: list[CheckRun], slot: Slot, found: Work) -> list[CheckRun]:
-        """Returns the slot's runs. What is red in both places is the project's own state."""
-        red = [run.check for run in runs if not run.exited_0]
-        if not red:
-            return runs
-        if self._job.options.worktree and await self._would_change_the_checkout(red, slot, found):
-            self._journal.remark("What was red before any work was not tried in your checkout, since it changes files.")
-            return runs
-        self._journal.say("  What is red in the slot is tried in your checkout too")
-        in_checkout = {run.check.label: run for run in await self._run_in_checkout(red)}
-        worse = [run.check for run in runs if run.check in red and _is_worse(run, in_checkout[run.check.label])]
-        if worse:
-            self._journal.say("  It does better there, which may be chance, so the slot gets a second try")
-        again = {run.check.label: run for run in await self._starting_point.measure(worse, slot)}
-        for label, run in again.items():
-            if _is_worse(run, in_checkout[label]):
-                raise JobBlocked(self._advice_on_what_is_missing(run))
-        return [again.get(run.check.label, run) for run in runs]
+    async def _refuse_what_the_slot_causes(self, red: list[CheckRun], slot: Slot, found: Work) -> None:
+        """What is red even with all that the checkout has is the project's own state."""
+        checkout = self._parts.watched.checkout
+        if await checkout.git.commit_of("HEAD") != found.commit and self._job.options.commit:
+            return  # the checkout has other code, so nothing can be learned from it
+        paths, _ = await checkout.uncommitted() if self._job.options.commit else ([], [])
+        for run in red:
+            named = self._named_and_missing(run, slot)
+            beyond = [
+                each for each in named if each.startswith("../") or not is_small(checkout.git.root / each, TRIAL_FACTOR)
+            ]
+            if beyond and not run.can_be_enforced:
+                raise JobBlocked(_advice_on_what_is_missing(run, beyond))
+            paths += [path for path in named if path not in beyond]
+        withheld = await asyncio.to_thread(slot.add_all_of, await checkout.source(), paths)
+        if not withheld:
+            return
+        self._journal.say("  What is red is tried again with the rest of what your checkout has")
+        again = await self._starting_point.measure([run.check for run in red], slot)
+        slot.forget_builds()
+        for run, with_all in zip(red, again):
+            if _is_worse(run, with_all):
+                raise JobBlocked(_advice_on_what_is_missing(run, withheld))
 
-    async def _would_change_the_checkout(self, checks: Sequence[Check], slot: Slot, found: Work) -> bool:
-        """A formatter may leave committed files alone, so the checks also get a slot with the uncommitted ones."""
-        if await _has_changed_files(slot, found):
-            return True
-        users = await self._checkout.look(Work("", "", ""))
-        if await self._checkout.is_same_tree(users.commit, found.head):
-            return False
-        self._journal.say("  What is red in the slot is tried with a copy of your uncommitted files")
-        async with (
-            self._parts.slots.borrowed(users.commit) as other,
-            self._parts.rounds.between_attempts(other) as copy,
-        ):
-            await self._starting_point.measure(checks, other)
-            return await _has_changed_files(other, copy)
-
-    async def _run_in_checkout(self, checks: Sequence[Check]) -> list[CheckRun]:
-        if self._job.options.worktree:
-            cache = shlex.quote(f"cache_dir={scratch_of_checks(self._checkout.git.executor)}/pytest")
-            env = {"PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} -o {cache}", "UV_NO_SYNC": "1"}
-            return await self._starting_point.measure(checks, self._checkout, env)
-        async with self._parts.rounds.between_attempts(self._checkout):
-            return await self._starting_point.measure(checks, self._checkout)
-
-    def _advice_on_what_is_missing(self, run: CheckRun) -> str:
-        return (
-            f"`{one_line(run.check.label)}` does worse in a slot than in your checkout, so no agent was started. "
-            "A slot has what is committed, your dependencies, and small files that git ignores. Commit what the "
-            "check needs, name other ignored files with --copy GLOB, or make them with --setup-cmd CMD. "
-            f"Then resume.{_output(run)}"
+    def _named_and_missing(self, run: CheckRun, slot: Slot) -> list[str]:
+        """The paths that a check or its output names, and that exist only for the checkout. They are from its root."""
+        own, text = self._parts.files, f"{reach_in(slot.folder, run.check.target)}\n{run.result.output_tail}"
+        names = {relative_path(slot.folder / name.rstrip("."), slot.root) for name in _RELATIVE_PATH.findall(text)}
+        missing = (name for name in names if os.path.exists(own.root / name) and not os.path.exists(slot.root / name))
+        return sorted(
+            name for name in missing if not (name.startswith(".git/") or is_transient(name) or own.is_ralphs(name))
         )
 
 
-async def _has_changed_files(slot: Slot, found: Work) -> bool:
-    return bool((await slot.snapshot_against(found.commit)).touched)
+def _advice_on_what_is_missing(run: CheckRun, missing: Sequence[str]) -> str:
+    return (
+        f"`{one_line(run.check.label)}` fails in a slot, which lacks what your checkout has of: {some(missing)}. "
+        "So no agent was started. Commit what the check needs, name other ignored files with --copy GLOB, or make "
+        f"them with --setup-cmd CMD. Then resume. {_IN_PLACE}{_output(run)}"
+    )
 
 
-def _is_worse(in_slot: CheckRun, in_checkout: CheckRun) -> bool:
-    if in_slot.exited_0:
-        return False
-    if in_checkout.exited_0 or (in_checkout.can_be_enforced and not in_slot.can_be_enforced):
+def _is_worse(in_slot: CheckRun, with_all: CheckRun) -> bool:
+    if with_all.exited_0 or (with_all.can_be_enforced and not in_slot.can_be_enforced):
         return True
-    return any(is_broken(test, in_slot.outcomes) for test in having("passed", in_checkout.outcomes))
+    return any(is_broken(test, in_slot.outcomes) for test in having("passed", with_all.outcomes))
 
 
 def _in(root: Path, paths: Sequence[str]) -> str:

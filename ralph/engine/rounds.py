@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from typing import Callable
 
 from ..checks import ratchet
 from ..checks.results import having
 from ..checks.running import CheckRun, CheckRunner, Place
-from ..model.errors import Interrupted
 from ..model.job import Task
 from ..model.records import Check, Occasion
 from ..model.text import one_line, some
-from ..model.work import Work
 from ..reporting.announcements import check_line
 from ..system import files
 from ..system.executor import Executor
@@ -45,16 +42,6 @@ class Rounds:
     def old_failures(self, run: CheckRun) -> set[str]:
         """The usual `Tolerance`."""
         return ratchet.old_failures(run.outcomes, self._known.of(run.check.label).outcomes)
-
-    @contextlib.asynccontextmanager
-    async def between_attempts(self, workspace: Workspace) -> AsyncIterator[Work]:
-        """Opens a closed workspace for checks. The user's files are looked after as they are in an attempt."""
-        found = await workspace.open(None, self._journal.owner(None))
-        with contextlib.suppress(Interrupted):
-            yield found
-        await workspace.repair()
-        workspace.close()
-        raise_if_interrupted()
 
     async def run(
         self,

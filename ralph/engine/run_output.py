@@ -138,8 +138,6 @@ class RunOutput(Follower, Generic[T]):
             return error._replace(fix="check --agent-cmd, and name a script outside the project with --sandbox-allow")
         if error and error.code == "cli_missing" and self._options.launcher:
             return error._replace(fix="check --agent-cmd, which has to work on the other side of the launcher")
-        if error and error.code == "cli_missing" and self._options.uses_slots:
-            return error._replace(message=f"{error.message} (a slot lacks the files that you have not committed)")
         if error and error.code in UNAVAILABLE:
             return error
         error = self._timeout(ended) or error or self._plain_failure(ended, output, flaw)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Callable
 
 from ..checks.detection import detect
+from ..git.locks import index_lock_path
 from ..model import order
 from ..model.errors import Interrupted, RalphError, stopped_by
 from ..model.job import Watcher
@@ -29,8 +30,8 @@ from ..system.host import machine, proctable
 from ..system.processes import GRACE_SECONDS
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
-from ..workspace.git_locks import index_lock_path
-from . import branch, noticing, own_commits, recovery, reverting, steering, transitions
+from ..workspace.workspaces import store_of
+from . import branch, noticing, recovery, reverting, steering, transitions
 from .control import Control
 from .job_lock import HOLDER_NOTE, LockedJob, end_leftovers
 from .journal import Journal
@@ -97,26 +98,31 @@ class _Runner:
             job = self._journal.job
             await stopping_on_obstacles(parts, self._recover(parts))
             transitions.lose_runner(job)
-            if not await parts.workspaces.is_off_branch():
-                await stopping_on_obstacles(parts, own_commits.finish(parts))
+            parts.task_file.save_copy()
             for request in requests.receive(self._locked.folder):
                 steering.apply_without_runner(job, self._journal.store, request)
                 self._journal.save()
-            await stopping_on_obstacles(parts, parts.workspaces.clean_up(job))
+            self._tidy(parts)
             write_reports(self._journal.store, job)
 
     async def revert(self, task_id: str) -> None:
         refusal = None
         async with self._taking_over() as parts:
             job = self._journal.job
+            was_cut_off = job.landing is not None and job.landing.is_revert and job.landing.task_id == task_id
             await self._recover(parts)
             transitions.lose_runner(job)
             try:
-                await reverting.revert(parts, task_id)
+                branch.notice_commits(parts)
+                if not (was_cut_off and job.task(task_id).is_reverted):
+                    await reverting.plan(parts, job.task(task_id))  # a conflict is not even to switch the checkout
+                    await branch.enter(parts)
+                    await reverting.revert(parts, job.task(task_id))
+                    branch.notice_commits(parts)
             except RalphError as error:
                 refusal = error
-            await parts.workspaces.remove_slots()
-            await parts.workspaces.clean_up(job)
+            parts.task_file.save_copy()
+            self._tidy(parts)
             write_reports(self._journal.store, job)
         if refusal:
             raise refusal
@@ -180,7 +186,6 @@ class _Runner:
             description = self._description(parts.queue.task_ids)
             self._journal.publish(description)
             self._journal.show(description)
-            parts.workspaces.trim_traces()
 
     async def _recover(self, parts: Parts) -> None:
         folder, dead = self._locked.folder, self._dead
@@ -193,7 +198,6 @@ class _Runner:
                 files.remove_temporaries(parts.files.task_file.parent, parts.files.task_file.parent / "logs")
         await recovery.recover(parts)
         if dead and folder.is_home_of(dead) and Path(dead.scratch).name.startswith(f"ralph-{dead.token[:8]}"):
-            await parts.workspaces.remove_slots(dead.token)
             files.remove_folder(Path(dead.scratch))
 
     async def _begin(self, parts: Parts) -> None:
@@ -212,11 +216,15 @@ class _Runner:
         self._control.only = [job.task(name).id for name in self._control.call.only]
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True
-        if job.archive_from and parts.files.progress == parts.files.users_progress and parts.files.task_file:
-            parts.progress.archive_previous_job(parts.files.task_file.name)
+        if job.archive_from and not job.options.worktree:
+            parts.records.archive_previous_job()
         job.archive_from = ""
         transitions.reopen_for_call(job, order.chosen(job, self._control.only), self._control.call.retry)
         transitions.start_job(job)
+        if job.is_in_place:
+            job.checkout_notice = announcements.on_working_in_place(repository is not None)
+        elif job.options.commit:
+            job.checkout_notice = announcements.on_uncommitted(*await parts.branch.checkout.uncommitted())
         journal.store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
         if repository:
             files.write(repository.folder / HOLDER_NOTE, str(journal.folder.path))
@@ -227,7 +235,9 @@ class _Runner:
         job = self._journal.job
         detected = [check.label for check in detect(Path(job.workspace_path))] if job.options.detects else []
         self._journal.say(announcements.introduction(job, self._control.call, detected))
-        for notice in filter(None, (guidance_notice, job.branch_notice, *job.notices, *announcements.warnings(job))):
+        for notice in filter(
+            None, (guidance_notice, job.checkout_notice, job.branch_notice, *job.notices, *announcements.warnings(job))
+        ):
             self._journal.say(notice, "notice")
 
     async def _end(self, parts: Parts) -> None:
@@ -240,6 +250,17 @@ class _Runner:
         store.repair()
         parts.task_file.save_copy()
         write_reports(store, job)
-        with contextlib.suppress(Interrupted, RalphError):  # what it leaves behind is harmless
-            await parts.workspaces.clean_up(job)
+        self._tidy(parts)
         parts.notifier.send("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
+
+    def _tidy(self, parts: Parts) -> None:
+        """What this leaves behind is harmless."""
+        job, workspaces = self._journal.job, parts.workspaces
+        with contextlib.suppress(RalphError, OSError):
+            if workspaces and not any(task.work and task.work.open_in for task in job.tasks):
+                workspaces.slots.put_away()
+                workspaces.slots.remove_unused()
+            if workspaces and job.over and not any(task.work for task in job.tasks):
+                files.remove_folder(store_of(parts.files.root, job.key))
+                if not (job.dependency_layers and job.options.commit):  # else the branch's next job needs them
+                    files.remove_folder(workspaces.layers.folder)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from ..adapters import parse_agents
-from ..adapters.base import Launch, Transcript, read_stream
+from ..adapters.base import Transcript, read_stream
 from ..model.answers import BadAnswer
 from ..model.codec import encode
 from ..model.job import Task, run_name
@@ -23,6 +23,7 @@ from ..workspace.base import Workspace
 from .agent_commands import AgentCommands, Assignment
 from .agents import Agents
 from .budget import Budget
+from .handout import Handouts
 from .journal import Journal
 from .project_files import ProjectFiles
 from .run_output import RunOutput, usage_of
@@ -42,6 +43,7 @@ class Runs:
         agents: Agents,
         files: ProjectFiles,
         commands: AgentCommands,
+        handouts: Handouts,
     ) -> None:
         self._journal = journal
         self._job = journal.job
@@ -51,33 +53,42 @@ class Runs:
         self._agents = agents
         self._files = files
         self._commands = commands
+        self._handouts = handouts
 
     async def run(
         self, assignment: Assignment, workspace: Workspace, parse: Callable[[dict[str, Any]], T]
     ) -> tuple[T | None, AgentError | None]:
         """Either the answer or why there is none."""
-        agent, role, task, attempt, _, share, _ = assignment
+        agent, role, task, attempt, _, share, patch = assignment
         whole_budget = self._job.budget_left
         self._job.run_count += 1
         run_id = run_name(self._job.run_count)
         record = RunRecord(run_id, "running", task.id if task else None, role, str(agent), attempt, timestamp())
-        launch = await self._commands.launch(assignment, run_id, workspace.folder)
-        command = self._commands.prepare(assignment, launch, workspace)
+        # The agent's own folder is outside the checkout. What it leaves there is copied to the job's afterwards.
+        own_folder, folder = self._executor.scratch / run_id, self._journal.folder.run(run_id)
+        files.remove_folder(own_folder)  # an earlier agent may have left a result here
+        handout = self._handouts.give(workspace, own_folder, patch)
+        launch = await self._commands.launch(assignment, own_folder, workspace.folder, handout)
+        command = self._commands.prepare(assignment, launch, workspace, handout)
+        log_paths = [folder / "stdout.log", folder / "stderr.log"]
+        self._store.record(folder / "prompt.md", launch.prompt_path.read_bytes())
         self._write_record(record)
         with contextlib.ExitStack() as stack:
             stdin = stack.enter_context(open(launch.prompt_path, "rb"))
-            logs = [stack.enter_context(Log(path)) for path in launch.log_paths]
-            output = RunOutput(agent, self._job.options, logs, launch.output_path, parse)
+            logs = [stack.enter_context(Log(path)) for path in log_paths]
+            output = RunOutput(
+                agent, self._job.options, logs, launch.output_path, lambda answer: parse(handout.in_checkout(answer))
+            )
             if readable_path := self._files.next_readable_log():
                 output.readable_log = stack.enter_context(Log(readable_path, MAX_READABLE_LOG_BYTES))
             output.write_readable(
                 f"{self._job.id} {run_id}: {role} by {agent} on {task.label if task else self._job.title}"
             )
-            self._open_record(run_id, launch, task)
+            self._open_record(run_id, log_paths, task)
             show_activity(f"{agent} is starting")
             ended = await self._executor.run(command, stdin, logs, output)
             output.finish()
-            if self._store.repair(launch.prompt_path, *launch.log_paths):
+            if self._store.repair(*log_paths):
                 self._journal.say("The state folder was changed during the run, and has been restored.", "notice")
             answer, error = _conclude(output, ended)
             if error and share is not None and error.code not in UNAVAILABLE and "maximum budget" in error.message:
@@ -85,24 +96,34 @@ class Runs:
                 error = AgentError("interrupted", "the budget ran out")
             output.write_readable(f"Result: {error.code}: {error.message}" if error else "Result: answered")
         if output.transcript.answer is not None:
-            files.write(launch.output_path, output.transcript.answer)
-        self._store.keep(launch.output_path)
+            files.write(launch.output_path, output.transcript.answer, synced=False)
         await agent.adapter.after_run(launch, output.transcript, self._commands.asking(agent, launch, workspace.folder))
+        self._keep_files(own_folder, folder)
+        if role == "work":
+            self._handouts.take_back(handout, task)
         files.remove_folder(launch.scratch)
+        files.remove_folder(own_folder)
         record = record._replace(status=_status(answer, ended), exit_code=ended.code, signal=ended.signal)
-        self._close_record(_with_usage(record, output.transcript, launch.output_path), error, task)
+        self._close_record(_with_usage(record, output.transcript, folder / "result.json"), error, task)
         if error:
-            files.raise_if_disk_is_full(workspace.folder, launch.run_folder)
+            files.raise_if_disk_is_full(workspace.folder, folder, self._executor.scratch)
         self._agents.note_result(agent, error)
         if error and error.code in UNAVAILABLE and not ended.fault:
             self._journal.say(f"{agent} is unavailable ({error.code}): {error.message}", "notice")
         return answer, error
 
+    def _keep_files(self, own_folder: Path, folder: Path) -> None:
+        """A link may lead to what the sandbox hides, and Ralph's own files are not an agent's to replace."""
+        for path in own_folder.glob("*"):
+            if path.is_file() and not (path.is_symlink() or (folder / path.name).exists()):
+                files.clone(path, folder / path.name)
+                self._store.keep(folder / path.name)
+
     def _write_record(self, record: RunRecord) -> None:
         self._store.record(self._journal.folder.run(record.id) / "run-record.json", files.to_json(encode(record)))
 
-    def _open_record(self, run_id: str, launch: Launch, task: Task | None) -> None:
-        for path in launch.log_paths:
+    def _open_record(self, run_id: str, log_paths: list[Path], task: Task | None) -> None:
+        for path in log_paths:
             self._store.keep(path)
         self._job.open_runs += (run_id,)
         if task:

@@ -19,14 +19,14 @@ async def pass_side_by_side(parts: Parts, checks: Sequence[Check]) -> bool:
     validation_id, waiting = journal.next_validation_id(), list(reversed(checks))
     runs: dict[Check, CheckRun] = {}
 
-    async def work_through() -> None:
-        async with parts.slots.borrowed() as slot, rounds.between_attempts(slot):
-            with rounds.log(f"{validation_id}-slot-{slot.number}") as log:
+    async def work_through(number: int) -> None:
+        async with parts.slots.workspace_for(None) as (slot, _):
+            with rounds.log(f"{validation_id}-slot-{number}") as log:
                 while waiting and all(run.result.passed for run in runs.values()):
                     check = waiting.pop()
                     runs[check] = await rounds.run_once(check, rounds.place(slot), log, rounds.old_failures)
 
-    workers = [work_through() for _ in range(min(journal.job.options.parallel, len(checks)))]
+    workers = [work_through(number) for number in range(min(journal.job.options.parallel, len(checks)))]
     for error in await asyncio.gather(*workers, return_exceptions=True):
         if error:
             raise error

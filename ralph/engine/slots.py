@@ -1,27 +1,30 @@
-"""Getting a slot ready for work: the branch's tip, the checkout's dependencies, and those that tasks have added."""
+"""Getting a workspace ready: a slot with the work, the checkout's dependencies and those that tasks have added."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from ..model.errors import JobBlocked
 from ..model.job import Task
-from ..model.records import Check, CheckResult
-from ..model.text import one_line, unique
+from ..model.records import Check, Landing
+from ..model.text import one_line, some, unique
+from ..model.work import Work
 from ..state.folder import readable_jobs
 from ..system.steps import current_step, show_activity
 from ..workspace.base import Workspace
-from ..workspace.pool import Workspaces
-from ..workspace.slot import Slot, Source
-from . import parking
+from ..workspace.in_place import InPlace
+from ..workspace.slot import Slot
+from ..workspace.workspaces import Workspaces
 from .journal import Journal, layer_of
 from .rounds import Rounds
 
 
 class Slots:
-    def __init__(self, journal: Journal, workspaces: Workspaces, rounds: Rounds) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces | None, rounds: Rounds) -> None:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
@@ -29,84 +32,71 @@ class Slots:
         self._setup_needs_a_bare_slot = False
 
     @contextlib.asynccontextmanager
-    async def workspace_for(self, task: Task) -> AsyncIterator[Workspace]:
-        """A task keeps its slot from one attempt to the next, for as long as its work is there."""
-        if not self._job.works_in_a_slot(task):
-            await self.install_in_checkout()
-            yield self._workspaces.main
-            return
-        pool = self._workspaces.required_slots
-        if task.work and task.work.worktree and not task.is_in_a_workspace:
-            await parking.park(self._journal, self._workspaces, task)
-        slot = pool.holding(task.work) if task.work and task.work.worktree else await self._take(task)
-        current_step.get().slot = slot.number
-        try:
-            yield slot
-        finally:
-            if not (task.work and task.work.worktree):
-                await pool.give_back(slot)
+    async def workspace_for(self, task: Task | None) -> AsyncIterator[tuple[Workspace, Work]]:
+        """With the task's work so far in it. Without a task it has what the next one would build on."""
+        workspaces, work, owner = self._workspaces, task.work if task else None, self._journal.owner(task)
+        self._job.has_unchecked_edits = self._job.is_in_place
+        if not workspaces:
+            folder = Workspace(Path(self._job.workspace_path))
+            yield folder, await folder.open(work, owner)
+        elif workspaces.in_place:
+            yield workspaces.in_place, await self._open_in_place(workspaces, workspaces.in_place, task)
+        else:
+            tip = await workspaces.target.refresh()
+            if work and work.stage == "working":  # an agent always goes on from the newest commit
+                work = await workspaces.hold(await workspaces.bring_onto(work, tip, owner), owner)
+            work = work or Work(tip, tip)
+            with workspaces.slots.take(owner.ref) as slot:
+                current_step.get().slot = slot.number if task else None
+                await self.load(slot, work, task, self._job.dependency_layers)
+                yield slot, work
 
-    @contextlib.asynccontextmanager
-    async def borrowed(self, commit: str = "") -> AsyncIterator[Slot]:
-        """For what belongs to no task. Without a commit, it has the branch's tip."""
-        slot = await self._take(None, commit)
-        try:
-            yield slot
-        finally:
-            await self._workspaces.required_slots.give_back(slot)
+    async def _open_in_place(self, workspaces: Workspaces, folder: InPlace, task: Task | None) -> Work:
+        branch, owner = workspaces.branch, self._journal.owner(task)
+        if branch and await branch.refresh() and not branch.is_checked_out:
+            raise JobBlocked(f"Your folder has left the branch {branch.name}. Resuming goes back to it.")
+        if task and task.work and not task.work.is_in_place:
+            work = await workspaces.bring_onto(task.work, await folder.files.refresh(), owner)
+            if not await folder.files.advance(Landing(work.commit, work.base)):
+                raise JobBlocked(f"Files of yours are in the way of its earlier work on {some(work.paths)}.")
+            task.work = replace(work, is_in_place=True)
+            self._journal.save()
+        return await folder.open(task.work if task else None, owner)
 
-    async def _take(self, task: Task | None, commit: str = "") -> Slot:
-        pool = self._workspaces.required_slots
-        commit = commit or await self._workspaces.required_checkout.existing_tip()
-        slot = await pool.take(commit)
-        try:
-            await self.load(slot, commit, task)
-            await slot.add_layers([*self._job.dependency_layers, *([layer_of(task)] if task else [])])
-        except BaseException:
-            await pool.give_back(slot)
-            raise
-        return slot
-
-    async def load(self, slot: Slot, commit: str, task: Task | None) -> None:
-        """Without the layers."""
+    async def load(self, slot: Slot, work: Work, task: Task | None, layers: Sequence[str]) -> None:
+        """`layers` are those of the work that this work stands on."""
+        assert self._workspaces
         show_activity("preparing its slot")
-        checkout = self._workspaces.required_checkout
-        source = Source(checkout.git.root, await checkout.list_unversioned())
+        owner, source = self._journal.owner(task), await self._workspaces.checkout.source()
         if not self._setup_needs_a_bare_slot:
-            await slot.load(commit, source)
-            if (await self._set_up(slot, task)).passed:
-                return
-            self._journal.say("  It is tried again in a slot without copies of your dependencies and submodules")
-        # A command such as `ln -s ~/cache/node_modules` fails if what it makes is there already.
-        await slot.load_bare(commit)
-        setup = await self._set_up(slot, task)
-        if not setup.passed:
-            raise JobBlocked(f"--setup-cmd failed in a slot: {one_line(setup.output_tail[-400:], 400)}")
-        self._setup_needs_a_bare_slot = True
-        await slot.add_what_is_missing(source)
+            await slot.load(work, owner, source, await self._workspaces.slots.is_warm(slot, work, owner))
+            await slot.furnish(source)
+            if await self._set_up(slot, work, task):
+                self._journal.say("  It is tried again in a slot without copies of your dependencies and submodules")
+                self._setup_needs_a_bare_slot = True
+        if self._setup_needs_a_bare_slot:
+            # A command such as `ln -s ~/cache/node_modules` fails if what it makes is there already.
+            await slot.load_bare(work, owner)
+            if failure := await self._set_up(slot, work, task):
+                raise JobBlocked(f"--setup-cmd failed in a slot: {failure} Mend it, or use `resume --in-place`.")
+            await slot.furnish(source.without_what_is_in(slot.root))
+        await asyncio.to_thread(slot.dependencies.add_layers, unique([*layers, *([layer_of(task)] if task else [])]))
 
-    async def _set_up(self, slot: Slot, task: Task | None) -> CheckResult:
+    async def _set_up(self, slot: Slot, work: Work, task: Task | None) -> str:
+        """Returns how it failed, if it did."""
         if not self._job.options.setup_cmd:
-            return CheckResult("", passed=True)
-        return (await self._rounds.run("setup", [Check(self._job.options.setup_cmd)], slot, task))[0].result
+            return ""
+        [run] = await self._rounds.run("setup", [Check(self._job.options.setup_cmd)], slot, task)
+        await slot.take_stock(work)
+        return "" if run.result.passed else one_line(run.result.output_tail[-400:], 400) or "(no output)"
 
-    async def inherit_dependencies(self) -> None:
+    async def inherit_dependencies(self, workspaces: Workspaces, tip: str) -> None:
         """From earlier jobs on the same branch, until the user has merged that and so installed them too."""
-        job, checkout = self._job, self._workspaces.required_checkout
-        if not job.options.worktree or job.run_count or await checkout.git.is_ancestor(await checkout.tip(), "HEAD"):
+        job = self._job
+        if job.run_count or await workspaces.checkout.git.is_ancestor(tip, f"refs/heads/{job.base_branch}"):
             return
-        earlier = [each for each in readable_jobs(self._journal.folder.state) if each.over and each.keeps_dependencies]
+        earlier = [each for each in readable_jobs(self._journal.folder.state) if each.over]
         for other in sorted(earlier, key=lambda each: each.created_at):
             if other.options.branch == job.options.branch:
-                names = [self._workspaces.layers.take_over(other.key, name) for name in other.dependency_layers]
-                job.dependency_layers = unique((*job.dependency_layers, *filter(self._workspaces.layers.has, names)))
-
-    async def install_in_checkout(self) -> None:
-        """For work or checks that are about to run there. An agent that worked there would have installed them too."""
-        if self._job.dependency_layers:
-            self._journal.say("  The dependencies that tasks installed are copied to your checkout", "notice")
-            root = self._workspaces.required_checkout.git.root
-            for name in self._job.dependency_layers:
-                await asyncio.to_thread(self._workspaces.layers.apply, name, root)
-            self._job.dependency_layers = ()  # slots now get them from there
-            self._journal.save()
+                names = [workspaces.layers.take_over(other.key, name) for name in other.dependency_layers]
+                job.dependency_layers = unique((*job.dependency_layers, *filter(workspaces.layers.has, names)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ..checks import runners
 from ..checks.applicable import distinct
@@ -16,7 +17,7 @@ from ..model.records import Check, Standing
 from ..model.text import one_line
 from ..model.work import Work
 from ..workspace.base import Workspace
-from ..workspace.pool import Workspaces
+from ..workspace.workspaces import Workspaces
 from .journal import Journal
 from .known_tests import KnownTests
 from .rounds import Rounds
@@ -25,7 +26,7 @@ _MOST_RED_TESTS_NOTED = 100
 
 
 class StartingPoint:
-    def __init__(self, journal: Journal, workspaces: Workspaces, rounds: Rounds, known: KnownTests) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces | None, rounds: Rounds, known: KnownTests) -> None:
         self._journal = journal
         self._job = journal.job
         self._rounds = rounds
@@ -33,31 +34,25 @@ class StartingPoint:
         self._workspaces = workspaces
         self._measuring = asyncio.Lock()  # tasks that start together need it only once
 
-    def untried_checks(self, workspace: Workspace) -> list[Check]:
+    def untried_checks(self, folder: Path) -> list[Check]:
         """Those that have yet to run before any work. With work in the folder it is too late."""
         job = self._job
-        has_work = any(task.work and task.work.paths and task.is_in_a_workspace for task in job.tasks)
+        has_work = any(task.work and task.work.paths and task.work.is_in_place for task in job.tasks)
         if (job.tasks and not job.remaining_task_count) or has_work:
             return []
-        found = detect_new(workspace.folder, job.detected_checks) if job.options.detects else []
+        found = detect_new(folder, job.detected_checks) if job.options.detects else []
         tried = {check.detected_as for check in job.detected_checks}
         accepted = job.standing.checks if job.standing else ()
         untried = [
             check
             for check in job.shared_checks
             if (check.detected_as and check.detected_as not in tried)
-            or (check.enforced and check.label not in accepted and self._may_report_tests(check, workspace))
+            or (check.enforced and check.label not in accepted and self._may_report_tests(check, folder))
         ]
         return [*untried, *job.in_force(found)]
 
-    def _may_report_tests(self, check: Check, workspace: Workspace) -> bool:
-        return bool(self._job.options.test_report or runners.called_in(reach_in(workspace.folder, check.target)))
-
-    async def try_before_any_work(self, checks: list[Check], workspace: Workspace) -> None:
-        self._journal.say("Running the project's own checks before any work", "heading")
-        async with self._rounds.between_attempts(workspace) as found:
-            runs = await self.measure(self.along_with_the_known(checks), workspace)
-            self.start_from(checks, runs, found, workspace)
+    def _may_report_tests(self, check: Check, folder: Path) -> bool:
+        return bool(self._job.options.test_report or runners.called_in(reach_in(folder, check.target)))
 
     def along_with_the_known(self, checks: Sequence[Check]) -> list[Check]:
         """So that all results are of one tree."""
@@ -79,16 +74,11 @@ class StartingPoint:
         self._job.detected_checks = tuple(by_kind.values())
 
     def _adopt(self, runs: Sequence[CheckRun], found: Work, workspace: Workspace) -> None:
-        earlier = self._job.standing
-        lacks_users_files = found.location == "worktree" and earlier is not None and bool(earlier.users_files)
         for run in (run for run in runs if run.check.ratchet):
-            if not lacks_users_files:
-                self._known.flag_broken_by_others(run.check.label, having("failed", run.outcomes))
+            self._known.flag_broken_by_others(run.check.label, having("failed", run.outcomes))
             self._remark_if_it_stops_early(run, workspace)
         labels = tuple(run.check.label for run in runs if run.result.passed)
-        self._known.adopt(
-            Standing(found.head, found.commit, labels, self._known.write(runs), tuple(workspace.users_files))
-        )
+        self._known.adopt(Standing(found.base, found.commit, labels, self._known.write(runs)))
 
     def _remark_if_it_stops_early(self, run: CheckRun, workspace: Workspace) -> None:
         if "failed" in run.outcomes.values() and runners.has_more_after_a_call(
@@ -99,35 +89,29 @@ class StartingPoint:
                 "Give each step as a check of its own."
             )
 
-    async def refresh(self, task: Task, work: Work, workspace: Workspace) -> Work:
-        """Before an agent starts: if someone else has changed the project, their failing tests are not the task's."""
+    async def refresh(self, task: Task, work: Work, workspace: Workspace) -> bool:
+        """If someone else has changed the project, their failing tests are not the task's. Says if any check ran."""
         checks = self.along_with_the_known([])
         if not checks or work.paths or task.story.origin == "repair":
-            return work
+            return False
         async with self._measuring:
-            if await self._known.are_of(work, workspace) or await self._is_behind(work):
-                return work
+            is_behind = self._workspaces and not work.is_in_place and work.base != self._workspaces.target.tip
+            if is_behind or await self._known.are_of(work, workspace):
+                return False
             self._journal.say("  The tests last ran on other files than this task starts from, so they run again first")
             earlier = self._job.standing
             runs = await self.measure(checks, workspace)
             if self._job.standing is earlier:  # else a task has landed meanwhile, whose results are newer
                 self._adopt(runs, work, workspace)
-        await workspace.repair()
-        workspace.close()
-        return await workspace.open(work, self._journal.owner(task))
+        return True
 
-    async def _is_behind(self, work: Work) -> bool:
-        return work.location == "worktree" and work.head != await self._workspaces.required_checkout.tip()
-
-    async def try_own_checks(self, task: Task, workspace: Workspace) -> None:
+    async def try_own_checks(self, task: Task, workspace: Workspace) -> list[CheckRun]:
         """What passes already can prove nothing."""
-        if not task.story.own_checks:
-            return
-        async with self._rounds.between_attempts(workspace):
-            runs = await self._rounds.run("before", task.story.own_checks, workspace, task)
-            failed = [run for run in runs if not run.result.passed]
-            task.failed_before = tuple(run.check.label for run in failed)
-            red = [test for run in failed for test in having("failed", run.outcomes)]
-            task.red_before = tuple(red[:_MOST_RED_TESTS_NOTED])
-            if not failed:
-                task.flag("Its own checks passed before any work, so they prove nothing.")
+        runs = await self._rounds.run("before", task.story.own_checks, workspace, task)
+        failed = [run for run in runs if not run.result.passed]
+        task.failed_before = tuple(run.check.label for run in failed)
+        red = [test for run in failed for test in having("failed", run.outcomes)]
+        task.red_before = tuple(red[:_MOST_RED_TESTS_NOTED])
+        if not failed:
+            task.flag("Its own checks passed before any work, so they prove nothing.")
+        return runs

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     error: AgentError | None = None
     problem: str = ""  # what a check, the guard, a review or a hook objected to
     returned: bool = False  # the problem showed only when the work was combined with newer work
+    conflicts: bool = False  # it could not be combined with newer work at all
     keeps_stage: bool = False  # nothing is wrong with the work itself
 
 
@@ -56,7 +57,7 @@ def decide(outcome: Outcome, policy: Policy) -> Decision:
         return retry(f"{error.code}: {error.message}", "blocked")
     if result.status == "blocked":
         return Decision("blocked", "\n".join(result.blockers))
-    if outcome.returned and not policy.returned_before:
+    if outcome.conflicts or (outcome.returned and not policy.returned_before):
         return Decision("pending", outcome.problem)
     if outcome.problem:
         return retry(outcome.problem, "failed")

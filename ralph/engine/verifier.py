@@ -46,7 +46,7 @@ class Verifier:
         self._detect_new_checks(task, workspace)
         checks = self._checks_for(task, work)
         claim, runs, checked, problem = await self._check(task, work, workspace, checks, occasion)
-        if not problem and await was_rewritten(work, checked, workspace):
+        if not problem and checked.commit != work.commit:
             if occasion == "queued":
                 return checked, Verdict(checked.commit, problem="Its checks change it.")
             self._journal.say(f"  {task.id} was changed by its checks, so they run again")
@@ -55,10 +55,10 @@ class Verifier:
             missing = "" if occasion == "queued" else self._missing_program(claim, runs)
             return checked, Verdict(checked.commit, problem=problem, missing_program=missing)
         flags = self._flags_on_runs(task, runs)
-        if await was_rewritten(claim.work, checked, workspace):
+        if checked.commit != claim.work.commit:
             flags.append("The checks change its files each time they run, so its commit is not quite what they saw.")
-        # What was checked lacked any commit that others made meanwhile.
-        claim = await self._claim(task, checked if checked.head == work.head else claim.work, workspace, checks)
+            claim = await self._claim(task, checked, workspace, checks)
+        await self._trials.refuse_other_code(runs, workspace, checked.commit)
         verdict = await self._judge_green_work(claim, runs, occasion)
         return checked, verdict._replace(flags=(*flags, *verdict.flags))
 
@@ -108,14 +108,14 @@ class Verifier:
         runs = await self._rounds.run(occasion, checks, workspace, task, tolerance, appeal)
         usable = [run.check for run in runs if run.can_be_enforced and not run.check.enforced]
         task.gained_checks = tuple(distinct([*task.gained_checks, *(each._replace(enforced=True) for each in usable)]))
-        checked, violations = await workspace.collect(work, by_checks=True)
+        checked, violations, _ = await workspace.capture(work, by_checks=True)
         problem = failures([run.result for run in runs]) or self.reject_violations(task, violations, occasion)
         return claim, runs, checked, problem
 
     def _is_behind(self, work: Work, occasion: Occasion) -> bool:
         """Whether other tasks have landed since the work began."""
         standing = self._job.standing
-        return occasion == "attempt" and work.location == "worktree" and bool(standing and standing.head != work.head)
+        return occasion == "attempt" and not work.is_in_place and bool(standing and standing.head != work.base)
 
     def _tolerated(self, claim: Claim, occasion: Occasion, run: CheckRun) -> set[str]:
         job, task = self._job, claim.task
@@ -189,7 +189,6 @@ class Verifier:
             passed=tuple(run.check.label for run in runs if run.result.passed and not run.ran_no_test),
             flags=tuple(_flag_for(objection, task) for objection in objections),
             results=self._known.write(run for run in runs if run.check.label in shared),
-            users_files=tuple(claim.workspace.users_files),
             proof=proof,
             owed=unique(test for run in runs for test in self._owed(claim, run)),
             is_provisional=occasion == "queued" or self._is_behind(work, occasion),
@@ -208,13 +207,6 @@ class Verifier:
             self._journal.record("guard", [result], task)
             self._journal.say("\n".join(f"  {task.id} rejected: {each}" for each in objections[:10]), "bad")
         return failures([result])
-
-
-async def was_rewritten(work: Work, checked: Work, workspace: Workspace) -> bool:
-    """Whether checks or a hook changed what would be committed, as a formatter does."""
-    if checked.commit == work.commit or checked.head != work.head:
-        return False
-    return await workspace.changes(work.base, work.commit) != await workspace.changes(checked.base, checked.commit)
 
 
 def _flag_for(objection: Objection, task: Task) -> str:

@@ -17,12 +17,13 @@ from ..system import install
 from ..system.command import Wrapper
 from ..system.repository import Repository
 from ..workspace.lasting import lasting_folder
+from ..workspace.virtualenv import outside_python
 from .project_files import ProjectFiles
 
 
 def scratch_parent(options: Options, root: Path) -> Path:
     """Commands write their reports there, so the other side of a launcher has to see it, as it does the slots."""
-    return lasting_folder(root, "worktrees") if options.launcher else Path(tempfile.gettempdir()).resolve()
+    return lasting_folder(root, "slots") if options.launcher else Path(tempfile.gettempdir()).resolve()
 
 
 def wrapper_for(job: Job, repository: Repository | None, scratch: Path, warn: Callable[[str], None]) -> Wrapper:
@@ -55,14 +56,15 @@ def _sandbox(job: Job, repository: Repository | None, warn: Callable[[str], None
         state = [files.state / name for name in ("jobs", CURRENT_JOB, ISSUES_FOLDER)]
     vendored = [Path(install.PACKAGE_FOLDER), *(folder / f"scripts/ralph/ralph{end}" for end in ("", ".sh", ".cmd"))]
     vendored += [path for path in Path(install.PACKAGE_FOLDER).parents if path.is_file()]  # a zip
-    records = [path for path in (files.users_task_file, files.users_progress) if path]
+    records = [path for path in (files.task_file, files.json_folder and files.progress) if path]
+    python = outside_python(root, folder)
     project = Project(
         folder=folder,
         repository=repository,
         readable=[*state, *records, *(Path(item.path) for item in job.inputs)],
         protected=[*state, *vendored, *(folder / name for name in files.always_protected)],
         written_by_ralph=[*records, *([files.json_folder / "logs"] if files.json_folder else [])],
-        program_folders=[Path(each) for each in program_folders(folder)],
+        program_folders=[Path(each) for each in program_folders(folder)] + ([python.parent] if python else []),
         allowed=job.options.sandbox_allow,
         sign_ins=[file for adapter in ADAPTERS.values() for file in adapter.FACTS.sign_in_files],
         caches=lasting_folder(root, "caches") / f"{slug(root.name)}-{zlib.crc32(bytes(root)):08x}",

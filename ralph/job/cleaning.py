@@ -11,8 +11,7 @@ from ..model.text import count, some
 from ..state.folder import CURRENT_JOB, DEFAULT_STATE_FOLDER, JobFolder, current_job_id, readable_jobs
 from ..system import files
 from ..system.repository import Repository, find_repository
-from ..workspace import leftovers
-from ..workspace.leftovers import Leftovers
+from ..workspace import leftovers, slot_pool
 from . import control
 from .location import Location
 
@@ -37,7 +36,7 @@ def clean(location: Location, force: bool, dry_run: bool) -> Cleaned:
     for job in (job for job in jobs if job.workspace_path == str(workspace)):
         control.refuse_agents(JobFolder(state, job.id), "clean up")
         if not dry_run:
-            control.clean_up_after_a_kill(JobFolder(state, job.id))  # which parks the work of its slots
+            control.clean_up_after_a_kill(JobFolder(state, job.id))  # which captures the work in its slots
     repository = find_repository(workspace)
     with locking_work_tree(workspace, repository, state) as lock:
         cleaned = _Cleaning(state, workspace, repository, force, dry_run).run(named)
@@ -50,10 +49,11 @@ class _Cleaning:
         self._state = state
         self._workspace = workspace
         self._repository = repository
+        self._root = repository.root if repository else workspace
         self._force = force
         self._dry_run = dry_run
         self._jobs = sorted(readable_jobs(state), key=lambda job: job.created_at)
-        self._found = leftovers.find(repository, {job.id: job.key for job in self._jobs}) if repository else {}
+        self._found = leftovers.find_refs(repository, {job.id: job.key for job in self._jobs}) if repository else {}
         self._cleaned = Cleaned([], [])
 
     def run(self, named: Job | None) -> Cleaned:
@@ -62,18 +62,19 @@ class _Cleaning:
                 self._clean_job(job, is_named=bool(named))
         if not named:
             self._clean_strays()
+            self._clean_slots()
         return self._cleaned
 
     def _clean_job(self, job: Job, is_named: bool) -> None:
-        folder, left = JobFolder(self._state, job.id), self._found.get(job.key, Leftovers())
-        reason = ("" if is_named else self._use_of(job)) or self._unlanded_work(job, folder, left)
+        folder, refs = JobFolder(self._state, job.id), self._found.get(job.key, [])
+        reason = ("" if is_named else self._use_of(job)) or self._unlanded_work(job, folder, refs)
         if reason:
             self._cleaned.kept.append(Item("job", job.id, reason))
             return
-        self._remove(left)
+        self._remove(refs)
         self._cleaned.removed.append(Item("job", job.id))
         if not self._dry_run:
-            leftovers.remove_private_files(self._workspace, self._repository, job.key)
+            leftovers.remove_private_files(self._root, job.key)
             with folder.editing():
                 if (self._state / CURRENT_JOB).exists() and current_job_id(self._state) == job.id:
                     files.unlink(self._state / CURRENT_JOB)
@@ -92,7 +93,7 @@ class _Cleaning:
             return f"it tells a later run which tasks to leave out{naming}"
         return ""
 
-    def _unlanded_work(self, job: Job, folder: JobFolder, left: Leftovers) -> str:
+    def _unlanded_work(self, job: Job, folder: JobFolder, refs: list[str]) -> str:
         if self._force:
             return ""
         ids = [task.id for task in job.tasks if task.work and task.work.paths and task.work.stage != "landed"]
@@ -109,8 +110,8 @@ class _Cleaning:
             return f"it has unlanded work of {some(ids)}; --force removes that"
         if kept:
             return f"it keeps {count(len(kept), 'file')} that no commit has, such as {kept[0]}; --force removes that"
-        if names := [*left.refs_with_work, *map(str, left.slots)]:
-            return f"it may have unlanded work in {some(names, 3)}; --force removes that"
+        if refs:
+            return f"it may have unlanded work in {some(refs, 3)}; --force removes that"
         return ""
 
     def _clean_strays(self) -> None:
@@ -121,18 +122,25 @@ class _Cleaning:
         states = {self._workspace / DEFAULT_STATE_FOLDER, *(root / prefix / DEFAULT_STATE_FOLDER for root in roots)}
         jobs = [*self._jobs, *(job for state in states - {self._state} for job in readable_jobs(state))]
         known = {name for job in jobs for name in (job.key, job.id)}
-        for left in (left for key, left in self._found.items() if key not in known):
+        for refs in (refs for key, refs in self._found.items() if key not in known):
             if self._force:
-                self._remove(left)
+                self._remove(refs)
             else:
-                reason = "it is of no job here, and may hold unlanded work; --force removes it"
-                self._cleaned.kept.extend(item._replace(reason=reason) for item in _items(left))
+                self._cleaned.kept.extend(
+                    Item("ref", ref, "it is of no job here, and may hold unlanded work; --force removes it")
+                    for ref in refs
+                )
 
-    def _remove(self, left: Leftovers) -> None:
-        self._cleaned.removed.extend(_items(left))
-        if self._repository and not self._dry_run:
-            leftovers.remove(self._repository, left)
+    def _clean_slots(self) -> None:
+        for home in slot_pool.homes_in(slot_pool.folder_of(self._root)):
+            if slot_pool.open_run(home) and not self._force:
+                self._cleaned.kept.append(Item("slot", str(home), "it may hold unlanded work; --force removes it"))
+            else:
+                self._cleaned.removed.append(Item("slot", str(home)))
+                if not self._dry_run:
+                    files.remove_folder(home)
 
-
-def _items(left: Leftovers) -> list[Item]:
-    return [*(Item("slot", str(root)) for root in left.slots), *(Item("ref", ref) for ref in left.refs)]
+    def _remove(self, refs: list[str]) -> None:
+        self._cleaned.removed.extend(Item("ref", ref) for ref in refs)
+        if refs and self._repository and not self._dry_run:
+            leftovers.remove_refs(self._repository, refs)

@@ -14,7 +14,7 @@ from ..model.errors import RalphError
 from ..model.job import Job, Phase, Task
 from ..model.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
 from ..model.story import Story
-from ..model.text import one_line
+from ..model.text import one_line, some
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
 from ..system.host import machine, programs
@@ -66,13 +66,15 @@ def with_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any], file: s
 
 def update(job: Job, given: Mapping[str, Any], repository: Repository | None, reread_defaults: bool) -> None:
     """Options given again win. So do keys of ralph.json that the user has changed since the last call."""
-    changes = {}
+    changes: dict[str, Any] = {}
     if reread_defaults:
         defaults, unset = read_defaults(Path(job.workspace_path)), Options(commit=job.options.commit)
         edited = [name for name in {*defaults, *job.defaults} if defaults.get(name) != job.defaults.get(name)]
         changes = as_values({name: defaults.get(name, getattr(unset, name)) for name in edited if name in SETTINGS})
         job.defaults = defaults
-    if job.run_count:
+    if given.get("in_place"):  # it is what a job that blocked on its slots is told to try
+        changes.update(parallel=1, worktree=False)
+    elif job.run_count:
         changes.pop("worktree", None)
         if given.get("worktree", job.options.worktree) != job.options.worktree:
             how = "with" if job.options.worktree else "without"
@@ -100,6 +102,7 @@ def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) ->
         raise _conflict(f"--shell names `{one_line(options.shell)}`, which is no program on this machine")
     check_wrapper(options, Path(job.workspace_path))
     _settle_branch(job, repository)
+    _settle_place(job, given, repository)
     if options.plan and options.tasks:
         raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
     plans_by_default = bool(job.inputs) and agents[0].name != CUSTOM
@@ -133,9 +136,8 @@ def _check_globs(options: Options) -> None:
 
 def _settle_branch(job: Job, repository: Repository | None) -> None:
     options = job.options
-    if options.uses_slots and not options.commit:
-        option = "--worktree" if options.worktree else "--parallel"
-        raise _conflict(f"{option} needs commits, and so a git repository and no --no-commit")
+    if options.worktree and not options.commit:
+        raise _conflict("--worktree needs commits, and so a git repository and no --no-commit")
     if not options.commit:
         return
     if not repository:
@@ -145,6 +147,21 @@ def _settle_branch(job: Job, repository: Repository | None) -> None:
     options.branch = options.branch or job.file_branch or f"ralph/{file_name(job.title)}"
     if not repository.is_branch_name(options.branch):
         raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
+
+
+def _settle_place(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
+    options = job.options
+    # Only the job's private store has such work, and it stands on uncommitted files.
+    private = [task.id for task in job.tasks if task.work and task.is_under_way and not task.work.ref]
+    is_tied = bool(private) and job.older_work is None
+    if is_tied and job.is_in_place and given.get("in_place") is False:
+        raise _conflict(f"{some(private)} has unfinished work in your folder; finish or skip that first")
+    if is_tied and not job.is_in_place and given.get("commit"):
+        raise _conflict(f"{some(private)} has unfinished work that began without commits; finish or skip that first")
+    job.is_in_place = options.in_place or not repository or (is_tied and job.is_in_place)
+    if job.is_in_place and (options.worktree or options.parallel > 1):
+        option = "--worktree" if options.worktree else "--parallel"
+        raise _conflict(f"{option} needs slots, and so a git repository and no --in-place")
 
 
 def _make_one_task(job: Job) -> None:

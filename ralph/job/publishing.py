@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..git import history
 from ..model.errors import RalphError
 from ..model.job import Job
 from ..model.text import one_line, some
@@ -17,7 +18,6 @@ from ..state.folder import readable_jobs
 from ..system import files, forge
 from ..system.processes import environment
 from ..system.repository import Repository, find_repository, git_program
-from ..workspace import history
 from . import control
 from .location import Location
 from .reading import observe, observe_branch

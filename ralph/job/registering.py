@@ -101,7 +101,7 @@ def _fill_in_switches(options: Options, repository: Repository | None, call: Cal
     if call and call.plan_only and options.plan is None and not options.tasks:
         options.plan = True
     if options.commit is None:
-        wants_commits = bool(call or options.tasks or options.uses_slots)
+        wants_commits = bool(call or options.tasks or options.worktree or options.parallel > 1)
         options.commit = bool(options.branch) or (repository is not None and wants_commits)
 
 

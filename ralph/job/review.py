@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.project_files import ProjectFiles
+from ..git import diffs
 from ..model.diff import Diff
 from ..model.errors import RalphError
 from ..model.job import Job, Task
@@ -13,7 +14,7 @@ from ..model.records import RunRecord, Validation
 from ..reporting import html
 from ..system import files
 from ..system.repository import Repository, find_repository
-from ..workspace import diffs
+from ..workspace.workspaces import store_of
 from .location import Location, absolute
 from .reading import observe, observe_branch
 
@@ -34,8 +35,13 @@ def _diffs_of(job: Job, task: Task, repository: Repository | None, room: int) ->
     if task.work and task.work.paths and task.work.commit and task.work.stage != "landed":
         wanted.append(Diff(task.work.commit, (), has_landed=False, base=task.work.base))
     is_ralphs = ProjectFiles(job, repository.root).is_ralphs
+    share = room // max(len(wanted), 1)
+    store = store_of(repository.root, job.key)
+    of_work = Repository(store, store, store, "") if store.is_dir() else repository
     return [
-        each._replace(files=diffs.read(repository, each.base, each.commit, room // len(wanted), is_ralphs))
+        each._replace(
+            files=diffs.read(repository if each.has_landed else of_work, each.base, each.commit, share, is_ralphs)
+        )
         for each in wanted
         if each.commit.isalnum() and each.base.rstrip("^").isalnum()
     ]

@@ -89,7 +89,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
     if not (new and new.job is job) and not job.over:
         job = observe(folder).job
         options.update(job, given, repository, reread_defaults=not folder.last_runner())
-        has_ticks_elsewhere = job.options.worktree and job.run_count
+        has_ticks_elsewhere = job.run_count and repository and repository.branch() != job.options.branch != ""
         if new and new.task_file and not (folder.last_runner() or has_ticks_elsewhere):
             stories.adopt(job, new.task_file)
         transitions.reopen_for_call(job, job.tasks, failed_too=True)
@@ -134,7 +134,7 @@ def _work(locked: LockedJob, call: Call, watcher: Watcher | None) -> Ended:
 
         signal = runner.work(locked, call, watcher, on_start=lambda: None)
     else:
-        notices = background.launch(locked, call)
+        notices = (*background.launch(locked, call), *filter(None, [locked.folder.load().checkout_notice]))
     view = observe(locked.folder)
     return Ended(view, attempts(view.job) - before, signal, notices)
 

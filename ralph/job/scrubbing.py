@@ -6,11 +6,11 @@ import os
 import re
 from pathlib import Path
 
+from ..git import history
 from ..model.job import Job
 from ..reporting import pull_request
 from ..system.paths import folders_above, slashed
 from ..system.repository import Repository
-from ..workspace import history
 
 _ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./~-])|(?<=file://)|(?<=-[A-Z]))(~|/[\w.-]+)(?:/[^\s'"`,;:)]*)+(?<!\.)""")
 _PATH_ON_A_DRIVE = re.compile(r"""(?<!\w)[A-Z]:[\\/][^\s'"`,;:)]*(?<!\.)""")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
-from .records import Check, Input, ModelUsage, Note, OwnCommit, Runner, RunRecord, Standing, Usage, Wait, checks_from
+from .records import Check, Input, Landing, ModelUsage, Note, Runner, RunRecord, Standing, Usage, Wait, checks_from
 from .settings import Options
 from .story import Story
 from .text import one_line, some, unique
@@ -39,7 +39,7 @@ class Task:
     work: Optional[Work] = None  # from its first attempt until it lands
     attempts: int = 0
     retries: int = 0
-    returns: int = 0  # how often it was sent back because it clashed with parallel work
+    returns: int = 0  # how often it was sent back because it failed on top of newer work
     last_failure: str = ""
     prechecked: bool = False  # its own checks have been tried before any work
     failed_before: tuple[str, ...] = ()  # those of them that failed then
@@ -104,8 +104,8 @@ class Task:
         return self.status in ("blocked", "failed")
 
     @property
-    def is_in_a_workspace(self) -> bool:
-        return self.work is not None and self.work.location != "parked"
+    def is_under_way(self) -> bool:
+        return self.work is not None and bool(self.work.paths)
 
     @property
     def needs_agent(self) -> bool:
@@ -152,8 +152,9 @@ class Job:
     file_checks: tuple[str, ...] = ()
     detected_checks: tuple[Check, ...] = ()  # and those of --test-cmd, once they have been tried
     standing: Optional[Standing] = None
-    rehearsed: Optional[tuple[str, ...]] = None  # the checks that work in a slot; None until tasks have used one
+    rehearsed: Optional[tuple[str, ...]] = None  # the checks that work in a slot; None until one has been tried
     dependency_layers: tuple[str, ...] = ()  # what landed tasks have installed in their slots, in order
+    is_in_place: bool = False  # it works in the user's folder: by --in-place, or for lack of a repository
     base_commit: str = ""  # of the job's branch, before any work
     base_branch: str = ""  # what the user had checked out then
     unchecked_commits: tuple[str, ...] = ()  # the id and subject of each later one that Ralph did not make
@@ -164,10 +165,14 @@ class Job:
     has_made_branch: bool = False
     has_conventional_commits: bool = False  # a commit-msg hook has refused the usual message
     branch_notice: str = ""  # says that the branch has been merged, or has fallen behind
-    own_commit: Optional[OwnCommit] = None  # while the branch is being moved to it
+    checkout_notice: str = ""  # names what was uncommitted when the call began
+    side_branch: str = ""  # to which the checkout has stepped, since it could not follow the job's branch
+    catch_up_notice: str = ""  # says why, and what to do
+    is_checked_out: bool = True  # the checkout was on the job's branch when the last call ended
+    landing: Optional[Landing] = None
     held_progress: tuple[str, ...] = ()  # entries of progress.txt that wait for the next commit
-    branch_read_at: str = ""  # under --worktree: the commit from which the task file was last read
-    users_task_file_read: str = ""  # and a digest of the checkout's version then
+    branch_read_at: str = ""  # the commit of the job's branch whose task file has been taken in
+    task_file_seen_on: Optional[str] = None  # the branch on which the checkout's was last read
     conventions: tuple[str, ...] = ()  # of the plan, for every task
     assumptions: tuple[str, ...] = ()  # that the planner made
     notices: tuple[str, ...] = ()  # on how the task file was read
@@ -179,9 +184,8 @@ class Job:
     flags: tuple[str, ...] = ()  # raised outside any task: while planning, or at a gate
     remarks: tuple[str, ...] = ()  # on the checks, such as a flaky test
     users_files_seen: tuple[str, ...] = ()  # uncommitted ones that checks could see
-    has_unchecked_edits: bool = False  # the task file may hold an agent's edits that are not yet undone
-    format1_work: dict[str, Any] = field(default_factory=dict)  # by task id, until a runner has made commits of it
-
+    has_unchecked_edits: bool = False  # an agent has worked in the user's folder since the task file was last read
+    older_work: Optional[dict[str, Any]] = None  # of an earlier format, by task id, until a runner has taken it over
     usage: Usage = field(default=Usage())
     usage_by_model: tuple[ModelUsage, ...] = ()
     run_count: int = 0
@@ -283,20 +287,6 @@ class Job:
     def final_checks(self) -> list[Check]:
         """What the last gate adds."""
         return checks_from(self.options.gate_cmd, self.options.expect_file)
-
-    @property
-    def keeps_dependencies(self) -> bool:
-        """Those that its tasks installed, for a later job on its branch."""
-        return self.options.worktree and bool(self.dependency_layers)
-
-    def works_in_a_slot(self, task: Task) -> bool:
-        """Work goes on where it was begun. A repair works where all the checks of its gate can run."""
-        if task.work and task.is_in_a_workspace:
-            return bool(task.work.worktree)
-        is_last_repair = task.story.origin == "repair" and task.story.phase_id == self.phases[-1].id
-        if is_last_repair and self.final_checks:
-            return self.options.worktree
-        return self.options.uses_slots
 
     def refuse_if_over(self) -> None:
         if self.over:

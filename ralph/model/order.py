@@ -69,12 +69,12 @@ def _satisfied(job: Job) -> set[str]:
 
 def _of_first_wave(found: list[Task], running: list[Task]) -> list[Task]:
     first = min((task.story.wave for task in (*found, *running) if task.story.wave is not None), default=0)
-    return [task for task in found if task.story.wave is None or task.story.wave <= first or task.is_in_a_workspace]
+    return [task for task in found if task.story.wave is None or task.story.wave <= first or task.is_under_way]
 
 
 def _rank(task: Task) -> tuple[bool, float]:
-    # Work that is already in a workspace goes on first, so that no other task builds on it unverified.
-    return not task.is_in_a_workspace, math.inf if task.story.priority is None else task.story.priority
+    # Work that has begun goes on first, while its slot still has what it built.
+    return not task.is_under_way, math.inf if task.story.priority is None else task.story.priority
 
 
 def next_task(job: Job) -> Task | None:

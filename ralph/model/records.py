@@ -145,7 +145,6 @@ class Standing(NamedTuple):
     commit: str  # all that was in the folder
     checks: tuple[str, ...]  # those that accepted it
     results: str  # names the file in the job folder that has each test's outcome; empty if there are none
-    users_files: tuple[str, ...] = ()  # uncommitted ones that were in the folder
 
 
 class Validation(NamedTuple):
@@ -173,12 +172,15 @@ class Request(NamedTuple):
     original: str = ""  # of an edit: what the editor was opened with
 
 
-class OwnCommit(NamedTuple):
-    """One that is no task's work: a revert, or an update of the task file."""
+class Landing(NamedTuple):
+    """A commit to which the branch is about to be moved. After a kill, the next runner finishes that."""
 
     commit: str
     parent: str
-    reverted_task_id: str = ""
+    task_id: str = ""  # empty for an update of the task file
+    is_revert: bool = False
+    diff_stat: str = ""
+    subject: str = ""
 
 
 class Wait(NamedTuple):

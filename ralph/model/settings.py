@@ -84,19 +84,15 @@ class Options:
     check_timeout: float = _option(1800, "duration", "TIME", "limit for one check or git command; 0 is off (30m)")
     max_cost: Optional[float] = _option(None, "amount", "USD", "budget for the whole job, across resumes (none)")
     max_wait: float = _option(6 * 3600, "duration", "TIME", "longest wait on a usage limit or an outage (6h)")
-    worktree: bool = _option(False, "switch", "", "work away from your checkout, and leave it untouched (off)")
+    worktree: bool = _option(False, "switch", "", "leave your checkout on the branch that it is on (off)")
+    in_place: bool = _option(False, "switch", "", "work in your own folder, and not in a copy of it (off)")
     parallel: int = _option(1, "positive", "N", "tasks to work at once, each in a copy of the project (1)")
-    setup_cmd: str = _option("", "text", "CMD", "prepares each such copy, if copying your dependencies is not enough")
+    setup_cmd: str = _option("", "text", "CMD", "prepares each copy, if copying your dependencies is not enough")
     notify_cmd: str = _option("", "text", "CMD", "run on each event, which it gets as JSON on stdin")
 
     @property
     def detects(self) -> bool:
         return not (self.validate_cmd or self.test_cmd) if self.detect is None else self.detect
-
-    @property
-    def uses_slots(self) -> bool:
-        """For its tasks. Any job may use one to try old tests."""
-        return self.worktree or self.parallel > 1
 
 
 SETTINGS: dict[str, Setting] = {option.name: option.metadata["setting"] for option in fields(Options)}

@@ -10,11 +10,8 @@ from .records import WorkResult
 #   claimed   it has said so, and the checks are next
 #   checked   the checks have passed, and any review is next
 #   approved  only its commit is missing
-#   landed    its commit is on the branch, and only its ref and its slot are left to give up
+#   landed    its commit is on the branch, and only its ref is left to give up
 Stage = Literal["working", "claimed", "checked", "approved", "landed"]
-
-# Where the work's files are. It is `moving` on its way into or out of the checkout, when only some may be there.
-Location = Literal["checkout", "worktree", "parked", "moving"]
 
 
 class Change(NamedTuple):
@@ -23,9 +20,6 @@ class Change(NamedTuple):
     path: str
     old: str
     new: str
-
-    def reversed(self) -> "Change":
-        return Change(self.path, self.new, self.old)
 
 
 class Verdict(NamedTuple):
@@ -38,7 +32,6 @@ class Verdict(NamedTuple):
     problem: str = ""  # why the work is rejected, if it is
     missing_program: str = ""  # says which program from outside the project one of its own checks lacks
     results: str = ""  # as in `Standing`
-    users_files: tuple[str, ...] = ()  # uncommitted ones that the checks could see
     proof: tuple[str, ...] = ()  # the tests or checks that fail on the old code and pass on this commit
     owed: tuple[str, ...] = ()  # failing tests that it adds, for later tasks to make pass
     is_provisional: bool = False  # the work was held to older results than those of the tree that it stood on
@@ -47,22 +40,22 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """The task's changes are the difference from `base` to `commit`. All three commits are empty without git."""
+    """The task's changes are the difference from `base` to `commit`. Both are empty without git."""
 
-    head: str  # the branch's commit that the work builds on
-    base: str  # `head`, plus what else was in the folder: the user's uncommitted files, and what checks left there
-    commit: str  # `base`, plus the task's changes
+    base: str
+    commit: str
     paths: tuple[str, ...] = ()  # of those changes
-    ref: str = ""  # holds `commit` against git's garbage collection
-    location: Location = "checkout"
-    worktree: str = ""  # the folder of its slot, until it gives that back
-
+    merged: tuple[str, ...] = ()  # what the agent merged, and so the further parents of its commit
+    ref: str = ""  # holds `commit` in the user's repository, unless that has uncommitted files of theirs
+    patch: str = ""  # a file with its changes, for the user if there is no ref
+    open_in: str = ""  # the folder in which an agent's latest changes have yet to be captured
+    is_in_place: bool = False  # its files are in the user's folder
     stage: Stage = "working"
     result: Optional[WorkResult] = None  # the agent's claim, from the stage `claimed` on
     verdict: Optional[Verdict] = None
     reviewed: bool = False
-    was_committed: bool = False  # the user has committed changes of it themselves
     conflict_notice: str = ""  # tells the next agent which of its changes could not be brought back
+    conflict_patch: str = ""  # the file that has those
 
     def back_to(self, stage: Literal["working", "claimed"]) -> "Work":
         """What was said of the work no longer holds. It never moves forward this way."""

@@ -34,9 +34,25 @@ def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
     return "\n".join([f"{one_line(job.title)} ({job.id})", *(f"  {name:8}{text}" for name, text in rows.items())])
 
 
+def on_uncommitted(edited: Sequence[str], untracked: Sequence[str]) -> str:
+    sentences = [f"Tasks do not see your uncommitted changes to {some(edited)}."] if edited else []
+    if untracked:
+        sentences.append(f"Tasks can read your untracked files, but not change them: {some(untracked)}.")
+    return " ".join([*sentences, "Commit what they should build on."]) if sentences else ""
+
+
+def on_working_in_place(has_repository: bool) -> str:
+    text = "Agents work in your own folder. Whatever changes there during a run is the task's, and nothing is repaired."
+    without_git = (
+        "Without git there are no commits, a file that an agent deletes is gone, and the job stops at the first task "
+        "that is stuck. `git init` and a first commit mend that."
+    )
+    return text if has_repository else f"{text} {without_git}"
+
+
 def _branch(options: Options) -> str:
     if options.worktree:
-        return f"{options.branch}, away from your checkout"
+        return f"{options.branch}, which your checkout does not switch to"
     return options.branch if options.commit else "none: commits are off"
 
 

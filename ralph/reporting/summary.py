@@ -99,7 +99,7 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
     """What the user can do now, and the command for each."""
     if job.status == "running":
         return [("Watch", job.command_line("status --watch"))]
-    has_result = job.options.worktree and any(task.commit for task in job.tasks)
+    has_result = not job.is_checked_out and any(task.commit for task in job.tasks)
     taking = [("Take the result", f"git merge {programs.quoted_word(job.options.branch)}")] if has_result else []
     if job.over:
         return taking
@@ -124,7 +124,15 @@ def _resume_words(job: Job) -> str:
 
 
 def restore_command(work: Work) -> str:
-    return f"git cherry-pick --no-commit {work.ref}"
+    return f"git cherry-pick --no-commit {work.ref}" if work.ref else f"git apply {programs.quoted(work.patch)}"
+
+
+def how_to_catch_up(job: Job, side_branch: str, why: str) -> str:
+    branch, side = programs.quoted_word(job.options.branch), programs.quoted_word(side_branch)
+    return (
+        f"Your checkout is now on the branch {side}, with your files as they were, because {why}. To catch up, commit "
+        f"what you have, and run `git switch {branch} && git merge {side}`."
+    )
 
 
 def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
@@ -166,12 +174,10 @@ def _work_remarks(work: Work, will_go_on: bool) -> list[str]:
     paths, found = some(work.paths), []
     if work.stage == "approved" and will_go_on:
         found.append("It passed its checks, and resuming finishes its commit.")
-    if paths and work.location == "parked":
+    if paths and work.is_in_place:
+        found.append(f"Its work is in your folder, uncommitted: {paths}.")
+    elif paths and (work.ref or work.patch):
         found.append(f"Its work on {paths} is parked. To get it back yourself: `{restore_command(work)}`")
-    elif paths and work.location == "worktree":
-        found.append(f"Its work on {paths} is in the slot {work.worktree}.")
-    elif paths:
-        found.append(f"Its work is in the checkout, uncommitted: {paths}.")
     return found
 
 
@@ -202,7 +208,7 @@ def job_remarks(job: Job) -> list[str]:
     never_green = [check.label for check in job.shared_checks if not check.enforced]
     return [
         *(f"`{label}` was red before any work and never passed, so it was not enforced." for label in never_green),
-        *filter(None, [unchecked_commits(job)]),
+        *filter(None, [job.catch_up_notice, unchecked_commits(job)]),
         *([_NEW_DEPENDENCIES] if job.dependency_layers else []),
         *filter(None, [job.branch_notice]),
         *_unproved(job),

@@ -62,7 +62,7 @@ def as_json(view: View) -> dict[str, Any]:
         "unchecked_commits": list(job.unchecked_commits),
         "usage": job.usage._asdict(),
         "usage_by_model": [{"model": model, **usage._asdict()} for model, usage in job.usage_by_model],
-        "notices": [*job.notices, *filter(None, [job.branch_notice]), *job.remarks, *job.flags],
+        "notices": [*job.notices, *filter(None, [job.catch_up_notice, job.branch_notice]), *job.remarks, *job.flags],
     }
 
 
@@ -76,9 +76,9 @@ def as_text(view: View) -> str:
     lines = [f"{one_line(job.title)} ({job.id})", summary.outcome(job), summary.why_stopped(job), summary.totals(job)]
     if runner and runner.waiting_until:
         lines.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
-    lines += [summary.unchecked_commits(job), job.branch_notice]
-    doing = {each.subject: each.doing for each in runner.activities if each.slot is None} if runner else {}
-    slots = [*map(_activity_line, _in_slots(runner)), *_queue_line(runner)]
+    lines += [summary.unchecked_commits(job), job.catch_up_notice, job.branch_notice]
+    doing = {each.subject: each.doing for each in _activities(view) if each.slot is None}
+    slots = [*(_activity_line(each) for each in _activities(view) if each.slot is not None), *_queue_line(view)]
     steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
     return "\n\n".join(
         "\n".join(filter(None, block)) for block in (lines, _task_rows(job, doing), slots, steps) if block
@@ -95,8 +95,15 @@ def _activity_line(activity: Activity) -> str:
     return f"{where}{activity.subject}: {one_line(activity.doing, 300)}"
 
 
-def _queue_line(runner: Runner | None) -> list[str]:
-    return [f"Queue: {', '.join(runner.queue)}"] if runner and runner.queue else []
+def _activities(view: View) -> list[Activity]:
+    """With one slot, its number is no news."""
+    found = sorted(view.runner.activities, key=lambda each: each.slot or 0) if view.runner else []
+    return found if view.job.options.parallel > 1 else [each._replace(slot=None) for each in found]
+
+
+def _queue_line(view: View) -> list[str]:
+    queue = view.runner.queue if view.runner and view.job.options.parallel > 1 else ()
+    return [f"Queue: {', '.join(queue)}"] if queue else []
 
 
 def _task_rows(job: Job, doing: dict[str, str]) -> list[str]:
@@ -123,6 +130,5 @@ def live_lines(view: View, width: int) -> list[str]:
     figures = "  ".join([f"{done}/{total}", *elapsed, *cost, *([f"{stuck} stuck"] if stuck else [])])
     cells = max(4, min(30, width - len(figures) - 4, width // 3))
     filled = cells * done // max(total, 1)
-    activities = sorted(runner.activities, key=lambda each: each.slot or 0) if runner else []
     bar = f"[{'#' * filled}{'-' * (cells - filled)}] {figures}"
-    return [bar, *map(_activity_line, activities), *_queue_line(runner)]
+    return [bar, *map(_activity_line, _activities(view)), *_queue_line(view)]

@@ -27,6 +27,7 @@ DEFAULT_STATE_FOLDER = ".ralph-cache"
 CURRENT_JOB = "current-job.txt"
 ISSUES_FOLDER = "issues"
 TASK_FILE_COPY = "task-file.saved"
+TASK_FILE_SEEN = "task-file.seen"  # the user's own, as Ralph last read or wrote it
 
 
 class JobFolder:

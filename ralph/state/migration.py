@@ -13,6 +13,18 @@ _WORKTREE = re.compile(r".*/ralph-[0-9a-f]{16}-[0-9]+")
 def upgrade(document: dict[str, Any]) -> None:
     if document["formatVersion"] < 2:
         _from_format_1(document)
+    if document["formatVersion"] < 3:
+        _from_format_2(document)
+
+
+def _from_format_2(document: dict[str, Any]) -> None:
+    """Format 2 worked in the checkout. Taking work out of there needs git, so the next runner does it."""
+    with_work = (task for task in document["tasks"] if task.get("work"))
+    listed = document.get("format1Work", {})
+    document["olderWork"] = {task["id"]: {**task["work"], "format1": listed.get(task["id"])} for task in with_work}
+    if own := document.get("ownCommit"):
+        document["landing"] = {**own, "taskId": own["revertedTaskId"], "isRevert": bool(own["revertedTaskId"])}
+    document["isCheckedOut"] = not document["options"].get("worktree")
 
 
 def _from_format_1(document: dict[str, Any]) -> None:

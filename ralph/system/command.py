@@ -15,7 +15,7 @@ class Access(NamedTuple):
     """What an agent, a check or a hook works on."""
 
     folder: Path
-    repository: Repository | None = None
+    repository: Repository | None = None  # the user's, if it works in that. A slot has none but its own.
     own: tuple[Path, ...] = ()  # files and folders that it writes for Ralph to read
     is_read_only: bool = False  # apart from those
     needed: tuple[Path, ...] = ()  # what else it has to read
@@ -78,7 +78,7 @@ class Wrapped:
 class Wrapper:
     """How the project's commands are run. This one runs them as they are."""
 
-    is_plain = True
+    is_local = True
     is_sandbox = False
 
     def wrap(self, command: Command, inherited: Mapping[str, str], stdin: IO[bytes] | None) -> Wrapped:

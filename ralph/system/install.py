@@ -11,6 +11,8 @@ from typing import Any
 from .host import programs
 from .paths import relative_path
 
+# In a slot, where it stands in for a Python environment outside the project. Linters leave nox's folder alone.
+OUTSIDE_VIRTUALENV = ".nox/ralph"
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 MCP_REQUIREMENT = "mcp>=2.3,<3"
 

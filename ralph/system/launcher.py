@@ -49,7 +49,7 @@ def words_of(launcher: str) -> list[str]:
 
 
 class Launcher(Wrapper):
-    is_plain = False
+    is_local = False
 
     def __init__(
         self,

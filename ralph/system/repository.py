@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -95,3 +96,17 @@ def find_repository(workspace: Path) -> Repository | None:
     repository = Repository(Path(root), Path(folder), (workspace / common).resolve(), prefix)
     # A folder that an outer repository ignores is not part of it.
     return None if prefix and repository.ignores(workspace) else repository
+
+
+def config_text(settings: Iterable[tuple[str, str]]) -> str:
+    """A config file with these keys and values."""
+    lines = []
+    for key, value in settings:
+        section, _, rest = key.partition(".")
+        subsection, _, name = rest.rpartition(".")
+        lines += [f"[{section} {_quoted(subsection)}]" if subsection else f"[{section}]", f"{name} = {_quoted(value)}"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _quoted(text: str) -> str:
+    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))

@@ -1,1 +1,1 @@
-"""The folders in which work is done, and all that Ralph does with git. Start with base.py."""
+"""The folders in which work is done, and the checkout in which it arrives. Start with base.py."""

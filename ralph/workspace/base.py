@@ -1,101 +1,90 @@
-"""What the engine needs of a workspace. The kinds are in checkout.py, slot.py and folder.py.
-
-A workspace is *open* while an agent or a check may be changing it. What changes then is the task's. What changes while
-it is closed is the user's.
-"""
+"""What the engine needs of a folder in which agents, checks and hooks run. The kinds are in slot.py and in_place.py."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Callable, NamedTuple, Protocol
+from typing import Callable, NamedTuple
 
 from ..model.work import Change, Work
 from ..system.command import Access
 from .kept import KeptFiles
-
-MOST_USERS_FILES = 200
 
 
 class Rules(NamedTuple):
     """What holds in every workspace of a job."""
 
     job_key: str
-    commits: bool
-    is_ralphs: Callable[[str], bool]  # of a path from the repository's root: the task file, progress.txt or state
     is_protected: Callable[[str], bool]  # of a path from the workspace
-    progress_file: str  # from the root; the one file of Ralph's in which the user writes too
     ref_prefix: str
     copy_globs: Sequence[str]  # ignored files that a slot needs besides the usual ones
-    worktrees_lock: asyncio.Lock  # `git worktree add` fails if it meets another worktree that is half made
     kept: KeptFiles
-    say: Callable[[str], None]
 
 
 class Owner(NamedTuple):
-    """Whom a workspace is opened for: a task, or the job itself while it plans or runs a gate."""
+    """Whom a workspace is used for: a task, or the job itself while it plans or runs a gate."""
 
-    label: str
-    ref: str
+    ref: str  # empty for the job
     artifacts: Path  # a name, not yet taken, for what no commit can hold
     flag: Callable[[str], None]
-    save: Callable[[Work], None]  # writes the work to the job's state, before files are moved
     layer: str = ""  # the name under which the dependencies that it installs in a slot are kept
 
 
-class Collected(NamedTuple):
+class Captured(NamedTuple):
     work: Work
     violations: Sequence[str] = ()  # protected paths that were changed, and have been put back
+    blocker: str = ""  # why no run in this workspace can do the task
 
 
-class Workspace(Protocol):
-    @property
-    def folder(self) -> Path:
-        """Where agents and checks run."""
+class Workspace:
+    """By itself it is a folder in which Ralph cannot see what changes: there is no git, or it is too large."""
 
-    @property
-    def is_open(self) -> bool: ...
-
-    @property
-    def users_files(self) -> Sequence[str]:
-        """The first of their uncommitted ones, as of the last opening. What a check left is not among them."""
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder  # where agents and checks run
+        self.root = folder  # of the project
+        self.uncommitted: Sequence[str] = ()  # files of the user's that are here and in no commit
+        self.owner: Owner  # for whom it was last opened
+        self.is_warm = True  # it has what was built for the commit that it holds
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
-        """What a child needs so that it works on this folder, and its git commands can be told from the user's."""
+        """What a child needs so that it works on this folder."""
+        return {}
 
     def access(self) -> Access:
         """What of it a child needs in a sandbox, or on the other side of a launcher."""
+        return Access(self.folder)
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
-        """Saves the user's files, and puts the work so far in the folder. The owner saves it as it stands there."""
+        """Readies the folder for the next step on that work, and returns the work as it stands there."""
+        return work or Work("", "", is_in_place=True)
 
-    async def collect(self, work: Work, by_checks: bool) -> Collected:
-        """After an agent or the checks: repairs what they may not do, and captures the rest. It stays open."""
+    async def begin_run(self, work: Work) -> Work:
+        """Before an agent works. Once the result is saved, what it does can be captured even after a kill."""
+        return work
 
-    async def repair(self) -> None:
-        """After checks that belong to no attempt: puts back what they took of the user's."""
+    async def capture(self, work: Work, by_checks: bool) -> Captured:
+        """The work with what has changed in the folder. No ref is moved."""
+        return Captured(work)
 
-    async def undo_run(self, before: Work) -> None:
+    def end_run(self) -> None:
+        """The captured work has been saved."""
+
+    def note_landed(self, commit: str) -> None:
+        """Its work has become that commit."""
+
+    async def undo_run(self, work: Work) -> None:
         """After a planning or review run: takes back all that it changed."""
-
-    def close(self) -> None: ...
-
-    async def raise_if_obstructed(self) -> None:
-        """Raises JobBlocked if a repair found HEAD off the job's branch. For after the work has been saved."""
 
     async def changes(self, old: str, new: str) -> list[Change]:
         """Between two commits, with paths from the workspace's folder, and without Ralph's own files."""
-
-    async def paths_that_differ(self, old: str, new: str) -> list[str]:
-        """From the repository's root, as in `users_files`."""
-
-    async def has_commit(self, commit: str) -> bool: ...
+        return []
 
     async def is_same_tree(self, old: str, new: str) -> bool:
         """Whether two commits differ in no more than Ralph's own files."""
+        return old == new
 
-    async def contents(self, entries: Iterable[str]) -> dict[str, bytes]: ...
+    async def contents(self, entries: Iterable[str]) -> dict[str, bytes]:
+        return {}
 
     async def write_patch(self, ranges: Sequence[tuple[str, str]], path: Path) -> None:
         """The diffs between these pairs of commits, for a reviewer."""

@@ -1,141 +1,60 @@
-"""The user's own checkout, in which they may be working too."""
+"""The user's own work tree: what it has, and with commits off the place where verified work arrives."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from ..model.errors import JobBlocked, RalphError
-from ..model.text import some
-from ..model.work import Work
+from ..git.client import Git
+from ..git.disk import move_files
+from ..git.snapshot import Snapshots
+from ..git.status import Status, read_status
+from ..git.trees import Trees
+from ..model.records import Landing
 from ..system import files
-from ..system.git import Git
-from ..system.paths import relative_path
-from . import branch, git_locks
-from .base import Owner, Rules
-from .branch import branch_ref
-from .branch_repair import BranchRepair, Repaired
-from .commits import RALPH_ACTION
-from .git_workspace import Found, GitWorkspace
-from .snapshots import Snapshot
-from .staging import Staging
-from .trees import as_arguments
+from .base import Rules
+from .exclusions import sort_out
+from .lending import Source
 
 
-class Checkout(GitWorkspace):
-    location = "checkout"
+class Checkout:
+    """Nothing here changes it."""
 
-    def __init__(self, git: Git, rules: Rules, job_branch: str) -> None:
-        """`job_branch` is empty with commits off."""
-        super().__init__(git, rules)
-        self.job_branch = job_branch
-        self.staging = Staging(git, self.trees, rules.kept)
-        self._traced_git = git.with_env(self.trace.environment)
-        self._obstacle = ""
+    def __init__(self, trees: Trees, rules: Rules, job_branch: str) -> None:
+        self.git: Git = trees.git
+        self.trees = trees
+        self.rules = rules
+        self.job_branch = job_branch  # empty with commits off
+        # These are as `read_refs` last found them.
+        self.refs: dict[str, str] = {}  # the commit of each branch and tag
+        self.branch = ""  # that it is on
+        self.job_branch_home = ""  # the work tree that is on the job's branch
 
-    # The branch
+    @property
+    def name_in_slots(self) -> str:
+        return self.job_branch or self.branch or "main"
 
-    async def enter_branch(self) -> bool:
-        """Returns False if the branch exists and has yet to be switched to."""
-        if operation := await branch.unfinished_operation(self.git):
-            raise RalphError(
-                "git_busy", f"A git {operation} is in progress in {self.git.root}; finish or abort it first."
-            )
-        now = await branch.position(self.git)
-        if not now.head:
-            await branch.make_first_commit(self.git)
-            now = await branch.position(self.git)
-        if now.branch == self.job_branch:
-            return True
-        if await self.tip():
-            return False
-        await branch.create_and_enter(self._traced_git, self.job_branch, now)
-        return True
+    async def read_refs(self) -> None:
+        fields = "--format=%(objectname) %(refname) %(if)%(HEAD)%(then)*%(end) %(worktreepath)"
+        listing = await self.git.run("for-each-ref", fields, "refs/heads", "refs/tags", "refs/remotes")
+        rows = [row.split(" ", 3) for row in listing.split("\n") if row.count(" ") >= 3]
+        self.refs = {ref: commit for commit, ref, _, _ in rows}
+        self.branch = next((ref.removeprefix("refs/heads/") for _, ref, is_head, _ in rows if is_head), "")
+        self.job_branch_home = next((home for _, ref, _, home in rows if ref == f"refs/heads/{self.job_branch}"), "")
 
-    async def switch_to_branch(self) -> None:
-        await branch.switch_to(self._traced_git, self.job_branch)
+    async def status(self) -> Status:
+        return await read_status(self.git)
 
-    async def tip(self) -> str:
-        return await self.git.commit_of(branch_ref(self.job_branch))
+    async def source(self) -> Source:
+        found = sort_out(self.git.root, await self.status(), self.trees.is_ralphs)
+        return Source(self.git.root, found.unversioned, found.new)
 
-    async def existing_tip(self) -> str:
-        if not (tip := await self.tip()):
-            raise JobBlocked(f"The branch {self.job_branch} is gone. Bring it back, then resume.")
-        return tip
-
-    async def move_branch(self, old: str, new: str, reason: str) -> None:
-        """Fails if it is not at `old`."""
-        message = f"{RALPH_ACTION}: {reason}"
-        await self._traced_git.run(
-            "update-ref", "--create-reflog", "-m", message, branch_ref(self.job_branch), new, old
-        )
-
-    async def commits_since(self, start: str) -> dict[str, str]:
-        """The subject of each commit of the branch after that one, oldest first. A merge stands for what it brought."""
-        commits = f"{start}..{branch_ref(self.job_branch)}"
-        lines = (await self.git.ask("log", "--first-parent", "--reverse", "--format=%H %s", commits, "--")).split("\n")
-        return {commit: subject for commit, _, subject in (line.partition(" ") for line in lines if line)}
-
-    async def commits_to(self, paths: Sequence[str], since: str) -> list[str]:
-        """On the job's branch, newest first."""
-        names = as_arguments(paths)
-        return (await self.git.ask("rev-list", f"{since}..{branch_ref(self.job_branch)}", "--", *names)).split()
-
-    async def is_off_branch(self) -> bool:
-        return bool(self.job_branch) and await self.git.branch() != self.job_branch
-
-    async def raise_if_obstructed(self) -> None:
-        if self._obstacle:
-            raise JobBlocked(self._obstacle)
-
-    async def wait_for_branch(self) -> None:
-        """A rebase or a pull of the user's leaves the branch for a moment. Anything longer blocks the job."""
-        if self.job_branch:
-            operation = await self._wait_for_operation()
-            self._note_obstacle(await self.git.branch(), operation)
-            await self.raise_if_obstructed()
-
-    async def wait_until_free(self) -> str:
-        """Until no git of the user's is at work here. Returns the branch's commit."""
-        await git_locks.wait_for_index(self.git, self.rules.say)
-        await self.wait_for_branch()
-        return await self.tip()
-
-    async def _wait_for_operation(self) -> str:
-        """Returns the merge or rebase that is still in progress, if any."""
-        operation = await branch.unfinished_operation(self.git)
-        if operation and not (self.is_open and self.trace.has_run(operation)):  # the agent's own will never finish
-            async for _ in git_locks.waiting(self.git, f"Waiting for your git {operation} to finish", self.rules.say):
-                if not (operation := await branch.unfinished_operation(self.git)):
-                    break
-        return operation
-
-    def _note_obstacle(self, current_branch: str, operation: str) -> None:
-        if not self.job_branch:
-            return
-        if operation:
-            self._obstacle = f"A git {operation} is in progress. Finish or abort it, then resume."
-        elif current_branch != self.job_branch:
-            self._obstacle = (
-                f"HEAD has left the branch {self.job_branch} for {current_branch or 'a detached commit'}, so nothing "
-                "was committed. Look at what is there; resuming goes on with the job's branch."
-            )
-
-    def forget_obstacle(self) -> None:
-        self._obstacle = ""
-
-    async def versions_on_branch(self, path: Path) -> list[str]:
-        """A file's text on the job's branch, and where that forked from HEAD."""
-        tip = await self.tip()
-        fork = await self.git.ask("merge-base", "HEAD", tip)
-        name = self.git.repository.relative(path)
-        return [await self.git.ask("cat-file", "blob", f"{commit}:{name}") for commit in (tip, fork) if commit]
-
-    async def read_at(self, commit: str, path: Path) -> bytes | None:
-        """The file as a checkout of that commit would have it."""
-        done = await self.git.call("cat-file", "--filters", f"{commit}:{relative_path(path, self.git.root)}")
-        return done.stdout if commit and done.code == 0 else None
+    async def uncommitted(self) -> tuple[list[str], list[str]]:
+        """The tracked paths that differ from HEAD, and the untracked ones."""
+        status = await self.status()
+        found = sort_out(self.git.root, status, self.trees.is_ralphs)
+        staged = [path for path in status.staged if not self.trees.is_ralphs(path)]
+        edited = sorted({*staged, *found.edited, *found.deleted})
+        return edited, [path for path in (*found.new, *found.left_out) if path.rstrip("/") not in edited]
 
     async def tracks(self, path: Path) -> bool:
         return bool(await self.git.ask("ls-files", "--", f":(literal){self.git.repository.relative(path)}"))
@@ -143,86 +62,39 @@ class Checkout(GitWorkspace):
     async def ignores(self, path: Path) -> bool:
         return await self.git.succeeds("check-ignore", "--", f"./{self.git.repository.relative(path)}")
 
-    async def list_unversioned(self) -> list[str]:
-        return await self._snapshots.unversioned()
 
-    async def is_as_committed(self, path: Path) -> bool:
-        name = self.git.repository.relative(path)
-        return bool(await self.disk.matching(await self.trees.entries("HEAD", [name])))
+class Files:
+    """The checkout's files as they are, as a commit that only a private store has. It stands in for a branch."""
 
-    # Opening and repairing
+    def __init__(self, checkout: Checkout, trees: Trees, index: Path) -> None:
+        self._checkout = checkout
+        self._trees = trees
+        self.snapshots = Snapshots(trees.git, index)
+        self.tip = ""
 
-    async def look(self, work: Work) -> Found:
-        while True:
-            found = await super().look(work)
-            is_on_branch = found.snapshot.status.branch == self.job_branch
-            if not self.job_branch or (is_on_branch and not await branch.unfinished_operation(self.git)):
-                return found
-            await self.wait_for_branch()
+    async def refresh(self) -> str:
+        git, snapshots = self._trees.git, self.snapshots
+        await self._checkout.read_refs()
+        snapshots.index.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.unlink(snapshots.index.with_suffix(".lock"))  # a killed runner's
+        if (real_index := git.repository.folder / "index").exists():
+            # With its time, which git compares with each file's to notice an edit within the same second.
+            files.clone(real_index, snapshots.index)
+        status = await snapshots.status()
+        found = sort_out(git.root, status, lambda path: self._trees.is_ralphs(path) and path not in status.edited)
+        tree = await snapshots.store([*found.edited, *found.new], found.deleted)
+        if not self.tip or await self._trees.all_changes(self.tip, tree):
+            head = await git.commit_of("HEAD")
+            is_clean = head and not await self._trees.all_changes(head, tree)
+            self.tip = head if is_clean else await git.commit_tree(tree, "Uncommitted files", *filter(None, [head]))
+        snapshots.commit = self.tip
+        return self.tip
 
-    async def _files_to_save(self, snapshot: Snapshot) -> tuple[list[str], list[str]]:
-        overlooked = await self.staging.overlooked_paths()
-        uncommitted = [path for path in sorted(snapshot.touched.union(overlooked)) if not self.rules.is_ralphs(path)]
-        if self.rules.progress_file in (*snapshot.status.edited, *snapshot.status.untracked):
-            uncommitted.append(self.rules.progress_file)
-        return uncommitted, [*snapshot.ignored, *snapshot.left_out]
-
-    async def _repair_refs(self, is_read_only: bool) -> Repaired:
-        operation = await self._wait_for_operation()
-        now = await branch.position(self.git)
-        self._note_obstacle(now.branch, operation)
-        if not self.baseline.head:
-            return Repaired(now.head or await self.empty_commit())
-        repair = BranchRepair(
-            self._traced_git,
-            self.trees,
-            self.disk,
-            self.staging,
-            self.trace,
-            self.baseline,
-            self.rules,
-            self.owner.flag,
-        )
-        if now.branch != self.baseline.branch and not operation and await repair.return_from_agents_branch():
-            now = await branch.position(self.git)
-        if now.branch == self.baseline.branch and not operation:
-            return await repair.on_branch(now.head, is_read_only)
-        if not operation:
-            await repair.from_another_branch()
-        return Repaired(now.head or await self.empty_commit(), is_on_branch=False)
-
-    async def repair_after_hooks(self, commit: str, committed: Container[str]) -> None:
-        """A hook may rewrite or wipe files of the user's, as an agent may."""
-        saved = tuple(file for file in self.baseline.files if file.path not in committed and not file.is_tasks)
-        self.baseline = replace(
-            self.baseline, files=tuple(file for file in saved if file.path != self.rules.progress_file)
-        )
-        await self.repair_files(Repaired(commit), protects=False)
-
-    # Putting work away
-
-    async def park(self, work: Work, owner: Owner) -> Work:
-        """Takes the work's files out of the checkout, unless the user has edited or committed them. Can be repeated."""
-        owner.save(replace(work, location="moving"))
-        in_old_head = await self.trees.entries(work.head, work.paths)
-        in_head = await self.trees.entries("HEAD", work.paths)
-        changes = await self.capture.changes(work.base, work.commit)
-        changes = [change for change in changes if in_head[change.path] == in_old_head[change.path]]
-        in_place = await self.disk.matching({change.path: change.new for change in changes})
-        await self.put_back({change.path: change.old for change in changes if change.path in in_place})
-        others = {change.path: change.old for change in changes if change.path not in in_place}
-        if edited := sorted(set(others) - await self.disk.matching(others)):
-            owner.flag(f"Left in the checkout when its work was parked, because they were edited: {some(edited)}.")
-        return replace(work, location="parked")
-
-    async def clean_up(self, has_work: bool, job_is_over: bool) -> None:
-        """At the end of a call, the copies of the user's files have done their job."""
-        if self.is_open:
-            return
-        await self.git.run("update-ref", "-d", self.saved_ref)
-        self.saved.forget(originals_too=not has_work)
-        self.trace.reset()
-        for cache in (*self.private.glob("index*"), *self.private.glob("scratch-*")):
-            files.remove(cache)
-        if job_is_over:
-            files.remove_folder(self.private)
+    async def advance(self, landing: Landing, expendable: object = None) -> bool:
+        """Makes the commit's changes in the files. False if the user has changed one of those since."""
+        await self.refresh()
+        self.snapshots.commit = ""
+        if await move_files(self.snapshots.git, self._trees, landing.parent, landing.commit):
+            return False
+        self.tip = landing.commit
+        return True

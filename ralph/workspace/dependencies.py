@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
+from ..git.client import Git, records
 from ..system import files
-from ..system.git import Git, records
 from ..system.host import disk
 from ..system.paths import decoded
+from .exclusions import is_within
 from .lasting import lasting_folder
+from .lending import Source
 from .mirror import Mirror
 
 # Tools fill these as they run.
@@ -29,27 +31,64 @@ class Changes(NamedTuple):
     removed: list[str]  # a folder ends in a slash
 
 
-class Stock:
-    """What a slot's dependency folders held before an agent ran. It is on disk, for a runner that is killed."""
+class Dependencies:
+    """Those of one slot."""
 
-    def __init__(self, root: Path, path: Path) -> None:
-        self._root = root
-        self._path = path
+    def __init__(self, slot: Path, stock: Path, layers: Layers, can_read: Callable[[Path], bool]) -> None:
+        """`stock` lists what there was before an agent ran. It is a file, for a runner that is killed."""
+        self._slot = slot
+        self._stock = stock
+        self._layers = layers
+        self._can_read = can_read
+        self._copied: object = None  # stands for the state in which the source's were copied
+        self._applied: list[str] = []
 
-    def take(self, folders: Iterable[str]) -> None:
-        files.write(self._path, records(path for path, _ in _contents(self._root, folders)), synced=False)
+    def copy_from(self, source: Source, is_warm: bool) -> None:
+        """An install adds or removes names at the top of a folder, so a warm slot need look no deeper."""
+        folders = [source.root / path for path in source.dependencies]
+        folders += [inner for folder in folders for inner in folder.glob("[Ll]ib/*/site-packages")]
+        state = [(folder, files.signature(folder.resolve())) for folder in folders]
+        if not (is_warm and state == self._copied):
+            self._copied, self._applied = None, []
+            Mirror(source.root, self._slot, source.dependencies, self._can_read).update()
+            self._copied = state
 
-    def changes(self, folders: Iterable[str]) -> Changes:
-        if not self._path.exists():
+    def add_layers(self, names: Sequence[str]) -> None:
+        """In order, so that later ones win. A task that installed nothing has no layer."""
+        present = [name for name in names if self._layers.has(name)]
+        is_extension = present[: len(self._applied)] == self._applied
+        for name in present[len(self._applied) if is_extension else 0 :]:
+            self._layers.apply(name, self._slot)
+        self._applied = present
+
+    def take_stock(self, ignored: Sequence[str]) -> None:
+        folders = Source(self._slot, ignored).dependencies
+        files.write(self._stock, records(path for path, _ in _contents(self._slot, folders)), synced=False)
+
+    def keep_changes(self, layer: str, ignored: Sequence[str], source: Source) -> None:
+        """After an agent's run. A folder that is gone altogether, as after `git clean -fdx`, comes back."""
+        gone = {path for path in source.dependencies if not os.path.lexists(self._slot / path)}
+        written, removed = self._changes(Source(self._slot, ignored).dependencies)
+        removed = [path for path in removed if not is_within(path, gone)]
+        if written or removed:
+            self._layers.add(layer, self._slot, Changes(written, removed))
+            self._applied = [*(other for other in self._applied if other != layer), layer]
+        if gone:
+            applied = self._applied
+            self.copy_from(source, is_warm=False)
+            self.add_layers(applied)
+
+    def _changes(self, folders: Iterable[str]) -> Changes:
+        if not self._stock.exists():
             return Changes([], [])
-        unseen, taken_at = set(_read_names(self._path)), disk.changed_at(self._path.stat())
+        unseen, taken_at = set(_read_names(self._stock)), disk.changed_at(self._stock.stat())
         written = []
-        for path, entry in _contents(self._root, folders):
+        for path, entry in _contents(self._slot, folders):
             is_new = path not in unseen
             unseen.discard(path)
             if not path.endswith("/") and (is_new or disk.changed_at(entry.stat(follow_symlinks=False)) > taken_at):
                 written.append(path)
-        return Changes(written, sorted(path for path in unseen if not _is_still_there(self._root, path)))
+        return Changes(written, sorted(path for path in unseen if not _is_still_there(self._slot, path)))
 
 
 class Layers:
@@ -60,7 +99,7 @@ class Layers:
 
     @cached_property
     def folder(self) -> Path:
-        """It outlasts calls, and under --worktree the job too, since the next may go on with its branch."""
+        """It outlasts calls, and the job too, since the next may go on with its branch."""
         return lasting_folder(self._project, "dependencies") / self._job_key
 
     def has(self, name: str) -> bool:
@@ -91,7 +130,7 @@ class Layers:
 
 def _contents(root: Path, folders: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """All that is in these folders, at any depth, without following links."""
-    unread = [folder for folder in folders if os.path.isdir(root / folder)]
+    unread = [folder for folder in folders if folder[-1:] in ("", "/") and os.path.isdir(root / folder)]
     while unread:
         folder = unread.pop()
         for entry in list(os.scandir(f"{root}/{folder}")):

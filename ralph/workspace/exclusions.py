@@ -1,4 +1,4 @@
-"""Files that are never committed, whatever .gitignore says, and those that are not worth saving."""
+"""Files that are never committed, whatever .gitignore says, and those that are not worth keeping."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ import stat
 from collections.abc import Container
 from enum import Enum
 from pathlib import Path
+from typing import Callable, NamedTuple
+
+from ..git.status import Status
 
 LARGE_FILE_BYTES = 50 * 1024 * 1024
 
@@ -19,7 +22,7 @@ _DEPENDENCY_FOLDERS = (
 _EDITOR_FILES = r"\.DS_Store|\.[^/]+\.sw[a-p]|\.#[^/]+"
 _NOT_SOURCE = re.compile(rf"(^|/)({_CACHE_FOLDERS}|{_DEPENDENCY_FOLDERS}|\.cache|{_EDITOR_FILES}|[^/]+\.pyc)(/|$)")
 _SECRET = re.compile(r"(^|/)\.env(?!.*\.(example|sample|template|dist|d\.ts)$)(\.[^/]+)?$")
-# These come and go by themselves. An old pid file or database journal would do harm if it were put back.
+# These come and go by themselves. A copy of a pid file or a database journal would do harm.
 _TRANSIENT = re.compile(
     rf"(^|/)({_CACHE_FOLDERS}|{_EDITOR_FILES}|\.coverage|\.nyc_output|\.tap|\.eslintcache)(/|$)"
     r"|(\.(pyc|o|class|pid|sock|tsbuildinfo)|-wal|-shm|-journal)$"
@@ -39,7 +42,48 @@ class LeftOut(Enum):
     PLACEHOLDER = "Empty placeholders, as an agent's sandbox leaves them, are not committed"
     UNREADABLE = "Not readable, and not committed"
     ONCE_IGNORED = "No longer ignored by git, and not committed"
-    RESPELLED = "Spelled in other letter case than in git, and not committed"
+
+
+class Differences(NamedTuple):
+    """From an index to the files on disk."""
+
+    edited: list[str]
+    deleted: list[str]
+    new: list[str]
+    ignored: list[str]  # by git or by Ralph; a folder ends in a slash
+    left_out: dict[str, LeftOut]
+
+    @property
+    def paths(self) -> list[str]:
+        """Those that a commit can hold."""
+        return [*self.edited, *self.deleted, *self.new]
+
+    @property
+    def unversioned(self) -> list[str]:
+        return [*self.ignored, *self.left_out]
+
+
+def sort_out(
+    root: Path, status: Status, is_skipped: Callable[[str], bool], once_ignored: Container[str] = ()
+) -> Differences:
+    edited, deleted, untracked, ignored = (
+        [path for path in paths if not is_skipped(path)]
+        for paths in (status.edited, status.deleted, status.untracked, status.ignored)
+    )
+    # A virtualenv that only its own .gitignore hides is listed piece by piece, and here becomes one entry.
+    virtualenvs = {path.removesuffix("pyvenv.cfg") for path in (*untracked, *ignored) if path.endswith("/pyvenv.cfg")}
+    new, left_out = [], {}
+    for path in (path for path in untracked if not is_within(path, virtualenvs)):
+        if name := treated_as_ignored(path):
+            ignored.append(name)
+        elif is_within(path, once_ignored):
+            left_out[path] = LeftOut.ONCE_IGNORED
+        elif reason := _reason_to_leave_out(root, path):
+            left_out[path] = reason
+        else:
+            new.append(path)
+    ignored = sorted(virtualenvs.union(path for path in ignored if not is_within(path, virtualenvs)))
+    return Differences(edited, deleted, new, ignored, left_out)
 
 
 def treated_as_ignored(path: str) -> str:
@@ -50,7 +94,7 @@ def treated_as_ignored(path: str) -> str:
     return path[: found.end()] if found else ""
 
 
-def reason_to_leave_out(root: Path, path: str) -> LeftOut | None:
+def _reason_to_leave_out(root: Path, path: str) -> LeftOut | None:
     """For an untracked path."""
     if path.endswith("/"):
         return LeftOut.NESTED

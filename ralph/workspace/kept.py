@@ -5,15 +5,14 @@ from __future__ import annotations
 import filecmp
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Callable
 
+from ..git.trees import Trees, is_regular_file
 from ..model.text import numbered, one_line
-from ..model.work import Change
 from ..system import files
 from ..system.paths import encoded
-from .trees import Trees, is_regular_file
 
 _MOST_NAMED = 8
 _LONGEST_NAME_BYTES = 230
@@ -28,13 +27,7 @@ class KeptFiles:
         """Keeps `source` as a version of the project's `path`. A version that is there already is not kept twice."""
         # With the added ending, no test runner takes the copy of a test for a test.
         names = (self._folder / name for name in numbered(f"{_with_room_for_an_ending(path)}.orig"))
-        return self._copy(source, next(name for name in names if not os.path.lexists(name) or same_file(name, source)))
-
-    def keep_latest(self, path: str, source: Path) -> Path:
-        """For a file that every run rewrites, of which all versions would fill the disk."""
-        return self._copy(source, self._folder / f"{_with_room_for_an_ending(path)}.latest")
-
-    def _copy(self, source: Path, target: Path) -> Path:
+        target = next(name for name in names if not os.path.lexists(name) or same_file(name, source))
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         files.copy(source, target)
         self.on_kept(target)
@@ -60,15 +53,14 @@ def same_file(one: Path, other: Path) -> bool:
     return filecmp.cmp(one, other, shallow=False)
 
 
-async def keep_blobs(trees: Trees, kept: KeptFiles, changes: Sequence[Change], suffix: str) -> dict[str, Path]:
-    """Keeps the new side of each change, for versions that only git has."""
-    blobs = [change for change in changes if is_regular_file(change.new)]
-    contents = await trees.contents(change.new for change in blobs)
-    copies = {}
-    for change in blobs:
-        with trees.scratch_file() as file:
-            file.write_bytes(contents[change.new])
-            copies[change.path] = kept.keep(change.path + suffix, file)
+async def keep_blobs(trees: Trees, kept: KeptFiles, entries: Mapping[str, str]) -> dict[str, Path]:
+    """For versions that only git has."""
+    blobs = {path: entry for path, entry in entries.items() if is_regular_file(entry)}
+    contents, copies = await trees.contents(blobs.values()), {}
+    with files.temporary_folder(trees.git.executor.scratch) as folder:
+        for path, entry in blobs.items():
+            (folder / "file").write_bytes(contents[entry])
+            copies[path] = kept.keep(path, folder / "file")
     return copies
 
 

@@ -1,4 +1,4 @@
-"""A folder for Ralph's own work trees and repositories, which a reboot does not empty."""
+"""A folder for Ralph's slots and private repositories, which a reboot does not empty."""
 
 from __future__ import annotations
 

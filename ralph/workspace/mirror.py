@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from ..model.text import relocated
@@ -25,13 +25,20 @@ _MOST_BYTES_TO_REWRITE = 1024 * 1024
 
 
 class Mirror:
-    def __init__(self, source: Path, target: Path, paths: Iterable[str], can_read: Callable[[Path], bool]) -> None:
+    def __init__(
+        self,
+        source: Path,
+        target: Path,
+        paths: Iterable[str],
+        can_read: Callable[[Path], bool],
+        other_moves: Mapping[str, str] = {},
+    ) -> None:
         """`can_read` is false for what the sandbox hides, which a link must not bring into a slot."""
         self._can_read = can_read
         self._source = source
         self._target = target
         self._paths = [path.rstrip("/") for path in paths]
-        self._moves = spellings(source, target)
+        self._moves = {**other_moves, **spellings(source, target)}
         for path in self._paths:
             real = (source / path).resolve()
             if real.is_dir() and not real.is_relative_to(source) and can_read(real):  # a .venv elsewhere, say

@@ -1,4 +1,4 @@
-"""A slot: a worktree that works like the checkout, and is loaded with one commit after another."""
+"""A slot: a copy of the project outside the checkout, with a git of its own. It holds one commit after another."""
 
 from __future__ import annotations
 
@@ -7,206 +7,236 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
+from ..git import disk, scratch
+from ..git.client import Git
+from ..git.merge import merge
+from ..git.trees import SUBMODULE_MODE, Trees, index_entries
+from ..model.codec import encode
+from ..model.text import some, unique
 from ..model.work import Work
 from ..system import files
-from ..system.git import Git
-from ..system.paths import folders_above
-from .base import Collected, Owner, Rules
-from .dependencies import Layers, Stock
-from .exclusions import is_within
-from .ignored import dependency_folders, is_small, needed_in_a_slot
-from .mirror import Mirror
-from .slot_environment import slot_environment, without_stash
+from ..system.command import Access
+from ..system.install import OUTSIDE_VIRTUALENV
+from . import lending
+from .base import Captured, Owner
+from .checkout import Checkout
+from .dependencies import Dependencies, Layers
+from .exclusions import Differences, is_within, sort_out
+from .lending import Loans, Source
+from .marks import CONTENTS_RECORD, Before, Contents
+from .slot_environment import cargo_target, slot_environment
 from .submodules import Submodules
-from .trees import SUBMODULE_MODE, index_entries
-from .worktree import Worktree
-
-_LINK_MODE = "120000"
-# These leave state behind that a checkout does not clear.
-_SPOILING_COMMANDS = (
-    "am",
-    "bisect",
-    "cherry-pick",
-    "merge",
-    "pull",
-    "rebase",
-    "revert",
-    "sparse-checkout",
-    "submodule",
-    "update-index",
-)
+from .virtualenv import stand_in_for_virtualenv
+from .work_tree import WorkTree
 
 
-class Source(NamedTuple):
-    """The work tree whose ignored files a slot gets."""
-
-    root: Path
-    unversioned: Sequence[str]
-
-
-class Slot(Worktree):
-    def __init__(self, main: Git, root: Path, rules: Rules, number: int = 0) -> None:
-        super().__init__(main, root, rules)
+class Slot(WorkTree):
+    def __init__(self, home: Path, number: int, root: Path, checkout: Checkout, trees: Trees, layers: Layers) -> None:
+        """`home` has its work tree `root`, the copies of the folders beside that, and its private files."""
+        super().__init__(trees, root, home / ".private", checkout.rules)
+        self.home = home
         self.number = number
-        self.is_reusable = False  # not until it has been loaded, nor once something in it is beyond cleaning
-        self._layers = Layers(main, rules.job_key)
-        self._submodules = Submodules(main, self._layers, rules.ref_prefix)
-        self._stock = Stock(root, self.private / "stock")
-        self._applied_layers: list[str] = []
-        self._tracked: dict[str, str] = {}
+        self.last_use = files.read_record(Contents, self._private / CONTENTS_RECORD) or Contents()
+        self._checkout = checkout
+        self._source = Source(checkout.git.root)
+        can_read = trees.git.executor.wrapper.can_read
+        self._loans = Loans(root, can_read)
+        self.dependencies = Dependencies(root, self._private / "stock", layers, can_read)
+        self._submodules = Submodules(checkout.git, layers, checkout.rules.ref_prefix)
 
     def environment(self, for_agent: bool) -> Mapping[str, str]:
-        moved = slot_environment(self._main.root, self.git.root, self.folder, for_agent)
-        if for_agent:
-            moved = without_stash(moved, self.private / "bin", self.git.repository.folder)
-        target = str(self.git.root / self._cargo_target)
-        own = {"RALPH_SLOT": str(self.number), "CARGO_TARGET_DIR": target, "CARGO_BUILD_BUILD_DIR": target}
-        return {**moved, **own, **super().environment(for_agent)}
+        moved = slot_environment(self._checkout.git.root, self.root, self.folder, for_agent)
+        return {**moved, "RALPH_SLOT": str(self.number)}
 
-    @property
-    def _cargo_target(self) -> str:
-        """Slots must not share one. It stays from one commit to the next, since Cargo knows what to build again."""
-        manifests = sorted((path for path in self._tracked if os.path.basename(path) == "Cargo.toml"), key=len)
-        return (manifests[0].removesuffix("Cargo.toml") if manifests else self._prefix) + "target/"
+    def access(self) -> Access:
+        return Access(self.root, needed=(self.home, self.trees.git.objects))
 
-    @property
-    def _has_cargo(self) -> bool:
-        return self._cargo_target.removesuffix("target/") + "Cargo.toml" in self._tracked
+    def remember(self, contents: Contents) -> None:
+        self.last_use = contents
+        files.write(self._private / CONTENTS_RECORD, files.to_json(encode(contents)), synced=False)
 
     # Loading
 
-    async def load(self, commit: str, source: Source) -> None:
-        """Leaves nothing of what the slot was used for before."""
-        self.is_reusable = False
-        self.forget_all_runs()
-        self._applied_layers = []
-        files.unlink(self.git.repository.folder / "index.lock")  # only an earlier check can have left it
-        await self.git.run("checkout", "--quiet", "--force", "--detach", "--no-recurse-submodules", commit, "--")
-        self._tracked = await index_entries(self.git)
-        needed = self._needed_from(source)
-        await self._remove_untracked({*needed, self._cargo_target} if self._has_cargo else set(needed))
-        if self._has_cargo:
-            files.write(self.git.root / self._cargo_target / ".gitignore", "*\n", synced=False)
-        await self._submodules.check_out(self.git.root, self._tracked)
-        await self._copy(source.root, needed)
+    async def load(self, work: Work, owner: Owner, source: Source, is_warm: bool) -> None:
+        """With only what git has and, if it `is_warm`, what was built here before. `furnish` adds the rest."""
+        self.owner, self.is_warm, self._before = owner, is_warm, Before()
+        goes_on = is_warm and bool(owner.ref) and self.last_use.ref == owner.ref
+        passing = tuple(path for path in self.last_use.passing if goes_on and path not in self._loans.entries)
+        self._remove(set(self.last_use.passing).difference(passing))
+        self.remember(Contents(passing=passing))
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.is_reusable = True
+        await self._snapshots.check_out(work.commit)
+        found = sort_out(self.root, await self._snapshots.status(), lambda path: False)
+        staying = {f"{path.rstrip('/')}/" for path in (*source.dependencies, *passing)}
+        if not owner.ref and source.root != self._checkout.git.root:
+            staying.add(cargo_target(self.root, self.folder))  # Cargo knows what to build again
+        doomed = [*found.new, *found.left_out, *([] if is_warm else found.ignored)]
+        self._remove([path for path in doomed if not is_within(f"{path.rstrip('/')}/", staying)])
+        self._before.as_found = {path: list(files.signature(self.root / path)) for path in found.paths}
+        self._write_git(self._head_of(work))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.remember(Contents(work.base, owner.ref, passing))
 
-    async def load_bare(self, commit: str) -> None:
-        """With only what git has. Its submodules are empty."""
-        await self.load(commit, Source(self._main.root, ()))
-        self._submodules.empty(self.git.root, self._tracked)
+    async def load_bare(self, work: Work, owner: Owner) -> None:
+        await self.load(work, owner, Source(self._checkout.git.root), is_warm=False)
+        await self._submodules.empty_all(self.root, self._snapshots.git)
 
-    async def add_what_is_missing(self, source: Source) -> None:
-        await self._submodules.check_out(
-            self.git.root, await self._submodules.out_of_place(self.git.root, self._tracked)
-        )
-        await self._copy(
-            source.root, [path for path in self._needed_from(source) if not os.path.lexists(self.git.root / path)]
-        )
+    async def furnish(self, source: Source) -> None:
+        """With the submodules, dependencies and other files of the source that it lacks."""
+        self._source, folder = source, self.folder
+        await self._submodules.check_out_all(self.root, self._snapshots.git)
+        await asyncio.to_thread(self.dependencies.copy_from, source, self.is_warm)
+        builds, others = lending.wanted(source, self.root, self._prefix, self.rules.copy_globs)
+        self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *others])))
+        await asyncio.to_thread(self._loans.lend, source.root, builds, others)
+        await asyncio.to_thread(self._loans.copy_neighbours, self._checkout.git.root, self._prefix, self.home)
+        self._before.lent = self._loans.signatures
+        self.uncommitted = [path for path in source.untracked if path in self._before.lent]
+        if self.trees.git.executor.wrapper.is_local:
+            await stand_in_for_virtualenv(self.trees.git.executor, self._checkout.git.root, self.root, folder)
+        if (target := self.root / cargo_target(self.root, folder)).with_name("Cargo.toml").exists():
+            files.write(target / ".gitignore", "*\n", synced=False)
 
-    def _needed_from(self, source: Source) -> list[str]:
-        """Nothing that the slot's own commit has, which may be another than the source's."""
-        wanted = needed_in_a_slot(source.root, source.unversioned, source.root / self._prefix, self.rules.copy_globs)
-        nearest = set(map(os.path.dirname, self._tracked))
-        folders = {above for folder in nearest for above in (f"{folder}/", *folders_above(folder))}
-        taken = {f"{path}/" for path in self._tracked}.union([self._cargo_target] if self._has_cargo else [])
-        return [path for path in wanted if not (path in self._tracked or path in folders or is_within(path, taken))]
-
-    async def _remove_untracked(self, kept: set[str]) -> None:
-        above_kept = {folder for path in kept for folder in folders_above(path)}
-        paths = (await self.git.run("ls-files", "--others", "--directory", "-z")).split("\0")[:-1]
-        while paths:
-            path = paths.pop()
-            if path in above_kept:
-                paths += [
-                    path + each.name + ("/" if each.is_dir(follow_symlinks=False) else "")
-                    for each in os.scandir(self.git.root / path)
-                ]
-            elif not (is_within(path, kept) or path.rstrip("/") in kept):
-                files.remove(self.git.root / path)
-
-    async def _copy(self, source: Path, paths: Sequence[str]) -> None:
-        if paths:
-            await asyncio.to_thread(Mirror(source, self.git.root, paths, self.git.executor.wrapper.can_read).update)
+    def add_all_of(self, source: Source, named: Sequence[str]) -> list[str]:
+        """For a trial: the source's `named` files, and those that were too large to lend. Returns them all."""
+        paths = list(unique([*named, *lending.withheld(source, self.root)]))
+        self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *paths])))
+        self._loans.renew(source.root, paths)
+        return paths
 
     async def replace_links_that_lead_out(self, source: Path) -> None:
         """Tracked ones, by copies. A check of old code must not change the user's files through them."""
-        root = self.git.root
-        links = [path for path, entry in self._tracked.items() if entry.startswith(_LINK_MODE)]
-        outward = [link for link in links if not Path(os.path.realpath(root / link)).is_relative_to(root)]
-        for link in outward:
-            files.unlink(root / link)
-        await self._copy(source, [link for link in outward if is_small(source / link)])
+        links = [path for path, entry in (await index_entries(self._snapshots.git)).items() if entry.startswith("12")]
+        outward = [link for link in links if not Path(os.path.realpath(self.root / link)).is_relative_to(self.root)]
+        self._remove(outward)
+        self._loans.renew(source, [link for link in outward if lending.is_small(source / link)])
 
-    # Dependencies that tasks have installed
+    def note_landed(self, commit: str) -> None:
+        self.remember(replace(self.last_use, commit=commit, ref=""))
 
-    async def add_layers(self, names: Sequence[str]) -> None:
-        """In order, so that later ones win. A task that installed nothing has no layer."""
-        present = [name for name in names if self._layers.has(name)]
-        if present != self._applied_layers:
-            is_extension = present[: len(self._applied_layers)] == self._applied_layers
-            for name in present[len(self._applied_layers) if is_extension else 0 :]:
-                await asyncio.to_thread(self._layers.apply, name, self.git.root)
-            self._applied_layers = present
+    def forget_builds(self) -> None:
+        self.remember(Contents(passing=self.last_use.passing))
+
+    def lend_text(self, path: str, text: bytes) -> None:
+        """For a file of Ralph's own, which may be newer than the commit's."""
+        if disk.has_file(self.root, path) and (self.root / path).read_bytes() == text:
+            return
+        disk.remove(self.root, path)
+        self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, path])))
+        files.write(self.root / path, text, synced=False)
+
+    def put_away(self) -> None:
+        """When the call ends, no copy of the user's own files stays. Dependencies and builds do."""
+        self._remove([*self.last_use.passing, ".git", self._prefix + OUTSIDE_VIRTUALENV])
+        self.remember(replace(self.last_use, passing=()))
+
+    def _remove(self, paths: Sequence[str] | set[str]) -> None:
+        for path in paths:
+            disk.remove(self.root, path)
+
+    def _head_of(self, work: Work) -> scratch.Head:
+        return scratch.Head(self._checkout.name_in_slots, work.base, work.merged)
+
+    def _write_git(self, head: scratch.Head) -> Git:
+        """The work is staged in it."""
+        scratch.write(self.root / ".git", self.root, self.trees.git, self._checkout.refs, head)
+        files.clone(self._snapshots.index, self.root / ".git/index")
+        return self.trees.git.in_repository(self.root)
+
+    async def _git_for_hooks(self, head: scratch.Head, tree: str) -> Git:
+        await self._snapshots.check_out(tree)
+        return self._write_git(head)
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
-        work = await super().open(work, owner)
-        if work.stage == "working" and owner.layer:
-            await asyncio.to_thread(self._stock.take, dependency_folders(self.git.root, self.unversioned))
+        """It has been loaded with that work. Whatever has run here since is taken back, apart from what git ignores."""
+        assert work
+        found = await self._differences(work)
+        await self._snapshots.put_back(found.new, [*found.edited, *found.deleted])
+        self._loans.renew(self._source.root, self._loans.changed())
+        self.owner = owner
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._write_git(self._head_of(work))
         return work
 
-    async def collect(self, work: Work, by_checks: bool) -> Collected:
-        collected = await super().collect(work, by_checks)
-        if self._prefix and not by_checks and await self._undo_outside(collected.work):
-            collected = collected._replace(work=(await super().collect(collected.work, by_checks)).work)
-        if any(map(self.trace.has_run, _SPOILING_COMMANDS)):
-            self.is_reusable = False
-        if not by_checks and self.owner.layer:
-            await self._keep_dependencies()
-            await self._keep_submodule_commits(collected.work)
-        return collected
+    # Capturing
 
-    async def _undo_outside(self, work: Work) -> bool:
-        """What is outside the workspace goes in no commit, so the checks must not see it. Returns whether any was."""
-        changes = await self.capture.changes(work.head, work.base)
-        outside = [change for change in changes if not change.path.startswith(self._prefix)]
-        if copies := await self.undo(outside):
-            self.owner.flag(f"What it wrote outside the workspace is kept: {self.rules.kept.describe(copies)}.")
-        return bool(outside)
+    async def begin_run(self, work: Work) -> Work:
+        work = await super().begin_run(work)
+        await asyncio.to_thread(self.dependencies.take_stock, self._before.ignored)
+        return work
 
-    async def _keep_dependencies(self) -> None:
-        name = self.owner.layer
-        changes = await asyncio.to_thread(self._stock.changes, dependency_folders(self.git.root, self.unversioned))
-        if changes.written or changes.removed:
-            await asyncio.to_thread(self._layers.add, name, self.git.root, changes)
-            self._applied_layers = [*(other for other in self._applied_layers if other != name), name]
+    def resume_run(self, work: Work, owner: Owner) -> bool:
+        is_there = super().resume_run(work, owner)
+        self._loans.signatures = self._before.lent
+        return is_there
 
-    async def _keep_submodule_commits(self, work: Work) -> None:
-        for path, _, new in await self.capture.changes(work.base, work.commit):
+    def _edits_by_checks(self, work: Work, edited: Sequence[str]) -> list[str]:
+        return list(edited)
+
+    async def capture(self, work: Work, by_checks: bool) -> Captured:
+        if by_checks:
+            return await super().capture(work, by_checks)
+        changed, repositories = await asyncio.to_thread(self._take_back_loans)
+        work, violations, _ = await super().capture(work, by_checks)
+        if scratch.has_moved(self.root / ".git"):
+            work = await self._with_agents_history(work)
+        for path, _, new in await self.trees.changes(work.base, work.commit):
             if new.startswith(SUBMODULE_MODE):
-                self.is_reusable = False  # the clone may have new branches too
-                await self._submodules.keep_commit(self.git.root, path, self.owner)
+                await self._submodules.keep_commit(self.root, path, self.owner)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._write_git(self._head_of(work))
+        protected = [path.removeprefix(self._prefix) for path in changed if self._is_protected(path)]
+        return Captured(work, [*violations, *protected], lending.advice_on(repositories))
 
-    # Showing work on another commit than it began on
+    def _take_back_loans(self) -> tuple[list[str], list[str]]:
+        """No commit can have a change to a lent file, so the checks must not see it."""
+        changed, repositories = self._loans.take_back(self._source.root, self.owner.artifacts)
+        if changed:
+            self.owner.flag(
+                f"It changed files that you have not committed. Its versions are kept in {self.owner.artifacts}, "
+                f"and the checks did not see them: {some(changed)}."
+            )
+        return changed, repositories
 
-    async def _unpark(self, work: Work) -> Work:
-        work = await super()._unpark(work)
-        await self._follow_submodules(work.head, work.commit)
-        return work
+    async def _deal_with_the_rest(self, work: Work, found: Differences) -> list[str]:
+        paths = [path for path in await super()._deal_with_the_rest(work, found) if os.path.lexists(self.root / path)]
+        if paths:
+            await asyncio.to_thread(lending.copy_out, self.root, paths, self.owner.artifacts)
+            self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *paths])))
+            self.owner.flag(f"Written in its slot and not committed, so kept in {self.owner.artifacts}: {some(paths)}.")
+        if copies := await self._undo([path for path in found.paths if not path.startswith(self._prefix)], found):
+            self.owner.flag(f"What it wrote outside the workspace is kept: {self.rules.kept.describe(copies)}.")
+        if any(os.path.basename(path) == ".gitignore" for path in found.paths):
+            await self._flag_what_it_only_untracked()
+        await asyncio.to_thread(self.dependencies.keep_changes, self.owner.layer, found.ignored, self._source)
+        return paths
 
-    async def show(self, work: Work, instead_of: Work, owner: Owner) -> Work:
-        """Opens the slot with other work in it. What git ignores stays as it is."""
-        self.close()
-        for path in instead_of.paths:
-            self.disk.remove(path)
-        await self.reset("--hard", work.commit)
-        await self.reset("--mixed", work.head)
-        await self._follow_submodules(instead_of.commit, work.commit)
-        return await self.open(replace(work, location="worktree"), owner)
+    async def _flag_what_it_only_untracked(self) -> None:
+        """Work is captured from the disk. A commit that removed these would delete the user's copies too."""
+        git, listing = self._snapshots.git, ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        in_its_index = (await git.with_index(self.root / ".git/index").ask(*listing)).split("\0")
+        paths = set((await git.run(*listing)).split("\0")).difference(in_its_index)
+        if paths := {path for path in paths if disk.has_file(self.root, path)}:
+            self.owner.flag(f"Still tracked; run `git rm --cached` yourself: {some(sorted(paths))}.")
 
-    async def _follow_submodules(self, old: str, new: str) -> None:
-        changes = await self.trees.changes(old, new)
-        await self._submodules.check_out(self.git.root, {change.path: change.new for change in changes})
+    async def _with_agents_history(self, work: Work) -> Work:
+        """The agent has used its git. Its commits count only by their files, but a merge stays one."""
+        users = self.trees.git
+        own = users.in_repository(self.root)
+        if users.executor.wrapper.is_sandbox:  # outside it, git must not go by a config that the agent could edit
+            own = replace(own, access=self.access()._replace(is_read_only=True))
+        if patch := await scratch.left_behind(own, {work.base, *self._checkout.refs.values()}):
+            files.write(path := self.owner.artifacts / "stashes-and-branches.diff", patch)
+            self.owner.flag(f"What it left in its stash or on another branch is not in its work, and is kept: {path}.")
+        fork, merged = await scratch.built_on(own, users, work.base)
+        if fork != work.base:
+            # It went back to an older commit, and must not undo the tasks that landed since.
+            own_files = {change.path: change.old for change in await self.trees.all_changes(fork, work.commit)}
+            own_files = {path: old for path, old in own_files.items() if self.trees.is_ralphs(path)}
+            theirs = await self.trees.tree_with(work.commit, own_files)
+            tree, conflicts = await merge(self.trees, fork, work.base, theirs)
+            tree = await self.trees.tree_with(tree, await self.trees.entries(work.commit, conflicts))
+            work = await self.trees.as_work(work, work.base, tree)
+            await self._snapshots.check_out(work.commit)
+        return replace(work, merged=merged)

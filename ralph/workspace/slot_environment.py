@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-import shlex
-from collections.abc import Mapping
 from pathlib import Path
 
 from ..model.text import relocated, unique
-from ..system import files, processes
-from ..system.install import asset
-from ..system.paths import encoded, slashed, spellings
-from ..system.repository import git_program
+from ..system import processes
+from ..system.paths import relative_path, spellings
+from .virtualenv import outer_programs
 
 # An agent's CLI keeps its sign-in and its settings in such places.
 _OF_THE_AGENTS_CLI = re.compile(r"HOME$|CONFIG|CREDENTIALS|^RALPH_")
@@ -28,21 +26,20 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
         and name not in ("HOME", "PWD")
         and not (for_agent and _OF_THE_AGENTS_CLI.search(name))
     }
-    if for_agent and "PATH" in env:
-        env["PATH"] = _joined(env["PATH"], os.environ["PATH"])  # the CLI itself may be installed in the checkout
+    if outer := outer_programs(folder):
+        env["PATH"] = _joined(outer, env.get("PATH", os.environ.get("PATH", os.defpath)))
     if not any(folder.glob("*/pyvenv.cfg")) and (code := _python_code_in(folder)):
         # An editable install in an environment elsewhere leads to the checkout.
         env["PYTHONPATH"] = _joined(env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")), str(code))
+    # Slots must not share one, whatever the user's settings say.
+    env["CARGO_TARGET_DIR"] = env["CARGO_BUILD_BUILD_DIR"] = str(root / cargo_target(root, folder))
     return env
 
 
-def without_stash(env: Mapping[str, str], programs: Path, git_folder: Path) -> dict[str, str]:
-    """Puts a `git` in front that refuses to use the stash, which all work trees share."""
-    if not (programs / "git").exists():
-        values = {"GIT": slashed(git_program() or ""), "GIT_FOLDER": slashed(git_folder.resolve())}
-        script = re.sub("@([A-Z_]+)@", lambda name: shlex.quote(values[name[1]]), asset("git-without-stash.sh"))
-        files.write(programs / "git", encoded(script), 0o700, synced=False)
-    return {**env, "PATH": _joined(str(programs), env.get("PATH", os.environ.get("PATH", os.defpath)))}
+def cargo_target(root: Path, folder: Path) -> str:
+    """From `root`: the folder beside the outermost manifest."""
+    manifests = itertools.chain(root.glob("Cargo.toml"), folder.glob("Cargo.toml"), folder.glob("*/Cargo.toml"))
+    return relative_path(next(manifests, folder / "Cargo.toml").with_name("target"), root) + "/"
 
 
 def _joined(*search_paths: str) -> str:

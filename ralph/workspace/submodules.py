@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Callable
 
+from ..git.client import Git
+from ..git.trees import SUBMODULE_MODE, index_entries
 from ..model.text import one_line
 from ..model.work import Change
 from ..system import files
-from ..system.git import Git
-from ..system.repository import Repository
 from .base import Owner
 from .dependencies import Layers
-from .trees import SUBMODULE_MODE, index_entries
 
 
 class Submodules:
@@ -30,45 +30,37 @@ class Submodules:
         """The user's clone. For a submodule that they lack, Ralph keeps one while the job lasts."""
         return self._checkout / path if self._has_users_clone(path) else self._layers.folder / "_submodules" / path
 
-    async def check_out(self, slot: Path, entries: Mapping[str, str]) -> None:
+    async def check_out_all(self, slot: Path, git: Git) -> None:
+        """Those in the index that `git` uses."""
+        if (slot / ".gitmodules").exists():
+            await self._check_out(slot, await index_entries(git))
+
+    async def empty_all(self, slot: Path, git: Git) -> None:
+        for path in _submodules_among(await index_entries(git)):
+            _empty(slot / path)
+
+    async def _check_out(self, slot: Path, entries: Mapping[str, str]) -> None:
         """Those of the entries that are submodules. One whose commit is not on this machine stays empty."""
         for path, commit in _submodules_among(entries).items():
             if not await self._check_out_one(slot / path, self._origin(path), commit):
-                self.empty(slot, {path: entries[path]})
+                _empty(slot / path)
                 continue
             if (slot / path / ".gitmodules").exists():
-                inner = await index_entries(self._git_in(slot / path))
-                await self.check_out(slot, {f"{path}/{name}": entry for name, entry in inner.items()})
-
-    async def out_of_place(self, slot: Path, entries: Mapping[str, str]) -> dict[str, str]:
-        """The entries of the submodules that are empty, or on another commit."""
-        found = {}
-        for path, commit in _submodules_among(entries).items():
-            has_clone = (slot / path / ".git").exists()
-            if not (has_clone and await self._git.ask("-C", str(slot / path), "rev-parse", "HEAD") == commit):
-                found[path] = entries[path]
-        return found
+                inner = await index_entries(self._git.in_repository(slot / path))
+                await self._check_out(slot, {f"{path}/{name}": entry for name, entry in inner.items()})
 
     async def _check_out_one(self, root: Path, origin: Path, commit: str) -> bool:
-        if not (origin / ".git").exists():
-            return False
-        git = self._git_in(root)
+        git, is_sandbox = self._git.in_repository(root), self._git.executor.wrapper.is_sandbox
         # Out of the sandbox, git must not go by a config that a command in it could edit.
-        if git.executor.wrapper.is_sandbox or not (root / ".git/objects/info/alternates").exists():
+        if (origin / ".git").exists() and (is_sandbox or not (root / ".git/objects/info/alternates").exists()):
             files.remove(root)
             await self._git.run("clone", "--quiet", "--shared", "--no-checkout", "--", str(origin), str(root))
             if upstream := await self._git.ask("-C", str(origin), "config", "remote.origin.url"):
                 await git.run("config", "--", "remote.origin.url", upstream)
+        elif is_sandbox or not (root / ".git").exists():
+            return (root / ".git").exists()  # --setup-cmd may have fetched it
         is_there = await git.succeeds("checkout", "--quiet", "--force", "--detach", commit, "--")
         return is_there and await git.succeeds("clean", "-ffdxq")
-
-    def _git_in(self, root: Path) -> Git:
-        return self._git.at(Repository(root, root / ".git", root / ".git", ""))
-
-    def empty(self, slot: Path, entries: Mapping[str, str]) -> None:
-        for path in _submodules_among(entries):
-            files.remove(slot / path)
-            (slot / path).mkdir(parents=True)
 
     async def keep_commit(self, slot: Path, path: str, owner: Owner) -> None:
         """The slot's clone may hold the only copy of the commit that a task has moved the submodule to."""
@@ -89,14 +81,17 @@ class Submodules:
             owner.flag(f"{start}, fetch it from {bundle}.")
 
 
-async def move_users_clones(git: Git, changes: Sequence[Change], owner: Owner) -> None:
+async def move_users_clones(git: Git, changes: Sequence[Change], flag: Callable[[str], None]) -> None:
     """Or their next `git commit -a` would move the submodules back."""
     for path, commit in _submodules_among({change.path: change.new for change in changes}).items():
         checkout = ("-C", str(git.root / path), "checkout", "--quiet", "--detach", commit, "--")
         if (git.root / path / ".git").exists() and not await git.succeeds(*checkout):
-            owner.flag(
-                f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`."
-            )
+            flag(f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`.")
+
+
+def _empty(folder: Path) -> None:
+    files.remove(folder)
+    folder.mkdir(parents=True)
 
 
 def _submodules_among(entries: Mapping[str, str]) -> dict[str, str]:

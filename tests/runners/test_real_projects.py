@@ -28,7 +28,7 @@ def assert_completes_and_catches(project, adding, using, breaking, broken_test, 
     assert view["retry_counts"] == {"US-1": 0, "US-2": 1, "US-3": 0, "US-4": 0, "US-5": 0}
     assert broken_test in project.prompt("US-2", 2).partition("The tests that fail, and count")[2]
     assert [(task["verified"], task["flags"]) for task in view["tasks"]] == [(True, [])] * 5
-    assert (view["notices"], project.worktrees) == ([], [])
+    assert (view["notices"], project.slots_in_use) == ([], [])
     assert project.checkout() == before
 
 

@@ -141,7 +141,7 @@ def test_tasks_run_side_by_side_away_from_the_checkout(tmp_path, drive):
         "US-2.txt",
         "US-3.txt",
     ]
-    assert not list(tmp_path.glob("local/ralph/worktrees/*/*"))
+    assert not list(tmp_path.glob("local/ralph/slots/*/*"))
 
 
 def test_parallel_tasks_land_in_the_checkout(project):

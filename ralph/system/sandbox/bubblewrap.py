@@ -69,7 +69,6 @@ def allowed_path(entry: str, folder: Path) -> Path:
 
 
 class Sandbox(Wrapper):
-    is_plain = False
     is_sandbox = True
 
     def __init__(self, project: Project, warn: Callable[[str], None]) -> None:
@@ -150,6 +149,8 @@ class Sandbox(Wrapper):
             view.show(work_folders)
         else:
             view.allow(work_folders)
+        if self._project.repository:
+            protected.append(self._git_files.hooks(self._root_of(access)))
         if repository:
             protected += self._git_files.protected(repository)
         view.protect(protected)
@@ -162,8 +163,11 @@ class Sandbox(Wrapper):
         at_risk = [path for path in (*protected, *written) if view.kind_of(path.parent) is Kind.WRITABLE]
         return view, Traps([redirection(repository)] if repository else [], at_risk, access.own)
 
+    def _root_of(self, access: Access) -> Path:
+        return access.repository.root if access.repository else access.folder
+
     def _in_work_tree(self, paths: Sequence[Path], access: Access) -> list[Path]:
-        root = access.repository.root if access.repository else self._root
+        root = self._root_of(access)
         copies = [root / path.relative_to(self._root) for path in paths if path.is_relative_to(self._root)]
         return list({*paths, *copies})
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..repository import Repository, call_git
+from ..repository import Repository, call_git, config_text
 
 # The user's other settings may hold tokens, or name keys and helpers that are hidden.
 _CARRIED_OVER = (
@@ -37,15 +37,7 @@ class GitFiles:
     @property
     def global_config(self) -> bytes:
         """For the private home."""
-        lines = []
-        for key, value in self._users:
-            section, _, rest = key.partition(".")
-            subsection, _, name = rest.rpartition(".")
-            lines += [
-                f"[{section} {_quoted(subsection)}]" if subsection else f"[{section}]",
-                f"{name} = {_quoted(value)}",
-            ]
-        return os.fsencode("".join(f"{line}\n" for line in lines))
+        return os.fsencode(config_text(self._users))
 
     @property
     def readable(self) -> list[Path]:
@@ -53,11 +45,14 @@ class GitFiles:
         named = [Path(os.path.expanduser(value)) for key, value in self._users if key in _NAMES_A_PATH]
         return [path for path in (usual / "ignore", usual / "attributes", self._hooks, *named) if path.is_absolute()]
 
+    def hooks(self, root: Path) -> Path:
+        """For that work tree. husky's stubs run the scripts in the folder above."""
+        hooks = root / self._hooks
+        return hooks.parent if hooks.name == "_" else hooks
+
     def protected(self, repository: Repository) -> list[Path]:
-        """In that work tree, and in the git folder that all share."""
-        hooks = repository.root / self._hooks
-        paths = [hooks.parent if hooks.name == "_" else hooks]  # husky's stubs run the scripts in the folder above
-        paths += self._config_files
+        """In the user's own repository."""
+        paths = list(self._config_files)
         for folder in (repository.common, *_submodule_folders(repository.common / "modules")):
             paths += [folder / name for name in ("config", "hooks", "info", "ralph", "worktrees")]
         if (repository.root / ".git").is_file():
@@ -65,7 +60,7 @@ class GitFiles:
         return paths
 
     def protected_in_own_folder(self, repository: Repository) -> list[Path]:
-        """The git folder of a slot lies within what `protected` names, and is itself writable."""
+        """The git folder of a linked work tree lies within what `protected` names, and is itself writable."""
         if self._has_worktree_config and not (repository.folder / "config.worktree").exists():
             (repository.folder / "config.worktree").touch()  # only what exists can be mounted
         return [repository.folder / name for name in ("commondir", "gitdir", "config.worktree", "ralph")]
@@ -83,10 +78,6 @@ def _settings(folder: Path, *arguments: str) -> list[tuple[str, str]]:
         return []
     entries = (entry.partition("\n") for entry in listing.split("\0") if entry)
     return [(key, value if has_value else "true") for key, has_value, value in entries]
-
-
-def _quoted(text: str) -> str:
-    return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
 
 
 def _submodule_folders(modules: Path) -> Iterator[Path]:

@@ -1,0 +1,88 @@
+"""What a prompt points to, put where the agent can read it without going into the user's checkout."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..model.job import Job, Task
+from ..model.text import numbered, relocated
+from ..system import files
+from ..system.paths import spellings
+from ..workspace.base import Workspace
+from ..workspace.kept import same_file
+from ..workspace.mirror import Mirror
+from ..workspace.slot import Slot
+from .project_files import ProjectFiles
+from .records import Records
+
+
+class Handout(NamedTuple):
+    places: dict[Path, Path]  # where the agent finds each file or folder
+    roots: tuple[Path, Path]  # the workspace's, and the checkout's
+    task_file_text: str = ""
+
+    def in_checkout(self, answer: dict[str, Any]) -> dict[str, Any]:
+        """A slot's path means nothing in a commit message, a report or a later task's check."""
+        text = relocated(json.dumps(answer, ensure_ascii=False), spellings(*self.roots))
+        return dict(json.loads(text))
+
+    def in_text(self, text: str) -> str:
+        moves = {old: new for pair in self.places.items() for old, new in spellings(*pair).items()}
+        return relocated(text, moves)
+
+
+class Handouts:
+    def __init__(self, job: Job, own: ProjectFiles, records: Records) -> None:
+        self._job = job
+        self._files = own
+        self._records = records
+
+    def give(self, workspace: Workspace, copies: Path, patch: Path | None) -> Handout:
+        """`copies` is the folder for what the workspace lacks."""
+        own, keeper = self._files, self._records.task_file
+        places, roots = {own.root: workspace.root}, (workspace.root, own.root)
+        inputs = [Path(item.path) for item in self._job.inputs]
+        for path in filter(None, [own.job_folder / "plan.md", own.progress, patch, *inputs]):
+            if path.exists():
+                places[path] = self._place(path, workspace, copies)
+        if not (own.task_file and isinstance(workspace, Slot)):
+            return Handout(places, roots)
+        place, text = self._twin(own.task_file, workspace), keeper.text()
+        if place:
+            workspace.lend_text(own.from_root(own.task_file), files.to_bytes(text))
+        else:
+            files.write(place := _free_name(copies, own.task_file), text, synced=False)
+        return Handout({**places, own.task_file: place}, roots, text)
+
+    def take_back(self, handout: Handout, task: Task | None) -> None:
+        """The notes and stories that the agent has added to its task file."""
+        if handout.task_file_text and self._files.task_file:
+            place = handout.places[self._files.task_file]
+            self._records.task_file.take_agents_edits(place, handout.task_file_text, task)
+
+    def _twin(self, path: Path, workspace: Workspace) -> Path | None:
+        """Its place in the workspace, if it is one of the project's files."""
+        own = self._files
+        if path.is_relative_to(own.root) and not path.is_relative_to(own.job_folder) and not own.is_of_issues(path):
+            return workspace.root / path.relative_to(own.root)
+        return None
+
+    def _place(self, path: Path, workspace: Workspace, copies: Path) -> Path:
+        twin = self._twin(path, workspace)
+        if twin and (twin == path or twin.is_dir() or same_file(twin, path)):
+            return twin
+        if twin and path == self._files.progress and isinstance(workspace, Slot):
+            if not twin.exists() or self._records.is_progress_in_the_checkout:
+                workspace.lend_text(self._files.from_root(path), path.read_bytes())
+            return twin
+        if path.is_dir() and not twin:
+            return path
+        copy = _free_name(copies, path)
+        Mirror(path.parent, copy.parent, [path.name], can_read=lambda link: link.is_relative_to(path)).update()
+        return copy
+
+
+def _free_name(copies: Path, path: Path) -> Path:
+    return next(copies / name / path.name for name in numbered("given") if not (copies / name / path.name).exists())

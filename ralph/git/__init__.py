@@ -1,0 +1,1 @@
+"""All that a runner says to git. Start with client.py."""

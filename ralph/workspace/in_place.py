@@ -1,0 +1,110 @@
+"""Working in the user's own folder. Whatever changes there during a run is the task's, and nothing is repaired."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..git import disk, scratch
+from ..git.client import Git
+from ..git.trees import Trees
+from ..model.work import Work
+from ..system import files
+from ..system.command import Access
+from ..system.repository import Repository
+from .base import Captured, Owner
+from .checkout import Checkout, Files
+from .exclusions import is_secret, treated_as_ignored
+from .kept import keep_blobs, same_file
+from .work_tree import WorkTree
+
+MOST_FILES = 20_000
+MOST_BYTES = 500 * 1024 * 1024
+
+
+class InPlace(WorkTree):
+    """A work's base is a snapshot of the folder, which only the job's private store has."""
+
+    def __init__(self, checkout: Checkout, trees: Trees, private: Path, repository: Repository | None) -> None:
+        super().__init__(trees, trees.git.root, private, checkout.rules)
+        self.files = Files(checkout, trees, private / "index")
+        self._snapshots = self.files.snapshots
+        self._checkout = checkout
+        self._repository = repository
+
+    def access(self) -> Access:
+        return Access(self.folder, self._repository)
+
+    async def open(self, work: Work | None, owner: Owner) -> Work:
+        self.owner, now = owner, await self.files.refresh()
+        if self._checkout.job_branch:
+            self.uncommitted = [path for paths in await self._checkout.uncommitted() for path in paths]
+            self.uncommitted = [path for path in self.uncommitted if not (work and path in work.paths)]
+        if not (work and work.paths):
+            return replace(work or Work("", ""), base=now, commit=now, is_in_place=True)
+        before = await self.trees.changes(work.base, work.commit)
+        base = await self.trees.commit_with(now, {path: old for path, old, _ in before}, "Uncommitted files")
+        found = await self.trees.as_work(work, base, f"{now}^{{tree}}")
+        self._snapshots.commit = found.commit
+        return found if await self.trees.changes(base, found.commit) == before else found.back_to("claimed")
+
+    async def begin_run(self, work: Work) -> Work:
+        work = await super().begin_run(work)
+        files.remove_folder(self._private / "secrets")
+        for path in self._secrets():  # no snapshot has these, and nothing else could bring them back
+            if disk.has_file(self.root, path):
+                files.copy(self.root / path, self._private / "secrets" / path)
+        return work
+
+    def _secrets(self) -> list[str]:
+        return [path for path in self._before.ignored if is_secret(path)]
+
+    def _edits_by_checks(self, work: Work, edited: Sequence[str]) -> list[str]:
+        """Any other file may be the user's, or what an earlier check left."""
+        return [path for path in edited if path in work.paths]
+
+    async def capture(self, work: Work, by_checks: bool) -> Captured:
+        captured = await super().capture(work, by_checks)
+        if by_checks:
+            return captured
+        copies, violations = await self._keep_uncommitted_versions(work, captured.work), list(captured.violations)
+        for path in self._secrets():
+            if os.path.lexists(copy := self._private / "secrets" / path) and not same_file(copy, self.root / path):
+                copies[path] = self.rules.kept.keep(path, copy)
+                if self._is_protected(path):
+                    files.copy(copy, self.root / path)
+                    violations.append(path.removeprefix(self._prefix))
+        if copies:
+            kept = self.rules.kept.describe(copies)
+            self.owner.flag(f"Uncommitted files of yours changed during its run. Your versions are kept: {kept}.")
+        return captured._replace(violations=violations)
+
+    async def _keep_uncommitted_versions(self, before: Work, after: Work) -> dict[str, Path]:
+        """Without commits, what earlier tasks did is uncommitted too, and changing that is no news."""
+        changes = [each for each in await self.trees.changes(after.base, after.commit) if each.path not in before.paths]
+        head = await self.trees.git.commit_of("HEAD") if self._checkout.job_branch else ""
+        committed = await self.trees.entries(head, [change.path for change in changes]) if head else {}
+        versions = {path: old for path, old, _ in changes if old != committed.get(path)}
+        copies = await keep_blobs(self.trees, self.rules.kept, versions) if self._repository else {}
+        return copies if head else {}
+
+    async def _git_for_hooks(self, head: scratch.Head, tree: str) -> Git:
+        users = self._checkout.git
+        folder = users.executor.scratch / "git"
+        scratch.write(folder, self.root, users, self._checkout.refs, head)
+        git = replace(users, repository=Repository(self.root, folder, folder, self._prefix)).at(self.root)
+        await git.run("read-tree", tree)
+        return git
+
+
+def is_small_enough_to_watch(folder: Path) -> bool:
+    file_count, size = 0, 0
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not treated_as_ignored(f"{name}/")]
+        file_count += len(names)
+        size += sum(signature[1] for name in names if (signature := files.signature(Path(parent, name))))
+        if file_count > MOST_FILES or size > MOST_BYTES:
+            return False
+    return True
