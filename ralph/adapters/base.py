@@ -44,6 +44,7 @@ class Launch(NamedTuple):
     mcp_servers: tuple[str, ...] = ()  # the user's own, where the adapter has to know them
     shell: str = ""  # for the custom command
     is_in_sandbox: bool = False  # Ralph's, in which the CLI's own cannot start
+    own_git: Path | None = None  # a slot's git folder, in which the agent may do as it likes
 
     @property
     def prompt_path(self) -> Path:

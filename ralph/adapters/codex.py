@@ -69,7 +69,8 @@ def execute(launch: Launch) -> Invocation:
     else:
         caches = _cache_folders()
         argv += ["--sandbox", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
-        argv += [word for folder in caches for word in ("--add-dir", str(folder))]
+        # Its sandbox keeps a git folder read-only unless that is named.
+        argv += [word for folder in (*caches, launch.own_git) if folder for word in ("--add-dir", str(folder))]
     argv += ["--output-schema", str(schema), "-o", str(launch.output_path)]
     # A comma would split the path, and without `=` it would take the final "-" for an image.
     moved = stand_ins(launch, [Path(path) for path in launch.images if "," in path])

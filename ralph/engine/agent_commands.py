@@ -65,6 +65,7 @@ class AgentCommands:
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
             shell=options.shell,
             is_in_sandbox=options.sandbox,
+            own_git=None if self._job.is_in_place else handout.roots[0] / ".git",
             ignored_paths=await self._ignored(handout, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
         )
         return await agent.adapter.before_run(launch, self.asking(agent, launch, folder))

@@ -7,8 +7,12 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 
 SIOCSIFFLAGS, UP_LOOPBACK_RUNNING = 0x8914, 0x49
+
+# Codex's sandbox has a /dev of its own, so it would not see a project in /dev/shm, whose history a slot borrows.
+os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", tempfile.gettempdir())
 
 command = sys.argv[1:]
 if command[0] == "--inside":

@@ -85,9 +85,10 @@ def test_a_spec_goes_through_plan_work_and_review_and_only_work_can_write(projec
 
     def script(conversation):
         # Looked at during the runs, since Ralph would undo a write afterwards.
-        seen.update(path.name for path in project.path.glob("*-*") if not path.name.startswith("."))
+        slot = project.slots[0]
+        seen.update(path.name for path in slot.glob("*-*") if not path.name.startswith("."))
         role, answer = next(value for opening, value in answers.items() if opening in conversation)
-        return [*writes(agent, project.path / role), answer]
+        return [*writes(agent, slot / role), answer]
 
     model.script = script
     allow_everything(project, agent)

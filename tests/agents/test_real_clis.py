@@ -106,7 +106,7 @@ def test_a_codex_whose_sandbox_does_not_start_is_found_out_and_replaced(project,
 def test_opencode_goes_on_after_a_refused_tool_and_its_subagents_are_paid_for(project, model):
     project.write(".env", "KEY=1")
     steps = [
-        Tool("read", {"filePath": str(project.path / ".env")}),
+        Tool("read", {"filePath": ".env"}),
         Tool("task", {"description": "Look", "prompt": "Look around", "subagent_type": "general"}),
         Shell("touch US-1.txt"),
         DONE,
@@ -117,7 +117,7 @@ def test_opencode_goes_on_after_a_refused_tool_and_its_subagents_are_paid_for(pr
     assert (view["iterations"], view["usage"]["input_tokens"]) == (1, 2500)
 
 
-@pytest.mark.parametrize("options", [[], ["--worktree"]])
+@pytest.mark.parametrize("options", [[], ["--in-place"]])
 def test_gemini_can_read_what_the_prompt_points_at(project, model, options):
     def script(conversation):
         paths = re.findall(r"(?:as it stands|Input \(file\)): (.*?)\\n", conversation)[:2]
@@ -226,3 +226,18 @@ def test_claude_drives_ralph_as_an_mcp_client(project, model):
         )
     assert project.subjects == ["feat: US-1 - Story 1"]
     assert "1 of 1 task done (1 verified)" in json.dumps(model.requests[-1])
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+@pytest.mark.parametrize("confinement", ["its own", "sandbox"])
+def test_the_agent_works_in_a_slot_whose_git_is_its_own(project, model, agent, confinement):
+    if confinement == "sandbox" and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    careless = "git config core.hooksPath /dev/null && git tag mine && git commit --allow-empty -m mine"
+    model.script = lambda conversation: [Shell(f"{careless} && {{ pwd; git log --format=%s; }} > US-1.txt"), DONE]
+    project.prd(checked(1))
+    config = project.read(".git/config")
+    view = project.json("run", "--agent", agent, *(project.sandboxed() if confinement == "sandbox" else ()))
+    assert (view["iterations"], project.subjects) == (1, ["feat: US-1 - Story 1"])
+    assert project.read("US-1.txt").splitlines() == [str(project.slots[0]), "mine", "setup"]
+    assert (project.read(".git/config"), project.git("tag")) == (config, "")
