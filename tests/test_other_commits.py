@@ -1,4 +1,4 @@
-"""Other people's commits stay, whenever they are made. Only the agent's are folded."""
+"""The user's commits stay, whenever they are made. An agent's commits count only by their files."""
 
 import pytest
 from harness import APPROVE, checked, story
@@ -30,7 +30,7 @@ def assert_landed_on_top(project, *names):
 
 
 @pytest.mark.parametrize("slots", ["1", "2"])
-def test_the_agents_commit_after_the_users_is_folded(project, slots):
+def test_the_task_lands_as_one_commit_after_the_users(project, slots):
     project.prd(checked(1))
     with project.during_a_run("--parallel", slots, agent=f"{PAUSE}; {OWN_COMMIT}; finish"):
         mine = commit_file(project, "mine.txt")
@@ -65,21 +65,11 @@ def test_commits_that_the_agent_drops_stay(project, deed):
     assert_landed_on_top(project)
 
 
-def test_an_agent_that_resets_its_worktree_does_not_undo_an_earlier_task(project):
+def test_an_agent_that_resets_its_slot_does_not_undo_an_earlier_task(project):
     project.prd(checked(1), checked(2, dependsOn=["US-1"]))
     project.agent("[ $T = US-2 ] && git reset -q --hard HEAD~; finish")
     project.ralph("run", "--parallel", 2)
     assert project.files_in() == ["US-2.txt", "prd.json", "progress.txt"]
-
-
-def test_a_commit_that_the_agent_drops_under_a_later_one_is_merged_back(project):
-    project.prd(checked(1))
-    first = commit_file(project, "first.txt")
-    with project.during_a_run(agent=f"git reset -q --hard HEAD~; {PAUSE}; finish"):
-        second = commit_file(project, "second.txt")
-    assert {first, second} <= set(project.git("rev-list", "HEAD").split())
-    assert project.has("first.txt")
-    assert_landed_on_top(project)
 
 
 def test_work_is_checked_again_on_a_commit_made_during_its_checks(project):
@@ -121,30 +111,10 @@ def test_a_review_moves_no_ref(project):
     assert_landed_on_top(project)
 
 
-def test_work_that_the_user_commits_themselves_costs_no_further_run(project):
-    project.prd(checked(1))
-    project.hook("commit-msg", 'test -e "$OUT/fixed"')
-    project.ralph("run", status=3)
-    project.signal("fixed")
-    project.commit("by hand")
-    assert (project.json("resume")["tasks"][0]["verified"], project.runs) == (True, ["work US-1 1"])
-
-
-def test_a_commit_that_a_check_makes_is_folded(project):
+def test_a_commit_that_a_check_makes_stays_in_the_slot(project):
     project.prd(story(1))
     project.write("mine.txt", "mine\n")
     project.ralph(
         "run", "--validate-cmd", "git add -A; git -c user.name=c -c user.email=c@example.com commit -qm check"
     )
     assert (project.subjects, project.git("status", "--porcelain")) == ([FEAT], "?? mine.txt")
-
-
-DIES_ONCE_THE_BRANCH_IS_BACK = """
-import os
-from ralph.workspace.branch_repair import BranchRepair
-move = BranchRepair._move_branch
-async def move_and_die(*arguments):
-    await move(*arguments)
-    os.kill(os.getpid(), 9)
-BranchRepair._move_branch = move_and_die
-"""

@@ -126,3 +126,9 @@ def test_a_failing_setup_blocks_the_job_before_any_run(project):
     )
     assert project.runs == []
     assert_cleaned_up(project)
+
+
+def test_many_tasks_at_once_without_commits(project):
+    project.prd(*(checked(number, dependsOn=[]) for number in range(1, 7)))
+    project.ralph("run", "--no-commit", "--parallel", 6)
+    assert all(project.has(f"US-{number}.txt") for number in range(1, 7))

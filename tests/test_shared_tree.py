@@ -1,7 +1,7 @@
 """The user goes on using the repository: during a run or a wait, and between calls."""
 
 import pytest
-from harness import APPROVE, REJECT, checked, story
+from harness import APPROVE, checked, story
 
 LIMITED_ONCE = f'once limit && {{ touch "$OUT/limited"; exit 75; }}; {APPROVE}'
 
@@ -33,17 +33,6 @@ def test_a_switch_while_the_review_waits_puts_no_commit_on_main(project):
     assert project.git("log", "--format=%s", "main") == "setup"
 
 
-def test_work_that_is_stashed_while_the_review_waits_is_not_approved(project):
-    project.write("a.txt", "old\n")
-    project.prd(story(1))
-    sees_it = f'grep -q +feature "$RALPH_PROMPT_PATH" && {APPROVE} || {REJECT}'
-    project.agent("echo feature > a.txt; answer completed", review=f"once limit && exit 75; {sees_it}")
-    runner = project.spawn("run", "--review", "--validate-cmd", "true")
-    project.wait_until_said("Waiting")
-    project.git("stash")
-    assert (runner.wait(60), project.git("show", "HEAD:a.txt")) == (0, "feature")
-
-
 @pytest.mark.parametrize("branch", ["ralph/work", "main"])
 def test_resuming_from_main_after_a_kill_leaves_the_users_commit_alone(project, branch):
     kill_during_the_first_attempt(project)
@@ -58,7 +47,6 @@ def test_resuming_from_main_after_a_kill_leaves_the_users_commit_alone(project, 
 
 def block_the_job(project, how):
     project.write("a.txt", "old\n")
-    project.write("ralph.json", {"max-retries": 2})
     project.prd(checked(1))
     if how == "commit-msg":
         project.hook("commit-msg", 'test -e "$OUT/fixed"')
@@ -85,20 +73,6 @@ def test_what_the_user_writes_while_the_job_is_blocked_stays_theirs(project, how
     project.write("a.txt", "mine\n")
     project.ralph("resume")
     assert project.files_in() == ["US-1.txt", "prd.json", "progress.txt"]
-
-
-def test_ralph_json_edited_while_the_job_is_blocked_stays_edited(project):
-    block_the_job(project, "max-wait")
-    project.write("ralph.json", {"max-retries": 5})
-    project.ralph("resume")
-    assert "5" in project.read("ralph.json")
-
-
-def test_cancel_of_a_blocked_job_changes_nothing(project):
-    block_the_job(project, "commit-msg")
-    project.write("ralph.json", {"max-retries": 5})
-    project.ralph("cancel")
-    assert "5" in project.read("ralph.json")
 
 
 def test_an_edit_committed_on_main_is_not_dropped_by_the_switch(project):

@@ -164,3 +164,18 @@ def test_a_task_that_is_sent_back_for_a_conflict_lands_before_newer_ones(project
         esac; echo "$(cat line.txt) $T" > line.txt; touch "$OUT/finished-$T"; finish""")
     view = project.json("run", "--parallel", 2, "--max-retries", 0)
     assert (project.read("line.txt"), set(view["retry_counts"].values())) == ("start US-2 US-1 US-3\n", {0})
+
+
+def test_a_file_that_a_hook_makes_and_stages_is_committed(project):
+    project.prd(checked(1))
+    project.write("mine.txt", "mine\n")
+    project.hook("pre-commit", "echo made > generated.txt; git add -A")
+    project.ralph("run")
+    assert project.files_in() == ["US-1.txt", "generated.txt", "prd.json", "progress.txt"]
+
+
+def test_what_an_agent_leaves_in_its_runs_folder_is_kept(project):
+    project.prd(checked(1))
+    project.agent('mkdir "$RALPH_RUN_DIRECTORY_PATH/shots"; echo x > "$RALPH_RUN_DIRECTORY_PATH/shots/a.png"; finish')
+    project.ralph("run")
+    assert (project.job / "runs/run-001/shots/a.png").read_text() == "x\n"

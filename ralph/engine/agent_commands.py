@@ -23,7 +23,7 @@ from ..system.host import programs
 from ..system.logs import Log
 from ..workspace.base import Workspace
 from ..workspace.workspaces import Workspaces
-from .handout import Handout
+from .handout import HANDOUTS, Handout
 from .journal import Journal
 
 _QUESTION_SECONDS = 60
@@ -128,7 +128,7 @@ def _with_users_program(command: str, folder: Path) -> str:
 def _beside(folder: Path, handout: Handout) -> list[str]:
     """The folders of the files that the prompt points to outside the workspace, as in a package of a monorepo."""
     files_outside = (place for place in handout.places.values() if place.is_file() and not place.is_relative_to(folder))
-    return [str(place.parent) for place in files_outside if not place.parent.name.startswith("given")]
+    return [str(place.parent) for place in files_outside if place.parent.parent.name != HANDOUTS]
 
 
 def _provide(invocation: Invocation) -> None:

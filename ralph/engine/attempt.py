@@ -98,7 +98,7 @@ class Attempt:
             elif self._work.stage == "checked":
                 await self._review()  # checked -> approved
             elif self._work.stage == "approved":
-                await self._land()  # approved -> landed
+                await self._land()  # approved -> on the branch
             else:
                 raise FellShort(_NEEDS_AN_AGENT)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..model.job import Job, Task
-from ..model.text import numbered, relocated
+from ..model.text import relocated
 from ..system import files
 from ..system.paths import spellings
 from ..workspace.base import Workspace
@@ -16,6 +17,8 @@ from ..workspace.mirror import Mirror
 from ..workspace.slot import Slot
 from .project_files import ProjectFiles
 from .records import Records
+
+HANDOUTS = "given"  # the folder of the copies, in that of a run
 
 
 class Handout(NamedTuple):
@@ -85,4 +88,5 @@ class Handouts:
 
 
 def _free_name(copies: Path, path: Path) -> Path:
-    return next(copies / name / path.name for name in numbered("given") if not (copies / name / path.name).exists())
+    places = (copies / HANDOUTS / str(number) / path.name for number in itertools.count(1))
+    return next(place for place in places if not place.exists())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ..git.commit import Passed, Refused
 from ..model.errors import JobBlocked
 from ..model.job import Job, Task
@@ -16,7 +14,7 @@ from ..system.steps import pause, raise_if_interrupted, show_activity
 from ..workspace.base import Workspace
 from ..workspace.work_tree import WorkTree
 from ..workspace.workspaces import Workspaces
-from . import messages, parking, transitions
+from . import messages, transitions
 from .committing import Draft, make_commit, move_to
 from .journal import Journal, layer_of
 from .known_tests import KnownTests
@@ -123,11 +121,10 @@ class Lander:
         _note_changed_files(job, task, work)
         _share_gained_checks(job, task)
         _add_follow_ups(job, task, result)
-        task.work, job.landing = replace(work, stage="landed"), None
+        task.work = job.landing = None
         self._journal.save()
         self._announce(task)
         await self._records.task_file.publish()
-        await parking.park(self._journal, self._workspaces, task)
 
     def _take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
         self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results))

@@ -20,9 +20,7 @@ async def park(journal: Journal, workspaces: Workspaces | None, task: Task) -> N
     is_empty = not work.paths and work.stage == "working" and not work.conflict_notice
     # Without commits, files in the user's folder are the result, however the task ended.
     stays_in_place = work.is_in_place and (task.status == "completed" or not job.options.commit)
-    if is_empty or work.stage == "landed" or (stays_in_place and task.finished):
-        if workspaces:
-            await workspaces.let_go(work)
+    if is_empty or (stays_in_place and task.finished):
         task.work = None
     elif workspaces and work.paths and not stays_in_place:
         if work.is_in_place and (task.stuck or task.finished) and job.status != "cancelled":

@@ -27,6 +27,15 @@ _SENT_BACK = (
     "This task has been done before, and that work is committed ({}). The user has read it and sent it back. Improve "
     "it as their notes say, or else find where it falls short of the task."
 )
+_GIT_IN_A_SLOT = (
+    "- Your folder is a copy of the project, with a git of its own. Ralph takes the files as you leave them, so you "
+    "need not commit. Never push. Files that were untracked or ignored when you began are the user's: a change to one "
+    "is dropped."
+)
+_GIT_IN_PLACE = (
+    "- Leave git to Ralph: do not commit, stash, reset, clean, switch branches or push. Uncommitted changes that you "
+    "did not make may be the user's, so leave them as they are."
+)
 _PARALLEL = (
     "Up to {} tasks that do not depend on each other run at the same time, each in its own copy of the project. Git "
     "merges their changes line by line, and the checks run again on the result. Two that change the same lines "
@@ -116,6 +125,7 @@ def work(job: Job, task: Task, workspace: Workspace, files: ProjectFiles, has_hi
         folder=folder,
         references=_bullets(_references(job, workspace, files, has_history)),
         checks=_checks_of_a_task(job, task, red),
+        git=_GIT_IN_PLACE if job.is_in_place else _GIT_IN_A_SLOT,
         protected=f"- Do not change these; Ralph undoes it and rejects the attempt: {', '.join(protected)}\n"
         if protected
         else "",

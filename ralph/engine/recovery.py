@@ -54,6 +54,7 @@ async def bring_work_to_rest(parts: Parts) -> None:
         await parking.park(journal, workspaces, task)
     if workspaces:
         workspaces.slots.put_away()
+        await workspaces.let_go([journal.owner(task).ref for task in job.tasks if task.runs and not task.work])
 
 
 async def _finish_landing(parts: Parts) -> None:
@@ -72,12 +73,12 @@ async def _finish_landing(parts: Parts) -> None:
 
 def _has_proof(task: Task) -> bool:
     if task.settled_by == "ralph":
-        return bool(task.runs) and (task.work is None or task.work.stage == "landed")
+        return bool(task.runs) and task.work is None
     return task.settled_by in ("user", "file")
 
 
 def _forget_work(journal: Journal, task: Task, work: Work) -> None:
-    if work.paths and work.stage != "landed":
+    if work.paths:
         journal.flag(task, f"The commit of its earlier work is gone from git, so it starts afresh: {some(work.paths)}.")
     task.work = None
 
@@ -135,13 +136,11 @@ async def _older_landing(parts: Parts, task: Task, work: Work) -> Landing | None
 
 async def _move_out_of_the_checkout(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
     """Work that began there stands on the user's uncommitted files, which no ref may hold."""
-    if work.stage == "landed":
-        return
     owner = journal.owner(task)
     if work.is_in_place:
         work = await workspaces.take_out(work, owner)
     tip = await workspaces.target.refresh()
     moved = await workspaces.bring_onto(replace(work, ref="", is_in_place=False), tip, owner)
-    await workspaces.let_go(work)
+    await workspaces.let_go([work.ref] if work.ref else [])
     task.work = await workspaces.hold(moved, owner)
     journal.save()

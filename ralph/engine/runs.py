@@ -23,7 +23,7 @@ from ..workspace.base import Workspace
 from .agent_commands import AgentCommands, Assignment
 from .agents import Agents
 from .budget import Budget
-from .handout import Handouts
+from .handout import HANDOUTS, Handouts
 from .journal import Journal
 from .project_files import ProjectFiles
 from .run_output import RunOutput, usage_of
@@ -114,10 +114,11 @@ class Runs:
 
     def _keep_files(self, own_folder: Path, folder: Path) -> None:
         """A link may lead to what the sandbox hides, and Ralph's own files are not an agent's to replace."""
-        for path in own_folder.glob("*"):
-            if path.is_file() and not (path.is_symlink() or (folder / path.name).exists()):
-                files.clone(path, folder / path.name)
-                self._store.keep(folder / path.name)
+        for path in own_folder.rglob("*"):
+            copy, is_handout = folder / path.relative_to(own_folder), path.is_relative_to(own_folder / HANDOUTS)
+            if path.is_file() and path.resolve() == path and not (is_handout or copy.exists()):
+                files.copy(path, copy)
+                self._store.keep(copy)
 
     def _write_record(self, record: RunRecord) -> None:
         self._store.record(self._journal.folder.run(record.id) / "run-record.json", files.to_json(encode(record)))

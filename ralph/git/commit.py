@@ -31,6 +31,7 @@ class Passed(NamedTuple):
 
     message: str  # empty if only the pre-commit hook has passed it
     tree: str
+    added: tuple[str, ...] = ()  # the paths that its parent lacks
 
 
 def hooks_in(folder: Path, git: Git) -> list[str]:
@@ -53,7 +54,9 @@ async def run_hooks(git: Git, hooks: Path, parent: str, message: str, skips_pre_
         git = git if git.executor.wrapper.is_sandbox else replace(git, access=None)
         # A post-commit hook may have amended the commit, or added another.
         texts = await git.run("log", "-z", "--first-parent", "--reverse", "--format=%B", f"{parent}..HEAD", "--")
-        return Passed(texts.partition("\0")[0] or message, await git.run("rev-parse", "HEAD^{tree}"))
+        added = await git.run("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", parent, "HEAD", "--")
+        tree = await git.run("rev-parse", "HEAD^{tree}")
+        return Passed(texts.partition("\0")[0] or message, tree, tuple(added.split("\0")))
     raise_if_out_of_space(output)
     files.raise_if_disk_is_full(git.root)
     if ended.fault:

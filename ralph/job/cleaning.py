@@ -96,7 +96,7 @@ class _Cleaning:
     def _unlanded_work(self, job: Job, folder: JobFolder, refs: list[str]) -> str:
         if self._force:
             return ""
-        ids = [task.id for task in job.tasks if task.work and task.work.paths and task.work.stage != "landed"]
+        ids = [task.id for task in job.tasks if task.work and task.work.paths]
         kept = [
             path
             for name in ("kept", "artifacts", "edits")

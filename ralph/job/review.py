@@ -32,7 +32,7 @@ def _diffs_of(job: Job, task: Task, repository: Repository | None, room: int) ->
     if not repository:
         return []
     wanted = [Diff(commit, (), base=f"{commit}^") for commit in task.commits_in_effect]
-    if task.work and task.work.paths and task.work.commit and task.work.stage != "landed":
+    if task.work and task.work.paths and task.work.commit:
         wanted.append(Diff(task.work.commit, (), has_landed=False, base=task.work.base))
     is_ralphs = ProjectFiles(job, repository.root).is_ralphs
     share = room // max(len(wanted), 1)

@@ -10,8 +10,7 @@ from .records import WorkResult
 #   claimed   it has said so, and the checks are next
 #   checked   the checks have passed, and any review is next
 #   approved  only its commit is missing
-#   landed    its commit is on the branch, and only its ref is left to give up
-Stage = Literal["working", "claimed", "checked", "approved", "landed"]
+Stage = Literal["working", "claimed", "checked", "approved"]
 
 
 class Change(NamedTuple):

@@ -99,7 +99,7 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
     """What the user can do now, and the command for each."""
     if job.status == "running":
         return [("Watch", job.command_line("status --watch"))]
-    has_result = not job.is_checked_out and any(task.commit for task in job.tasks)
+    has_result = not (job.is_checked_out or job.catch_up_notice) and any(task.commit for task in job.tasks)
     taking = [("Take the result", f"git merge {programs.quoted_word(job.options.branch)}")] if has_result else []
     if job.over:
         return taking
@@ -148,7 +148,7 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
         found.append(f"Waits for {waiting_for[task.id]}.")
     if task.status == "failed" and "failed with exit status 127" in task.reason:
         found.append("A check's program was not found. If the command is mistyped, correct it before you go on.")
-    if task.work and task.work.stage != "landed":
+    if task.work:
         found += _work_remarks(task.work, will_go_on=not task.finished)
     return found
 

@@ -19,6 +19,9 @@ def upgrade(document: dict[str, Any]) -> None:
 
 def _from_format_2(document: dict[str, Any]) -> None:
     """Format 2 worked in the checkout. Taking work out of there needs git, so the next runner does it."""
+    for task in document["tasks"]:
+        if (task.get("work") or {}).get("stage") == "landed":
+            del task["work"]
     with_work = (task for task in document["tasks"] if task.get("work"))
     listed = document.get("format1Work", {})
     document["olderWork"] = {task["id"]: {**task["work"], "format1": listed.get(task["id"])} for task in with_work}

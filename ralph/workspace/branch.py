@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Callable
@@ -85,13 +86,14 @@ class Branch:
 
         The commit has all that the user wrote in the `expendable` files, so following may write over those.
         """
-        old = landing.parent
+        old, git = landing.parent, self._follower()
         was_checked_out, deadline = self.is_checked_out, time.monotonic() + PATIENCE_SECONDS
-        while await self.refresh() == old and self.is_checked_out == was_checked_out:
-            git = self._follower()
-            if not git:
-                return await self._move(landing)
-            with locks.trying_index_lock(git.repository, git.executor.token) as has_lock:
+        while True:
+            with locks.trying_index_lock(git.repository, git.executor.token) if git else nullcontext() as has_lock:
+                if await self.refresh() != old or self.is_checked_out != was_checked_out or self._follower() != git:
+                    return False
+                if not git:
+                    return await self._move(landing)
                 busy_with = await unfinished_operation(git) if has_lock else "command"
                 if not busy_with:
                     return await self._follow(git, landing, expendable() if was_checked_out else ())
@@ -99,7 +101,6 @@ class Branch:
                     await self._step_off(git, old, f"a git {busy_with} of yours was in progress")
                     return await self._move(landing)
             await pause(0.1)
-        return False
 
     def _follower(self) -> Git | None:
         """The work tree that is on the branch, or is rebasing it."""
@@ -117,8 +118,6 @@ class Branch:
     async def _follow(self, git: Git, landing: Landing, expendable: Collection[str]) -> bool:
         """With the index locked. The files go first, so that at no instant would a commit of the user's undo it."""
         old, new = landing.parent, landing.commit
-        if await git.ask("rev-parse", "HEAD", "--symbolic-full-name", "HEAD") != f"{old}\n{self._ref}":
-            return False
         trees, real_index = self.checkout.trees, git.repository.folder / "index"
         with files.temporary_folder(git.executor.scratch) as folder:
             if real_index.exists():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from pathlib import Path
 
 from ..git.client import Git
@@ -71,8 +72,13 @@ class Files:
         self._trees = trees
         self.snapshots = Snapshots(trees.git, index)
         self.tip = ""
+        self._using_the_index = asyncio.Lock()
 
     async def refresh(self) -> str:
+        async with self._using_the_index:
+            return await self._refresh()
+
+    async def _refresh(self) -> str:
         git, snapshots = self._trees.git, self.snapshots
         await self._checkout.read_refs()
         snapshots.index.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,9 +98,10 @@ class Files:
 
     async def advance(self, landing: Landing, expendable: object = None) -> bool:
         """Makes the commit's changes in the files. False if the user has changed one of those since."""
-        await self.refresh()
-        self.snapshots.commit = ""
-        if await move_files(self.snapshots.git, self._trees, landing.parent, landing.commit):
-            return False
-        self.tip = landing.commit
-        return True
+        async with self._using_the_index:
+            await self._refresh()
+            self.snapshots.commit = ""
+            if await move_files(self.snapshots.git, self._trees, landing.parent, landing.commit):
+                return False
+            self.tip = landing.commit
+            return True

@@ -35,6 +35,7 @@ class WorkTree(Workspace, ABC):
         self._private = private
         self._snapshots = Snapshots(trees.git.at(root), private / "index")
         self._before = Before()
+        self._added_by_hooks: Sequence[str] = ()
 
     @abstractmethod
     async def _git_for_hooks(self, head: scratch.Head, tree: str) -> Git:
@@ -104,7 +105,8 @@ class WorkTree(Workspace, ABC):
             return [path for path in paths if path.startswith(self._prefix) and not self._is_protected(path)]
 
         if by_checks:
-            present, absent = self._edits_by_checks(work, allowed(found.edited)), []
+            added, self._added_by_hooks = [path for path in found.new if path in self._added_by_hooks], ()
+            present, absent = [*self._edits_by_checks(work, allowed(found.edited)), *allowed(added)], []
         else:
             present, absent = allowed([*found.edited, *found.new]), allowed(found.deleted)
             if any(os.path.basename(path) == ".gitignore" for path in present):
@@ -174,7 +176,9 @@ class WorkTree(Workspace, ABC):
         needed = [self._hooks_folder] if self._hooks_folder.exists() else []
         access = access._replace(needed=(*access.needed, *needed)).with_own(git.repository.folder)
         git = replace(git.with_env(env), access=access)
-        return await commit.run_hooks(git, self._hooks_folder, head.commit, message, skips_pre_commit)
+        judged = await commit.run_hooks(git, self._hooks_folder, head.commit, message, skips_pre_commit)
+        self._added_by_hooks = judged.added if isinstance(judged, commit.Passed) else ()
+        return judged
 
     # For the verifier and the reviewer
 

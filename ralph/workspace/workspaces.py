@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,9 +61,9 @@ class Workspaces:
         await self.trees.git.run("update-ref", "--create-reflog", owner.ref, work.commit)
         return replace(work, ref=owner.ref)
 
-    async def let_go(self, work: Work) -> None:
-        if work.ref:
-            await self.checkout.git.run("update-ref", "-d", work.ref)
+    async def let_go(self, refs: Sequence[str]) -> None:
+        if refs:
+            await self.checkout.git.run("update-ref", "--stdin", stdin="".join(f"delete {r}\n" for r in refs).encode())
 
     async def take_out(self, work: Work, owner: Owner) -> Work:
         """Of the user's folder, so that no other task builds on it. Can be repeated."""

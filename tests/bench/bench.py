@@ -171,7 +171,7 @@ def parallel():
     alone, _ = slow_job(16, 1)
     together, runs = map(median, zip(*(slow_job(16, 8) for _ in range(3))))
     figure = f"{together:.1f} s; one slot {alone:.1f} s; {alone / together:.2f}x"
-    row("16 tasks, 8 slots", figure, "4x (the aim is 6x)", alone / together >= 4)
+    row("16 tasks, 8 slots", figure, "5x", alone / together > 5)
     row("Check runs for those", f"{runs}", "112", runs <= 112)
 
 
@@ -192,22 +192,23 @@ def failing():
 
 
 def slot():
-    """Each agent notes when it starts."""
-    tasks = 6
-    with repository(tasks, chained=True) as project:
+    """Each agent notes when it starts. The first call makes the slot, and the second finds it."""
+    with repository(6, chained=True) as project:
         project.write(".gitignore", "node_modules\n")
         project.commit()
         for number in range(50_000):
             project.write(f"node_modules/{number // 25}/{number}.js", "x" * 2000)
         os.sync()
-        measuring = f'if [ $RALPH_TASK_ID = US-1 ]; then {shutil.which("du")} -sm . > "$OUT/size"; fi'
-        began = time.time()
-        seconds = ralph(project, "--worktree", agent=f'touch "$OUT/$RALPH_TASK_ID"; {measuring}; {AGENT}')
-        first, second, last = ((project.out / f"US-{n}").stat().st_mtime - began for n in (1, 2, tasks))
-        size = (project.out / "size").read_text().split()[0]
-    each = (last - second) / (tasks - 2)
-    figure = f"first agent after {first:.0f} s; then {each:.1f} s a task; {seconds - last:.0f} s to end; {size} MB"
-    row("A slot with 50,000 dependency files of 2 kB", figure)
+        for name, numbers in (("first", (1, 2, 3)), ("second", (4, 5, 6))):
+            began = time.time()
+            argv = [*project.launcher, "run", "--max-iterations", "3", "--validate-cmd", "true", "--agent-cmd"]
+            agent = f'touch "$OUT/$RALPH_TASK_ID"; {AGENT}'
+            subprocess.run([*argv, agent], cwd=project.path, env=project.env, stdout=subprocess.DEVNULL)
+            ended = time.time() - began
+            first, second, last = ((project.out / f"US-{n}").stat().st_mtime - began for n in numbers)
+            figure = f"first agent after {first:.1f} s; then {last - second:.1f} s a task; {ended - last:.1f} s to end"
+            target = "4.8 s to start and end" if name == "second" else ""
+            row(f"50,000 dependency files of 2 kB, {name} call", figure, target, first + ended - last < 4.8)
 
 
 def prompt():
