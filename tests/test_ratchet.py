@@ -110,6 +110,18 @@ def test_parallel_tasks_are_not_blamed_for_a_test_that_another_has_turned_green(
     assert ([task["verified"] for task in view["tasks"]], len(calc.runs)) == ([True, True], 2)
 
 
+def test_a_test_that_lands_while_another_task_is_checked_is_not_missed_in_that_one(calc):
+    calc.prd(story(1, dependsOn=[]), story(2, dependsOn=[]))
+    calc.write("slow.sh", '[ ! -f US-2.txt ] || { touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.1; done; }')
+    calc.commit()
+    # A second attempt is checked outside the queue, so the other task can land meanwhile.
+    adding = "await began; echo 'def test_new(): pass' > test_new.py"
+    calc.agent(f"case $T$A in US-11) {adding} ;; US-21) exit 1 ;; esac; finish")
+    options = ("--parallel", 2, "--max-retries", 1, "--test-cmd", PYTEST, "--validate-cmd", "sh slow.sh")
+    with calc.during_a_run(*options, agent=None):
+        calc.wait_until_said("US-1 verified")
+
+
 OWED = {"test_tip.py": "from calc import tip\n\ndef test_tip():\n    assert tip() == 2\n"}
 
 

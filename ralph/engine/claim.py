@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..checks.sides import Sides
 from ..model.job import Task
+from ..model.records import Standing
 from ..model.work import Change, Work
 from ..workspace.base import Workspace
 
@@ -20,4 +21,4 @@ class Claim(NamedTuple):
     changes: Sequence[Change]  # with paths from the workspace's folder
     contents: Mapping[str, bytes]  # of both sides of those that may be tests or scripts
     sides: Sides
-    is_on_known_tree: bool  # its base is the tree of which the tests' outcomes are known
+    standing: Standing | None  # the job's when the claim was made, if that was measured on its base

@@ -65,6 +65,10 @@ class KnownTests:
         standing = self._job.standing
         return bool(standing and self._by_check and await workspace.is_same_tree(standing.commit, work.base))
 
+    def are_still_of(self, standing: Standing | None) -> bool:
+        """Another task may land at any time, and its results then take their place."""
+        return standing is not None and standing == self._job.standing
+
     def allow(self, verdict: Verdict) -> bool:
         """Whether its results are no worse than what is known by now."""
         results = self._read(verdict.results)

@@ -144,7 +144,7 @@ class OldTests:
 
     async def _outcomes_before(self, now: CheckRun, old: CheckRun | None) -> Outcomes:
         claim, known = self._claim, self._known.of(now.check.label).outcomes
-        if known and (claim.is_on_known_tree or not ratchet.no_longer_run(known, now.outcomes)):
+        if known and (self._known.are_still_of(claim.standing) or not ratchet.no_longer_run(known, now.outcomes)):
             return known
         # It may be someone else who has taken those tests away.
         if known and (base := await self._trials.run_without(claim, now.check)):

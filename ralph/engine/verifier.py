@@ -94,7 +94,9 @@ class Verifier:
         ]
         contents = await workspace.contents(entry for change in worth_reading for entry in (change.old, change.new))
         split = sides.split(changes, commands, workspace.folder, contents)
-        return Claim(task, work, workspace, changes, contents, split, await self._known.are_of(work, workspace))
+        standing = self._job.standing
+        is_measured = await self._known.are_of(work, workspace)
+        return Claim(task, work, workspace, changes, contents, split, standing if is_measured else None)
 
     # The checks
 
@@ -129,7 +131,7 @@ class Verifier:
     async def _without_failures_of_others(self, claim: Claim, tolerance: Tolerance, run: CheckRun) -> CheckRun:
         """If the project has changed under the work, the slot tells which tests fail without the work too."""
         check, work, workspace = run.check, claim.work, claim.workspace
-        is_measured = claim.is_on_known_tree and self._known.has_results(check.label)
+        is_measured = self._known.are_still_of(claim.standing) and self._known.has_results(check.label)
         if is_measured or not (check.ratchet and run.is_per_test) or claim.task.story.origin == "repair":
             return run
         base = await self._trials.run_without(claim, check)
