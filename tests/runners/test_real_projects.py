@@ -20,7 +20,7 @@ def shell(project, script):
 def assert_completes_and_catches(project, adding, using, breaking, broken_test, options=()):
     """US-1 adds a dependency, which US-5 needs. US-2 breaks a test at first."""
     project.prd(*(story(n, dependsOn=[]) for n in (1, 2, 3, 4)), story(5, dependsOn=["US-1"]))
-    undoing = "git checkout -q -- ."
+    undoing = "git checkout -q HEAD -- ."
     steps = f"US-11) {adding} ;; US-21) {breaking} ;; US-22) {undoing} ;; US-51) {using} ;;"
     project.agent(f"{together(4)}; set -e; case $T$A in {steps} esac; finish")
     before = project.checkout()
