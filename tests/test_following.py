@@ -177,3 +177,11 @@ def test_with_commits_off_an_edit_made_meanwhile_is_merged_and_checked(project):
     project.signal("go")
     assert runner.wait() == 0
     assert project.read("shared.txt") == (project.out / "checked").read_text() == "mine\n\n\nlast\nnew\n"
+
+
+def test_a_file_that_the_user_has_deleted_does_not_come_back(shop):
+    with shop.during_a_run(agent=EDITING):
+        (shop.path / "shared.txt").unlink()
+    assert (on(shop), shop.has("shared.txt")) == ("ralph/work-mine", False)
+    shop.git("switch", "-qf", "ralph/work")
+    assert "catch up" not in shop.ralph("result").stdout

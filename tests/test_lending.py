@@ -139,6 +139,8 @@ def test_work_in_a_repository_that_an_umbrella_ignores_is_kept_and_blocks_its_ta
 
 @pytest.mark.parametrize("kind", ["VIRTUAL_ENV", "CONDA_PREFIX", "PATH", "poetry"])
 def test_an_environment_outside_the_project_sees_the_slots_code_and_is_not_changed(project, kind):
+    if kind == "PATH":
+        project.write(".venv/pyvenv.cfg", "")  # one that lacks the program does not stand in its way
     outer = project.top / "env"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", outer], check=True)
     packages = outer / f"lib/python{sysconfig.get_python_version()}/site-packages"

@@ -29,7 +29,7 @@ def test_tasks_that_edit_the_same_line_all_land(project):
     project.write("line.txt", "start\n")
     project.prd(*map(story, (1, 2, 3, 4, 5)))
     project.agent(f"""{together(5)}; echo "$(cat line.txt) $T" > line.txt; [ $A = 1 ] && work
-        cat "$RALPH_RUN_DIRECTORY_PATH"/*/*.patch > "$OUT/patch"; answer completed""")
+        cat "$RALPH_RUN_DIRECTORY_PATH"/*/*/*.patch > "$OUT/patch"; answer completed""")
     project.ralph("run", "--parallel", 5, "--max-retries", 0)
     assert sorted(project.read("line.txt").split()) == ["US-1", "US-2", "US-3", "US-4", "US-5", "start"]
     assert all(project.has(f"US-{n}.txt") for n in range(1, 6))

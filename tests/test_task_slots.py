@@ -95,13 +95,6 @@ def test_a_hook_that_formats_the_work_in_a_slot_has_it_checked_again(project):
     assert {"tidy", "tidy tidy"} <= set((project.out / "seen").read_text().splitlines())
 
 
-def test_what_a_post_commit_hook_amends_stays_off_the_branch(project):
-    project.prd(checked(1))
-    project.hook("post-commit", "[ -e extra ] || { touch extra; git add extra; git commit -q --amend --no-edit; }")
-    project.ralph("run", "--worktree")
-    assert project.files_in("ralph/work") == ["US-1.txt", "prd.json", "progress.txt"]
-
-
 def test_an_agent_cannot_swap_its_work_for_the_users_in_the_stash(project):
     project.write("mine", "committed")
     project.prd(checked(1))

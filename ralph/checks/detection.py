@@ -13,6 +13,7 @@ from typing import Callable, NamedTuple
 from ..model.records import Check
 from ..system import shell
 from ..system.host import programs
+from ..system.install import OUTSIDE_VIRTUALENV
 from ..system.paths import relative_path
 from .environment import users_program, virtualenv_in
 from .scripts import MAKEFILES, make_recipe, package_scripts, read_script
@@ -143,10 +144,12 @@ def _has_python_tests(folder: _Folder) -> bool:
 def _own_python(folder: _Folder, program: str) -> str:
     """That of the project's virtualenv if it has this program, else that of uv or Poetry."""
     for each in (folder, *reversed(folder.above)):
-        for virtualenv in filter(None, (virtualenv_in(each.path), ".venv", "venv")):
+        for virtualenv in filter(None, (virtualenv_in(each.path), ".venv", "venv", OUTSIDE_VIRTUALENV)):
             own = each.path / virtualenv / programs.VIRTUALENV_FOLDER
             if programs.find(program, str(own)):
-                return programs.quoted(relative_path(own / "python", folder.path))
+                is_first_on_path = virtualenv == virtualenv_in(each.path) == OUTSIDE_VIRTUALENV
+                path = relative_path(own / "python", folder.path)
+                return programs.PYTHON if is_first_on_path else programs.quoted(path)
     tools = (tool for name, tool in _PYTHON_RUNNERS.items() if name in folder.names and programs.find(tool))
     return next((f"{tool} run python" for tool in tools), "")
 

@@ -28,10 +28,7 @@ from .journal import Journal
 
 # A `git switch` changes the file before it changes HEAD, and an editor may save in two steps.
 _SETTLING_SECONDS = 0.2
-_HOW_TO_MERGE = (
-    "The branch's {} gets your edits to it, and the ticks. Before you merge, discard yours if they are uncommitted; "
-    "if the file conflicts, take the branch's."
-)
+_HOW_TO_MERGE = "The branch's {} gets your edits to it, and the ticks. If it conflicts in a merge, take the branch's."
 
 
 class Edits(NamedTuple):

@@ -24,10 +24,13 @@ async def move_files(git: Git, trees: Trees, old: str, new: str, expendable: Col
     # git itself would write over ignored files.
     added = [change.path for change in changes if not change.old and change.path.casefold() not in removed]
     occupied = [path for path in added if _is_occupied(git.root, path, removed)]
-    if not occupied and await git.succeeds("read-tree", "-m", "-u", old, new):
+    # And it would bring back a file that the user has deleted.
+    missing = {path for path, was, now in changes if was and now and not os.path.lexists(git.root / path)}
+    deleted = missing.intersection((await git.run("ls-files", "--deleted", "-z")).split("\0")) if missing else set()
+    if not (occupied or deleted) and await git.succeeds("read-tree", "-m", "-u", old, new):
         return []
     arrived = await matching(git, trees, {change.path: change.new for change in changes})
-    edited = {*occupied, *await _edited(git, trees, changes)}.difference(arrived)
+    edited = {*occupied, *deleted, *await _edited(git, trees, changes)}.difference(arrived)
     if clashes := sorted(edited.union(await _staged(git, changes)).difference(expendable)):
         return clashes
     await set_entries(git, {path: new for path, _, new in changes if path in arrived or path in expendable})

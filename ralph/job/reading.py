@@ -37,11 +37,13 @@ def observe_branch(view: View) -> View:
     workspace = Path(job.workspace_path)
     with contextlib.suppress(RalphError, OSError):  # a report is worth having without its repository
         tip = call_git(workspace, "rev-parse", "--quiet", "--verify", f"refs/heads/{job.options.branch}").stdout
-        has_news = not job.over or tip.decode().strip() != job.noticed_at
+        has_news = not job.over or job.side_branch or tip.decode().strip() != job.noticed_at
         if has_news and (repository := find_repository(workspace)):
             from ..engine import noticing
 
             noticing.notice_commits(job, repository)
+            if job.side_branch and repository.branch() == job.options.branch:
+                job.catch_up_notice, job.is_checked_out = "", True
             if not job.over:
                 noticing.notice_lag(job, repository)
     return view

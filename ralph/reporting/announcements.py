@@ -137,7 +137,7 @@ def _has_one_task_a_wave(job: Job) -> bool:
 
 def check_line(occasion: Occasion, task: Task | None, check: Check, result: CheckResult) -> tuple[str, Tone]:
     verdict, tone = _check_verdict(occasion, check, result)
-    names = {"setup": "setup", "queued": "check in the queue", "combined": "check on the combined tree"}
+    names = {"setup": "setup", "queued": "check on top of newer work", "combined": "check on the combined tree"}
     name = names.get(occasion, "check")
     if task:
         name = f"{task.id} {name}"

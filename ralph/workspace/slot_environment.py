@@ -9,6 +9,8 @@ from pathlib import Path
 
 from ..model.text import relocated, unique
 from ..system import processes
+from ..system.host import programs
+from ..system.install import OUTSIDE_VIRTUALENV
 from ..system.paths import relative_path, spellings
 from .virtualenv import outer_programs
 
@@ -27,7 +29,8 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
         and not (for_agent and _OF_THE_AGENTS_CLI.search(name))
     }
     if outer := outer_programs(folder):
-        env["PATH"] = _joined(outer, env.get("PATH", os.environ.get("PATH", os.defpath)))
+        stand_in = str(folder / OUTSIDE_VIRTUALENV / programs.VIRTUALENV_FOLDER)
+        env["PATH"] = _joined(stand_in, outer, env.get("PATH", os.environ.get("PATH", os.defpath)))
     if not any(folder.glob("*/pyvenv.cfg")) and (code := _python_code_in(folder)):
         # An editable install in an environment elsewhere leads to the checkout.
         env["PYTHONPATH"] = _joined(env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")), str(code))

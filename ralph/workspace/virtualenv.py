@@ -26,7 +26,7 @@ _OF_EDITABLE_INSTALLS = ("*.pth", "*.egg-link", "_*.py")
 async def stand_in_for_virtualenv(executor: Executor, checkout: Path, root: Path, folder: Path) -> None:
     """For a Python environment outside the project. The stand-in sees its packages, and takes new ones itself."""
     own = folder / OUTSIDE_VIRTUALENV
-    if (own / _PROGRAMS_NOTE).exists() or any(folder.glob("*/pyvenv.cfg")):
+    if (own / _PROGRAMS_NOTE).exists():
         return
     if not (python := outside_python(checkout, checkout / folder.relative_to(root))):
         return
