@@ -21,7 +21,7 @@ MINE = {
 
 @pytest.mark.parametrize("autocrlf", ["true", "input"])
 @pytest.mark.parametrize("wipe", ['git("reset", "--hard"); git("clean", "-fd")', 'git("stash", "-u")'])
-def test_the_users_files_come_back_byte_for_byte(project, autocrlf, wipe):
+def test_the_users_files_stay_byte_for_byte(project, autocrlf, wipe):
     project.git("config", "core.autocrlf", autocrlf)
     for name in ("crlf.txt", "lf.txt", "mixed.txt"):
         project.write(name, "one\r\n")
@@ -77,7 +77,7 @@ def test_files_that_stay_open_do_not_end_the_night(project):
     assert project.subjects == ["feat: US-1 - Story 1"]
 
 
-def test_a_read_only_file_comes_back_and_one_of_a_blocked_task_is_put_away(project):
+def test_a_read_only_file_stays_and_one_of_a_blocked_task_is_put_away(project):
     project.prd(checked(1))
     project.write("mine.txt", "mine").chmod(stat.S_IREAD)
     project.agent('os.chmod("mine.txt", 0o666); os.unlink("mine.txt"); work(); os.chmod("US-1.txt", 0o444); block()')
@@ -87,7 +87,7 @@ def test_a_read_only_file_comes_back_and_one_of_a_blocked_task_is_put_away(proje
     assert not project.has("US-1.txt")
 
 
-@pytest.mark.parametrize("options", [(), ("--worktree", "--parallel", 2)], ids=["checkout", "slots"])
+@pytest.mark.parametrize("options", [("--in-place",), ("--worktree", "--parallel", 2)], ids=["in place", "slots"])
 def test_ids_that_windows_forbids_as_file_names(project, options):
     ids = ["CON", "nul", "a:b?", "com1."]
     project.prd(*(story(number, id=name, validateCommands=["exit 0"]) for number, name in enumerate(ids)))

@@ -128,7 +128,7 @@ def test_tasks_run_side_by_side_away_from_the_checkout(tmp_path, drive):
     project.env["LOCALAPPDATA"] = str(tmp_path / "local")
     project.git("config", "core.autocrlf", "true")
     project.virtualenv()
-    project.write("in_slot.py", "import only_here, sys\n\ndef test_it():\n    assert 'worktrees' in sys.prefix\n")
+    project.write("in_slot.py", "import only_here, sys\n\ndef test_it():\n    assert 'slots' in sys.prefix\n")
     project.prd(checked(1), checked(2), checked(3, dependsOn=["US-1"]))
     project.write("draft.txt", "mine\r\n")
     project.agent('signal(T); wait_for("US-1"); wait_for("US-2"); finish()')
@@ -141,7 +141,9 @@ def test_tasks_run_side_by_side_away_from_the_checkout(tmp_path, drive):
         "US-2.txt",
         "US-3.txt",
     ]
-    assert not list(tmp_path.glob("local/ralph/slots/*/*"))
+    slots = list(tmp_path.glob(f"local/ralph/slots/*/[0-9]*/*/{project.path.name}"))
+    assert slots
+    assert not [slot for slot in slots if (slot / ".git").exists() or (slot / "draft.txt").exists()]
 
 
 def test_parallel_tasks_land_in_the_checkout(project):

@@ -61,7 +61,7 @@ def test_ctrl_ends_the_whole_tree_and_keeps_the_work(project, key):
 
 
 @in_both_shells
-@pytest.mark.parametrize("options", [(), ("--worktree",)], ids=["checkout", "worktree"])
+@pytest.mark.parametrize("options", [(), ("--in-place",)], ids=["slot", "in place"])
 def test_a_killed_runner_leaves_no_orphan_and_the_job_goes_on(project, shell, options):
     runner = hanging(project, "--shell", shell, *options)
     runner.kill()
