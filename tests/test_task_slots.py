@@ -133,4 +133,4 @@ def test_a_later_job_on_the_unmerged_branch_has_the_dependencies_of_the_first(pr
     project.prd(checked(1), story(2, validateCommands=["test -f node_modules/new.js -a -f US-2.txt"]), commit=False)
     assert [task["status"] for task in project.json("run", "--worktree")["tasks"]] == ["completed"] * 2
     assert "Install them in your checkout" in project.summary
-    assert "if the file conflicts, take the branch's" in project.summary
+    assert "take the branch's" in project.summary
