@@ -180,3 +180,13 @@ def test_a_check_against_a_server_that_runs_from_the_checkout_verifies_nothing(p
         finally:
             server.kill()
     assert ("resume --in-place" in view["blocked_reason"], project.runs) == (True, [])
+
+
+def test_an_untracked_file_does_not_enter_a_commit_when_its_folder_is_renamed(project):
+    project.write("old/code.txt", "code")
+    project.prd(checked(1))
+    project.write("old/key.pem", "private")
+    project.agent("mv old new; finish")
+    project.ralph("run")
+    assert project.git("ls-tree", "-r", "--name-only", "HEAD", "new") == "new/code.txt"
+    assert project.read("old/key.pem") == "private"

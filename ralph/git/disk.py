@@ -10,7 +10,7 @@ from pathlib import Path
 from ..model.work import Change
 from ..system import files
 from ..system.paths import folders_above, relative_path
-from .client import Git, records
+from .client import Git
 from .trees import SUBMODULE_MODE, Trees, index_entries, set_entries
 
 
@@ -37,8 +37,9 @@ async def move_files(git: Git, trees: Trees, old: str, new: str, expendable: Col
     await git.call("update-index", "-q", "--ignore-submodules", "--refresh")
     if not await git.succeeds("read-tree", "-m", "-u", old, new):
         return [change.path for change in changes]
-    if overwritten := [path for path, _, new in changes if new and path in expendable]:
-        await git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=records(overwritten))
+    for path in (path for path, _, entry in changes if entry and path in expendable):
+        # On Windows, git cannot replace a file that is open elsewhere.
+        files.rewrite(git.root / path, await trees.read_file(new, path) or b"")
     return []
 
 

@@ -117,6 +117,11 @@ class Loans:
     def changed(self) -> list[str]:
         return [path for path, was in self.signatures.items() if was != list(files.signature(self._slot / path))]
 
+    def moved_to(self, paths: Iterable[str]) -> list[str]:
+        """Returns the paths that are lent files under a new name, as after a folder was renamed."""
+        lent = {tuple(signature[:3]) for signature in self.signatures.values()}
+        return [path for path in paths if files.signature(self._slot / path)[:3] in lent]
+
     def renew(self, source: Path, paths: Sequence[str]) -> None:
         for path in paths:
             disk.remove(self._slot, path)

@@ -177,6 +177,8 @@ class Slot(WorkTree):
     async def capture(self, work: Work, by_checks: bool) -> Captured:
         if by_checks:
             return await super().capture(work, by_checks)
+        if self._loans.changed():
+            self._remove(self._loans.moved_to((await self._differences(work)).new))
         changed, repositories = await asyncio.to_thread(self._take_back_loans)
         work, violations, _ = await super().capture(work, by_checks)
         if scratch.has_moved(self.root / ".git"):

@@ -79,9 +79,12 @@ class WorkTree(Workspace, ABC):
         before = self._before
         status = await self._snapshots.compare(work.commit)
 
+        spelling = str.casefold if self.trees.git.config.ignores_case else str
+        lent = set(map(spelling, before.lent))
+
         def is_not_the_tasks(path: str) -> bool:
             is_as_found = path in before.as_found and before.as_found[path] == list(files.signature(self.root / path))
-            return self.trees.is_ralphs(path) or path in before.lent or (is_as_found and not path.endswith("/"))
+            return self.trees.is_ralphs(path) or spelling(path) in lent or (is_as_found and not path.endswith("/"))
 
         return sort_out(self.root, status, is_not_the_tasks, once_ignored=set(before.ignored))
 

@@ -11,7 +11,9 @@ from beds import shell
 from harness import NOBODY, ROOT, checked, count_running, together, wait_for
 
 
-@pytest.mark.parametrize("mode", [(), ("--in-place",), ("--worktree", "--parallel", 2)], ids=["slot", "in place", "two slots"])
+@pytest.mark.parametrize(
+    "mode", [(), ("--in-place",), ("--worktree", "--parallel", 2)], ids=["slot", "in place", "two slots"]
+)
 def test_a_job_completes(launched, mode):
     project, launcher = launched
     note = 'echo "$WHO $SLURMD_NODENAME$container$SSH_CLIENT" >> "$OUT/places"'

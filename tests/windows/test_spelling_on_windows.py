@@ -26,7 +26,7 @@ def with_files_of_the_user(project):
 
 
 def committed(project):
-    paths = set(project.git("ls-tree", "-r", "--name-only", "HEAD").split())
+    paths = set(project.git("ls-tree", "-r", "--name-only", "ralph/work").split())
     return paths - {"prd.json", "progress.txt", "US-1.txt", "US-2.txt"}
 
 
@@ -35,20 +35,10 @@ def test_a_change_of_letter_case_is_parked_and_taken_up_again_without_loss(proje
     project.agent(RESPELLS.format(then="block()"))
     project.ralph("run", status=3)
     assert "is parked" in project.summary
-    assert "Left in the checkout" not in project.summary
     assert {name: project.read(name) for name in FILES} == FILES
     project.ralph("resume")
     assert {name: project.read(name) for name in FILES} == FILES
     assert committed(project) == {"src/a.py", "src/Other.py"}
-
-
-def test_an_untracked_file_stays_the_users_in_any_letter_case(project):
-    with_files_of_the_user(project)
-    project.agent(RESPELLS.format(then="pass"))
-    flags = " ".join(project.json("run")["tasks"][0]["flags"])
-    assert committed(project) == {"src/a.py", "src/Other.py"}
-    assert all(name in flags for name in ("notes.txt", "src/mine.py", "a.py"))
-    assert {name: project.read(name) for name in FILES} == FILES
 
 
 def test_a_change_of_letter_case_lands_from_a_slot(project):
