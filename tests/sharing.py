@@ -99,7 +99,8 @@ class Night:
         """All that only the user may change. Of their files, that is the lines that they have not committed."""
         project, git = self.project, self.project.git
         committed = lines_in(git("log", "-p", "--branches", "--grep=<commit"))
-        on_disk = {name: lines_in(project.read(name)) - committed for name in USERS_FILES if project.has(name)}
+        present = filter(project.has, USERS_FILES)
+        on_disk = {(name, line) for name in present for line in lines_in(project.read(name)) - committed}
         refs = [ref for ref in git("for-each-ref").splitlines() if "/ralph/" not in ref]
         staged = lines_in(git("diff", "--cached", "v1")) - committed
         checkout = project.checkout() if self.mode == "worktree" else None
