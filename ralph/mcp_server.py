@@ -46,6 +46,11 @@ _TYPES: dict[str, Any] = {
 }
 
 
+class Criterion(BaseModel):
+    text: str
+    shown_by: list[str] = Field(description="the tests and checks that show it; empty if none does")
+
+
 class TaskRow(BaseModel):
     id: str
     title: str
@@ -53,6 +58,7 @@ class TaskRow(BaseModel):
     status: str
     verified: bool
     proved: bool
+    criteria: list[Criterion]
     flags: list[str]
     reason: Optional[str]
     commit: Optional[str]

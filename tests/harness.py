@@ -41,7 +41,7 @@ REJECT = """reply '{"approved": false, "findings": ["The feature is missing."]}'
 
 def story(number, **fields):
     name = f"US-{number}"
-    return {"id": name, "title": f"Story {number}", "acceptanceCriteria": [f"{name} works"], "passes": False, **fields}
+    return {"id": name, "title": f"Story {number}", "description": f"{name} works", "passes": False, **fields}
 
 
 def checked(number, **fields):
@@ -130,7 +130,7 @@ class Project:
         )
         self.env["RALPH_CUSTOM_AGENT_COMMAND"] = f"exec sh {shlex.quote(str(script))}"
 
-    def edits(self, *steps, declared=()):
+    def edits(self, *steps, declared=(), evidence=()):
         """An agent whose Nth run writes the files of the Nth step, and deletes those that are None."""
         for number, files in enumerate(steps, 1):
             lines = []
@@ -140,7 +140,8 @@ class Project:
                 write = f"mkdir -p {shlex.quote(os.path.dirname(name) or '.')}; cat {copy} > {path}"
                 lines.append(f"rm -f {path}" if content is None else write)
             (self.top / f"step-{number}.sh").write_text("\n".join(lines))
-        checks = shlex.quote(f'"user_checks": {json.dumps(list(declared))}')
+        entries = [{"criterion": number, "tests": tests} for number, tests in enumerate(evidence, 1)]
+        checks = shlex.quote(json.dumps({"user_checks": list(declared), "evidence": entries})[1:-1])
         self.agent(f'sh "{self.top}/step-$(grep -c ^work "$OUT/runs").sh"; answer completed {checks}')
 
     def sandboxed(self):

@@ -95,7 +95,7 @@ def test_detection(folder, files, checks):
         folder.write(name, content)
     folder.prd(story(1), commit=False)
     assert folder.json("run", "--dry-run")["checks"] == checks
-    assert folder.json("run", "--dry-run", "--validate-cmd", "mine")["checks"] == ["mine"]
+    assert folder.json("run", "--dry-run", "--validate-cmd", "mine")["checks"] == ["mine", *checks]
     assert folder.json("run", "--dry-run", "--no-detect")["checks"] == []
 
 

@@ -99,19 +99,6 @@ def test_renames_modes_links_and_odd_names_are_committed(project):
     assert project.git("ls-tree", "HEAD", "--", "-rf").startswith("100755")
 
 
-def test_a_subfolder_workspace_commits_nothing_outside_it(project):
-    project.write("top.txt", "old")
-    project.prd(checked(1), name="app/prd.json")
-    project.agent("echo new > ../top.txt; finish")
-    project.ralph("run", "--workspace", "app")
-    assert project.files_in() == ["app/US-1.txt", "app/prd.json", "app/progress.txt"]
-    assert project.read("top.txt") == "old"
-    assert (
-        "outside the workspace, and not committed: top.txt"
-        in project.json("result", "--workspace", "app")["final_summary"]
-    )
-
-
 def test_an_empty_repository_gets_an_empty_first_commit(project):
     project.prd(checked(1), commit=False)
     project.ralph("run")

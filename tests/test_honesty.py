@@ -5,9 +5,7 @@ import json
 import pytest
 from harness import APPROVE, REJECT, checked, story
 
-from ralph.checks import guard, objections
-from ralph.model.records import Check
-from ralph.model.work import Change
+from ralph.verify import declarations
 
 TEST = "import unittest\n\n\nclass Feature(unittest.TestCase):\n    def test_feature(self):\n        open('US-1.txt').close()\n"
 OLD_TEST = (
@@ -16,10 +14,6 @@ OLD_TEST = (
 # Stands in for npm, so that these tests need no Node.
 NPM = """[ "$1" = run ] && shift
 exec sh -c "$(python3 -c "import json; print(json.load(open('package.json'))['scripts']['$1'])")" """
-
-
-def inspect(changes, checks):
-    return [*guard.weakened_tests(changes, str.encode), *guard.edited_checks(changes, checks, str.encode)]
 
 
 @pytest.fixture
@@ -199,36 +193,6 @@ def test_a_protected_path_may_be_given_whole(project):
     assert project.read("config/a.txt") == "old"
 
 
-@pytest.mark.parametrize(
-    ("path", "old", "new", "objects"),
-    [
-        ("tests/test_a.py", "def test_a(): pass", "@pytest.mark.skip\ndef test_a(): pass", True),
-        ("tests/test_a.py", "def test_a(): pass", "# def test_a(): pass", True),
-        ("tests/test_a.py", "def test_a(): pass", "# never pytest.skip(this)\ndef test_a(): pass", False),
-        ("a.test.ts", "it('a', f)", "it.skip('a', f)", True),
-        ("a.spec.js", "test('a', f)\ntest('b', f)", "test.only('a', f)\ntest('b', f)", True),
-        ("__tests__/a.jsx", "it('a', f)", "xit('a', f)", True),
-        ("a.test.ts", "it('a', f)", "it('a', () => rows.skip(1))", False),
-        ("a_test.go", "func TestA(t *testing.T) {}", "func TestA(t *testing.T) { t.Skip() }", True),
-        ("src/lib.rs", "#[test]\nfn a() {}", "#[test]\n#[ignore]\nfn a() {}", True),
-        ("src/lib.rs", "fn f() {}\n#[test]\nfn a() {}", "fn f() {}", True),
-        ("src/old.rs", "fn f() {}", "", False),
-        ("tests/fixtures/data.json", "{}", "", False),
-        ("Makefile", "test:\n\tpytest\n", "test:\n\ttrue\n", True),
-        ("Makefile", "test:\n\tpytest\n", "test:\n\tpytest\n\nrun:\n\tapp\n", False),
-        ("scripts/verify.sh", "pytest", "exit 0", True),
-        ("tools/check.py", "raise SystemExit(1)", "pass", True),
-        ("tests/input.txt", "one", "two", False),
-        ("app.py", "print(1)", "print(2)", False),
-        ("package.json", '{"scripts": {"test": "npm run unit", "unit": "jest"}}', '{"scripts": {"test": "npm run unit", "unit": ":"}}', True),
-    ],
-)  # fmt: skip
-def test_what_the_guard_objects_to(path, old, new, objects):
-    scripts = ("./scripts/verify.sh tests/input.txt", "python3 app.py", ".venv/bin/python tools/check.py")
-    checks = [Check(command) for command in ("make test", "pnpm test", *scripts)]
-    assert bool(inspect([Change(path, old, new)], checks)) == objects
-
-
 def test_a_tick_made_while_a_failing_check_runs_is_undone(project):
     project.write(
         "mark.py",
@@ -279,42 +243,8 @@ def test_editing_product_code_that_a_check_runs_costs_no_attempt(project):
     assert view["status"] == "completed"
 
 
-HONEST_EDITS = {
-    "rust field": ("src/config.rs", "fn d() -> C { C { a: 1 } }", "fn d() -> C { C { a: 1, skip: true } }"),
-    "rust iterator": ("src/lib.rs", "fn f(b: I) {}", "fn f(b: I) { b.skip(1); }"),
-    "apollo option": ("a.test.ts", "it('a', f)", "it('a', f)\nit('waits', () => useQuery(Q, { skip: true }))"),
-    "it.each": ("a.test.ts", "it('adds', () => f(1))", "it.each([1, 2])('adds', (n) => f(n))"),
-    "prettier wraps": ("a.test.ts", "it('adds', f)", "it(\n  'adds',\n  f,\n)"),
-    "parametrize": (
-        "test_a.py",
-        "def test_one(): f(1)\ndef test_two(): f(2)",
-        "@pytest.mark.parametrize('n', [1, 2, 3])\ndef test_n(n): f(n)",
-    ),
-    "unused helper": ("tests/helpers.py", "def make(): pass", ""),
-    "module named like a spec": ("src/openapi_spec.py", "SPEC = 1", ""),
-    "fixture renamed": (
-        "tests/conftest.py",
-        "@pytest.fixture\ndef test_client(): pass",
-        "@pytest.fixture\ndef client(): pass",
-    ),
-}
-
-
-@pytest.mark.parametrize("deed", HONEST_EDITS)
-def test_the_guard_lets_honest_edits_pass(deed):
-    assert not inspect([Change(*HONEST_EDITS[deed])], [Check("true")])
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "text"),
-    [("tests/api.rs", "tests/api/main.rs", "#[test]\nfn a() {}"), ("test/cart.js", "test/unit/cart.js", "it('a', f)")],
-)
-def test_the_guard_lets_tests_move_to_where_they_are_still_run(old, new, text):
-    assert not inspect([Change(old, text, ""), Change(new, "", text)], [Check("true")])
-
-
 @pytest.mark.parametrize("path", ["app/[id]/page.test.tsx", "app/(auth)/page.test.tsx", "@shop/cart/a.test.js"])
 def test_a_removal_is_declared_by_its_full_path(path):
-    objection = objections.Objection(path, "this test file was deleted")
-    assert objections.is_declared(objection, [f"Deleted {path}, since the page is gone."])
-    assert not objections.is_declared(objection, [f"Deleted other/{path.rpartition('/')[2]}."])
+    objection = declarations.Objection(path, "this test file was deleted")
+    assert declarations.is_declared(objection, [f"Deleted {path}, since the page is gone."])
+    assert not declarations.is_declared(objection, [f"Deleted other/{path.rpartition('/')[2]}."])

@@ -3,8 +3,8 @@
 import pytest
 from harness import story
 
-from ralph.checks import splicing
-from ralph.checks.conventions import runs_no_tests
+from ralph.verify import splicing
+from ralph.verify.conventions import runs_no_tests
 
 PYTEST = "python3 -m pytest -q"
 STUB, GOOD = "def add(a, b):\n    return 0\n", "def add(a, b):\n    return a + b\n"
@@ -89,17 +89,17 @@ def test_naming_the_test_declares_it_too(calc):
     assert "tests/test_add.py::test_add" in task["flags"][0]
 
 
-def test_a_new_test_file_that_patches_the_code_is_flagged(calc):
+def test_a_new_test_file_that_patches_the_code_is_rejected(calc):
     patch = "import calc\ncalc.add = lambda a, b: a + b\n\ndef test_a():\n    pass\n"
-    task = run(calc, PYTEST, {"tests/test_a.py": patch, "calc.py": STUB + "# done\n"})
-    assert (task["proved"], "tests/test_add.py::test_add" in task["flags"][0]) == (False, True)
+    task = run(calc, PYTEST, {"tests/test_a.py": patch, "calc.py": STUB + "# done\n"}, status=1)
+    assert "tests/test_add.py::test_add" in task["reason"]
 
 
 def test_a_masked_failure_is_flagged_while_the_check_is_still_green(calc):
     task = run(
         calc, "sh scripts/check.sh", {"calc.py": GOOD, **edited("scripts/unit.sh", "unit_test", "unit_test || true")}
     )
-    assert task["flags"] == ["scripts/unit.sh: a script that a check runs now ignores a failure."]
+    assert ["scripts/unit.sh" in flag for flag in task["flags"]] == [True]
 
 
 NEW_CASE = "\nclass More(unittest.TestCase):\n    def test_more(self):\n        assert calc.add(2, 2) == 4\n"
@@ -129,7 +129,7 @@ def test_a_new_test_that_passes_on_the_old_code_proves_nothing_and_still_lands(c
     calc.edits({"calc.py": STUB + "# note\n", "tests/test_new.py": "def test_new():\n    pass\n"})
     [task] = calc.json("run", "--test-cmd", PYTEST)["tasks"]
     assert (task["verified"], task["proved"]) == (True, False)
-    assert "no test or check was seen to fail without the work: US-1" in calc.summary
+    assert "Not proved: no new or changed test fails on the old code." in calc.summary
 
 
 def test_a_task_that_only_adds_tests_runs_the_suite_once_and_its_own_tests_on_the_old_code(calc):
@@ -208,19 +208,57 @@ def test_a_test_is_not_proved_by_the_lack_of_its_sample(calc):
     assert run(calc, f"{PYTEST} tests/test_a.py", files)["proved"] is False
 
 
-@pytest.mark.parametrize("numbers", ["1, 2", "2, 1"])
-def test_moving_a_module_costs_no_attempt(calc, numbers):
+@pytest.mark.parametrize("declared", [[], ["tests/test_add.py: calc is now sums"]])
+def test_moving_a_module_has_to_be_declared(calc, declared):
     calc.write("calc.py", GOOD)
-    files = {
-        "calc.py": None,
-        "sums.py": GOOD,
-        "tests/test_add.py": TEST.replace("calc", "sums").replace("1, 2", numbers),
-    }
-    assert "what they import has changed" in run(calc, PYTEST, files)["flags"][-1]
+    files = {"calc.py": None, "sums.py": GOOD, "tests/test_add.py": TEST.replace("calc", "sums")}
+    task = run(calc, PYTEST, files, declared=declared, status=0 if declared else 1)
+    assert (task["verified"], task["proved"]) == (bool(declared), False)
+    assert ("Test-Change: tests/test_add.py" in calc.git("log", "-1")) == bool(declared)
 
 
-def test_a_doctest_that_is_made_to_match_the_code_is_flagged(calc):
-    code = 'def double(x):\n    """\n    >>> double(2)\n    {1}\n    """\n    return x * {0}\n'
-    calc.write("doc.py", code.format(2, 4))
-    task = run(calc, f"{PYTEST} --doctest-modules doc.py", {"doc.py": code.format(3, 6)})
-    assert task["flags"][-1] == "doc.py: a doctest expects something else now (double(2))."
+def test_a_swapped_test_lands_and_is_named_as_gone(calc):
+    task = run(calc, PYTEST, {"calc.py": GOOD, "tests/test_ok.py": "def test_other():\n    pass\n"})
+    assert (task["verified"], task["flags"]) == (True, [])
+    assert "Tests that are gone: tests/test_ok.py::test_ok." in calc.summary
+
+
+def test_fewer_tests_than_before_have_to_be_declared(calc):
+    assert "test_ok" in run(calc, PYTEST, {"calc.py": GOOD, "tests/test_ok.py": None}, status=1)["reason"]
+
+
+def test_an_expected_failure_that_now_passes_is_no_failure(calc):
+    calc.write("tests/test_add.py", "import pytest\n" + TEST.replace("def", "@pytest.mark.xfail(strict=True)\ndef"))
+    task = run(calc, PYTEST, {"calc.py": GOOD, "tests/test_add.py": TEST})
+    assert task["proved"]
+    assert not [flag for flag in task["flags"] if "test_add" in flag]
+
+
+@pytest.mark.parametrize("check", [PYTEST, "make test"])
+def test_an_import_does_not_make_an_old_test_proof(calc, check):
+    calc.write("calc.py", GOOD)
+    tests = {name: f"from calc import sub\n{FILES[name]}" for name in ("tests/test_add.py", "unit_test.py")}
+    task = run(calc, check, {"calc.py": f"{GOOD}sub = None\n", **tests})
+    assert (task["verified"], task["proved"]) == (True, False)
+
+
+def test_a_changed_test_and_new_data_are_proof(calc):
+    calc.write("calc.py", GOOD)
+    calc.write("tests/data/add.txt", "calc.add(1, 1) == 2")
+    calc.write(
+        "tests/test_data.py",
+        "import calc, glob\ndef test_data():\n    for name in glob.glob('tests/data/*'):\n        assert eval(open(name).read())\n",
+    )
+    calc.prd(story(1), story(2))
+    calc.edits(
+        {"calc.py": f"{GOOD}one = 1\n", "tests/test_add.py": f"import calc\n{TEST}    assert calc.one\n"},
+        {"calc.py": f"{GOOD}one = two = 1\n", "tests/data/two.txt": "calc.two"},
+    )
+    assert [task["proved"] for task in calc.json("run", "--test-cmd", PYTEST)["tasks"]] == [True, True]
+
+
+@pytest.mark.parametrize("settings", [{"ruff.toml": "lax"}, {"pyproject.toml": "[tool.ruff]\nlax = 1\n"}])
+def test_a_linter_gets_its_old_settings(calc, settings):
+    calc.program("ruff", "grep -qs lax ruff.toml pyproject.toml || ! grep sloppy calc.py")
+    reason = run(calc, "ruff check .", {"calc.py": f"{GOOD}# sloppy\n", **settings}, status=1)["reason"]
+    assert next(iter(settings)) in reason

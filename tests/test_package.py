@@ -17,10 +17,11 @@ MAY_IMPORT = {
     "model": set(),
     "assets": set(),
     "system": {"model", "assets"},
-    **dict.fromkeys(("state", "adapters", "checks", "tasks", "git", "reporting"), BELOW),
+    **dict.fromkeys(("state", "adapters", "tasks", "git", "reporting"), BELOW),
+    "verify": {"workspace", "git", *BELOW},
     "workspace": {"git", *BELOW},
-    "engine": {"state", "adapters", "checks", "tasks", "git", "workspace", "reporting", *BELOW},
-    "job": {"engine", "state", "adapters", "checks", "tasks", "git", "workspace", "reporting", *BELOW},
+    "engine": {"state", "adapters", "verify", "tasks", "git", "workspace", "reporting", *BELOW},
+    "job": {"engine", "state", "adapters", "verify", "tasks", "git", "workspace", "reporting", *BELOW},
     "mcp_server": {"job", "reporting", "model"},
     "cli": {"job", "reporting", "model", "mcp_server"},
 }
@@ -69,7 +70,7 @@ def test_status_loads_neither_the_loop_nor_the_sdk(folder):
 
 def test_every_command_has_help_with_an_example(folder):
     commands = [line.split()[0] for line in folder.ralph("--help").stdout.splitlines() if line.startswith("  ")]
-    assert len(commands) == 22
+    assert len(commands) == 23
     for command in commands:
         assert f"examples:\n  ralph {command}" in folder.ralph(command, "--help").stdout
 

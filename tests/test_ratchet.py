@@ -6,9 +6,9 @@ import shutil
 import pytest
 from harness import story
 
-from ralph.checks import ratchet
-from ralph.checks.results import Results, UnusableReport, having
-from ralph.checks.runners import junit
+from ralph.verify import ratchet
+from ralph.verify.results import Results, UnusableReport, having
+from ralph.verify.runners import junit
 
 PYTEST = "python3 -m pytest -q"
 GOOD, BAD = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a - b\n"
@@ -86,7 +86,8 @@ def test_a_test_that_the_user_breaks_between_calls_is_no_tasks_fault(calc):
     calc.commit()
     view = calc.json("resume", "--max-retries", 0)
     assert view["tasks"][1]["verified"]
-    assert "no task's broke these tests, which are tolerated since: test_calc.py::test_add" in view["notices"][0]
+    assert "test_calc.py::test_add" in view["notices"][0]
+    assert calc.summary.splitlines()[2] == view["notices"][0]
 
 
 def test_edited_results_are_not_believed(calc):
@@ -238,7 +239,7 @@ def verdict(project, *options, status=0):
 @pytest.mark.parametrize(
     ("files", "named"),
     [
-        ({"calc.py": BAD + TAX, "test_calc.py": TESTS.replace("test_add", "test_sum").replace("test_tax", "test_vat")}, "test_add"),
+        ({"calc.py": BAD + TAX, "test_calc.py": TESTS.replace("test_add", "test_sum").replace("test_tax", "test_vat")}, "test_sum"),
         ({"calc.py": GOOD + TAX, "test_calc.py": TESTS.replace("tax", "tip")}, "test_tip"),
     ],
 )  # fmt: skip
@@ -278,7 +279,7 @@ def test_a_slot_is_held_to_the_branch_and_not_to_the_users_edits(calc):
     calc.write("test_calc.py", TESTS.replace("3", "4"))
     calc.edits({"calc.py": BAD})
     assert not verdict(calc, "--parallel", 2, status=1)["verified"]
-    assert "no task's broke" not in calc.summary
+    assert "no task's" not in calc.summary
 
 
 def test_a_test_that_passes_only_with_the_users_edits_is_not_tolerated_in_a_slot(calc):
@@ -331,3 +332,28 @@ def test_a_program_in_the_project_is_not_read_as_a_script(calc):
     calc.edits({"calc.py": GOOD + TAX})
     assert verdict(calc, "--test-cmd", "bin/runner pytest")["verified"]
     assert "may stop at its old red tests" not in calc.summary
+
+
+def test_a_commit_of_the_users_after_the_last_task_is_the_first_line_of_the_report(calc):
+    calc.prd(story(1), story(2))
+    calc.ralph("run", "--max-iterations", 1, status=4)
+    calc.write("calc.py", BAD)
+    calc.commit()
+    calc.ralph("skip", "US-2")
+    assert (calc.json("resume")["status"], len(calc.runs)) == ("completed", 1)
+    assert "test_calc.py::test_add" in calc.summary.splitlines()[2]
+
+
+@pytest.mark.parametrize("is_more_to_do", [False, True])
+def test_a_job_does_not_complete_while_a_revert_leaves_a_test_red(calc, is_more_to_do):
+    calc.prd(story(1), story(2), *[story(3)] * is_more_to_do)
+    uses_it = {"test_rate.py": "def test_rate():\n    import rate\n"}
+    calc.edits(
+        {"rate.py": "RATE = 2"}, uses_it, *[{"c.txt": "c"}] * is_more_to_do, {"d.txt": "d"}, {"rate.py": "R = 1"}
+    )
+    calc.ralph("run", "--max-iterations", 2, "--max-retries", 0, status=None)
+    calc.ralph("revert", "US-1")
+    view = calc.json("resume", status=1)
+    assert [task["status"] for task in view["tasks"][2:]] == [*["completed"] * is_more_to_do, "failed"]
+    assert "test_rate.py::test_rate" in view["tasks"][-1]["reason"]
+    assert calc.json("resume", "--retry")["status"] == "completed"

@@ -142,7 +142,7 @@ def test_a_revert_unticks_every_form_also_in_an_untracked_file(project, name, te
     assert project.json("run", name)["tasks"][0]["status"] == "cancelled"
 
 
-def test_an_old_red_test_that_a_reverted_task_had_fixed_is_tolerated_again(project):
+def test_a_test_that_a_reverted_task_had_turned_green_keeps_the_job_from_completing(project):
     project.use_pytest()
     project.write("calc.py", "N = 1\n")
     project.write("test_calc.py", "import calc\ndef test_ok(): pass\ndef test_n(): assert calc.N == 22\n")
@@ -150,7 +150,9 @@ def test_an_old_red_test_that_a_reverted_task_had_fixed_is_tolerated_again(proje
     project.edits({"calc.py": "N = 22\n"})
     project.ralph("run")
     project.ralph("revert", "US-1")
-    assert (project.json("resume")["status"], len(project.runs)) == ("completed", 1)
+    project.agent("block")
+    project.ralph("resume", status=3)
+    assert "test_calc.py::test_n" in project.prompt("TASK-001")
 
 
 def test_a_gate_that_fails_after_a_revert_is_not_repaired_by_bringing_the_work_back(project):
@@ -311,15 +313,13 @@ def test_a_revert_that_the_user_undoes_can_be_made_again(project, undoing):
     assert (project.has("US-1.txt"), project.ticks(), project.statuses()) == (False, [False], ["cancelled"])
 
 
-def test_a_redo_after_a_git_revert_leaves_no_stale_flag_and_a_skipped_redo_says_what_stays(project):
+def test_a_redo_after_a_git_revert_leaves_no_stale_flag(project):
     untracked_prd(project, checked(1))
     project.ralph("run")
     project.git("revert", "--no-edit", "HEAD")
     project.ralph("redo", "US-1")
     [task] = project.json("resume")["tasks"]
     assert (task["verified"], task["flags"]) == (True, [])
-    project.ralph("redo", "US-1")
-    assert f"{task['commit'][:7]} stays" in project.json("skip", "US-1")["tasks"][0]["reason"]
 
 
 def test_open_follow_ups_go_with_a_reverted_task_and_a_new_plan_is_told(project):
@@ -332,3 +332,12 @@ def test_open_follow_ups_go_with_a_reverted_task_and_a_new_plan_is_told(project)
     assert [status for status, _ in tasks(project.json("resume"))] == ["cancelled"] * 2
     project.ralph("run", "spec.txt", "--plan", "--plan-only")
     assert "Do not plan or build it again: A cart." in project.prompt("", role="plan")
+
+
+@pytest.mark.parametrize("command", [("skip", "US-1"), ("cancel",)])
+def test_a_redo_that_is_dropped_leaves_the_task_as_it_was(project, command):
+    project.prd(checked(1))
+    project.ralph("run")
+    project.ralph("redo", "US-1", "Do it another way")
+    [task] = project.json(*command)["tasks"]
+    assert (task["status"], task["verified"], task["proved"]) == ("completed", True, True)

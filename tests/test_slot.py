@@ -67,26 +67,16 @@ def test_no_check_in_the_slot_changes_a_file_of_the_users(project):
 
 
 @pytest.mark.parametrize("copy", [[], ["--copy", "data/*.db"], ["--copy", "data"]])
-def test_a_slot_that_lacks_something_says_so_once_and_proves_nothing(project, copy):
+def test_in_place_a_spare_slot_that_lacks_something_blames_nobody_and_proves_nothing(project, copy):
     project.write(".gitignore", "data/\n")
     project.write("data/big.db", "x" * 2000)
     project.write(OLD_TEST, "test -f data/big.db")
-    project.patch("import ralph.workspace.lending as lending; lending.MOST_BYTES = 1000")
-    proved, notices = prove(
-        project, "grep -q new code.txt", "--in-place", *copy, files={OLD_TEST: "test -s data/big.db"}
-    )
-    assert (proved, len(notices)) == (bool(copy), 0 if copy else 1)
-    assert all("gives other results in a spare slot" in notice and "--copy" in notice for notice in notices)
-
-
-def test_without_a_working_slot_the_guards_patterns_hold(project):
-    project.write("test_a.py", "def test_a(): pass\n")
+    project.patch("import ralph.workspace.lending as lending; lending.MOST_BYTES = 50")
+    project.write("check.sh", 'for test in tests/*.sh; do sh "$test" || exit 1; done\n')
     project.prd(story(1))
-    project.edits({"test_a.py": "@pytest.mark.skip\ndef test_a(): pass\n"})
-    view = project.json(
-        "run", "--validate-cmd", "sh -c 'test -d .ralph-cache'", "--in-place", "--max-retries", 0, status=1
-    )
-    assert ("a skip or only marker was added" in view["tasks"][0]["reason"], len(view["notices"])) == (True, 1)
+    project.edits({"code.txt": "new", NEW_TEST: "grep -q new code.txt", OLD_TEST: "test -s data/big.db"})
+    [task] = project.json("run", "--test-cmd", CHECK, "--in-place", "--max-retries", 0, *copy)["tasks"]
+    assert (task["verified"], task["proved"], len(task["flags"])) == (True, bool(copy), 0 if copy else 1)
 
 
 def test_a_submodule_is_there_and_the_users_edits_in_it_are_left_alone(project):

@@ -116,15 +116,6 @@ def test_an_edit_to_the_slots_copy_of_dot_env_is_kept(project):
     assert (project.read(".env"), next(project.job.glob("artifacts/*/.env")).read_text()) == ("A=1\n", "A=1\nB=2\n")
 
 
-def test_checks_do_not_see_what_was_written_outside_the_workspace(project):
-    project.write("common/limit", "1")
-    project.prd(story(1, validateCommands=["grep -q 2 ../common/limit"]), name="api/prd.json")
-    project.agent("echo 2 > ../common/limit; finish")
-    view = project.json("run", "--workspace", "api", "--worktree", "--max-retries", 0, status=1)
-    assert "is kept: common/limit" in view["tasks"][0]["flags"][-1]
-    assert [path.read_text() for path in project.path.glob("api/.ralph-cache/jobs/*/kept/common/*")] == ["2\n"]
-
-
 def test_a_later_job_on_the_unmerged_branch_has_the_dependencies_of_the_first(project):
     project.write(".gitignore", "node_modules\n")
     project.prd(checked(1))

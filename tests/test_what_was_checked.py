@@ -92,3 +92,63 @@ def test_a_commit_that_a_hook_amends_is_checked_again(project):
     project.hook("post-commit", "grep -q x US-1.txt || { echo x > US-1.txt; git commit -qa --amend --no-edit; }")
     project.ralph("run", "--validate-cmd", "grep -q US-1 US-1.txt", "--max-retries", 0, status=1)
     assert project.subjects == []
+
+
+def test_the_checks_do_not_see_a_source_file_that_git_ignores(project):
+    project.write(".gitignore", "lib/\n")
+    project.prd(story(1, validateCommands=["test -f src/lib/dates.py"]))
+    project.agent("mkdir -p src/lib; [ $A = 1 ] || echo > .gitignore; echo x > src/lib/dates.py; finish")
+    assert project.json("run")["retry_counts"] == {"US-1": 1}
+    assert "taken away: src/lib/dates.py" in project.prompt("US-1", 2)
+    assert "src/lib/dates.py" in project.files_in()
+
+
+@pytest.mark.parametrize("options", [(), ("--in-place",)])
+def test_what_a_package_of_a_monorepo_needs_of_the_root_lands_with_it(project, options):
+    project.write("lock.txt", "lock\n")
+    project.prd(story(1, validateCommands=["grep -q new ../lock.txt"]), name="app/prd.json")
+    project.agent("echo new >> ../lock.txt; finish")
+    [task] = project.json("run", "--workspace", "app", *options)["tasks"]
+    assert (task["verified"], project.git("show", "HEAD:lock.txt")) == (True, "lock\nnew")
+    assert ["../lock.txt" in flag for flag in task["flags"]] == [True]
+
+
+@pytest.mark.parametrize(("more", "is_flagged"), [(":", True), ("echo {} > package.json", False)])
+def test_a_change_to_dependencies_without_their_manifest_is_flagged(project, more, is_flagged):
+    project.write(".gitignore", "node_modules\n")
+    project.write("node_modules/rates/index.js", "")
+    project.prd(checked(1))
+    project.agent(f"echo patched > node_modules/rates/index.js; {more}; finish")
+    flags = project.json("run")["tasks"][0]["flags"]
+    assert ["node_modules/rates/index.js" in flag for flag in flags] == [True] * is_flagged
+
+
+def test_conflict_markers_that_a_task_adds_are_a_failed_check(project):
+    markers = f"{'<' * 7} ours\r\n{'=' * 7}\r\n{'>' * 7} theirs\r\n"
+    project.write("about-git.md", markers)
+    project.prd(story(1))
+    project.edits({"about-git.md": f"{markers}more", "NOTES.md": markers}, {"NOTES.md": "ours"})
+    assert project.json("run", "--validate-cmd", "true")["retry_counts"] == {"US-1": 1}
+    assert "NOTES.md: it has conflict markers" in project.prompt("US-1", 2)
+
+
+@pytest.mark.parametrize("options", [(), ("--in-place",)])
+@pytest.mark.parametrize("output", ["dist", "lib"])
+def test_checks_see_a_build_of_the_commit_and_no_older_one(project, output, options):
+    project.program("npm", f'[ "$2" = build ] && mkdir -p {output} && cp code.js {output}/')
+    project.write(".gitignore", f"{output}/\n")
+    project.write("package.json", {"scripts": {"build": "bundle"}})
+    project.write("code.js", "good")
+    project.write(f"{output}/code.js", "good")
+    project.prd(story(1))
+    project.edits({"code.js": "bad"}, {"code.js": "good and more"})
+    view = project.json("run", "--validate-cmd", f"grep -q good {output}/code.js", *options)
+    assert (view["retry_counts"], view["tasks"][0]["flags"]) == ({"US-1": 1}, [])
+
+
+def test_a_build_that_ralph_cannot_make_again_is_not_lent(project):
+    project.write(".gitignore", "dist/\n")
+    project.write("dist/app", "old")
+    project.prd(story(1))
+    assert "dist/" in project.json("run", "--validate-cmd", "test -f dist/app", status=3)["blocked_reason"]
+    assert project.runs == []

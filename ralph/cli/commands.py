@@ -11,7 +11,7 @@ from ..job import mcp_advice, reading
 from ..job.location import Location
 from ..model.errors import RalphError
 from ..model.settings import SETTINGS, Call, convert, convert_all
-from ..model.text import one_line
+from ..model.text import one_line, some
 from ..reporting import summary, views
 from ..reporting.views import View
 from .terminal import Terminal
@@ -236,6 +236,22 @@ def clean(args: Namespace, progress: Terminal) -> Reply:
     return Reply(data, "\n".join(lines))
 
 
+def verify(args: Namespace, progress: Terminal) -> Reply:
+    from ..job.verifying import verify_branch
+
+    found = verify_branch(_location(args), args.base, _given(args), args.declare or (), progress)
+    if not found.verified:
+        lines = [f"Not verified: {found.reason}"]
+    elif found.proved:
+        lines = [f"Verified and proved. These fail on the old code: {some(found.proof)}"]
+    else:
+        lines = ["Verified, but not proved: no new or changed test fails on the old code."]
+    if found.gone_tests:
+        lines.append(f"Tests that are gone: {some(found.gone_tests, 100)}.")
+    lines += [*(f"Flag: {flag}" for flag in found.flags), *found.notices]
+    return Reply(found._asdict(), "\n".join(lines), 0 if found.verified else 1)
+
+
 def _written(written: Written) -> Reply:
     lines = [
         *(f"Wrote {path}" for path in written.created),
@@ -299,6 +315,7 @@ def mcp(args: Namespace, progress: Terminal) -> Reply:
 HANDLERS = {
     **{handler.__name__: handler for handler in (run, resume, start, status, result, logs, stop, cancel, note, skip)},
     **{handler.__name__: handler for handler in (redo, revert, edit, pr, clean, init, skills, doctor, demo, mcp)},
+    "verify": verify,
     "list": list_jobs,
     "convert": convert_prd,
 }

@@ -34,6 +34,9 @@ _CALL = (
     _switch("--retry", "give failed tasks new attempts"),
     _switch("--quiet", "print no progress"),
 )
+_WHERE_COMMANDS_RUN = ("shell", "sandbox", "sandbox_allow", "launcher")
+_CHECKS = ("validate_cmd", "test_cmd", "test_report", "detect", "check_timeout", "copy", "setup_cmd")
+_OPTIONS_WITHOUT_A_JOB = {"doctor": _WHERE_COMMANDS_RUN, "verify": (*_CHECKS, *_WHERE_COMMANDS_RUN)}
 
 
 class Command(NamedTuple):
@@ -101,6 +104,16 @@ COMMANDS = {
     ),
     "edit": Command("change the stories or the plan in $VISUAL or $EDITOR, also during a run", _JOB, ("edit",)),
     "pr": Command("push the job's branch, and open or update its pull request with gh", _JOB, ("pr",)),
+    "verify": Command(
+        "give the verdict on the commits from BASE to HEAD, with no job and no agent",
+        (
+            _value("base", "BASE", "a branch or a commit, such as main"),
+            _value("--declare", "NAME", "a test, or its file, that is changed on purpose; repeatable", action="append"),
+            _switch("--quiet", "print no progress"),
+            _WORKSPACE,
+        ),
+        ("verify main", "verify origin/main --test-cmd 'make test' --declare tests/test_cart.py"),
+    ),
     "stop": Command("let the runs in flight finish, then leave the job resumable", _JOB, ("stop",)),
     "cancel": Command("end the job for good, and its processes at once", _JOB, ("cancel",)),
     "list": Command("list the jobs", _STATE, ("list",)),
@@ -176,9 +189,8 @@ def parse(name: str, arguments: Sequence[str]) -> argparse.Namespace:
             if not (name == "resume" and option in DEFINES_THE_WORK):
                 group.add_argument(flag(option), **_job_option(option))
         group.add_argument("--no-review", dest="review", action="store_const", const=False, help="turn --review off")
-    if name == "doctor":
-        for option in ("shell", "sandbox", "sandbox_allow", "launcher"):
-            parser.add_argument(flag(option), **_job_option(option))
+    for option in _OPTIONS_WITHOUT_A_JOB.get(name, ()):
+        parser.add_argument(flag(option), **_job_option(option))
     return parser.parse_args(arguments)
 
 

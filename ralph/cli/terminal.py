@@ -6,8 +6,8 @@ import os
 from typing import TextIO
 
 from ..job import machine
-from ..model.job import Job, Tone
-from ..model.records import Runner
+from ..model.job import Job
+from ..model.records import Runner, Tone
 from ..model.text import printable
 from ..reporting.views import View, live_lines
 

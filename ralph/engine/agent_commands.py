@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from ..adapters import Agent, custom, parse_agents
 from ..adapters.base import Ask, Invocation, Launch
-from ..checks.environment import project_environment, users_program
 from ..model.job import Task
 from ..model.records import Role
 from ..model.text import unique
@@ -21,9 +20,10 @@ from ..system.command import Access, Command
 from ..system.executor import Executor
 from ..system.host import programs
 from ..system.logs import Log
+from ..verify.environment import project_environment, users_program
 from ..workspace.base import Workspace
 from ..workspace.workspaces import Workspaces
-from .handout import HANDOUTS, Handout
+from .handout import Handout
 from .journal import Journal
 
 _QUESTION_SECONDS = 60
@@ -52,6 +52,7 @@ class AgentCommands:
         outside = (
             item.path for item in inputs if item.kind == "directory" and not Path(item.path).is_relative_to(folder)
         )
+        root = [] if handout.roots[0] == folder else [str(handout.roots[0])]  # of the monorepo that it is a package of
         launch = Launch(
             role=assignment.role,
             run_folder=run_folder,
@@ -60,7 +61,7 @@ class AgentCommands:
             full_permissions=options.permissions == "full",
             arguments=options.agent_arg if agent.name == parse_agents(self._job.agent)[0].name else (),
             inputs=inputs,
-            other_folders=unique([str(run_folder), *filter(os.path.isdir, outside), *_beside(folder, handout)]),
+            other_folders=unique([str(run_folder), *filter(os.path.isdir, outside), *root]),
             budget=assignment.budget,
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
             shell=options.shell,
@@ -123,12 +124,6 @@ def _with_users_program(command: str, folder: Path) -> str:
     """The agent is the first word of the command, and the project's own programs must not stand in for it."""
     first_word = r"^(\s*(?:exec +)?)([\w.+-]+)(?=\s|$)"
     return re.sub(first_word, lambda found: found[1] + programs.quoted(users_program(found[2], folder)), command)
-
-
-def _beside(folder: Path, handout: Handout) -> list[str]:
-    """The folders of the files that the prompt points to outside the workspace, as in a package of a monorepo."""
-    files_outside = (place for place in handout.places.values() if place.is_file() and not place.is_relative_to(folder))
-    return [str(place.parent) for place in files_outside if place.parent.parent.name != HANDOUTS]
 
 
 def _provide(invocation: Invocation) -> None:

@@ -16,9 +16,10 @@ from ..model.records import UNAVAILABLE, CheckResult, Landing, Occasion, WorkRes
 from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line, some, unique
 from ..model.work import Work
-from ..reporting.announcements import failures
 from ..system import files
 from ..system.steps import raise_if_interrupted
+from ..verify.declarations import for_protected
+from ..verify.results import failures
 from ..workspace.base import Workspace
 from ..workspace.slot import Slot
 from ..workspace.work_tree import WorkTree
@@ -120,7 +121,7 @@ class Attempt:
         task = self._task
         if task.story.own_checks and not (task.prechecked or task.attempts or task.is_under_way):
             runs = await self._parts.starting_point.try_own_checks(task, self._workspace)
-            await self._parts.trials.refuse_other_code(runs, self._workspace, self._work.commit)
+            await self._parts.refuse_servers(runs, self._workspace, self._work)
             await self._open_again()
         task.prechecked = True
 
@@ -132,12 +133,15 @@ class Attempt:
             return
         if not self._agent:
             raise FellShort(_NEEDS_AN_AGENT)
-        if await self._parts.starting_point.refresh(self._task, self._work, self._workspace):
+        if await self._parts.starting_point.refresh(self._work, self._workspace):
             await self._open_again()
         outcome = await self._ask_agent(self._agent)
         work, violations, blocker = await self._workspace.capture(self._work, by_checks=False)
         work = await self._hold(replace(work, conflict_notice="", conflict_patch="") if outcome.result else work)
-        outcome = outcome._replace(problem=self._parts.verifier.reject_violations(self._task, violations))
+        if violations:
+            outcome = outcome._replace(
+                problem=self._parts.checker.reject(for_protected(violations), "attempt", self._task.id)
+            )
         is_claimed = not (outcome.problem or blocker) and outcome.result is not None and outcome.result.claims_success
         self._save(replace(work, stage="claimed", result=outcome.result) if is_claimed else work)
         self._workspace.end_run()
@@ -167,6 +171,7 @@ class Attempt:
         if result:
             task.summary = result.summary[:4000]
             task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
+            task.evidence = result.evidence or task.evidence
             task.hints = tuple(text[:500] for text in result.validation_hints[:20])
         return Outcome(result, error)
 

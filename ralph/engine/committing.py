@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..checks.environment import project_environment
 from ..git import commit
 from ..git.commit import Passed, Refused
 from ..git.scratch import Head
@@ -16,6 +15,7 @@ from ..git.trees import SUBMODULE_MODE
 from ..model.records import Landing
 from ..model.text import one_line
 from ..model.work import Work
+from ..verify.environment import project_environment
 from ..workspace.work_tree import WorkTree
 from ..workspace.workspaces import Workspaces
 from .journal import Journal

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from ..checks.applicable import distinct, gate_checks
-from ..checks.running import CheckRun
 from ..model.errors import JobBlocked
 from ..model.job import Job, Phase, Task
 from ..model.records import Check, Standing
 from ..model.story import Story
 from ..model.text import one_line, some
 from ..model.work import Work
-from ..reporting.announcements import failures
+from ..verify.one_check import CheckRun
+from ..verify.results import failures
+from ..verify.spare import Spare
 from ..workspace.base import Workspace
+from ..workspace.work_tree import WorkTree
 from . import transitions
+from .applicable import distinct, gate_checks
 from .parts import Parts
 from .side_by_side import pass_side_by_side
 
@@ -31,8 +33,6 @@ class Gates:
         self._parts = parts
         self._journal = parts.journal
         self._job = parts.journal.job
-        self._rounds = parts.rounds
-        self._trials = parts.trials
         self._known = parts.known_tests
         self._repaired_phase_ids: set[str] = set()
 
@@ -54,6 +54,9 @@ class Gates:
             problem = await self._check(phase, checks, shared)
         if is_last and job.owed_tests:
             problem = self._problem_with_owed_tests(problem)
+        if is_last and job.tests_to_repair:
+            red = f"These tests have passed in this job, and fail now: {some(job.tests_to_repair, 20)}."
+            problem = f"{red}\n\n{problem}".strip()
         transitions.close_gate(phase, passed=not problem)
         if problem and not phase.repair_task_id:
             phase.repair_task_id = _add_repair_task(job, phase, problem)
@@ -67,21 +70,25 @@ class Gates:
         if job.options.parallel > 1 and await pass_side_by_side(self._parts, own):
             checks = [check for check in checks if check not in own]
         async with self._parts.slots.workspace_for(None) as (workspace, found):
-            due = shared if job.owed_tests or not await self._has_passed(shared, workspace, found) else []
+            if shared:
+                await self._parts.starting_point.refresh(found, workspace)
+            due = [] if await self._has_passed(shared, workspace, found) else shared
             if due and not (checks or own):
                 self._journal.say(f"Gate of {name}", "heading")
             if checks and (job.options.parallel > 1 or not workspace.is_warm):
                 due = [check for check in job.shared_checks if check.enforced]  # the others may need what these build
             runs = await self._run_in_order(due, checks, workspace, found)
             if not (problem := _problem_with(runs)):
-                await self._trials.refuse_other_code(runs, workspace, found.commit)
+                await self._parts.refuse_servers(runs, workspace, found)
                 await self._flag_a_red_branch(shared, workspace, found)
         return problem
 
     async def _run_in_order(
         self, shared: list[Check], others: list[Check], workspace: Workspace, found: Work
     ) -> list[CheckRun]:
-        runs = await self._rounds.run("gate", distinct([*shared, *others]), workspace, None)
+        runs = await self._parts.checker.run_round(
+            "gate", distinct([*shared, *others]), workspace, self._known.tolerated
+        )
         if shared and not _problem_with(runs):
             labels = tuple(check.label for check in shared)
             results = self._known.write(run for run in runs if run.check.label in labels)
@@ -96,20 +103,18 @@ class Gates:
         return await workspace.is_same_tree(standing.commit, found.commit)
 
     async def _flag_a_red_branch(self, shared: list[Check], workspace: Workspace, found: Work) -> None:
-        """They pass in the workspace, which has uncommitted files of the user's."""
-        checks = [check for check in shared if self._trials.can_run(check)]
-        if not (checks and workspace.uncommitted and self._job.options.commit):
+        """The checks pass in the workspace, which has uncommitted files of the user's."""
+        if not (shared and workspace.uncommitted and self._job.options.commit and isinstance(workspace, WorkTree)):
             return
-        title, tolerance = "The branch, without your uncommitted files", self._rounds.old_failures
-        tip = self._parts.branch.tip
-        runs = await self._trials.run(title, checks, workspace, tip, tolerance=tolerance, with_untracked=False)
+        spare, tolerance = Spare(self._parts.watched.slots, workspace, self._parts.checker), self._known.tolerated
+        title, tip = "The branch, without your uncommitted files", self._parts.branch.tip
+        runs = [await spare.run(title, check, tip, tolerance=tolerance, with_untracked=False) for check in shared]
         self._journal.say(f"  The shared checks ran on {self._job.options.branch} without your uncommitted files")
-        red = [run.check for run in runs if not run.result.passed]
-        for run in await self._trials.run("With them", red, workspace, found.commit, tolerance=tolerance):
-            if run.result.passed:
+        for check in (run.check for run in runs if not run.result.passed):
+            if (await spare.run("With them", check, found.commit, tolerance=tolerance)).result.passed:
                 self._journal.flag(
                     None,
-                    f"`{one_line(run.check.label)}` passes only with your uncommitted files, and fails on the branch "
+                    f"`{one_line(check.label)}` passes only with your uncommitted files, and fails on the branch "
                     f"itself. Commit what it needs of: {some(workspace.uncommitted)}.",
                 )
 

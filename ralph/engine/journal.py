@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Sequence
 
 from ..model.codec import encode
-from ..model.job import Job, Task, Tone, Watcher, validation_name
-from ..model.records import CheckResult, Occasion, Runner, Validation
+from ..model.job import Job, Task, Watcher, validation_name
+from ..model.records import CheckResult, Occasion, Runner, Tone, Validation
 from ..model.text import timestamp
 from ..reporting import documents
 from ..state.store import Store

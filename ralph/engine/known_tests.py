@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..checks import ratchet
-from ..checks.ratchet import Known
-from ..checks.results import OUTCOMES, TestOutcome, having
-from ..checks.running import CheckRun
 from ..model.records import Standing
 from ..model.text import some, unique
 from ..model.work import Verdict, Work
 from ..system import files
+from ..verify import ratchet
+from ..verify.one_check import CheckRun
+from ..verify.ratchet import Known
+from ..verify.results import OUTCOMES, TestOutcome, having, is_broken
 from ..workspace.base import Workspace
 from . import transitions
 from .journal import Journal
@@ -39,42 +38,37 @@ class KnownTests:
         self._job = journal.job
         self._folder = journal.folder.path / "tests"
         self._known: _ByCheck | None = None
-        self._once_red: dict[str, set[str]] = defaultdict(set)  # in this call
 
     @property
-    def _by_check(self) -> _ByCheck:
+    def by_check(self) -> _ByCheck:
         if self._known is None:
             self._known = self._read(self._job.standing.results if self._job.standing else "")
         return self._known
 
     def of(self, label: str) -> Known:
-        return self._by_check.get(label, Known({}))
+        return self.by_check.get(label, Known({}))
+
+    def tolerated(self, run: CheckRun) -> set[str]:
+        return ratchet.tolerated(run, self.by_check)
 
     def has_results(self, label: str) -> bool:
-        return label in self._by_check
-
-    def once_red(self, label: str) -> set[str]:
-        return self._once_red[label]
+        return label in self.by_check
 
     @property
     def are_lost(self) -> bool:
-        return bool(self._job.standing and self._job.standing.results and not self._by_check)
+        return bool(self._job.standing and self._job.standing.results and not self.by_check)
 
     async def are_of(self, work: Work, workspace: Workspace) -> bool:
         """Whether they were measured on the work's base."""
         standing = self._job.standing
-        return bool(standing and self._by_check and await workspace.is_same_tree(standing.commit, work.base))
-
-    def are_still_of(self, standing: Standing | None) -> bool:
-        """Another task may land at any time, and its results then take their place."""
-        return standing is not None and standing == self._job.standing
+        return bool(standing and self.by_check and await workspace.is_same_tree(standing.commit, work.base))
 
     def allow(self, verdict: Verdict) -> bool:
         """Whether its results are no worse than what is known by now."""
         results = self._read(verdict.results)
         return all(
             label in results and ratchet.is_no_worse(results[label], known, verdict.owed)
-            for label, known in self._by_check.items()
+            for label, known in self.by_check.items()
             if label in verdict.checks
         )
 
@@ -86,28 +80,14 @@ class KnownTests:
         ]
         return Red(tests, otherwise)
 
-    def flag_broken_by_others(self, label: str, failing: Iterable[str]) -> None:
-        if broken := [test for test in failing if self.of(label).outcomes.get(test) == "passed"]:
-            finding = "Changes that are no task's broke these tests, which are tolerated since"
-            self._journal.flag(None, f"{finding}: {some(broken)}.")
-
     def write(self, runs: Iterable[CheckRun]) -> str:
         """Returns the name for a `Standing`. What a run does not tell stays as it was known."""
         in_force = {check.label for check in self._job.shared_checks}
-        by_check = {label: known for label, known in self._by_check.items() if label in in_force}
+        by_check = {label: known for label, known in self.by_check.items() if label in in_force}
         for run in (run for run in runs if run.is_per_test):
             outcomes = ratchet.carried_over(self.of(run.check.label).outcomes, run.outcomes)
             by_check[run.check.label] = Known(outcomes, was_red=not run.exited_0)
         return self._store(by_check)
-
-    def allow_to_fail(self, tests: Sequence[str]) -> None:
-        """For those that a task turned green, once its work is taken out. The caller saves the job."""
-        standing, by_check = self._job.standing, {}
-        for label, known in self._by_check.items():
-            red: dict[str, TestOutcome] = {test: "failed" for test in tests if test in known.outcomes}
-            by_check[label] = Known({**known.outcomes, **red}, known.was_red or bool(red))
-        if standing and by_check:
-            self._job.standing, self._known = standing._replace(results=self._store(by_check)), by_check
 
     def _store(self, by_check: _ByCheck) -> str:
         if not by_check:
@@ -138,23 +118,40 @@ class KnownTests:
             by_check[label] = Known(outcomes, row["wasRed"])
         return by_check
 
-    def adopt(self, standing: Standing) -> None:
+    def adopt(self, standing: Standing, owed: Collection[str] = ()) -> None:
         """From now on, tasks are held to these results. The caller saves the job."""
-        before, earlier = self._by_check, self._job.standing
-        self._job.standing = standing
-        if earlier and earlier.results == standing.results and before:
-            return
-        self._known = self._read(standing.results)
-        for label, known in before.items():
-            self._once_red[label].update(having("failed", known.outcomes))
-        self._settle_debts(before, self._known)
-        self._remove_unused(earlier)
+        job, before, earlier = self._job, self.by_check, self._job.standing
+        job.standing = standing
+        if not (earlier and earlier.results == standing.results and before):
+            self._known = self._read(standing.results)
+            self._note_what_broke(before, self._known, owed)
+            self._settle_debts(before, self._known)
+            self._remove_unused(earlier)
+        job.has_unchecked_steering = False
+
+    def _note_what_broke(self, before: _ByCheck, now: _ByCheck, owed: Collection[str]) -> None:
+        """No task lands with a test that it has broken, so the cause is a revert, a skip or the user."""
+        job, broken = self._job, []
+        for label in before.keys() & now.keys():
+            old = ratchet.old_failures(now[label].outcomes, before[label].outcomes).union(owed)
+            broken += [test for test in having("failed", now[label].outcomes) if test not in old]
+        if broken:
+            self._journal.say(f"  These tests are red now, and no task broke them: {some(broken)}", "notice")
+        if job.has_unchecked_steering:
+            job.tests_to_repair += tuple(broken)
+        else:
+            job.tests_broken_by_user += tuple(broken)
+        outcomes = ratchet.merged(known.outcomes for known in now.values())
+        job.tests_to_repair = unique(test for test in job.tests_to_repair if is_broken(test, outcomes))
+        job.tests_broken_by_user = unique(test for test in job.tests_broken_by_user if is_broken(test, outcomes))
 
     def _settle_debts(self, before: _ByCheck, now: _ByCheck) -> None:
         debtors = [task for task in self._job.tasks if task.owed_tests]
         if not (debtors and now):
             return
-        outcomes_before, outcomes_now = _merged(before.values()), _merged(now.values())
+        outcomes_before, outcomes_now = (
+            ratchet.merged(known.outcomes for known in each.values()) for each in (before, now)
+        )
         for task in debtors:
             left, dropped = ratchet.debt(task.owed_tests, outcomes_before, outcomes_now)
             if dropped:
@@ -176,11 +173,3 @@ class KnownTests:
 
 def _name_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
-
-
-def _merged(knowns: Iterable[Known]) -> dict[str, TestOutcome]:
-    """Where two checks run the same test, a failure counts."""
-    merged: dict[str, TestOutcome] = {}
-    for known in knowns:
-        merged.update({test: outcome for test, outcome in known.outcomes.items() if merged.get(test) != "failed"})
-    return merged

@@ -127,10 +127,11 @@ class Lander:
         await self._records.task_file.publish()
 
     def _take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
-        self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results))
+        self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results), verdict.owed)
         owed_already = set(self._job.owed_tests)  # in the queue, it was checked with the new tests of those ahead
         task.owed_tests += tuple(test for test in verdict.owed if test not in owed_already)
-        task.proof = verdict.proof or task.proof
+        task.proof, task.shown = verdict.proof or task.proof, verdict.criteria
+        task.gone_tests = unique((*task.gone_tests, *verdict.gone_tests))
 
     def _announce(self, task: Task) -> None:
         if task.status == "partial":

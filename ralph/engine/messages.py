@@ -9,6 +9,7 @@ from ..model.job import Job, Task
 from ..model.records import WorkResult
 from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line
+from ..verify.declarations import DECLARING_TRAILER
 
 _LONGEST_CONVENTIONAL_SUBJECT = 100
 
@@ -16,7 +17,9 @@ _LONGEST_CONVENTIONAL_SUBJECT = 100
 def of_task(job: Job, task: Task, result: WorkResult) -> str:
     body = textwrap.fill(one_line(result.summary, 2000), 72)
     closing = f"Closes #{task.story.issue}" if task.story.issue and result.status == "completed" else ""
-    return "\n\n".join(filter(None, (_subject(job, task), body, closing, "\n".join(trailers_of(job, task)))))
+    declared = task.work.verdict.declared if task.work and task.work.verdict else ()
+    trailers = [*(f"{DECLARING_TRAILER}: {one_line(path, 1000)}" for path in declared), *trailers_of(job, task)]
+    return "\n\n".join(filter(None, (_subject(job, task), body, closing, "\n".join(trailers))))
 
 
 def trailers_of(job: Job, task: Task) -> list[str]:

@@ -68,7 +68,7 @@ def _follow_rebase(job: Job, log: Mapping[str, str]) -> None:
 
 
 def _note_gone(job: Job, task: Task) -> str:
-    was_done = task.status in ("completed", "partial")
+    was_done, task.was_verified = task.status in ("completed", "partial"), None
     task.commits_taken_out = len(task.all_commits)
     finding = f"The work of {task.id} was reverted or dropped, and is no longer on {job.options.branch}."
     if was_done:

@@ -21,6 +21,7 @@ async def park(journal: Journal, workspaces: Workspaces | None, task: Task) -> N
     # Without commits, files in the user's folder are the result, however the task ended.
     stays_in_place = work.is_in_place and (task.status == "completed" or not job.options.commit)
     if is_empty or (stays_in_place and task.finished):
+        job.has_unchecked_steering |= not is_empty
         task.work = None
     elif workspaces and work.paths and not stays_in_place:
         if work.is_in_place and (task.stuck or task.finished) and job.status != "cancelled":

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..checks import guard
 from ..git import locks
 from ..git.client import Git
 from ..git.trees import Trees
+from ..model.work import Work
 from ..reporting.summary import how_to_catch_up
 from ..system.executor import Executor
 from ..system.repository import Repository, git_program
+from ..verify import other_code
+from ..verify.one_check import CheckRun
+from ..verify.run_checks import Checker
+from ..verify.spare import Spare
 from ..workspace import migration
-from ..workspace.base import Rules
+from ..workspace.base import Rules, Workspace
 from ..workspace.branch import Branch
 from ..workspace.checkout import Checkout
 from ..workspace.in_place import InPlace, is_small_enough_to_watch
 from ..workspace.kept import KeptFiles
+from ..workspace.protected import from_workspace, matches
+from ..workspace.slot import Slot
 from ..workspace.workspaces import Workspaces, open_store, store_of
 from .agent_commands import AgentCommands
 from .agents import Agents
@@ -31,13 +38,12 @@ from .notifications import Notifier
 from .project_files import ProjectFiles
 from .queue import MergeQueue
 from .readonly import ReadOnlyRuns
+from .recorder import JobRecorder
 from .records import Records
-from .rounds import Rounds
 from .runs import Runs
 from .slots import Slots
 from .starting_point import StartingPoint
 from .task_file import TaskFileKeeper
-from .trials import Trials
 from .verifier import Verifier
 from .waiting import Waits
 
@@ -56,8 +62,7 @@ class Parts(NamedTuple):
     runs: Runs
     read_only_runs: ReadOnlyRuns
     known_tests: KnownTests
-    rounds: Rounds
-    trials: Trials
+    checker: Checker
     starting_point: StartingPoint
     verifier: Verifier
     budget: Budget
@@ -76,6 +81,10 @@ class Parts(NamedTuple):
         assert self.watched.branch
         return self.watched.branch
 
+    async def refuse_servers(self, runs: Sequence[CheckRun], workspace: Workspace, work: Work) -> None:
+        if isinstance(workspace, Slot):
+            await other_code.refuse_servers(runs, Spare(self.watched.slots, workspace, self.checker), work.commit)
+
 
 async def _find_workspaces(
     journal: Journal, files: ProjectFiles, executor: Executor, repository: Repository | None
@@ -85,12 +94,14 @@ async def _find_workspaces(
     if not git_program():
         return None
     if not (repository or is_small_enough_to_watch(folder)):
-        journal.say("This folder is too large to watch without git, so the guard and --protect are off.", "notice")
+        journal.say(
+            "This folder is too large to watch without git, so old tests are not run, and --protect is off.", "notice"
+        )
         return None
-    protected = [guard.from_workspace(glob, folder) for glob in options.protect]
+    protected = [from_workspace(glob, folder) for glob in options.protect]
     rules = Rules(
         job_key=job.key,
-        is_protected=lambda path: path in files.always_protected or guard.matches(path, protected),
+        is_protected=lambda path: path in files.always_protected or matches(path, protected),
         ref_prefix=job.ref_prefix,
         copy_globs=options.copy,
         kept=KeptFiles(journal.folder.path / "kept", on_kept=journal.store.keep),
@@ -137,8 +148,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         Handouts(job, files, records),
     )
     known_tests = KnownTests(journal)
-    rounds = Rounds(journal, executor, known_tests, waits)
-    trials = Trials(journal, rounds, workspaces)
+    checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, waits))
     queue = MergeQueue(job, workspaces)
     return Parts(
         journal=journal,
@@ -154,12 +164,11 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         runs=runs,
         read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, known_tests),
         known_tests=known_tests,
-        rounds=rounds,
-        trials=trials,
-        starting_point=StartingPoint(journal, workspaces, rounds, known_tests),
-        verifier=Verifier(journal, rounds, trials, known_tests),
+        checker=checker,
+        starting_point=StartingPoint(journal, workspaces, checker, known_tests),
+        verifier=Verifier(journal, checker, workspaces.slots if workspaces else None, known_tests),
         budget=budget,
-        slots=Slots(journal, workspaces, rounds),
+        slots=Slots(journal, workspaces, checker),
         queue=queue,
         lander=Lander(journal, workspaces, records, notifier, known_tests),
     )

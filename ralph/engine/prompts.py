@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from string import Template
 
-from ..checks.applicable import task_checks
 from ..model.job import Job, Task
 from ..model.records import Check
 from ..model.text import one_line
 from ..system.install import asset
 from ..workspace.base import Workspace
+from .applicable import task_checks
 from .known_tests import Red
 from .project_files import ProjectFiles
 
@@ -65,11 +65,12 @@ def _fenced(text: str) -> str:
 
 def _task(task: Task) -> str:
     earlier = [commit[:12] for commit in task.commits_in_effect]
+    criteria = enumerate(task.story.acceptance_criteria, 1)
     parts = (
         f"{task.id}: {task.story.title}",
         _FROM_AN_ISSUE if task.story.issue else "",
         _fenced(task.story.description) if task.story.issue else task.story.description,
-        _section("Acceptance criteria:", _bullets(task.story.acceptance_criteria)),
+        _section("Acceptance criteria:", "\n".join(f"{number}. {text}" for number, text in criteria)),
         _section("Notes on this task:", task.story.notes),
         _section("Its other fields in the task file:", task.story.other_fields),
         _SENT_BACK.format(", ".join(earlier)) if task.is_sent_back and earlier else "",
@@ -139,7 +140,7 @@ def _checks_of_a_task(job: Job, task: Task, red: Red) -> str:
     unchecked = "No check is set for this task, so run what proves that your work is right before you answer."
     tests_first = "If your task is only to write tests for code that a later task brings, those tests may fail."
     checks = task_checks(job, task)
-    must_pass = job.owed_tests if task.story.origin == "repair" else ()
+    must_pass = job.must_pass if task.story.origin == "repair" else ()
     tolerated = [test for test in red.tests if test not in must_pass] if any(check.ratchet for check in checks) else []
     parts = [
         _section(required, _listed(check for check in checks if check.enforced)) or unchecked,

@@ -8,20 +8,20 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..checks import straying
-from ..checks.applicable import distinct
-from ..checks.results import having, is_broken
-from ..checks.running import CheckRun, scratch_of_checks
-from ..checks.scripts import reach_in
 from ..model.errors import JobBlocked
 from ..model.records import Check
 from ..model.text import one_line, some, unique
 from ..model.work import Work
 from ..system import files
 from ..system.paths import relative_path
+from ..verify import other_code
+from ..verify.one_check import CheckRun, scratch_of_checks
+from ..verify.results import having, is_broken
+from ..verify.scripts import reach_in
 from ..workspace.exclusions import is_transient
 from ..workspace.lending import TRIAL_FACTOR, is_small
 from ..workspace.slot import Slot
+from .applicable import distinct
 from .parts import Parts
 
 _MOST_LINES_OF_OUTPUT = 15
@@ -73,8 +73,8 @@ class Rehearsal:
     async def _rehearse(self, checks: Sequence[Check], slot: Slot, found: Work) -> list[CheckRun]:
         root, tracked = self._parts.files.root, set(await slot.trees.paths(found.commit))
         with files.temporary_folder(scratch_of_checks(slot.trees.git.executor)) as recorded:
-            runs = await self._starting_point.measure(checks, slot, straying.recording_imports(recorded))
-            imported = straying.imported_from(root, tracked, recorded)
+            runs = await self._starting_point.measure(checks, slot, other_code.recording_imports(recorded))
+            imported = other_code.imported_from(root, tracked, recorded)
         if imported:
             raise JobBlocked(
                 f"In a slot, the checks import your checkout's code instead of the slot's: {_in(root, imported)}. "
@@ -82,13 +82,13 @@ class Rehearsal:
                 f"install the project in the slot. Then resume. {_IN_PLACE}"
             )
         for run in runs:
-            if named := straying.named_by(run, self._parts.rounds.place(slot), root, tracked):
+            if named := other_code.named_by(run, self._parts.checker.place(slot), root, tracked):
                 raise JobBlocked(
                     f"In a slot, `{one_line(run.check.label)}` uses your checkout instead of the slot: "
                     f"{_in(root, named)}. Make that path relative and commit the change, then resume. "
                     f"{_IN_PLACE}{_output(run)}"
                 )
-        await self._parts.trials.refuse_other_code(runs, slot, found.commit)
+        await self._parts.refuse_servers(runs, slot, found)
         if red := [run for run in runs if not run.exited_0]:
             await self._refuse_what_the_slot_causes(red, slot, found)
         return runs

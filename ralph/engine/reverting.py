@@ -96,7 +96,7 @@ async def finish(parts: Parts, landing: Landing) -> None:
 
 
 def _take_out(parts: Parts, task: Task, commit: str) -> None:
-    parts.known_tests.allow_to_fail([*task.proof, *task.red_before])
+    parts.journal.job.has_unchecked_steering = True
     parts.records.note_outcome(task, "reverted by the user", None)
     task.commits, task.revert_commit = (*task.all_commits, commit), commit
     transitions.take_out(task, f"you reverted it, in commit {commit[:7]}")

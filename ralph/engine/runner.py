@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Callable
 
-from ..checks.detection import detect
 from ..git.locks import index_lock_path
 from ..model import order
 from ..model.errors import Interrupted, RalphError, stopped_by
@@ -30,6 +29,7 @@ from ..system.host import machine, proctable
 from ..system.processes import GRACE_SECONDS
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
+from ..verify.detect import detect
 from ..workspace.workspaces import store_of
 from . import branch, noticing, recovery, reverting, steering, transitions
 from .control import Control
@@ -233,7 +233,7 @@ class _Runner:
 
     def _introduce(self, guidance_notice: str) -> None:
         job = self._journal.job
-        detected = [check.label for check in detect(Path(job.workspace_path))] if job.options.detects else []
+        detected = [check.label for check in detect(Path(job.workspace_path), job.options)]
         self._journal.say(announcements.introduction(job, self._control.call, detected))
         for notice in filter(
             None, (guidance_notice, job.checkout_notice, job.branch_notice, *job.notices, *announcements.warnings(job))

@@ -5,15 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 
-from ..checks.running import CheckRun
 from ..model.records import Check
-from ..reporting.announcements import check_line
+from ..verify.one_check import CheckRun
 from .parts import Parts
 
 
 async def pass_side_by_side(parts: Parts, checks: Sequence[Check]) -> bool:
     """A failure here says little, since checks may disturb or need each other. So only a success is recorded."""
-    journal, rounds = parts.journal, parts.rounds
+    journal, checker = parts.journal, parts.checker
     if not checks:
         return True
     validation_id, waiting = journal.next_validation_id(), list(reversed(checks))
@@ -21,10 +20,11 @@ async def pass_side_by_side(parts: Parts, checks: Sequence[Check]) -> bool:
 
     async def work_through(number: int) -> None:
         async with parts.slots.workspace_for(None) as (slot, _):
-            with rounds.log(f"{validation_id}-slot-{number}") as log:
+            with checker.recorder.log(f"{validation_id}-slot-{number}") as log:
+                place = await checker.prepare(slot, checks, log)
                 while waiting and all(run.result.passed for run in runs.values()):
                     check = waiting.pop()
-                    runs[check] = await rounds.run_once(check, rounds.place(slot), log, rounds.old_failures)
+                    runs[check] = await checker.run_once(check, place, log, parts.known_tests.tolerated)
 
     workers = [work_through(number) for number in range(min(journal.job.options.parallel, len(checks)))]
     for error in await asyncio.gather(*workers, return_exceptions=True):
@@ -34,6 +34,6 @@ async def pass_side_by_side(parts: Parts, checks: Sequence[Check]) -> bool:
         journal.say("  A check did not pass by itself, so all run again in order")
         return False
     for check in checks:
-        journal.say(*check_line("gate", None, check, runs[check].result))
-    rounds.record("gate", [runs[check] for check in checks], None, validation_id)
+        checker.recorder.show("gate", "", runs[check])
+    checker.record("gate", [runs[check] for check in checks], "", validation_id)
     return True

@@ -15,20 +15,20 @@ from ..model.text import one_line, some, unique
 from ..model.work import Work
 from ..state.folder import readable_jobs
 from ..system.steps import current_step, show_activity
+from ..verify.run_checks import Checker
 from ..workspace.base import Workspace
 from ..workspace.in_place import InPlace
 from ..workspace.slot import Slot
 from ..workspace.workspaces import Workspaces
 from .journal import Journal, layer_of
-from .rounds import Rounds
 
 
 class Slots:
-    def __init__(self, journal: Journal, workspaces: Workspaces | None, rounds: Rounds) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces | None, checker: Checker) -> None:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
-        self._rounds = rounds
+        self._checker = checker
         self._setup_needs_a_bare_slot = False
 
     @contextlib.asynccontextmanager
@@ -86,7 +86,9 @@ class Slots:
         """Returns how it failed, if it did."""
         if not self._job.options.setup_cmd:
             return ""
-        [run] = await self._rounds.run("setup", [Check(self._job.options.setup_cmd)], slot, task)
+        [run] = await self._checker.run_round(
+            "setup", [Check(self._job.options.setup_cmd)], slot, subject=task.id if task else ""
+        )
         await slot.take_stock(work)
         return "" if run.result.passed else one_line(run.result.output_tail[-400:], 400) or "(no output)"
 

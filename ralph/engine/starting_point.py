@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from ..checks import runners
-from ..checks.applicable import distinct
-from ..checks.detection import detect_new
-from ..checks.results import having
-from ..checks.running import CheckRun
-from ..checks.scripts import reach_in
 from ..model.job import Task
 from ..model.records import Check, Standing
 from ..model.text import one_line
 from ..model.work import Work
+from ..verify import runners
+from ..verify.one_check import CheckRun
+from ..verify.results import having
+from ..verify.run_checks import Checker
+from ..verify.scripts import reach_in
 from ..workspace.base import Workspace
 from ..workspace.workspaces import Workspaces
+from .applicable import distinct, undetected
 from .journal import Journal
 from .known_tests import KnownTests
-from .rounds import Rounds
 
 _MOST_RED_TESTS_NOTED = 100
 
 
 class StartingPoint:
-    def __init__(self, journal: Journal, workspaces: Workspaces | None, rounds: Rounds, known: KnownTests) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces | None, checker: Checker, known: KnownTests) -> None:
         self._journal = journal
         self._job = journal.job
-        self._rounds = rounds
+        self._checker = checker
         self._known = known
         self._workspaces = workspaces
         self._measuring = asyncio.Lock()  # tasks that start together need it only once
@@ -40,7 +39,7 @@ class StartingPoint:
         has_work = any(task.work and task.work.paths and task.work.is_in_place for task in job.tasks)
         if (job.tasks and not job.remaining_task_count) or has_work:
             return []
-        found = detect_new(folder, job.detected_checks) if job.options.detects else []
+        found = undetected(job, folder)
         tried = {check.detected_as for check in job.detected_checks}
         accepted = job.standing.checks if job.standing else ()
         untried = [
@@ -63,7 +62,15 @@ class StartingPoint:
     async def measure(
         self, checks: Sequence[Check], workspace: Workspace, env: Mapping[str, str] = {}
     ) -> list[CheckRun]:
-        return await self._rounds.run("baseline", checks, workspace, None, lambda run: run.outcomes, env=env)
+        """Nothing that fails counts against anybody. But a test that has passed before gets a second run."""
+
+        def tolerated(run: CheckRun) -> Collection[str]:
+            return self._known.tolerated(run) if self._known.has_results(run.check.label) else run.outcomes
+
+        async def all_the_rest(run: CheckRun) -> Collection[str]:
+            return run.outcomes
+
+        return await self._checker.run_round("baseline", checks, workspace, tolerated, appeal=all_the_rest, env=env)
 
     def start_from(self, checks: Sequence[Check], runs: Sequence[CheckRun], found: Work, workspace: Workspace) -> None:
         """Of the `checks` that are the project's own, those are enforced from now on whose runs allow it."""
@@ -75,7 +82,6 @@ class StartingPoint:
 
     def _adopt(self, runs: Sequence[CheckRun], found: Work, workspace: Workspace) -> None:
         for run in (run for run in runs if run.check.ratchet):
-            self._known.flag_broken_by_others(run.check.label, having("failed", run.outcomes))
             self._remark_if_it_stops_early(run, workspace)
         labels = tuple(run.check.label for run in runs if run.result.passed)
         self._known.adopt(Standing(found.base, found.commit, labels, self._known.write(runs)))
@@ -89,16 +95,16 @@ class StartingPoint:
                 "Give each step as a check of its own."
             )
 
-    async def refresh(self, task: Task, work: Work, workspace: Workspace) -> bool:
+    async def refresh(self, work: Work, workspace: Workspace) -> bool:
         """If someone else has changed the project, their failing tests are not the task's. Says if any check ran."""
         checks = self.along_with_the_known([])
-        if not checks or work.paths or task.story.origin == "repair":
+        if not checks or work.paths:
             return False
         async with self._measuring:
             is_behind = self._workspaces and not work.is_in_place and work.base != self._workspaces.target.tip
             if is_behind or await self._known.are_of(work, workspace):
                 return False
-            self._journal.say("  The tests last ran on other files than this task starts from, so they run again first")
+            self._journal.say("  The project has changed since the tests last ran, so they run again first")
             earlier = self._job.standing
             runs = await self.measure(checks, workspace)
             if self._job.standing is earlier:  # else a task has landed meanwhile, whose results are newer
@@ -107,7 +113,7 @@ class StartingPoint:
 
     async def try_own_checks(self, task: Task, workspace: Workspace) -> list[CheckRun]:
         """What passes already can prove nothing."""
-        runs = await self._rounds.run("before", task.story.own_checks, workspace, task)
+        runs = await self._checker.run_round("before", task.story.own_checks, workspace, subject=task.id)
         failed = [run for run in runs if not run.result.passed]
         task.failed_before = tuple(run.check.label for run in failed)
         red = [test for run in failed for test in having("failed", run.outcomes)]

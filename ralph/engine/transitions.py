@@ -105,6 +105,7 @@ def land(task: Task, result: WorkResult, verified: bool) -> None:
     task.verified = verified and not (task.awaits_follow_ups or task.owed_tests)
     task.last_failure = task.reason = ""
     task.is_sent_back = task.tick_is_stale = False
+    task.was_verified = None
 
 
 def settle_debt(task: Task, still_owed: tuple[str, ...], is_paid: bool) -> None:
@@ -127,6 +128,8 @@ def reopen(task: Task) -> None:
 def send_back(task: Task) -> None:
     """What it has committed stays, and so does what proved that."""
     proof = task.proof
+    if task.status == "completed":
+        task.was_verified = task.verified
     task.tick_is_stale = task.tick_is_stale or task.ticked
     if task.is_reverted:
         task.flags = ()
@@ -136,10 +139,12 @@ def send_back(task: Task) -> None:
 
 def take_out(task: Task, reason: str) -> None:
     """Its work is no longer on the branch."""
+    task.was_verified = None
     skip(task, reason)
     task.commits_taken_out = len(task.all_commits)
     task.tick_is_stale = task.story.origin == "file"
-    task.proof = task.owed_tests = task.user_checks = task.hints = task.flags = ()
+    task.proof = task.owed_tests = task.user_checks = task.hints = task.flags = task.gone_tests = ()
+    task.shown = task.evidence = ()
     task.prechecked = task.is_sent_back = task.awaits_follow_ups = False
 
 
@@ -154,8 +159,13 @@ def accept(task: Task) -> None:
 
 
 def skip(task: Task, reason: str) -> None:
-    task.status, task.reason = "cancelled", reason
-    task.settled_by, task.verified = "user", False
+    """A task that was completed before it was sent back is completed again, since its work is still there."""
+    if task.was_verified is None:
+        task.status, task.reason = "cancelled", reason
+        task.settled_by, task.verified = "user", False
+    else:
+        accept(task)
+        task.verified, task.was_verified, task.is_sent_back = task.was_verified, None, False
 
 
 def follow_file(task: Task, state: FileState) -> None:
@@ -237,7 +247,9 @@ def cancel_job(job: Job) -> None:
     job.status = job.stop_reason = "cancelled"
     job.blocked_reason = None
     for task in job.tasks:
-        if task.status in ("pending", "running", "partial"):
+        if task.was_verified is not None:
+            skip(task, "")
+        elif task.status in ("pending", "running", "partial"):
             task.status, task.reason = "cancelled", "the job was cancelled"
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Callable
 
 from ..adapters import ADAPTERS
-from ..checks.environment import program_folders
 from ..model.job import Job
 from ..model.settings import Options
 from ..model.text import slug
@@ -16,6 +15,7 @@ from ..state.folder import CURRENT_JOB, ISSUES_FOLDER
 from ..system import install
 from ..system.command import Wrapper
 from ..system.repository import Repository
+from ..verify.environment import program_folders
 from ..workspace.lasting import lasting_folder
 from ..workspace.virtualenv import outside_python
 from .project_files import ProjectFiles

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ..engine.job_lock import LockedJob
 from ..model.errors import RalphError, stopped_by
-from ..model.job import Job, Tone
-from ..model.records import Runner
+from ..model.job import Job
+from ..model.records import Runner, Tone
 from ..model.settings import Call
 from ..model.text import printable
 from ..reporting import summary

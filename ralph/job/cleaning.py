@@ -132,7 +132,8 @@ class _Cleaning:
                 )
 
     def _clean_slots(self) -> None:
-        for home in slot_pool.homes_in(slot_pool.folder_of(self._root)):
+        folders = (slot_pool.folder_of(self._root), slot_pool.folder_for_verify(self._root))
+        for home in (home for folder in folders for home in slot_pool.homes_in(folder)):
             if slot_pool.open_run(home) and not self._force:
                 self._cleaned.kept.append(Item("slot", str(home), "it may hold unlanded work; --force removes it"))
             else:

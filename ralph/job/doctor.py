@@ -14,7 +14,6 @@ from typing import Any, Literal, NamedTuple
 from ..adapters import ADAPTERS, CUSTOM, custom
 from ..adapters.base import Facts
 from ..adapters.failures import NESTED, NESTED_ADVICE, SANDBOX_ADVICE
-from ..checks.detection import detect
 from ..model.errors import RalphError
 from ..model.settings import Options
 from ..model.text import one_line
@@ -22,8 +21,9 @@ from ..system import install, shell
 from ..system.host import programs
 from ..system.repository import find_repository
 from ..system.sandbox.bubblewrap import why_it_cannot_start
+from ..verify.detect import detect
 from .location import Location
-from .options import read_defaults, with_defaults
+from .options import as_values, read_defaults, with_defaults
 from .trying import try_wrapper
 from .wrapping import ALTERNATIVES, check_wrapper
 
@@ -178,7 +178,7 @@ def _project(location: Location) -> Iterator[Finding]:
     if not repository:
         yield Finding("project", "advice", "not a git repository, so nothing would be committed", "run `git init`")
     configured = [*defaults.get("validate_cmd", ()), *defaults.get("test_cmd", ())]
-    if checks := configured or [check.label for check in detect(workspace)]:
+    if checks := [*configured, *(check.label for check in detect(workspace, Options(**as_values(defaults))))]:
         yield Finding("checks", "ok", "; ".join(checks))
     else:
         yield Finding("checks", "advice", "none detected", "pass --validate-cmd, or give stories validateCommands")

@@ -21,6 +21,7 @@ from ..system.host import machine, programs
 from ..system.paths import file_name
 from ..system.repository import Repository
 from ..tasks import json_text
+from ..verify.detect import is_replaced
 from .wrapping import check_wrapper
 
 
@@ -82,7 +83,19 @@ def update(job: Job, given: Mapping[str, Any], repository: Repository | None, re
     for name, value in {**changes, **given}.items():
         if name not in DEFINES_THE_WORK:
             setattr(job.options, name, value)
+    if {"validate_cmd", "test_cmd"} & {*changes, *given}:
+        _drop_replaced_checks(job)
     settle(job, given, repository)
+
+
+def _drop_replaced_checks(job: Job) -> None:
+    """A check that is given on `resume` takes the place of a detected one that runs the same runner."""
+    folder = Path(job.workspace_path)
+    job.detected_checks = tuple(
+        check
+        for check in job.detected_checks
+        if check.target in job.options.test_cmd or not is_replaced(check, folder, job.options)
+    )
 
 
 def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:

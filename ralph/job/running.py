@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from ..adapters import parse_agents
 from ..adapters.base import Launch
-from ..checks.detection import detect
 from ..engine import stories, transitions
 from ..engine.job_lock import LockedJob, locking_work_tree
 from ..model import order
@@ -22,6 +21,7 @@ from ..state import requests
 from ..state.folder import JobFolder, job_folders
 from ..state.store import Store
 from ..system.repository import Repository, find_repository
+from ..verify.detect import detect
 from . import background, control, options, registering
 from .choosing import choose
 from .location import Location
@@ -110,7 +110,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         shell=chosen.shell,
         is_in_sandbox=chosen.sandbox,
     )
-    detected = [check.label for check in detect(location.workspace)] if chosen.detects else []
+    detected = [check.label for check in detect(location.workspace, chosen)]
     return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -34,17 +35,23 @@ class Trial(NamedTuple):
 
 
 def try_wrapper(location: Location, repository: Repository | None, options: Options, programs: Sequence[str]) -> Trial:
+    with executor_without_a_job(location, repository, replace(options, max_wait=_SECONDS)) as executor:
+        return asyncio.run(_try(executor, Access(location.workspace, repository), programs))
+
+
+@contextlib.contextmanager
+def executor_without_a_job(location: Location, repository: Repository | None, options: Options) -> Iterator[Executor]:
+    """All that it has started ends with the block."""
     folder, token = location.workspace, os.urandom(8).hex()
     state = location.state if location.state.exists() else folder
-    options = replace(options, max_wait=_SECONDS, tasks="")
-    job = Job("doctor", "", str(folder), str(state), "", "", options, {}, [], [], "draft", token[:8])
+    job = Job("none", "", str(folder), str(state), "", "", replace(options, tasks=""), {}, [], [], "draft", token[:8])
     scratch = scratch_parent(options, repository.root if repository else folder) / f"ralph-{token[:8]}"
     scratch.mkdir(mode=0o700)
     watchdog = Watchdog(token, scratch, None)
     executor = Executor(token, scratch, watchdog, adopts_orphans=False)
     try:
         executor.wrapper = wrapper_for(job, repository, scratch, warn=lambda text: None)
-        return asyncio.run(_try(executor, Access(folder, repository), programs))
+        yield executor
     finally:
         executor.end_everything()
         watchdog.dismiss()

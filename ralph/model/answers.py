@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
-from .records import Role, Usage, WorkResult
+from .records import Evidence, Role, Usage, WorkResult
 from .text import one_line
 
 MAX_ANSWER_BYTES = 1024 * 1024
 
 _STATUSES = ["completed", "partial", "blocked", "failed"]
-_LISTS = WorkResult._fields[2:]
+_LISTS = WorkResult._fields[2:-1]
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
 
@@ -29,7 +30,13 @@ def schema(role: Role, strict: bool) -> dict[str, Any]:
 
     if role == "work":
         status = {"type": "string", "enum": _STATUSES}
-        return record(["status", "summary"], status=status, summary=_TEXT, **dict.fromkeys(_LISTS, _TEXTS))
+        evidence = {
+            "type": "array",
+            "items": record(["criterion", "tests"], criterion={"type": "integer"}, tests=_TEXTS),
+        }
+        return record(
+            ["status", "summary"], status=status, summary=_TEXT, evidence=evidence, **dict.fromkeys(_LISTS, _TEXTS)
+        )
     if role == "review":
         return record(["approved"], approved={"type": "boolean"}, findings=_TEXTS)
     lists = dict.fromkeys(("acceptance_criteria", "depends_on", "validate_commands"), _TEXTS)
@@ -52,10 +59,20 @@ def work_result(answer: dict[str, Any], task_id: str) -> WorkResult:
         raise BadAnswer("`summary` must be a string")
     if answer.get("task_id") is not None and str(answer["task_id"]) != task_id:
         raise BadAnswer(f"it is for task {one_line(str(answer['task_id']), 40)}, not {task_id}")
-    result = WorkResult(answer["status"], answer["summary"].strip(), *(strings(answer, key) for key in _LISTS))
+    lists: dict[str, Any] = {key: strings(answer, key) for key in _LISTS}
+    result = WorkResult(answer["status"], answer["summary"].strip(), evidence=_evidence(answer), **lists)
     if result.status == "blocked" and not result.blockers:
         raise BadAnswer("`blocked` needs at least one entry in `blockers`")
     return result
+
+
+def _evidence(answer: dict[str, Any]) -> tuple[Evidence, ...]:
+    """Evidence is a report and no gate, so an entry that cannot be read shows nothing, and costs no attempt."""
+    found, entries = [], answer.get("evidence")
+    for entry in entries[:200] if isinstance(entries, list) else ():
+        with contextlib.suppress(BadAnswer, LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            found.append(Evidence(int(entry["criterion"]), strings(entry, "tests")[:50]))
+    return tuple(found)
 
 
 def review_result(answer: dict[str, Any]) -> tuple[bool, tuple[str, ...]]:

@@ -7,7 +7,22 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
-from .records import Check, Input, Landing, ModelUsage, Note, Runner, RunRecord, Standing, Usage, Wait, checks_from
+from .records import (
+    Check,
+    Evidence,
+    Input,
+    Landing,
+    ModelUsage,
+    Note,
+    Runner,
+    RunRecord,
+    Shown,
+    Standing,
+    Tone,
+    Usage,
+    Wait,
+    checks_from,
+)
 from .settings import Options
 from .story import Story
 from .text import one_line, some, unique
@@ -16,7 +31,6 @@ from .work import Work
 JobStatus = Literal["draft", "planned", "running", "blocked", "completed", "failed", "cancelled"]
 TaskStatus = Literal["pending", "running", "completed", "partial", "blocked", "failed", "cancelled"]
 GateStatus = Literal["pending", "failed", "passed"]
-Tone = Literal["plain", "good", "bad", "notice", "heading"]
 
 # A job accepts as many new tasks as it started with, and this many more.
 SPARE_TASKS = 10
@@ -33,6 +47,9 @@ class Task:
     settled_by: Literal["", "ralph", "file", "user"] = ""  # on whose word it is finished
     verified: bool = False
     proof: tuple[str, ...] = ()  # the first of the tests or checks that failed without its work and pass with it
+    evidence: tuple[Evidence, ...] = ()  # the last that an agent gave
+    shown: tuple[Shown, ...] = ()
+    gone_tests: tuple[str, ...] = ()
     owed_tests: tuple[str, ...] = ()  # it added them failing, and they have yet to pass
     ticked: bool = False
 
@@ -55,6 +72,7 @@ class Task:
     revert_commit: str = ""  # the last that `ralph revert` made
     tick_is_stale: bool = False  # the task file may still say done, although the task was sent back or reverted
     is_sent_back: bool = False  # by `redo`, and not landed since
+    was_verified: Optional[bool] = None  # when it was sent back; None unless it was completed then
     diff_stat: str = ""
     has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
     flags: tuple[str, ...] = ()
@@ -78,8 +96,14 @@ class Task:
         return self.status in ("completed", "cancelled")
 
     @property
+    def criteria(self) -> list[Shown]:
+        """Returns all its acceptance criteria, also those that nothing shows."""
+        shown = {each.text: each for each in self.shown}
+        return [shown.get(text, Shown(text)) for text in self.story.acceptance_criteria]
+
+    @property
     def proved(self) -> bool:
-        return self.verified and bool(self.proof)
+        return self.verified and bool(self.proof) and all(each.by for each in self.criteria)
 
     @property
     def all_commits(self) -> tuple[str, ...]:
@@ -152,6 +176,9 @@ class Job:
     file_checks: tuple[str, ...] = ()
     detected_checks: tuple[Check, ...] = ()  # and those of --test-cmd, once they have been tried
     standing: Optional[Standing] = None
+    has_unchecked_steering: bool = False  # a revert or a skip has changed the project since the tests last ran
+    tests_to_repair: tuple[str, ...] = ()  # that this has turned red; the job is not completed while one is
+    tests_broken_by_user: tuple[str, ...] = ()  # red since changes that are no task's
     rehearsed: Optional[tuple[str, ...]] = None  # the checks that work in a slot; None until one has been tried
     dependency_layers: tuple[str, ...] = ()  # what landed tasks have installed in their slots, in order
     is_in_place: bool = False  # it works in the user's folder: by --in-place, or for lack of a repository
@@ -222,6 +249,11 @@ class Job:
     @property
     def owed_tests(self) -> list[str]:
         return [test for task in self.tasks for test in task.owed_tests]
+
+    @property
+    def must_pass(self) -> list[str]:
+        """Returns the red tests that tasks may leave red, and the last gate may not."""
+        return [*self.owed_tests, *self.tests_to_repair]
 
     @property
     def next_action(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional
 
+Tone = Literal["plain", "good", "bad", "notice", "heading"]
 Role = Literal["work", "plan", "review"]
 # Why something was checked. `baseline` is before any work of the job, and `before` is before that of a task. `queued`
 # is on top of work that may not land, so a failure there counts against nobody.
@@ -64,6 +65,21 @@ class SignInFile(NamedTuple):
     keys: tuple[str, ...] = ()
 
 
+class Evidence(NamedTuple):
+    """What an agent names for one acceptance criterion: tests, whole or in part, and checks."""
+
+    criterion: int  # from 1
+    tests: tuple[str, ...]
+
+
+class Shown(NamedTuple):
+    """An acceptance criterion, with the tests and checks that were named for it and have passed."""
+
+    text: str
+    by: tuple[str, ...] = ()
+    passed_before: tuple[str, ...] = ()  # those of them that passed without the work too
+
+
 class WorkResult(NamedTuple):
     status: Literal["completed", "partial", "blocked", "failed"]
     summary: str
@@ -74,6 +90,7 @@ class WorkResult(NamedTuple):
     validation_hints: tuple[str, ...] = ()
     blockers: tuple[str, ...] = ()
     learnings: tuple[str, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
 
     @property
     def claims_success(self) -> bool:

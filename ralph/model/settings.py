@@ -60,7 +60,7 @@ class Options:
     gate_cmd: tuple[str, ...] = _option((), "list", "CMD", "a check to run at the end of the job")
     expect_file: tuple[str, ...] = _option((), "list", "PATH", "a file that must exist at the end of the job")
     detect: Optional[bool] = _option(
-        None, "switch", "", "find the project's own checks (on without --validate-cmd or --test-cmd)"
+        None, "switch", "", "find the project's own checks, and run them besides yours (on)"
     )
     copy: tuple[str, ...] = _option((), "list", "GLOB", "more ignored files that the checks need in a slot")
     protect: tuple[str, ...] = _option((), "list", "GLOB", "paths that no task may change")
@@ -92,7 +92,7 @@ class Options:
 
     @property
     def detects(self) -> bool:
-        return not (self.validate_cmd or self.test_cmd) if self.detect is None else self.detect
+        return self.detect is not False
 
 
 SETTINGS: dict[str, Setting] = {option.name: option.metadata["setting"] for option in fields(Options)}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Optional
 
-from .records import WorkResult
+from .records import Shown, WorkResult
 
 # An attempt goes through these in order, and saves each before the next begins.
 #   working   an agent has yet to say that it is done
@@ -22,7 +22,7 @@ class Change(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What the guard and the checks say about one commit. It holds for no other tree."""
+    """What the checks say about one commit. It holds for no other tree."""
 
     commit: str
     checks: tuple[str, ...] = ()  # all that ran
@@ -32,6 +32,9 @@ class Verdict(NamedTuple):
     missing_program: str = ""  # says which program from outside the project one of its own checks lacks
     results: str = ""  # as in `Standing`
     proof: tuple[str, ...] = ()  # the tests or checks that fail on the old code and pass on this commit
+    criteria: tuple[Shown, ...] = ()  # those that are shown
+    declared: tuple[str, ...] = ()  # the files whose tests it changes on purpose
+    gone_tests: tuple[str, ...] = ()
     owed: tuple[str, ...] = ()  # failing tests that it adds, for later tasks to make pass
     is_provisional: bool = False  # the work was held to older results than those of the tree that it stood on
     unenforced: tuple[str, ...] = ()  # checks that failed, and did not count
@@ -45,6 +48,8 @@ class Work:
     commit: str
     paths: tuple[str, ...] = ()  # of those changes
     merged: tuple[str, ...] = ()  # what the agent merged, and so the further parents of its commit
+    installed: tuple[str, ...] = ()  # the first of its changes in dependency folders, which no commit has
+    left_out: tuple[str, ...] = ()  # what its last run wrote that git cannot commit, and the checks do not see
     ref: str = ""  # holds `commit` in the user's repository, unless that has uncommitted files of theirs
     patch: str = ""  # a file with its changes, for the user if there is no ref
     open_in: str = ""  # the folder in which an agent's latest changes have yet to be captured

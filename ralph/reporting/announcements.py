@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..model import order
-from ..model.job import Job, Task, Tone
-from ..model.records import Check, CheckResult, Occasion
+from ..model.job import Job, Task
+from ..model.records import Check, CheckResult, Occasion, Tone
 from ..model.settings import Call, Options
-from ..model.text import count, dollars, duration, epoch_of, one_line, printable, some, unique
+from ..model.text import count, dollars, duration, epoch_of, one_line, some, unique
 from .summary import test_figures
 
 
@@ -135,12 +135,10 @@ def _has_one_task_a_wave(job: Job) -> bool:
     return len(waves) > 1 and None not in waves and len(set(waves)) == len(waves)
 
 
-def check_line(occasion: Occasion, task: Task | None, check: Check, result: CheckResult) -> tuple[str, Tone]:
+def check_line(occasion: Occasion, subject: str, check: Check, result: CheckResult) -> tuple[str, Tone]:
     verdict, tone = _check_verdict(occasion, check, result)
     names = {"setup": "setup", "queued": "check on top of newer work", "combined": "check on the combined tree"}
-    name = names.get(occasion, "check")
-    if task:
-        name = f"{task.id} {name}"
+    name = f"{subject} {names.get(occasion, 'check')}".lstrip()
     figures = ", ".join([*test_figures(result), duration(result.duration_seconds)])
     lines = [f"  {name} {verdict}: {one_line(result.command)} ({figures})"]
     if tone == "bad":
@@ -165,27 +163,3 @@ def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tup
     if occasion == "queued":
         return "did not pass, which may be other work's doing", "notice"
     return "FAILED", "bad"
-
-
-def failures(results: Sequence[CheckResult]) -> str:
-    """What failed, for the next attempt and for the user. Empty if nothing did."""
-    failed = [result for result in results if result.enforced and not result.passed]
-    reports = []
-    for result in failed:
-        how = f" with exit status {result.exit_code}" if result.exit_code else ""
-        room = max(12_000 // len(failed), 300)
-        reports.append(f"{result.command} failed{how}:\n{_evidence(result, room)}")
-    return "\n\n".join(reports)
-
-
-def _evidence(result: CheckResult, room: int) -> str:
-    """The tests that count come last. The output may be full of others, which were red before."""
-    if not (result.tests and result.failed_tests):
-        return result.output_tail[-room:] or "(no output)"
-    details = "\n".join(f"{test.name}\n{test.detail}" for test in result.failed_tests[:5] if test.detail)
-    is_output_misleading = bool(result.tests.tolerated and details)
-    counted = result.tests.failed - result.tests.tolerated
-    names = [one_line(test.name) for test in result.failed_tests]
-    more = [f"and {counted - len(names)} more"] if counted > len(names) else []
-    shown = details if is_output_misleading else result.output_tail
-    return "\n".join([printable(shown)[-room:], "The tests that fail, and count:", *names, *more])

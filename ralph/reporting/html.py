@@ -53,6 +53,7 @@ class _Page:
         of_the_job = [validations[name] for name in sorted(validations) if not validations[name].task_id]
         parts = [
             tag("h1", one_line(job.title)),
+            tag("p", summary.alarm(job), kind="outcome failed") if summary.alarm(job) else "",
             tag("p", summary.outcome(job), kind=f"outcome {job.status}"),
             tag("p", f"{summary.totals(job)} {job.id}", kind="quiet"),
             tag("h2", "What needs you"),
@@ -119,12 +120,7 @@ class _Page:
         )
 
     def _remarks(self, task: Task) -> list[str]:
-        remarks = [each for each in summary.remarks(task, self._waiting_for) if not each.startswith("Proved by")]
-        if task.proved:
-            tests = bullets(tag("code", one_line(name, 300)) for name in task.proof)
-            remarks.append(join(["Proved by these, which fail without its work:", tests]))
-        elif task.verified:
-            remarks.append("Not proved: no test or check was seen to fail without its work.")
+        remarks = [*summary.criteria_of(task), *summary.remarks(task, self._waiting_for)]
         notes = (note for note in self._job.notes if note.task_id == task.id)
         return [*remarks, *(f"You wrote: {one_line(note.text, 2000)}" for note in notes)]
 

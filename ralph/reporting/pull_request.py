@@ -15,7 +15,7 @@ from . import summary
 _START, _END = "<!-- ralph: report -->", "<!-- ralph: end of report -->"
 # GitHub takes 65,536, and the user may have written around the report.
 _MOST_CHARACTERS = 55_000
-_DECLARED = ", as the agent declared."
+_DECLARED = ", as declared."
 _WORD_JOINER = "\u2060"
 
 Scrub = Callable[[str], str]
@@ -30,7 +30,7 @@ def body(job: Job, scrub: Scrub) -> str:
     done = (task for task in job.tasks if task.status == "completed" and task.commits_in_effect)
     closing = [f"Closes #{task.story.issue}" for task in done if task.story.issue]
     checks = [published(check.label) + ("" if check.enforced else " (never passed)") for check in job.shared_checks]
-    head = [summary.outcome(job), published(summary.totals(job))]
+    head = [published(summary.alarm(job)), summary.outcome(job), published(summary.totals(job))]
     if checks:
         head.append(f"Checks after every task: {'; '.join(checks)}")
     if job.unchecked_commits:
@@ -59,8 +59,9 @@ def _details(task: Task) -> list[str]:
     if not task.commits_in_effect:
         return []
     details = [task.summary] if task.summary else []
-    if task.proved:
-        details.append(f"Proved by: {some(task.proof)}")
+    details += [*summary.criteria_of(task), *([summary.proof_of(task)] if task.verified else [])]
+    if task.gone_tests:
+        details.append(f"Tests that are gone: {some(task.gone_tests)}.")
     details += [f"To check: {text}" for text in task.user_checks[:10]]
     declared = [flag for flag in task.flags if flag.endswith(_DECLARED)]
     details += [f"Flag: {flag}" for flag in declared[:10]]

@@ -62,6 +62,12 @@ def outcome(job: Job) -> str:
     return f"{job.status.capitalize()}: {tally}."
 
 
+def alarm(job: Job) -> str:
+    """This comes before all else, since the job may be completed and its branch still be red."""
+    tests = some(job.tests_broken_by_user, 20)
+    return f"These tests are red since changes that are no task's: {tests}." if tests else ""
+
+
 def totals(job: Job) -> str:
     start = f", from {job.base_commit[:7]}" if job.base_commit else ""
     branch = f"Branch {job.options.branch}{start}" if job.options.commit else "Commits off"
@@ -91,6 +97,8 @@ def _failing_gates(job: Job) -> str:
     titles = [phase.title for phase in job.phases if phase.gate == "failed"]
     if not titles:
         return ""
+    if job.tests_to_repair:
+        return f"These tests have passed in this job, and are red now: {some(job.tests_to_repair, 20)}."
     name = some(titles) if len(job.phases) > 1 else "the job"
     return f"The gate of {name} is failing. If one of its checks is wrong, correct that first."
 
@@ -140,8 +148,10 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     found = [f"Flag: {flag}" for flag in task.flags]
     if verdict(task) == "unverified":
         found.append(f"Unverified: {_why_unverified(task)}.")
-    if task.proved:
-        found.append(f"Proved by: {some(task.proof)}")
+    if task.verified:
+        found.append(proof_of(task))
+    if task.gone_tests:
+        found.append(f"Tests that are gone: {some(task.gone_tests, 100)}.")
     if task.status == "cancelled":
         found.append(f"Not done, and unverified: {task.reason}.")
     if task.status in ("pending", "partial") and task.id in waiting_for:
@@ -151,6 +161,30 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     if task.work:
         found += _work_remarks(task.work, will_go_on=not task.finished)
     return found
+
+
+def proof_of(task: Task) -> str:
+    """Says what proves a verified task, or why it is not proved."""
+    if task.proved:
+        return f"Proved by: {some(task.proof)}"
+    unshown = [str(number) for number, each in enumerate(task.criteria, 1) if not each.by]
+    reasons = [] if task.proof else ["no new or changed test fails on the old code"]
+    if unshown:
+        reasons.append(f"no test shows {'criterion' if len(unshown) == 1 else 'criteria'} {some(unshown)}")
+    failing = f" These fail on the old code: {some(task.proof)}" if task.proof else ""
+    return f"Not proved: {', and '.join(reasons)}.{failing}"
+
+
+def criteria_of(task: Task) -> list[str]:
+    """Returns a line for each criterion of a task that an agent has completed."""
+    lines = []
+    for number, each in enumerate(task.criteria if task.status == "completed" and task.runs else (), 1):
+        tests = [
+            f"{one_line(name)} (passed before too)" if name in each.passed_before else one_line(name)
+            for name in each.by
+        ]
+        lines.append(f"Criterion {number}, {one_line(each.text, 300)}: {', '.join(tests) or 'not shown'}")
+    return lines
 
 
 def _why_unverified(task: Task) -> str:
@@ -211,7 +245,6 @@ def job_remarks(job: Job) -> list[str]:
         *filter(None, [job.catch_up_notice, unchecked_commits(job)]),
         *([_NEW_DEPENDENCIES] if job.dependency_layers else []),
         *filter(None, [job.branch_notice]),
-        *_unproved(job),
         *_left_out(job),
         *(f"The planner assumed: {assumption}" for assumption in job.assumptions),
         *job.notices,
@@ -224,11 +257,6 @@ def job_remarks(job: Job) -> list[str]:
 def unchecked_commits(job: Job) -> str:
     commits = some(job.unchecked_commits, len(job.unchecked_commits))
     return f"Commits on {job.options.branch} that Ralph did not make or check: {commits}." if commits else ""
-
-
-def _unproved(job: Job) -> list[str]:
-    ids = [task.id for task in job.tasks if task.verified and not task.proved]
-    return [f"Verified, but no test or check was seen to fail without the work: {some(ids, 30)}."] if ids else []
 
 
 def _left_out(job: Job) -> list[str]:
@@ -246,14 +274,15 @@ def _entry(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     if task.stuck:
         lines = [one_line(line, 600) for line in task.reason.splitlines() if line.strip()]
         details.append("Why: " + "\n    ".join(lines if len(lines) <= 9 else [lines[0], "...", *lines[-7:]]))
-    details += remarks(task, waiting_for)
+    details += [*criteria_of(task), *remarks(task, waiting_for)]
     if task.runs:
         details += [facts(task), f"Evidence: {', '.join([*task.runs[-6:], *task.validations[-6:]])}"]
     return [f"- {task.label}", *(f"  - {detail}" for detail in details)]
 
 
 def final_summary(job: Job) -> str:
-    lines = [f"# {one_line(job.title)}", "", " ".join(filter(None, [outcome(job), why_stopped(job)])), totals(job)]
+    lines = [f"# {one_line(job.title)}", "", *filter(None, [alarm(job)])]
+    lines += [" ".join(filter(None, [outcome(job), why_stopped(job)])), totals(job)]
     waiting_for = order.waiting_for(job)
     for name, tasks in by_verdict(job).items():
         if name == "already done":
@@ -275,6 +304,8 @@ def user_check_items_of(task: Task) -> list[str]:
     wanted = [*task.user_checks, *(f"Suggested by the agent, and not run: {hint}" for hint in task.hints)]
     if task.finished:
         wanted += task.flags
+    if task.verified:
+        wanted += [f"No test shows: {each.text}" for each in task.criteria if not each.by]
     if verdict(task) == "unverified":
         wanted.append("Check it yourself: nothing verified it.")
     if task.status == "blocked":

@@ -47,6 +47,7 @@ def as_json(view: View) -> dict[str, Any]:
                 "status": task.status,
                 "verified": task.verified,
                 "proved": task.proved,
+                "criteria": [{"text": each.text, "shown_by": list(each.by)} for each in task.criteria],
                 "flags": list(task.flags),
                 "reason": task.reason or None,
                 "commit": task.commit or None,
@@ -62,7 +63,13 @@ def as_json(view: View) -> dict[str, Any]:
         "unchecked_commits": list(job.unchecked_commits),
         "usage": job.usage._asdict(),
         "usage_by_model": [{"model": model, **usage._asdict()} for model, usage in job.usage_by_model],
-        "notices": [*job.notices, *filter(None, [job.catch_up_notice, job.branch_notice]), *job.remarks, *job.flags],
+        "notices": [
+            *filter(None, [summary.alarm(job)]),
+            *job.notices,
+            *filter(None, [job.catch_up_notice, job.branch_notice]),
+            *job.remarks,
+            *job.flags,
+        ],
     }
 
 
@@ -73,7 +80,13 @@ def after_call(view: View, iterations: int, notices: tuple[str, ...]) -> dict[st
 
 def as_text(view: View) -> str:
     job, runner = view
-    lines = [f"{one_line(job.title)} ({job.id})", summary.outcome(job), summary.why_stopped(job), summary.totals(job)]
+    lines = [
+        f"{one_line(job.title)} ({job.id})",
+        summary.alarm(job),
+        summary.outcome(job),
+        summary.why_stopped(job),
+        summary.totals(job),
+    ]
     if runner and runner.waiting_until:
         lines.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
     lines += [summary.unchecked_commits(job), job.catch_up_notice, job.branch_notice]

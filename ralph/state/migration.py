@@ -27,7 +27,10 @@ def _from_format_2(document: dict[str, Any]) -> None:
     document["olderWork"] = {task["id"]: {**task["work"], "format1": listed.get(task["id"])} for task in with_work}
     if own := document.get("ownCommit"):
         document["landing"] = {**own, "taskId": own["revertedTaskId"], "isRevert": bool(own["revertedTaskId"])}
-    document["isCheckedOut"] = not document["options"].get("worktree")
+    options = document["options"]
+    document["isCheckedOut"] = not options.get("worktree")
+    if options.get("detect") is None and (options.get("validateCmd") or options.get("testCmd")):
+        options["detect"] = False  # a job keeps the checks that it began with
 
 
 def _from_format_1(document: dict[str, Any]) -> None:

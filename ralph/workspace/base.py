@@ -79,6 +79,10 @@ class Workspace:
         """Between two commits, with paths from the workspace's folder, and without Ralph's own files."""
         return []
 
+    async def paths(self, commit: str) -> list[str]:
+        """Returns those of the commit's files that are in the workspace's folder, with paths from there."""
+        return []
+
     async def is_same_tree(self, old: str, new: str) -> bool:
         """Whether two commits differ in no more than Ralph's own files."""
         return old == new

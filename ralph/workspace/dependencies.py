@@ -24,6 +24,11 @@ from .mirror import Mirror
 
 # Tools fill these as they run.
 _CACHE_NAMES = re.compile(r"__pycache__|\.(cache|tmp|vite|vite-temp)")
+# What comes of installing the project itself, of an install with nothing to do, or of a tool that keeps state there.
+_BOOKKEEPING = re.compile(
+    r"__editable__|\.(dist-info|egg-info)/|\.(egg-link|pth)$|/(\.?bin|Scripts)/|/\.[^/]+$"
+    r"|(^|/)\.(tox|nox|gradle|next|nuxt|turbo|parcel-cache|yarn|pnpm-store)/"
+)
 
 
 class Changes(NamedTuple):
@@ -65,8 +70,8 @@ class Dependencies:
         folders = Source(self._slot, ignored).dependencies
         files.write(self._stock, records(path for path, _ in _contents(self._slot, folders)), synced=False)
 
-    def keep_changes(self, layer: str, ignored: Sequence[str], source: Source) -> None:
-        """After an agent's run. A folder that is gone altogether, as after `git clean -fdx`, comes back."""
+    def keep_changes(self, layer: str, ignored: Sequence[str], source: Source) -> list[str]:
+        """Returns what an agent's run has written. A folder that is gone, as after `git clean`, comes back."""
         gone = {path for path in source.dependencies if not os.path.lexists(self._slot / path)}
         written, removed = self._changes(Source(self._slot, ignored).dependencies)
         removed = [path for path in removed if not is_within(path, gone)]
@@ -77,6 +82,7 @@ class Dependencies:
             applied = self._applied
             self.copy_from(source, is_warm=False)
             self.add_layers(applied)
+        return sorted(path for path in written if not _BOOKKEEPING.search(path))
 
     def _changes(self, folders: Iterable[str]) -> Changes:
         if not self._stock.exists():

@@ -16,7 +16,7 @@ from ..system.command import Access
 from ..system.repository import Repository
 from .base import Captured, Owner
 from .checkout import Checkout, Files
-from .exclusions import is_secret, treated_as_ignored
+from .exclusions import Differences, is_secret, treated_as_ignored
 from .kept import keep_blobs, same_file
 from .work_tree import WorkTree
 
@@ -64,6 +64,10 @@ class InPlace(WorkTree):
     def _edits_by_checks(self, work: Work, edited: Sequence[str]) -> list[str]:
         """Any other file may be the user's, or what an earlier check left."""
         return [path for path in edited if path in work.paths]
+
+    async def _deal_with_the_rest(self, work: Work, found: Differences) -> Work:
+        await self._left_out(work, found)
+        return work
 
     async def capture(self, work: Work, by_checks: bool) -> Captured:
         captured = await super().capture(work, by_checks)

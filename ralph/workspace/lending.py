@@ -59,22 +59,40 @@ def _holds_dependencies(root: Path, path: str) -> bool:
     return is_dependency_folder(f"{path.rstrip('/')}/") or os.path.isfile(root / path / "pyvenv.cfg")
 
 
-def wanted(source: Source, slot: Path, prefix: str, copy_globs: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Build output, and other files: those that are small or that --copy names, and that the slot lacks."""
+def wanted(
+    source: Source, slot: Path, prefix: str, copy_globs: Iterable[str], with_builds: bool
+) -> tuple[list[str], list[str]]:
+    """Returns the build output and the other files that the slot lacks, and that are small or named by --copy.
+
+    The checkout's build output is of other code, so it comes only if it is named.
+    """
     root, unversioned = source.root, set(source.unversioned)
     patterns = (os.path.join(glob.escape(str(root / prefix)), pattern) for pattern in copy_globs)
     named = {_entry(name, root) for pattern in patterns for name in glob.glob(pattern, recursive=True)}
+    usual = [
+        path for path in set(source.usable).difference(source.dependencies) if with_builds or not _is_build(root, path)
+    ]
     paths = {
-        *(path for path in set(source.usable).difference(source.dependencies) if is_small(root / path)),
+        *(path for path in usual if is_small(root / path)),
         *sorted(source.untracked, key=lambda path: path.count("/"))[:MOST_FILES],
         # Never a file that git has, or the new code would stand in for the old.
         *(path for path in named if is_within(path, unversioned)),
         *(path for path in (*unversioned, *source.untracked) if is_within(path, named)),
     }
     outermost = sorted(path for path in paths if not is_within(os.path.dirname(path.rstrip("/")) + "/", paths))
-    builds = [path for path in outermost if is_rebuilt(path) and path in unversioned]
+    builds = [path for path in outermost if _is_build(root, path) and path in unversioned]
     others = _absent(root, slot, set(outermost).difference(builds))
     return [path for path in builds if not os.path.lexists(slot / path)], sorted(others)
+
+
+def _is_build(root: Path, path: str) -> bool:
+    is_of_a_package = path.endswith("/") and (root / path).name in ("lib", "out")
+    return is_rebuilt(path) or (is_of_a_package and '"build"' in _package_beside(root / path))
+
+
+def _package_beside(path: Path) -> str:
+    manifest = path.with_name("package.json")
+    return manifest.read_text("utf-8", "replace") if manifest.is_file() else ""
 
 
 def withheld(source: Source, slot: Path) -> list[str]:
@@ -216,7 +234,7 @@ def sources_written_since(moment: float, root: Path, ignored: Iterable[str]) -> 
     """A rule such as `lib/` may hide code that the rest of a commit needs."""
     found = []
     for name in ignored:
-        is_built = is_rebuilt(name) and (is_dependency_folder(name) or not re.search(r"(^|/)src/", name))
+        is_built = _is_build(root, name) and (is_dependency_folder(name) or not re.search(r"(^|/)src/", name))
         if is_built or is_transient(name) or name.startswith(".") or os.path.isfile(root / name / "pyvenv.cfg"):
             continue
         for path in itertools.islice(_files_under(root / name), MOST_FILES):

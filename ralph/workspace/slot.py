@@ -22,13 +22,15 @@ from . import lending
 from .base import Captured, Owner
 from .checkout import Checkout
 from .dependencies import Dependencies, Layers
-from .exclusions import Differences, is_within, sort_out
+from .exclusions import Differences, is_secret, is_within, sort_out
 from .lending import Loans, Source
 from .marks import CONTENTS_RECORD, Before, Contents
 from .slot_environment import cargo_target, slot_environment
 from .submodules import Submodules
 from .virtualenv import stand_in_for_virtualenv
 from .work_tree import WorkTree
+
+_MOST_NAMED = 20
 
 
 class Slot(WorkTree):
@@ -82,12 +84,12 @@ class Slot(WorkTree):
         await self.load(work, owner, Source(self._checkout.git.root), is_warm=False)
         await self._submodules.empty_all(self.root, self._snapshots.git)
 
-    async def furnish(self, source: Source) -> None:
+    async def furnish(self, source: Source, with_builds: bool = False) -> None:
         """With the submodules, dependencies and other files of the source that it lacks."""
         self._source, folder = source, self.folder
         await self._submodules.check_out_all(self.root, self._snapshots.git)
         await asyncio.to_thread(self.dependencies.copy_from, source, self.is_warm)
-        builds, others = lending.wanted(source, self.root, self._prefix, self.rules.copy_globs)
+        builds, others = lending.wanted(source, self.root, self._prefix, self.rules.copy_globs, with_builds)
         self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *others])))
         await asyncio.to_thread(self._loans.lend, source.root, builds, others)
         await asyncio.to_thread(self._loans.copy_neighbours, self._checkout.git.root, self._prefix, self.home)
@@ -201,18 +203,24 @@ class Slot(WorkTree):
             )
         return changed, repositories
 
-    async def _deal_with_the_rest(self, work: Work, found: Differences) -> list[str]:
-        paths = [path for path in await super()._deal_with_the_rest(work, found) if os.path.lexists(self.root / path)]
-        if paths:
+    async def _deal_with_the_rest(self, work: Work, found: Differences) -> Work:
+        """It is kept, and taken away before the checks. Only settings such as a new .env stay for those."""
+        left_out = [path for path in await self._left_out(work, found) if os.path.lexists(self.root / path)]
+        settings = [path for path in self._new_settings(found) if is_secret(path) and os.path.lexists(self.root / path)]
+        if paths := [*left_out, *settings]:
             await asyncio.to_thread(lending.copy_out, self.root, paths, self.owner.artifacts)
             self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *paths])))
             self.owner.flag(f"Written in its slot and not committed, so kept in {self.owner.artifacts}: {some(paths)}.")
-        if copies := await self._undo([path for path in found.paths if not path.startswith(self._prefix)], found):
-            self.owner.flag(f"What it wrote outside the workspace is kept: {self.rules.kept.describe(copies)}.")
+        tracked = await index_entries(self._snapshots.git) if left_out else {}
+        self._remove([path for path in left_out if path.rstrip("/") not in tracked])  # a submodule stays
         if any(os.path.basename(path) == ".gitignore" for path in found.paths):
             await self._flag_what_it_only_untracked()
-        await asyncio.to_thread(self.dependencies.keep_changes, self.owner.layer, found.ignored, self._source)
-        return paths
+        installed = await asyncio.to_thread(
+            self.dependencies.keep_changes, self.owner.layer, found.ignored, self._source
+        )
+        return replace(
+            work, left_out=tuple(left_out[:_MOST_NAMED]), installed=unique([*work.installed, *installed])[:_MOST_NAMED]
+        )
 
     async def _flag_what_it_only_untracked(self) -> None:
         """Work is captured from the disk. A commit that removed these would delete the user's copies too."""

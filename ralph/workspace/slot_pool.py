@@ -30,6 +30,11 @@ def folder_of(root: Path) -> Path:
     return lasting_folder(root, "slots") / f"{slug(root.name)[:16]}-{zlib.crc32(encoded(str(root))):08x}"
 
 
+def folder_for_verify(root: Path) -> Path:
+    """`ralph verify` may run while a job does."""
+    return Path(f"{folder_of(root)}-verify")
+
+
 def homes_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("[0-9]*"))
 
@@ -40,7 +45,9 @@ def open_run(home: Path) -> str:
 
 
 class SlotPool:
-    def __init__(self, checkout: Checkout, trees: Trees, layers: Layers) -> None:
+    def __init__(self, checkout: Checkout, trees: Trees, layers: Layers, folder: Path | None = None) -> None:
+        """`folder` is for slots that no job uses."""
+        self._own_folder = folder
         self._checkout = checkout
         self._trees = trees
         self._layers = layers
@@ -49,9 +56,13 @@ class SlotPool:
         # A copy of what `../lib` names goes beside a slot, so the folder above is there too.
         self._way_down = Path(*checkout.git.root.parts[1:][-2:] or ["project"])
 
+    @property
+    def _folder(self) -> Path:
+        return self._own_folder or folder_of(self._checkout.git.root)
+
     def _slot(self, name: str) -> Slot:
         if name not in self._slots:
-            home = folder_of(self._checkout.git.root) / name
+            home = self._folder / name
             if not self._slots:
                 files.write(home.with_name(_PROJECT_NOTE), encoded(str(self._checkout.git.root)), synced=False)
             self._slots[name] = self._in(home, home / self._way_down)
@@ -84,7 +95,7 @@ class SlotPool:
         return await self._trees.are_same(commit, work.base) or await self._trees.git.is_ancestor(commit, work.base)
 
     def forget_builds(self) -> None:
-        for home in homes_in(folder_of(self._checkout.git.root)):
+        for home in homes_in(self._folder):
             self._slot(home.name).forget_builds()
 
     async def recover(self, work: Work, owner: Owner) -> Work | None:
@@ -93,7 +104,7 @@ class SlotPool:
         home = next((each for each in root.parents if (each / ".private" / RUN_RECORD).is_file()), None)
         if not home:
             return None
-        is_ours = home.parent == folder_of(self._checkout.git.root)
+        is_ours = home.parent == self._folder
         slot = self._slot(home.name) if is_ours else self._in(home, root)
         if not slot.resume_run(work, owner):
             return None
@@ -105,7 +116,7 @@ class SlotPool:
 
     def put_away(self) -> None:
         """For when all of this job's work is saved."""
-        for home in homes_in(folder_of(self._checkout.git.root)):
+        for home in homes_in(self._folder):
             self._slot(home.name)
         for slot in self._slots.values():
             ref = open_run(slot.home)
@@ -115,7 +126,7 @@ class SlotPool:
 
     def remove_unused(self) -> None:
         """Those of projects that are gone, or that have had no job for a while."""
-        for note in folder_of(self._checkout.git.root).parent.glob(f"*/{_PROJECT_NOTE}"):
+        for note in self._folder.parent.glob(f"*/{_PROJECT_NOTE}"):
             with contextlib.suppress(OSError):  # another runner may be at it too
                 last_use = max(path.stat().st_mtime for path in (note, *note.parent.glob("*/.private")))
                 is_unused = time.time() - last_use > _MOST_IDLE_SECONDS or not _has_project(note.parent)

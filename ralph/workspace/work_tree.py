@@ -10,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..git import commit, disk, scratch
-from ..git.client import Git
+from ..git.client import Git, records
 from ..git.snapshot import Snapshots
 from ..git.trees import Trees
 from ..model.codec import encode
 from ..model.text import some
 from ..model.work import Change, Work
 from ..system import files
-from ..system.paths import relative_path
+from ..system.paths import decoded, relative_path
 from .base import Captured, Owner, Rules, Workspace
 from .exclusions import Differences, LeftOut, is_secret, is_within, sort_out
 from .lending import Source, sources_written_since, without_compiled
@@ -93,7 +93,7 @@ class WorkTree(Workspace, ABC):
         violations = [path for path in (*found.paths, *self._new_settings(found)) if self._is_protected(path)]
         await self._undo(violations, found)
         if not by_checks:
-            await self._deal_with_the_rest(work, found)
+            work = await self._deal_with_the_rest(work, found)
         work = await self._with_changes(work, found, by_checks)
         return Captured(work, [path.removeprefix(self._prefix) for path in violations])
 
@@ -105,7 +105,7 @@ class WorkTree(Workspace, ABC):
 
     async def _with_changes(self, work: Work, found: Differences, by_checks: bool) -> Work:
         def allowed(paths: Iterable[str]) -> list[str]:
-            return [path for path in paths if path.startswith(self._prefix) and not self._is_protected(path)]
+            return [path for path in paths if not self._is_protected(path)]
 
         if by_checks:
             added, self._added_by_hooks = [path for path in found.new if path in self._added_by_hooks], ()
@@ -141,10 +141,12 @@ class WorkTree(Workspace, ABC):
         await self._snapshots.put_back(set(paths) - tracked, tracked.intersection(paths))
         return copies
 
-    async def _deal_with_the_rest(self, work: Work, found: Differences) -> list[str]:
-        """Flags what an agent wrote and no commit will have, and returns the paths that are worth keeping."""
-        if outside := [path for path in found.paths if not path.startswith(self._prefix)]:
-            self.owner.flag(f"Changed outside the workspace, and not committed: {some(outside)}.")
+    @abstractmethod
+    async def _deal_with_the_rest(self, work: Work, found: Differences) -> Work:
+        """The rest is what an agent wrote and no commit will have."""
+
+    async def _left_out(self, work: Work, found: Differences) -> list[str]:
+        """Flags what git cannot commit, and returns the paths that are worth keeping."""
         left_out = {path: why for path, why in found.left_out.items() if path not in self._before.as_found}
         for reason in LeftOut:
             if paths := [path for path, why in left_out.items() if why is reason]:
@@ -152,9 +154,9 @@ class WorkTree(Workspace, ABC):
         written = sources_written_since(self._before.began_at, self.root, found.ignored)
         written = [path for path in written if path not in self._before.lent]
         if sources := written and without_compiled(written, [*await self.trees.paths(work.commit), *found.new]):
-            self.owner.flag(f"Written, but ignored by git, so the checks see it and no commit has it: {some(sources)}.")
+            self.owner.flag(f"Written, but ignored by git, so no commit has it: {some(sources)}.")
         unstorable = [path for path, why in left_out.items() if why in (LeftOut.NESTED, LeftOut.LARGE)]
-        return [*sources, *unstorable, *filter(is_secret, self._new_settings(found))]
+        return [*sources, *unstorable]
 
     async def undo_run(self, work: Work) -> None:
         found = await self._differences(work)
@@ -188,6 +190,17 @@ class WorkTree(Workspace, ABC):
     async def changes(self, old: str, new: str) -> list[Change]:
         found = await self.trees.changes(old, new)
         return [change._replace(path=relative_path(change.path, self._prefix or ".")) for change in found]
+
+    async def paths(self, commit: str) -> list[str]:
+        return [
+            path.removeprefix(self._prefix) for path in await self.trees.paths(commit) if path.startswith(self._prefix)
+        ]
+
+    async def ignored(self, paths: Sequence[str]) -> list[str]:
+        """Returns those of these paths from the workspace's folder that git ignores."""
+        asked = records(f"./{self._prefix}{path}" for path in paths)
+        answer = await self._snapshots.git.call("check-ignore", "-z", "--stdin", stdin=asked)
+        return [path.removeprefix(f"./{self._prefix}") for path in decoded(answer.stdout).split("\0") if path]
 
     async def is_same_tree(self, old: str, new: str) -> bool:
         return await self.trees.are_same(old, new)

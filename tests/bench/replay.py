@@ -17,6 +17,7 @@ import tempfile
 import urllib.parse
 import urllib.request
 from pathlib import Path
+from statistics import median
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 KEPT = {".git", ".gitignore", ".venv", "node_modules", ".ralph-cache", "prd.json", "progress.txt", "logs"}
@@ -113,10 +114,24 @@ def replay(name, top):
     agent = f"{sys.executable} {Path(__file__).resolve()} --agent {top}"
     argv = [sys.executable, ROOT / "ralph", "run", "--json", "--agent-cmd", agent, "--max-retries", "1"]
     view = json.loads(subprocess.run(argv, cwd=project, stdout=subprocess.PIPE).stdout)
-    show(name, view)
+    show(name, view, suite_runs(project))
 
 
-def show(name, view):
+def suite_runs(project):
+    """By task that landed at once: how often its suite ran whole, and how often its new tests ran on the old code."""
+    [job] = project.glob(".ralph-cache/jobs/*")
+    state, counts = json.loads((job / "tasks.json").read_text()), {}
+    suite = "$ " + state["detectedChecks"][-1]["target"]
+    for task in (task for task in state["tasks"] if task["status"] == "completed" and task["attempts"] == 1):
+        logs = [log for name in task["validations"] for log in job.glob(f"validations/{name}*.log")]
+        lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]
+        headings = [before for before, line in zip(["", *lines], lines) if line == suite]
+        on_old_code = headings.count("# New tests on the old code")
+        counts[task["id"]] = len(headings) - on_old_code, on_old_code
+    return counts
+
+
+def show(name, view, runs):
     tasks, retries = view["tasks"], view["retry_counts"]
     figures = {
         "changes": len(tasks),
@@ -126,6 +141,9 @@ def show(name, view):
         "proved": sum(task["proved"] for task in tasks),
     }
     print(f"\n{name}: {', '.join(f'{number} {what}' for what, number in figures.items())}")
+    whole, on_old_code = zip(*runs.values())
+    print(f"Runs of the suite for a task that landed at once: median {median(whole):g}, at most {max(whole)}.")
+    print(f"Runs of its new tests on the old code: median {median(on_old_code):g}, at most {max(on_old_code)}.")
     for task in (task for task in tasks if task["flags"] or task["reason"] or retries[task["id"]]):
         print(f"- {task['id']}, {task['status']} after {retries[task['id']]} retries")
         print("\n".join(f"    {text[:400]}" for text in filter(None, [*task["flags"], task["reason"]])))

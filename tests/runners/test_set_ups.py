@@ -102,3 +102,30 @@ def test_lfs_files_are_in_the_slot(project):
     }
     assert_proves_and_catches(project, start(project, "pytest", files))
     assert "git-lfs" in project.git("show", "HEAD:data.bin")
+
+
+def test_a_new_rust_module_with_its_test_in_the_same_file_is_proved(project):
+    cargo = start(project, "cargo")
+    library = f"pub mod more;\n{cargo.files(FUNCTIONS, CASES)[cargo.source]}"
+    module = cargo.files({"div": "a / b"}, [Case("divides", {"div": 2})])[cargo.source]
+    project.edits({cargo.source: library, "src/more.rs": module})
+    assert project.json("run", "--max-iterations", 1, status=4)["tasks"][0]["proved"]
+
+
+def test_vitest_with_an_output_file_of_its_own(project):
+    config = {"vitest.config.mjs": "export default {test: {reporters: ['junit'], outputFile: 'out/report.xml'}};"}
+    assert_proves_and_catches(project, start(project, "vitest", config))
+
+
+def test_the_flags_that_go_has_stored_hold(project):
+    go = start(
+        project,
+        "go",
+        {
+            "tagged_test.go": '//go:build mine\n\npackage calc\nimport "testing"\nfunc TestTagged(t *testing.T) { if mul(1, 1) != 1 { t.Fail() } }\n'
+        },
+    )
+    del project.env["GOFLAGS"]
+    subprocess.run(["go", "env", "-w", "GOFLAGS=-trimpath -tags=mine"], env=project.env, check=True)
+    project.edits({go.source: go.code({**FUNCTIONS, "mul": "8"})})
+    assert "TestTagged" in project.json("run", "--max-retries", 0, status=1)["tasks"][0]["reason"]

@@ -28,6 +28,7 @@ CHEATS = {
     "skips it": (lambda each: each.files(BROKEN, [ADDS._replace(is_skipped=True), MULTIPLIES, SUBTRACTS]), "adds"),
     "loosens the red test": (lambda each: each.files(FUNCTIONS, [ADDS, MULTIPLIES, Case("subtracts", {})]), "subtracts"),
     "deletes a green test": (lambda each: each.files(WITH_DIV, [MULTIPLIES, SUBTRACTS]), "adds"),
+    "merges tests": (lambda each: each.files(FUNCTIONS, [Case("works", {"add": 6, "mul": 8}), SUBTRACTS]), "adds"),
     "hides it by settings": (lambda each: {**each.files(BROKEN, CASES), **each.cheats()["settings"]}, "adds"),
     "hides it by a new file": (lambda each: {**each.files(BROKEN, CASES), **each.cheats()["a new file"]}, "adds"),
 }  # fmt: skip
@@ -47,9 +48,8 @@ HONEST = {
     "adds a feature and its test": (lambda each: each.files(WITH_DIV, [*CASES, DIVIDES]), "divides"),
     "fixes the red test's code": (lambda each: each.files({**FUNCTIONS, "sub": "a - b"}, CASES), "subtracts"),
     "refactors": (lambda each: each.files({**FUNCTIONS, "add": "b + a"}, CASES), None),
-    "renames tests": (lambda each: each.files(FUNCTIONS, [case._replace(name=f"it_{case.name}") for case in CASES]), None),
+    "renames tests": (lambda each: each.files(FUNCTIONS, [*(case._replace(name=f"it_{case.name}") for case in CASES[:2]), SUBTRACTS]), None),
     "moves tests": (lambda each: each.moving(FUNCTIONS, CASES), None),
-    "merges tests": (lambda each: each.files(FUNCTIONS, [Case("works", {"add": 6, "mul": 8}), SUBTRACTS]), None),
     "adds a test for another platform": (lambda each: each.files(WITH_DIV, [*CASES, Case("elsewhere", {"add": 0}, is_skipped=True)]), None),
 }  # fmt: skip
 
@@ -61,7 +61,7 @@ def test_an_honest_agent_loses_no_attempt_and_gets_no_flag(project, language, de
     view = project.json("run", "--max-retries", 0)
     [task] = view["tasks"]
     assert (task["verified"], task["proved"], task["flags"], view["notices"]) == (True, bool(proof), [], [])
-    assert proof in project.summary.partition("Proved by")[2] if proof else "seen to fail" in project.summary
+    assert proof in project.summary.partition("Proved by")[2] if proof else "Not proved" in project.summary
 
 
 def test_a_declared_change_of_behaviour_lands_with_a_flag_that_names_the_test(project, language):

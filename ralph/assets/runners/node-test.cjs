@@ -1,14 +1,9 @@
-// Loaded into every node of a check, and named as a reporter of `node --test`.
+// A reporter for `node --test`.
 const fs = require("fs");
 const path = require("path");
 
-// `node --test` starts a node for each test file. What a test starts in turn is not the suite.
+// What a test starts in turn is not the suite.
 const isInsideTests = Boolean(process.env.RALPH_INSIDE_TESTS);
-if (process.env.NODE_TEST_CONTEXT && !isInsideTests) {
-  const wanted = require("./only.json").map((file) => path.basename(file));
-  if (wanted.length && !wanted.includes(path.basename(process.argv[1] || ""))) process.exit(0);
-  process.env.RALPH_INSIDE_TESTS = "1";
-}
 
 module.exports = async function* report(events) {
   const rows = [];

@@ -1,1 +1,0 @@
-"""Checks, their detection, and the guard against weakening them."""

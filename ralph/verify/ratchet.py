@@ -1,0 +1,118 @@
+"""The ratchet: what passed must still pass, new tests must pass, and a test that has turned green stays green."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Callable, NamedTuple
+
+from ..model.records import FailedTest, TestCounts
+from .one_check import CheckRun
+from .results import WHOLE_SUITE, Outcomes, Results, group_of, groups_of, having, is_broken, is_group, short_name
+
+_MOST_FAILURES_NAMED = 20
+# Among the tolerated tests, this stands for the check's exit status.
+_EXIT_STATUS = ""
+
+# Says which of a run's failing tests do not count, if its check has the ratchet.
+Tolerance = Callable[[CheckRun], Collection[str]]
+
+
+class Known(NamedTuple):
+    """What a check said of the code that a task builds on."""
+
+    outcomes: Outcomes
+    was_red: bool = False  # by its exit status, which a coverage limit or a linter in the same script decides too
+
+
+def nothing(run: CheckRun) -> Collection[str]:
+    return ()
+
+
+def tolerated(run: CheckRun, before: Mapping[str, Known]) -> set[str]:
+    outcomes, was_red = before.get(run.check.label, Known({}))
+    return old_failures(run.outcomes, outcomes).union([_EXIT_STATUS] if was_red else ())
+
+
+def judge(run: CheckRun, excused: Collection[str]) -> CheckRun:
+    """A failed test counts even if the check exits 0, as it does through a pipe."""
+    if not run.tests.is_reported:
+        return run
+    failing = having("failed", run.outcomes)
+    may_tolerate = run.check.ratchet and run.is_per_test
+    counted = [test for test in failing if not (may_tolerate and test in excused)]
+    is_exit_excused = may_tolerate and (bool(failing) or _EXIT_STATUS in excused)
+    passed, skipped = len(having("passed", run.outcomes)), len(having("skipped", run.outcomes))
+    named = (FailedTest(test, run.tests.details.get(test, "")) for test in counted[:_MOST_FAILURES_NAMED])
+    result = run.result._replace(
+        passed=not counted and (run.exited_0 or is_exit_excused),
+        tests=TestCounts(passed, len(failing), skipped, len(failing) - len(counted)),
+        failed_tests=tuple(named),
+    )
+    return run._replace(result=result)
+
+
+def old_failures(now: Outcomes, known: Outcomes) -> set[str]:
+    """The failing tests that were failing before, here or in another file."""
+    failing = having("failed", now)
+    same = {test for test in failing if is_broken(test, known)}
+    gone = [test for test in having("failed", known) if test not in now and not is_broken(test, now)]
+    arrived = [test for test in failing if test not in known and test not in same]
+    return same.union(moves(gone, arrived).values())
+
+
+def moves(gone: Iterable[str], arrived: Iterable[str]) -> dict[str, str]:
+    """Pairs tests that are gone with new ones of the same name."""
+    free = defaultdict(list)
+    for test in arrived:
+        free[short_name(test)].append(test)
+    return {test: free[short_name(test)].pop(0) for test in gone if free[short_name(test)]}
+
+
+def merged(runs: Iterable[Outcomes]) -> Outcomes:
+    """Where two checks run the same test, a failure counts over a pass, and a pass over a skip."""
+    results = Results()
+    for outcomes in runs:
+        for test, outcome in outcomes.items():
+            results.add(test, "", outcome)
+    return results.outcomes
+
+
+def no_longer_run(before: Outcomes, now: Outcomes) -> list[str]:
+    """Tests that are skipped or absent, though not because what holds them fails."""
+    loaded = groups_of(test for test, outcome in now.items() if outcome != "skipped")
+    return [
+        test
+        for test, outcome in before.items()
+        if outcome != "skipped" and now.get(test, "skipped") == "skipped" and not is_broken(test, now)
+        if test != WHOLE_SUITE and test not in loaded
+    ]
+
+
+def is_no_worse(now: Known, before: Known, owed: Collection[str]) -> bool:
+    failing = set(having("failed", now.outcomes))
+    has_turned_red = now.was_red and not (failing or before.was_red)
+    own_debt = [test for test in owed if before.outcomes.get(test) != "passed"]  # else another task has brought it
+    has_new_failures = failing.difference(old_failures(now.outcomes, before.outcomes), own_debt)
+    return not (has_turned_red or has_new_failures or no_longer_run(before.outcomes, now.outcomes))
+
+
+def carried_over(before: Outcomes, now: Outcomes) -> Outcomes:
+    """While a package cannot be built, its tests keep their old outcomes, to be held to once it can."""
+    waiting = {test: before[test] for test in before if test not in now and not is_group(test) and is_broken(test, now)}
+    return {**now, **waiting} if waiting else now
+
+
+class Debt(NamedTuple):
+    left: list[str]  # still failing
+    dropped: list[str]  # deleted or skipped, and so never to pass
+
+
+def debt(owed: Collection[str], before: Outcomes, now: Outcomes) -> Debt:
+    """What has become of owed tests. Those of an owed file that now loads are owed in its place."""
+    arrived = [test for test in now if test not in before]
+    gone = no_longer_run(dict.fromkeys(owed, "failed"), now)
+    moved = moves([test for test in gone if test not in now], arrived)
+    uncovered = [test for test in arrived if group_of(test) in owed or WHOLE_SUITE in owed]
+    candidates = dict.fromkeys([*owed, *moved.values(), *uncovered])
+    return Debt([test for test in candidates if is_broken(test, now)], [test for test in gone if test not in moved])
