@@ -73,6 +73,7 @@ def test_in_place_a_spare_slot_that_lacks_something_blames_nobody_and_proves_not
     project.write(OLD_TEST, "test -f data/big.db")
     project.patch("import ralph.workspace.lending as lending; lending.MOST_BYTES = 50")
     project.write("check.sh", 'for test in tests/*.sh; do sh "$test" || exit 1; done\n')
+    project.write("code.txt", "old")
     project.prd(story(1))
     project.edits({"code.txt": "new", NEW_TEST: "grep -q new code.txt", OLD_TEST: "test -s data/big.db"})
     [task] = project.json("run", "--test-cmd", CHECK, "--in-place", "--max-retries", 0, *copy)["tasks"]

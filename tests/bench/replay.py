@@ -23,7 +23,11 @@ ROOT = Path(__file__).resolve().parent.parent.parent
 KEPT = {".git", ".gitignore", ".venv", "node_modules", ".ralph-cache", "prd.json", "progress.txt", "logs"}
 IGNORED = ".venv\nnode_modules\n*.egg-info\n.nyc_output\n.tap\ncoverage\n"
 # Where each is published, and its first and last release.
-PACKAGES = {"cachetools": ("pypi", "4.0.0", "7.1.0"), "fastify-plugin": ("npm", "1.4.0", "6.0.1")}
+PACKAGES = {
+    "cachetools": ("pypi", "4.0.0", "7.1.0"),
+    "fastify-plugin": ("npm", "1.4.0", "6.0.1"),
+    "jest-json-schema": ("npm", "1.0.0", "5.0.0"),
+}
 
 
 def call(*argv, folder=None):
