@@ -357,3 +357,8 @@ def test_a_job_does_not_complete_while_a_revert_leaves_a_test_red(calc, is_more_
     assert [task["status"] for task in view["tasks"][2:]] == [*["completed"] * is_more_to_do, "failed"]
     assert "test_rate.py::test_rate" in view["tasks"][-1]["reason"]
     assert calc.json("resume", "--retry")["status"] == "completed"
+
+
+def test_where_red_tests_leave_the_exit_status_at_0_another_status_counts(calc):
+    calc.edits({"broken": "as code that does not compile"})
+    assert verdict(calc, "--test-cmd", f"{PYTEST}; test ! -e broken", status=1)["status"] == "failed"

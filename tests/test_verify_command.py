@@ -1,5 +1,7 @@
 """`ralph verify BASE`."""
 
+import signal
+
 import pytest
 from harness import story
 
@@ -64,9 +66,26 @@ def test_what_a_job_has_verified_is_verified(calc):
 
 def test_without_a_check_nothing_is_verified(calc):
     commit(calc, {"a.txt": "a"})
-    assert "No check passed" in calc.ralph("verify", "main", "--no-detect", status=1).stdout
+    assert "No test or check passed" in calc.ralph("verify", "main", "--no-detect", status=1).stdout
 
 
 @pytest.mark.parametrize("base", ["nowhere", "--output=x"])
 def test_an_unknown_base_is_refused(calc, base):
     assert "git knows no commit" in calc.ralph("verify", "--", base, status=2).stderr
+
+
+def test_declaring_one_test_does_not_declare_its_file(calc):
+    calc.git("switch", "-q", "main")
+    commit(calc, {"test_calc.py": f"{TESTS}\ndef test_zero():\n    assert calc.add(1, 0), 'Unexpected success'\n"})
+    calc.git("switch", "-qc", "other")
+    commit(calc, {**CHANGED, "test_calc.py": f"{CHANGED['test_calc.py']}\ndef test_zero():\n    pass\n"})
+    assert "test_zero" in calc.json("verify", "main", "--declare", "test_calc.py::test_add", status=1)["reason"]
+
+
+def test_ctrl_c_ends_the_check(calc):
+    runner = calc.spawn(
+        "verify", "main", "--validate-cmd", 'echo $$ >> "$OUT/pids"; touch "$OUT/began"; exec sleep 600'
+    )
+    calc.wait_for("began")
+    runner.send_signal(signal.SIGINT)
+    assert (runner.wait(60), calc.survivors) == (130, [])

@@ -146,9 +146,12 @@ def test_checks_see_a_build_of_the_commit_and_no_older_one(project, output, opti
     assert (view["retry_counts"], view["tasks"][0]["flags"]) == ({"US-1": 1}, [])
 
 
-def test_a_build_that_ralph_cannot_make_again_is_not_lent(project):
-    project.write(".gitignore", "dist/\n")
-    project.write("dist/app", "old")
+@pytest.mark.parametrize("script", ["compile", "build"])
+def test_a_build_that_ralph_cannot_make_again_is_not_lent(project, script):
+    project.program("npm", "true")
+    project.write(".gitignore", "lib/\n")
+    project.write("package.json", {"scripts": {script: "something else"}})
+    project.write("lib/app", "old")
     project.prd(story(1))
-    assert "dist/" in project.json("run", "--validate-cmd", "test -f dist/app", status=3)["blocked_reason"]
+    assert "lib/" in project.json("run", "--validate-cmd", "test -f lib/app", status=3)["blocked_reason"]
     assert project.runs == []

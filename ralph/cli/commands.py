@@ -240,15 +240,14 @@ def verify(args: Namespace, progress: Terminal) -> Reply:
     from ..job.verifying import verify_branch
 
     found = verify_branch(_location(args), args.base, _given(args), args.declare or (), progress)
+    gone = [f"Tests that are gone: {some(found.gone_tests, 100)}."] if found.gone_tests else []
+    lines = [*found.notices, *gone, *(f"Flag: {flag}" for flag in found.flags)]
     if not found.verified:
-        lines = [f"Not verified: {found.reason}"]
+        lines += [found.reason, "Not verified."]
     elif found.proved:
-        lines = [f"Verified and proved. These fail on the old code: {some(found.proof)}"]
+        lines.append(f"Verified and proved. These fail on the old code: {some(found.proof)}")
     else:
-        lines = ["Verified, but not proved: no new or changed test fails on the old code."]
-    if found.gone_tests:
-        lines.append(f"Tests that are gone: {some(found.gone_tests, 100)}.")
-    lines += [*(f"Flag: {flag}" for flag in found.flags), *found.notices]
+        lines.append("Verified, but not proved: no new or changed test fails on the old code.")
     return Reply(found._asdict(), "\n".join(lines), 0 if found.verified else 1)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..git import history
 from ..git.client import Git
 from ..git.trees import Trees
-from ..model.errors import RalphError
+from ..model.errors import Interrupted, RalphError
 from ..model.job import Watcher
 from ..model.records import AgentError, Check, CheckResult, Occasion
 from ..model.settings import Options
@@ -39,6 +39,7 @@ from ..workspace.dependencies import Layers
 from ..workspace.kept import KeptFiles
 from ..workspace.slot import Slot
 from ..workspace.slot_pool import SlotPool
+from . import machine
 from .location import Location
 from .options import read_defaults, with_defaults
 from .trying import executor_without_a_job
@@ -80,7 +81,11 @@ def verify_branch(
     with holding(slots), executor_without_a_job(location, repository, options) as executor:
         files.remove_folder(slots / "logs")
         checker = Checker(executor, options, folder, _Recorder(slots / "logs", watcher))
-        return asyncio.run(_verify(work, declared, options, Git(repository, executor, options.check_timeout), checker))
+        git = Git(repository, executor, options.check_timeout)
+        try:
+            return asyncio.run(_verify(work, declared, options, git, checker))
+        except Interrupted:
+            raise KeyboardInterrupt from None
 
 
 def _work_since(base: str, repository: Repository) -> Work:
@@ -101,7 +106,8 @@ def _work_since(base: str, repository: Repository) -> Work:
 
 
 async def _verify(work: Work, declared: Sequence[str], options: Options, git: Git, checker: Checker) -> Verified:
-    current_step.set(Step("verify"))
+    current_step.set(step := Step("verify"))
+    machine.on_interrupt(lambda number: step.interrupt())
     recorder, folder = checker.recorder, slot_pool.folder_for_verify(git.root)
     assert isinstance(recorder, _Recorder)
     trees = Trees(await git.configured(), is_ralphs=lambda path: False)
@@ -112,6 +118,8 @@ async def _verify(work: Work, declared: Sequence[str], options: Options, git: Gi
     await checkout.read_refs()
     if uncommitted := [path for paths in await checkout.uncommitted() for path in paths]:
         recorder.remark(f"Only commits are verified, and not your changes to: {some(uncommitted)}.")
+    if work.base == work.commit:
+        recorder.remark("HEAD has no commit that the base lacks, so there is nothing new to verify.")
     slots = SlotPool(checkout, trees, Layers(git, "verify"), folder)
     owner = Owner("", folder / "logs", recorder.remark)
     source = (await checkout.source())._replace(untracked=())
@@ -163,7 +171,8 @@ def _conclude(work: Work, checked: Checked, notices: Sequence[str]) -> Verified:
     if checked.undeclared:
         reason = "\n".join([*unique(map(str, checked.undeclared)), _HOW_TO_DECLARE])
     elif not (reason or verdict.passed):
-        reason = "No check passed, so nothing verifies it. Name one with --validate-cmd or --test-cmd."
+        advice = "If the checks need ignored files, name them with --copy, or make them with --setup-cmd."
+        reason = f"No test or check passed. {advice if checked.runs else 'Name one with --validate-cmd or --test-cmd.'}"
     elif not reason and verdict.commit != work.commit:
         reason = f"The checks change committed files. Run them, and commit that: `git diff HEAD {verdict.commit[:12]}`."
     flags = list(verdict.flags)

@@ -20,7 +20,7 @@ _OUTPUTS = ("dist/", "build/", "lib/", "out/")
 class Builds:
     def __init__(self, project: Path, copy_globs: Sequence[str]) -> None:
         self._project = project
-        self._copied = [glob.removeprefix("./").rstrip("/*") for glob in copy_globs]
+        self._left_alone = [glob.removeprefix("./").rstrip("/*") for glob in copy_globs]
         self._seen: set[str] = set()  # output that some workspace has had, and that all may need from then on
 
     async def due_before(self, checks: Sequence[Check], workspace: Workspace) -> list[Check]:
@@ -31,7 +31,7 @@ class Builds:
         present = [
             path
             for path in candidates
-            if path.rstrip("/") not in self._copied
+            if path.rstrip("/") not in self._left_alone
             and (path in self._seen or (folder / path).is_dir() or (self._project / path).is_dir())
         ]
         if not (present and isinstance(workspace, WorkTree) and (outputs := await workspace.ignored(present))):
@@ -46,3 +46,7 @@ class Builds:
                 disk.remove(folder, path)
         first = reach_in(folder, checks[0].target)
         return [] if all(script in first for script in scripts.values()) else detect.builds(folder)
+
+    def note_built(self, folder: Path) -> None:
+        """What a build that has passed did not make is not its output."""
+        self._left_alone += [path.rstrip("/") for path in self._seen if not (folder / path).exists()]

@@ -37,7 +37,7 @@ def _names_file(said: str, file: str) -> bool:
     """By its name, with as much of its path as the agent cares to give."""
     name, path = re.escape(posixpath.basename(file)), f"/{file}"
     spellings = rf"{re.escape(file)}|(?:[\w./-]*/)?{name}"
-    mentions = re.findall(rf"(?<![\w./-])(?:{spellings})(?![\w-]|\.\w)", said)
+    mentions = re.findall(rf"(?<![\w./-])(?:{spellings})(?![\w-]|\.\w|::)", said)
     return any(path.endswith(f"/{each.removeprefix('./')}") or each.endswith(path) for each in mentions)
 
 

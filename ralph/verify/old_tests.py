@@ -19,7 +19,9 @@ from .spare import Spare
 from .split import Split
 
 # How pytest, unittest, Vitest and Jest say that an expected failure has passed.
-_UNEXPECTED_PASS = re.compile(r"XPASS\(strict\)|Unexpected success|Expect test to fail|Failing test passed")
+_UNEXPECTED_PASS = re.compile(
+    r"(Error: |Failed: )?(\[XPASS|Unexpected success|Expect test to fail|Failing test passed)"
+)
 _MOST_NAMED = 50
 
 
@@ -110,7 +112,7 @@ def _failing_tests(split: Split, now: CheckRun, old: CheckRun) -> list[Objection
     tests = [
         test
         for test in having("failed", old.outcomes)
-        if not (test in still_red or split.is_in_a_new_file(test) or _UNEXPECTED_PASS.search(details.get(test, "")))
+        if not (test in still_red or split.is_in_a_new_file(test) or _UNEXPECTED_PASS.match(details.get(test, "")))
     ]
     return _by_file(tests, split, "with this file as it was, tests fail on the new code", details)
 

@@ -11,8 +11,8 @@ from .one_check import CheckRun
 from .results import WHOLE_SUITE, Outcomes, Results, group_of, groups_of, having, is_broken, is_group, short_name
 
 _MOST_FAILURES_NAMED = 20
-# Among the tolerated tests, this stands for the check's exit status.
-_EXIT_STATUS = ""
+# Among the tolerated tests, these say that the check's exit status is tolerated too, or that no red test explains it.
+_ANY_EXIT_STATUS, _ONLY_EXIT_0 = "(any exit status)", "(only exit status 0)"
 
 # Says which of a run's failing tests do not count, if its check has the ratchet.
 Tolerance = Callable[[CheckRun], Collection[str]]
@@ -31,7 +31,11 @@ def nothing(run: CheckRun) -> Collection[str]:
 
 def tolerated(run: CheckRun, before: Mapping[str, Known]) -> set[str]:
     outcomes, was_red = before.get(run.check.label, Known({}))
-    return old_failures(run.outcomes, outcomes).union([_EXIT_STATUS] if was_red else ())
+    tests = old_failures(run.outcomes, outcomes)
+    if was_red:
+        return {*tests, _ANY_EXIT_STATUS}
+    # It exited 0 in spite of red tests, as Maven is told to. So any other status is for something else.
+    return {*tests, _ONLY_EXIT_0} if "failed" in outcomes.values() else tests
 
 
 def judge(run: CheckRun, excused: Collection[str]) -> CheckRun:
@@ -41,7 +45,7 @@ def judge(run: CheckRun, excused: Collection[str]) -> CheckRun:
     failing = having("failed", run.outcomes)
     may_tolerate = run.check.ratchet and run.is_per_test
     counted = [test for test in failing if not (may_tolerate and test in excused)]
-    is_exit_excused = may_tolerate and (bool(failing) or _EXIT_STATUS in excused)
+    is_exit_excused = may_tolerate and _ONLY_EXIT_0 not in excused and (bool(failing) or _ANY_EXIT_STATUS in excused)
     passed, skipped = len(having("passed", run.outcomes)), len(having("skipped", run.outcomes))
     named = (FailedTest(test, run.tests.details.get(test, "")) for test in counted[:_MOST_FAILURES_NAMED])
     result = run.result._replace(

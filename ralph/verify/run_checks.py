@@ -107,6 +107,8 @@ class Checker:
             await self.run_once(build, place, log, ratchet.nothing)
             for build in await self._builds.due_before(checks, workspace)
         ]
+        if builds and all(build.exited_0 for build in builds):
+            self._builds.note_built(workspace.folder)
         return place._replace(failed_builds=failures([build.result for build in builds])[-3000:])
 
     async def run_once(

@@ -87,12 +87,7 @@ def wanted(
 
 def _is_build(root: Path, path: str) -> bool:
     is_of_a_package = path.endswith("/") and (root / path).name in ("lib", "out")
-    return is_rebuilt(path) or (is_of_a_package and '"build"' in _package_beside(root / path))
-
-
-def _package_beside(path: Path) -> str:
-    manifest = path.with_name("package.json")
-    return manifest.read_text("utf-8", "replace") if manifest.is_file() else ""
+    return is_rebuilt(path) or (is_of_a_package and (root / path).with_name("package.json").exists())
 
 
 def withheld(source: Source, slot: Path) -> list[str]:
