@@ -26,7 +26,7 @@ IGNORED = ".venv\nnode_modules\n*.egg-info\n.nyc_output\n.tap\ncoverage\n"
 PACKAGES = {
     "cachetools": ("pypi", "4.0.0", "7.1.0"),
     "fastify-plugin": ("npm", "1.4.0", "6.0.1"),
-    "jest-json-schema": ("npm", "1.0.0", "5.0.0"),
+    "jest-json-schema": ("npm", "2.1.0", "6.1.0"),
 }
 
 
