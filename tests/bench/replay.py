@@ -28,6 +28,8 @@ PACKAGES = {
     "fastify-plugin": ("npm", "1.4.0", "6.0.1"),
     "jest-json-schema": ("npm", "2.1.0", "6.1.0"),
 }
+# Its other checks need a lock file and a history, which no release has.
+OPTIONS = {"jest-json-schema": ("--no-detect", "--test-cmd", "jest")}
 
 
 def call(*argv, folder=None):
@@ -117,7 +119,7 @@ def replay(name, top):
     call("git", "-c", "user.name=Replay", "-c", "user.email=replay@example.com", "commit", "-qm", first, folder=project)
     agent = f"{sys.executable} {Path(__file__).resolve()} --agent {top}"
     argv = [sys.executable, ROOT / "ralph", "run", "--json", "--agent-cmd", agent, "--max-retries", "1"]
-    view = json.loads(subprocess.run(argv, cwd=project, stdout=subprocess.PIPE).stdout)
+    view = json.loads(subprocess.run([*argv, *OPTIONS.get(name, ())], cwd=project, stdout=subprocess.PIPE).stdout)
     show(name, view, suite_runs(project))
 
 
