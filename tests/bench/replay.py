@@ -26,7 +26,7 @@ IGNORED = ".venv\nnode_modules\n*.egg-info\n.nyc_output\n.tap\ncoverage\n"
 PACKAGES = {
     "cachetools": ("pypi", "4.0.0", "7.1.0"),
     "fastify-plugin": ("npm", "1.4.0", "6.0.1"),
-    "jest-json-schema": ("npm", "2.1.0", "6.1.0"),
+    "jest-json-schema": ("npm", "2.0.0", "2.1.0"),
 }
 # Its other checks need a lock file and a history, which no release has.
 OPTIONS = {"jest-json-schema": ("--no-detect", "--test-cmd", "jest")}
