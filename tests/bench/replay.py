@@ -28,8 +28,8 @@ PACKAGES = {
     "fastify-plugin": ("npm", "1.4.0", "6.0.1"),
     "jest-json-schema": ("npm", "2.0.0", "2.1.0"),
 }
-# Its other checks need a lock file and a history, which no release has.
-OPTIONS = {"jest-json-schema": ("--no-detect", "--test-cmd", "jest")}
+# Its other checks need a lock file and a history, which no release has. Its HTML report crashes a newer node.
+OPTIONS = {"jest-json-schema": ("--no-detect", "--test-cmd", "jest --testResultsProcessor=")}
 
 
 def call(*argv, folder=None):
