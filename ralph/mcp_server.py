@@ -96,6 +96,7 @@ class Status(BaseModel):
     blocked_reason: Optional[str]
     stop_reason: Optional[str]
     last_validation_status: Optional[str]
+    acceptance: str = Field(description="of the product against the request: pending, passed, gaps or not_run")
     retry_counts: dict[str, int]
     task_count: int
     task_counts: dict[str, int] = Field(description="of all tasks, by status")

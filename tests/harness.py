@@ -36,6 +36,7 @@ once() { [ ! -e "$OUT/once-$1" ] && touch "$OUT/once-$1"; }
 edit_json() { python3 -c "import json; d = json.load(open('$1')); s = d.get('userStories'); $2; json.dump(d, open('$1', 'w'))"; }
 """
 APPROVE = """reply '{"approved": true, "findings": []}'"""
+NO_GAPS = """reply '{"summary": "Tried it all.", "gaps": []}'"""
 REJECT = """reply '{"approved": false, "findings": ["The feature is missing."]}'"""
 
 
@@ -123,10 +124,10 @@ class Project:
         (self.bin / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.bin / name).chmod(0o755)
 
-    def agent(self, work="finish", review=APPROVE, plan=":"):
+    def agent(self, work="finish", review=APPROVE, plan=":", accept=NO_GAPS):
         script = self.top / "agent.sh"
         script.write_text(
-            f"{PRELUDE}\ncase $RALPH_ROLE in\nwork)\n{work}\n;;\nreview)\n{review}\n;;\nplan)\n{plan}\n;;\nesac\n"
+            f"{PRELUDE}\ncase $RALPH_ROLE in\nwork)\n{work}\n;;\nreview)\n{review}\n;;\nplan)\n{plan}\n;;\naccept)\n{accept}\n;;\nesac\n"
         )
         self.env["RALPH_CUSTOM_AGENT_COMMAND"] = f"exec sh {shlex.quote(str(script))}"
 
@@ -148,6 +149,11 @@ class Project:
         """The options for that. The scripted agent is outside the project, as is what it leaves for the test."""
         (self.bin / "bwrap").symlink_to(shutil.which("bwrap"))
         return "--sandbox", "--sandbox-allow", self.out, "--sandbox-allow", f"{self.top}/agent.sh:ro"
+
+    def without_acceptance(self):
+        """For built-in agents whose stand-in or model cannot play that role."""
+        self.write("ralph.json", {"accept": False})
+        self.write(".git/info/exclude", "ralph.json\n")
 
     def use_pytest(self):
         self.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')

@@ -33,6 +33,7 @@ NO_SANDBOX = codex_command("failed", "bwrap: Creating new namespace failed: Oper
 
 
 def stand_in(project, agent, events, ending="exit 0"):
+    project.without_acceptance()
     (project.out / "events").write_text("".join(json.dumps(event) + "\n" for event in events))
     project.program(
         agent, f'printf "%s\\n" "$@" > "$OUT/argv"; cat > "$OUT/stdin"; touch made; cat "$OUT/events"; {ending}'

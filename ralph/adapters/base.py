@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Protocol
 
-from ..model.records import AgentError, Input, Role, SignInFile, Usage
+from ..model.records import READ_ONLY_ROLES, AgentError, Input, Role, SignInFile, Usage
 from ..system import files
 
 FINAL_MESSAGE = "End with a message that is only that JSON object, with no other text. Do not write it to a file."
@@ -45,6 +45,10 @@ class Launch(NamedTuple):
     shell: str = ""  # for the custom command
     is_in_sandbox: bool = False  # Ralph's, in which the CLI's own cannot start
     own_git: Path | None = None  # a slot's git folder, in which the agent may do as it likes
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.role in READ_ONLY_ROLES
 
     @property
     def prompt_path(self) -> Path:

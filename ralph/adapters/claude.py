@@ -54,7 +54,7 @@ def prepare_prompt(prompt: str, launch: Launch) -> str:
 def execute(launch: Launch) -> Invocation:
     argv = ["claude", "-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
     argv += ["--json-schema", json.dumps(answers.schema(launch.role, strict=False))]
-    if launch.role != "work":
+    if launch.is_read_only:
         # Plan mode needs a server-side check, and fails without one. `--tools` does not cover MCP servers.
         argv += ["--tools", "Read,Glob,Grep", "--strict-mcp-config"]
     elif launch.full_permissions:

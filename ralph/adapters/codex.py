@@ -46,7 +46,7 @@ after_run = nothing_after
 
 async def before_run(launch: Launch, ask: Ask) -> Launch:
     """MCP servers can only be turned off by name."""
-    listed = None if launch.role == "work" else await ask([*_NO_EXTENSIONS, "mcp", "list", "--json"])
+    listed = None if not launch.is_read_only else await ask([*_NO_EXTENSIONS, "mcp", "list", "--json"])
     servers = [server for server in listed if isinstance(server, dict)] if isinstance(listed, list) else []
     return launch._replace(mcp_servers=tuple(str(server.get("name")) for server in servers))
 
@@ -60,7 +60,7 @@ def execute(launch: Launch) -> Invocation:
     argv = ["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check", "-c", 'approval_policy="never"']
     argv += ["-c", "allow_login_shell=false"]  # a login shell would replace PATH, and lose the project's virtualenv
     caches = []
-    if launch.role != "work":
+    if launch.is_read_only:
         # Ralph's sandbox makes the workspace read-only itself.
         argv += ["--sandbox", "danger-full-access" if launch.is_in_sandbox else "read-only"]
         argv += _without_extras(launch.mcp_servers)

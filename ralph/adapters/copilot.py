@@ -41,7 +41,7 @@ def prepare_prompt(prompt: str, launch: Launch) -> str:
 
 def execute(launch: Launch) -> Invocation:
     argv = ["copilot", "--output-format", "json", "--allow-all-tools", "--no-ask-user", "--no-auto-update"]
-    if launch.role != "work":
+    if launch.is_read_only:
         argv += ["--available-tools=view,grep,glob"]  # `--deny-tool` would leave the tools of MCP servers
     else:
         argv += ["--allow-all" if launch.full_permissions else "--allow-all-urls"]

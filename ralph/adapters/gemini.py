@@ -64,7 +64,7 @@ def prepare_prompt(prompt: str, launch: Launch) -> str:
 
 def execute(launch: Launch) -> Invocation:
     argv, files = ["gemini", "-o", "stream-json", "--skip-trust"], {}
-    if launch.role == "work":
+    if not launch.is_read_only:
         argv += ["--approval-mode", "yolo"]  # no other mode runs commands unattended
     else:
         policy = launch.scratch / "read-only.toml"  # a comma in the project's path would split it

@@ -55,7 +55,7 @@ def execute(launch: Launch) -> Invocation:
     argv = ["opencode", "run", "--format", "json", "--title", "ralph", *(f"--file={path}" for path in launch.images)]
     # Otherwise a refused tool ends the run, without an answer.
     config: dict[str, dict[str, object]] = {"experimental": {"continue_loop_on_deny": True}}
-    if launch.role != "work":
+    if launch.is_read_only:
         argv += ["--agent", _READER]
         config["agent"] = {_READER: {"mode": "primary", "permission": _READER_PERMISSIONS}}
     elif launch.full_permissions:

@@ -41,8 +41,10 @@ def _is_file_name(word: object) -> bool:
 
 def _given(args: Namespace) -> dict[str, Any]:
     # In `run --review prd.json`, the file is not the name of a reviewer, nor after --only that of a task.
-    if getattr(args, "file", "") is None and _is_file_name(args.review):
-        args.file, args.review = args.review, True
+    for option in ("review", "accept"):
+        if getattr(args, "file", "") is None and _is_file_name(getattr(args, option)):
+            args.file = getattr(args, option)
+            setattr(args, option, True)
     if getattr(args, "file", "") is None and getattr(args, "only", None) and _is_file_name(args.only[-1]):
         args.file = args.only.pop()
     return convert_all({name: getattr(args, name, None) for name in SETTINGS})
@@ -60,6 +62,14 @@ def _status(view: View, lead: str = "") -> Reply:
     return Reply(views.as_json(view), f"{lead}\n\n{views.as_text(view)}".lstrip())
 
 
+def _done(view: View, message: str) -> Reply:
+    """After a small change, the next step is all that is worth adding."""
+    going_on = (
+        [] if view.runner or view.job.over else [f"Go on: {view.job.command_line(summary.resume_words(view.job))}"]
+    )
+    return Reply(views.as_json(view), "\n".join([message, *going_on]))
+
+
 def _ended(ended: Ended, detached: bool = False) -> Reply:
     job, data = ended.view.job, views.after_call(ended.view, ended.iterations, ended.notices)
     if detached:
@@ -68,8 +78,7 @@ def _ended(ended: Ended, detached: bool = False) -> Reply:
         return Reply(
             data, f"{job.id} is running in the background.\n{how}" if ended.view.runner else views.as_text(ended.view)
         )
-    checks = f"\n{summary.user_checks(job)}" if summary.user_check_items(job) else ""
-    return Reply(data, f"\n{summary.final_summary(job)}{checks}", _exit_status(ended))
+    return Reply(data, f"\n{summary.final_summary(job)}", _exit_status(ended))
 
 
 def _exit_status(ended: Ended) -> int:
@@ -130,13 +139,13 @@ def status(args: Namespace, progress: Terminal) -> Reply:
 
 
 def result(args: Namespace, progress: Terminal) -> Reply:
-    data = reading.result(_location(args))
-    if args.html is None:
-        return Reply(data, f"{data['final_summary']}\n{data['user_checks']}")
     from ..job import review
 
-    path = review.write_html(_location(args), args.html)
-    return Reply({**data, "html_path": path}, f"Wrote {path}")
+    data = reading.result(_location(args))
+    if args.html is not None:
+        path = review.write_html(_location(args), args.html)
+        return Reply({**data, "html_path": path}, f"Wrote {path}")
+    return Reply(*review.task_result(_location(args), args.task)) if args.task else Reply(data, data["final_summary"])
 
 
 def list_jobs(args: Namespace, progress: Terminal) -> Reply:
@@ -179,7 +188,7 @@ def cancel(args: Namespace, progress: Terminal) -> Reply:
 def note(args: Namespace, progress: Terminal) -> Reply:
     from ..job import control
 
-    return _status(
+    return _done(
         control.note(_location(args), args.text, args.task),
         "Noted for every later prompt" + (f" of {args.task}." if args.task else "."),
     )
@@ -196,7 +205,7 @@ def redo(args: Namespace, progress: Terminal) -> Reply:
     from ..job import rework
 
     view, message, _ = rework.redo(_location(args), args.task, args.text or "")
-    return _status(view, message)
+    return _done(view, message)
 
 
 def revert(args: Namespace, progress: Terminal) -> Reply:
@@ -211,7 +220,7 @@ def edit(args: Namespace, progress: Terminal) -> Reply:
     from ..job import rework
 
     view, message, _ = rework.edit(_location(args))
-    return _status(view, message)
+    return _done(view, message)
 
 
 def pr(args: Namespace, progress: Terminal) -> Reply:

@@ -66,8 +66,12 @@ COMMANDS = {
     ),
     "result": Command(
         "show the morning report",
-        (*_JOB, _value("--html", "FILE", "write it as one self-contained page")),
-        ("result", "result --html report.html"),
+        (
+            _value("task", "ID", "show one task: its criteria, tests, flags and diff", nargs="?"),
+            *_JOB,
+            _value("--html", "FILE", "write it as one self-contained page"),
+        ),
+        ("result", "result US-002", "result --html report.html"),
     ),
     "logs": Command(
         "show a run's output in readable form",
@@ -188,7 +192,10 @@ def parse(name: str, arguments: Sequence[str]) -> argparse.Namespace:
         for option in SETTINGS:
             if not (name == "resume" and option in DEFINES_THE_WORK):
                 group.add_argument(flag(option), **_job_option(option))
-        group.add_argument("--no-review", dest="review", action="store_const", const=False, help="turn --review off")
+        for option in ("review", "accept"):
+            group.add_argument(
+                f"--no-{option}", dest=option, action="store_const", const=False, help=f"turn --{option} off"
+            )
     for option in _OPTIONS_WITHOUT_A_JOB.get(name, ()):
         parser.add_argument(flag(option), **_job_option(option))
     return parser.parse_args(arguments)

@@ -36,7 +36,7 @@ class Assignment(NamedTuple):
     attempt: int
     prompt: str
     budget: float | None  # its share of --max-cost
-    patch: Path | None = None  # what is to be reviewed, or what could not be merged
+    records: Sequence[Path] = ()  # files of the job's folder that the prompt points to, such as a patch or a log
 
 
 class AgentCommands:
@@ -66,7 +66,7 @@ class AgentCommands:
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
             shell=options.shell,
             is_in_sandbox=options.sandbox,
-            own_git=None if self._job.is_in_place else handout.roots[0] / ".git",
+            own_git=None if handout.roots[0] == handout.roots[1] else handout.roots[0] / ".git",
             ignored_paths=await self._ignored(handout, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
         )
         return await agent.adapter.before_run(launch, self.asking(agent, launch, folder))
@@ -116,7 +116,7 @@ class AgentCommands:
         argv = [users_program(program, workspace.folder), *arguments]
         launch.scratch.mkdir(exist_ok=True)
         access = workspace.access().with_own(launch.run_folder, launch.scratch)
-        access = access._replace(is_read_only=assignment.role != "work", sign_in=adapter.FACTS.sign_in_files)
+        access = access._replace(is_read_only=launch.is_read_only, sign_in=adapter.FACTS.sign_in_files)
         return Command(argv, workspace.folder, env, self._job.options.timeout, access=access)
 
 

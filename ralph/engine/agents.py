@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..adapters import Agent, parse_agents
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, AgentError
+from ..model.records import UNAVAILABLE, AgentError, Flag, Role
 from ..model.text import duration, local_time, one_line
 from .control import Control
 from .journal import Journal
@@ -27,7 +27,6 @@ class Agents:
     def __init__(self, journal: Journal, control: Control, waits: Waits) -> None:
         job = journal.job
         self.workers = parse_agents(job.agent)
-        self.reviewers = parse_agents(job.options.review or job.agent)
         self.stronger = parse_agents(job.options.escalate) if job.options.escalate else []
         self._journal = journal
         self._control = control
@@ -36,6 +35,11 @@ class Agents:
         self._strikes = Counter[Agent]()
         self._waited: dict[Agent, float] = defaultdict(float)
         self._counted_until = 0.0  # tasks that wait together count once
+
+    def for_role(self, role: Role) -> list[Agent]:
+        job = self._journal.job
+        chosen = {"review": job.options.review, "accept": job.acceptor}.get(role)
+        return parse_agents(chosen) if chosen else self.workers
 
     def for_task(self, task: Task) -> list[Agent]:
         """Who may work its next attempt, first choice first."""
@@ -55,7 +59,9 @@ class Agents:
             return
         if agent not in wanted and wanted[0] in self._outages:
             why = one_line(self._outages[wanted[0]].error.message)
-            self._journal.flag(task, f"{agent} worked on it in place of {wanted[0]}, which was unavailable: {why}")
+            self._journal.flag(
+                task, Flag("other", f"{agent} worked on it in place of {wanted[0]}, which was unavailable: {why}")
+            )
 
     def _is_out_for_good(self, agent: Agent) -> bool:
         return agent in self._outages and self._outages[agent].until == math.inf

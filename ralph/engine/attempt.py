@@ -12,7 +12,7 @@ from ..git.commit import Passed, Refused
 from ..model.answers import work_result
 from ..model.errors import JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, CheckResult, Landing, Occasion, WorkResult
+from ..model.records import UNAVAILABLE, CheckResult, Flag, Landing, Occasion, WorkResult
 from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line, some, unique
 from ..model.work import Work
@@ -156,11 +156,10 @@ class Attempt:
             self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
             self._workspace.owner = self._journal.owner(task)
             task.work = await self._workspace.begin_run(self._work)
-            prompt = prompts.work(
-                self._job, task, self._workspace, parts.files, parts.has_history, parts.known_tests.red()
-            )
-            patch = Path(task.work.conflict_patch) if task.work.conflict_patch else None
-            assignment = Assignment(agent, "work", task, task.attempts, prompt, share, patch)
+            prompt = prompts.work(self._job, task, self._workspace, parts.files, parts.known_tests.red())
+            records = [log for each in task.setbacks for log in prompts.logs_of(each, parts.files.job_folder)]
+            records += [Path(task.work.conflict_patch)] if task.work.conflict_patch else []
+            assignment = Assignment(agent, "work", task, task.attempts, prompt, share, records)
             result, error = await parts.runs.run(
                 assignment, self._workspace, lambda answer: work_result(answer, task.id)
             )
@@ -216,7 +215,7 @@ class Attempt:
         if not review.passed:
             raise FellShort(Outcome(self._work.result, problem=failures([review])))
         if self._has_changed_nothing:
-            self._task.flag("It changed nothing; a review found the task already done.")
+            self._task.flag(Flag("checks", "It changed nothing; a review found the task already done."))
         self._save(replace(self._work, stage="approved", reviewed=True))
 
     @property
@@ -312,6 +311,10 @@ class Attempt:
             files.raise_if_disk_is_full(self._workspace.folder)
             transitions.fall_short(task, outcome, decision)
             self._announce(outcome, decision)
+        if task.runs and not outcome.keeps_stage and (decision.reason or (outcome.error and self._work.paths)):
+            task.note_setback(
+                outcome.result.summary if outcome.result else "", decision.reason or "It was interrupted."
+            )
         self._save(self._work if outcome.keeps_stage else self._work.back_to("working"))
         if (outcome.returned or outcome.conflicts) and not task.stuck:
             self._parts.queue.keep_turn_for(task)

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..git import history
 from ..model.errors import RalphError
 from ..model.job import Job
-from ..model.records import Landing
+from ..model.records import Flag, Landing
 from ..model.text import one_line, some
 from ..tasks.edits import definition
 from ..tasks.taskfile import parse_task_file, read_task_file
@@ -44,7 +44,7 @@ async def leave(parts: Parts) -> None:
         try:
             await reverting.commit_task_file(parts)
         except RalphError as error:
-            parts.journal.flag(None, f"The branch lacks the last changes to the task file. {error}")
+            parts.journal.flag(None, Flag("other", f"The branch lacks the last changes to the task file. {error}"))
     notice_commits(parts)
     await _note_unchecked_commits(job, parts.branch)
     await parts.branch.look()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..model.errors import JobBlocked
 from ..model.job import Job, Phase, Task
-from ..model.records import Check, Standing
+from ..model.records import Check, Flag, Standing
 from ..model.story import Story
 from ..model.text import one_line, some
 from ..model.work import Work
@@ -114,8 +114,11 @@ class Gates:
             if (await spare.run("With them", check, found.commit, tolerance=tolerance)).result.passed:
                 self._journal.flag(
                     None,
-                    f"`{one_line(check.label)}` passes only with your uncommitted files, and fails on the branch "
-                    f"itself. Commit what it needs of: {some(workspace.uncommitted)}.",
+                    Flag(
+                        "checks",
+                        f"`{one_line(check.label)}` passes only with your uncommitted files, and fails on the branch "
+                        f"itself. Commit what it needs of: {some(workspace.uncommitted)}.",
+                    ),
                 )
 
     def _problem_with_owed_tests(self, other_problem: str) -> str:

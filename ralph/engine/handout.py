@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,12 +43,15 @@ class Handouts:
         self._files = own
         self._records = records
 
-    def give(self, workspace: Workspace, copies: Path, patch: Path | None) -> Handout:
+    def give(self, workspace: Workspace, copies: Path, records: Sequence[Path], with_progress: bool) -> Handout:
         """`copies` is the folder for what the workspace lacks."""
         own, keeper = self._files, self._records.task_file
         places, roots = {own.root: workspace.root}, (workspace.root, own.root)
         inputs = [Path(item.path) for item in self._job.inputs]
-        for path in filter(None, [own.job_folder / "plan.md", own.progress, patch, *inputs]):
+        progress = [own.job_folder / "plan.md", own.progress] if with_progress else []
+        if not with_progress and (twin := self._twin(own.progress, workspace)) and isinstance(workspace, Slot):
+            files.unlink(twin)
+        for path in (*progress, *records, *inputs):
             if path.exists():
                 places[path] = self._place(path, workspace, copies)
         if not (own.task_file and isinstance(workspace, Slot)):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 import zlib
 from collections.abc import Sequence
+from functools import partial
 
 from ..model.codec import encode
 from ..model.job import Job, Task, Watcher, validation_name
-from ..model.records import CheckResult, Occasion, Runner, Tone, Validation
+from ..model.records import CheckResult, Flag, Occasion, Runner, Tone, Validation
 from ..model.text import timestamp
 from ..reporting import documents
 from ..state.store import Store
@@ -33,12 +34,12 @@ class Journal:
     def say(self, text: str, tone: Tone = "plain") -> None:
         self._watcher.line(text, tone)
 
-    def flag(self, task: Task | None, text: str) -> None:
+    def flag(self, task: Task | None, flag: Flag) -> None:
         """Says it now, and puts it in the report."""
         holder = task or self.job
-        if text not in holder.flags:
-            holder.flags += (text,)
-            self.say(f"  {text}", "notice")
+        if flag not in holder.flags:
+            holder.flags += (flag,)
+            self.say(f"  {flag.text}", "notice")
 
     def remark(self, text: str) -> None:
         """On the checks rather than on a task. It is said once, and goes in the report."""
@@ -92,10 +93,10 @@ class Journal:
         """What a workspace needs to know of a task, or of the job itself."""
         artifacts = self.folder.path / "artifacts"
         if task is None:
-            return Owner("", artifacts / "job", lambda text: self.flag(None, text))
+            return Owner("", artifacts / "job", partial(self.flag, None))
         name = _own_name(task.id)
         artifacts /= f"{name}-attempt-{task.attempts}"
-        return Owner(f"{self.job.ref_prefix}/{name}", artifacts, lambda text: self.flag(task, text), layer_of(task))
+        return Owner(f"{self.job.ref_prefix}/{name}", artifacts, partial(self.flag, task), layer_of(task))
 
 
 def layer_of(task: Task) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.records import Standing
+from ..model.records import Flag, Standing
 from ..model.text import some, unique
 from ..model.work import Verdict, Work
 from ..system import files
@@ -156,7 +156,8 @@ class KnownTests:
             left, dropped = ratchet.debt(task.owed_tests, outcomes_before, outcomes_now)
             if dropped:
                 self._journal.flag(
-                    task, f"Tests that it added were deleted or skipped before they passed: {some(dropped)}."
+                    task,
+                    Flag("checks", f"Tests that it added were deleted or skipped before they passed: {some(dropped)}."),
                 )
             transitions.settle_debt(task, tuple(left), is_paid=not dropped)
             if task.verified:

@@ -18,6 +18,7 @@ from ..system import files
 from ..system.repository import GitError
 from ..system.steps import TICK_SECONDS, Step, current_step
 from . import editing, parking, steering, transitions
+from .acceptance import accept
 from .attempt import attempt_task
 from .gates import Gates
 from .parts import Parts
@@ -176,6 +177,8 @@ class Loop:
                 self._start_tasks(order.ready(job, phase, job.options.parallel > 1, self._only))
             if not steps and self._gates.is_due(phase):
                 self._start(_GATE, self._gates.run(phase))
+        elif job.is_acceptance_due and not steps:
+            self._start(_GATE, accept(self._parts))
 
     def _start_first_checks(self) -> bool:
         if self._has_tried_detected_checks:
@@ -227,8 +230,9 @@ class Loop:
 
     def _announce(self, task: Task) -> None:
         if task.id not in self._announced:
-            begun = [other for other in self._job.tasks if other.status not in ("pending", "partial")]
-            self._journal.say(f"Task {len(begun) + 1} of {len(self._job.tasks)}: {task.label}", "heading")
+            self._journal.say(
+                f"Task {self._job.tasks.index(task) + 1} of {len(self._job.tasks)}: {task.label}", "heading"
+            )
         self._announced.add(task.id)
 
     def _start(self, subject: str, work: Coroutine[Any, Any, object], task: Task | None = None) -> None:

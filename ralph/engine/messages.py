@@ -8,7 +8,7 @@ import textwrap
 from ..model.job import Job, Task
 from ..model.records import WorkResult
 from ..model.settings import DEFAULT_COMMIT_FORMAT
-from ..model.text import one_line
+from ..model.text import one_line, unique
 from ..verify.declarations import DECLARING_TRAILER
 
 _LONGEST_CONVENTIONAL_SUBJECT = 100
@@ -17,7 +17,8 @@ _LONGEST_CONVENTIONAL_SUBJECT = 100
 def of_task(job: Job, task: Task, result: WorkResult) -> str:
     body = textwrap.fill(one_line(result.summary, 2000), 72)
     closing = f"Closes #{task.story.issue}" if task.story.issue and result.status == "completed" else ""
-    declared = task.work.verdict.declared if task.work and task.work.verdict else ()
+    flags = task.work.verdict.flags if task.work and task.work.verdict else ()
+    declared = unique(path for flag in flags if flag.kind == "declared" for path in flag.paths)
     trailers = [*(f"{DECLARING_TRAILER}: {one_line(path, 1000)}" for path in declared), *trailers_of(job, task)]
     return "\n\n".join(filter(None, (_subject(job, task), body, closing, "\n".join(trailers))))
 

@@ -9,6 +9,7 @@ from ..git import history
 from ..git.fates import Fates
 from ..model import order
 from ..model.job import Job, Task
+from ..model.records import Flag
 from ..model.text import count, some
 from ..system.repository import Repository
 from . import transitions
@@ -44,7 +45,7 @@ def notice_commits(job: Job, repository: Repository) -> list[str]:
         elif fate == "in doubt" and task.verified:
             news.append(f"Some of the work of {task.id} was reverted or rewritten, so it is no longer verified.")
             transitions.doubt(task)
-            task.flag(news[-1])
+            task.flag(Flag("rewritten", news[-1]))
     return news
 
 
@@ -78,7 +79,7 @@ def _note_gone(job: Job, task: Task) -> str:
     if dependents := order.dependents(job, task):
         finding += f" These depend on it: {some([each.id for each in dependents], 30)}."
     if was_done:
-        task.flag(finding)
+        task.flag(Flag("rewritten", finding))
     return finding
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,7 +55,6 @@ class Parts(NamedTuple):
     notifier: Notifier
     files: ProjectFiles
     workspaces: Workspaces | None  # None where Ralph cannot see what changes
-    has_history: bool
     task_file: TaskFileKeeper
     records: Records
     waits: Waits
@@ -121,7 +121,7 @@ async def _find_workspaces(
         journal.say(f"  {job.catch_up_notice}", "notice")
         journal.save()
 
-    branch = Branch(checkout, lambda text: journal.flag(None, text), on_step_off) if options.commit else None
+    branch = Branch(checkout, partial(journal.flag, None), on_step_off) if options.commit else None
     in_place = InPlace(checkout, trees, store_of(files.root, job.key) / "run", repository) if job.is_in_place else None
     return Workspaces(checkout, trees, branch, in_place)
 
@@ -157,7 +157,6 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         files=files,
         workspaces=workspaces,
         task_file=task_file,
-        has_history=repository is not None,
         records=records,
         waits=waits,
         agents=agents,

@@ -1,7 +1,8 @@
-"""Planning and review: runs that may look but not touch. Whatever one changes is undone."""
+"""Runs that give an answer and no work: planning, review and the acceptance run. Whatever one changes is dropped."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, Callable, TypeVar
 from ..model import answers
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import SPARE_TASKS, Task
-from ..model.records import UNAVAILABLE, CheckResult, Role
+from ..model.records import READ_ONLY_ROLES, UNAVAILABLE, CheckResult, Role
 from ..model.text import count, one_line
 from ..model.work import Work
 from ..tasks.plans import read_plan
@@ -39,7 +40,7 @@ class ReadOnlyRuns:
     async def make_plan(self, workspace: Workspace, found: Work) -> None:
         job, tries = self._job, self._job.options.max_retries + 1
         prompt = partial(prompts.plan, job, workspace.folder, self._known_tests.red())
-        plan, failure = await self._ask(None, workspace, found, tries, prompt, read_plan)
+        plan, failure = await self.ask("plan", None, workspace, found, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(
                 f"No usable plan after {count(tries, 'attempt')}. {failure} Clarify the inputs, then resume."
@@ -63,11 +64,14 @@ class ReadOnlyRuns:
         def prompt(failure: str) -> str:
             return prompts.review(self._job, task, workspace.folder, patch, failure)
 
-        answer, failure = await self._ask(task, workspace, work, REVIEW_TRIES, prompt, answers.review_result, patch)
+        answer, failure = await self.ask(
+            "review", task, workspace, work, REVIEW_TRIES, prompt, answers.review_result, [patch]
+        )
         approved, findings = answer or (False, (f"The reviewer gave no verdict. {failure}",))
         result = CheckResult("review", approved, "\n".join(f"- {one_line(finding, 2000)}" for finding in findings[:20]))
         self._journal.record("review", [result], task)
         if approved:
+            task.findings = tuple(one_line(finding, 1000) for finding in findings[:20])
             self._journal.say(f"  {task.id} review approved it", "good")
         else:
             reasons = [f"      {one_line(finding)}" for finding in findings[:5]]
@@ -81,30 +85,32 @@ class ReadOnlyRuns:
         family = [other for other in self._job.tasks if task.id in (other.id, other.story.parent_id)]
         return [(f"{other.commit}^", other.commit) for other in family if other.commit]
 
-    async def _ask(
+    async def ask(
         self,
+        role: Role,
         task: Task | None,
         workspace: Workspace,
         work: Work,
         tries: int,
         prompt: Callable[[str], str],
         parse: Callable[[dict[str, Any]], T],
-        patch: Path | None = None,
+        records: Sequence[Path] = (),
     ) -> tuple[T | None, str]:
-        """A review of the task, or without one a plan. Returns the answer, or what was wrong with the last try."""
+        """Returns the answer, or what was wrong with the last try."""
         failure, failed_tries, attempt = "", 0, 0
         while failed_tries < tries:
-            agent = await self._agents.wait_for_one(self._agents.reviewers if task else self._agents.workers)
+            agent = await self._agents.wait_for_one(self._agents.for_role(role))
             async with self._budget.share() as share:
                 before = await workspace.open(work, self._journal.owner(task))
                 attempt += 1
-                self._journal.say(
-                    f"  {task.id} review by {agent}" if task else f"Planning with {agent}, attempt {attempt}"
+                doing = (
+                    f"  {task.id} review by" if task else "Planning with" if role == "plan" else "  Acceptance run by"
                 )
-                role: Role = "review" if task else "plan"
-                assignment = Assignment(agent, role, task, attempt, prompt(failure), share, patch)
+                self._journal.say(f"{doing} {agent}" + (f", attempt {attempt}" if attempt > 1 else ""))
+                assignment = Assignment(agent, role, task, attempt, prompt(failure), share, records)
                 answer, error = await self._runs.run(assignment, workspace, parse)
-            await workspace.undo_run(before)
+            if role in READ_ONLY_ROLES:
+                await workspace.undo_run(before)
             if not error:
                 return answer, ""
             if error.code == "interrupted":

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..model.job import Task
-from ..model.records import Landing
+from ..model.records import Flag, Landing
 from ..model.text import some
 from ..model.work import Work
 from ..workspace.migration import Migration
@@ -64,7 +64,9 @@ async def _finish_landing(parts: Parts) -> None:
     if not await committing.has_arrived(landing, journal, parts.watched, parts.records):
         journal.job.landing = None
         if landing.is_revert:
-            journal.flag(None, f"The revert of {landing.task_id} was cut off, and could not be finished.")
+            journal.flag(
+                None, Flag("other", f"The revert of {landing.task_id} was cut off, and could not be finished.")
+            )
     elif landing.is_revert or not landing.task_id:
         await reverting.finish(parts, landing)
     else:
@@ -79,7 +81,14 @@ def _has_proof(task: Task) -> bool:
 
 def _forget_work(journal: Journal, task: Task, work: Work) -> None:
     if work.paths:
-        journal.flag(task, f"The commit of its earlier work is gone from git, so it starts afresh: {some(work.paths)}.")
+        journal.flag(
+            task,
+            Flag(
+                "left_out",
+                f"The commit of its earlier work is gone from git, so it starts afresh: {some(work.paths)}.",
+                tuple(work.paths),
+            ),
+        )
     task.work = None
 
 
@@ -91,7 +100,7 @@ async def _capture_cut_off_run(journal: Journal, workspaces: Workspaces, task: T
     else:
         found = await workspaces.slots.recover(work, owner)
     if not found:
-        journal.flag(task, f"Its slot {work.open_in} is gone, and with it what its last run did.")
+        journal.flag(task, Flag("left_out", f"Its slot {work.open_in} is gone, and with it what its last run did."))
     elif found.is_in_place and found.commit != work.commit:
         journal.say(f"Taken as the work of {task.id} so far: {some(found.paths, 30)}.", "notice")
     task.work = await workspaces.hold(replace(found or work, open_in=""), owner)
@@ -113,7 +122,7 @@ async def _take_over_older_work(parts: Parts, workspaces: Workspaces, older: dic
                 await migration.unstage(task.work)
     worktrees = [old["worktree"] for old in older.values() if old["worktree"]]
     if notice := migration.notice():
-        journal.flag(None, notice)
+        journal.flag(None, Flag("kept", notice))
     job.older_work = None
     journal.save()
     await migration.remove_the_rest(worktrees)

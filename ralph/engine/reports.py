@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..model.job import Job
-from ..reporting import documents, summary
+from ..reporting import documents, needs, summary
 from ..state.store import Store
 
 
@@ -13,5 +13,5 @@ def write_reports(store: Store, job: Job) -> None:
     store.hold(folder / "spec.md", documents.spec(job))
     store.hold(folder / "plan.md", documents.plan(job))
     store.hold(folder / "final-summary.md", summary.final_summary(job))
-    store.hold(folder / "user-checks.md", summary.user_checks(job))
+    store.hold(folder / "user-checks.md", needs.as_document(job))
     store.save(job)

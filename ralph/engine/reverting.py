@@ -97,6 +97,7 @@ async def finish(parts: Parts, landing: Landing) -> None:
 
 def _take_out(parts: Parts, task: Task, commit: str) -> None:
     parts.journal.job.has_unchecked_steering = True
+    transitions.reopen_acceptance(parts.journal.job)
     parts.records.note_outcome(task, "reverted by the user", None)
     task.commits, task.revert_commit = (*task.all_commits, commit), commit
     transitions.take_out(task, f"you reverted it, in commit {commit[:7]}")

@@ -8,7 +8,6 @@ import os
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Callable
 
@@ -16,7 +15,7 @@ from ..git.locks import index_lock_path
 from ..model import order
 from ..model.errors import Interrupted, RalphError, stopped_by
 from ..model.job import Watcher
-from ..model.records import Activity, Runner
+from ..model.records import Activity, Flag, Runner
 from ..model.settings import Call
 from ..reporting import announcements
 from ..state import requests
@@ -81,7 +80,9 @@ class _Runner:
         self._watchdog = Watchdog(self._token, self._scratch, index_lock)
         adopts_orphans = owns_process and not job.options.launcher  # those would be the launcher's own daemons
         self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans)
-        self._executor.wrapper = wrapper_for(job, locked.repository, self._scratch, partial(self._journal.flag, None))
+        self._executor.wrapper = wrapper_for(
+            job, locked.repository, self._scratch, lambda text: self._journal.flag(None, Flag("other", text))
+        )
 
     async def work(self, on_start: Callable[[], None]) -> None:
         self._control.listen()

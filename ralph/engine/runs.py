@@ -59,7 +59,7 @@ class Runs:
         self, assignment: Assignment, workspace: Workspace, parse: Callable[[dict[str, Any]], T]
     ) -> tuple[T | None, AgentError | None]:
         """Either the answer or why there is none."""
-        agent, role, task, attempt, _, share, patch = assignment
+        agent, role, task, attempt, _, share, records = assignment
         whole_budget = self._job.budget_left
         self._job.run_count += 1
         run_id = run_name(self._job.run_count)
@@ -67,7 +67,7 @@ class Runs:
         # The agent's own folder is outside the checkout. What it leaves there is copied to the job's afterwards.
         own_folder, folder = self._executor.scratch / run_id, self._journal.folder.run(run_id)
         files.remove_folder(own_folder)  # an earlier agent may have left a result here
-        handout = self._handouts.give(workspace, own_folder, patch)
+        handout = self._handouts.give(workspace, own_folder, records, with_progress=role != "accept")
         launch = await self._commands.launch(assignment, own_folder, workspace.folder, handout)
         command = self._commands.prepare(assignment, launch, workspace, handout)
         log_paths = [folder / "stdout.log", folder / "stderr.log"]
@@ -152,6 +152,8 @@ class Runs:
             else:
                 error = AgentError("interrupted", "Ralph was killed")
                 self._close_record(_as_far_as_it_got(record._replace(id=run_id), folder), error, task)
+                if task and record.role == "work":
+                    task.note_setback("", "It was interrupted.")
         self._job.open_runs = ()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ..model.job import Task
-from ..model.records import Check, Standing
+from ..model.records import Check, Flag, Standing
 from ..model.text import one_line
 from ..model.work import Work
 from ..verify import runners
@@ -119,5 +119,5 @@ class StartingPoint:
         red = [test for run in failed for test in having("failed", run.outcomes)]
         task.red_before = tuple(red[:_MOST_RED_TESTS_NOTED])
         if not failed:
-            task.flag("Its own checks passed before any work, so they prove nothing.")
+            task.flag(Flag("checks", "Its own checks passed before any work, so they prove nothing."))
         return runs

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..model.errors import RalphError
 from ..model.job import Task
-from ..model.records import Request
+from ..model.records import Flag, Request
 from ..model.text import count, some
 from ..state.folder import TASK_FILE_COPY, TASK_FILE_SEEN
 from ..system import files
@@ -150,7 +150,7 @@ class TaskFileKeeper:
                 self.path.name, self._copy
             )
             self._journal.flag(
-                None, f"Your edit to {self.path.name} has replaced an earlier one, which is kept: {copy}."
+                None, Flag("kept", f"Your edit to {self.path.name} has replaced an earlier one, which is kept: {copy}.")
             )
         if edits.is_beside_the_branch:
             self._journal.remark(_HOW_TO_MERGE.format(self.path.name))
@@ -224,10 +224,11 @@ class TaskFileKeeper:
         except RalphError:
             text, accepted = self.text(), accepted._replace(undone=["it was changed meanwhile"], added_count=0)
         if accepted.text != edited or accepted.undone:
-            kept = self._keep(path.read_bytes(), task) if path.is_file() else ""
+            copies = (str(self._keep(path.read_bytes(), task)),) if path.is_file() else ()
+            kept = f"; the edited file is kept as {copies[0]}" if copies else ""
             message = f"Edits to {path.name} during the run were undone ({some(accepted.undone or ['a tick'])}){kept}."
             if task and accepted.undone:
-                self._journal.flag(task, message)
+                self._journal.flag(task, Flag("kept" if copies else "left_out", message, (path.name,)))
             else:
                 self._journal.say(message, "notice")
         self._accept(accepted.text if given == self.text() and accepted.text != edited else text)
@@ -247,8 +248,8 @@ class TaskFileKeeper:
             self._journal.store.hold(self._seen_copy, self.text())
             self._signature = files.signature(self.path)
 
-    def _keep(self, content: bytes, task: Task | None) -> str:
-        """Copies a version that does not count into the run's folder. Returns a clause that says where."""
+    def _keep(self, content: bytes, task: Task | None) -> Path:
+        """Copies a version that does not count into the run's folder."""
         assert self.path
         journal, name = self._journal, self.path.name
         run_id = task.runs[-1] if task and task.runs else journal.job.last_run_id
@@ -256,7 +257,7 @@ class TaskFileKeeper:
         names = itertools.chain([f"edited-{name}"], (f"edited-{number}-{name}" for number in itertools.count(1)))
         copy = next(folder / each for each in names if not (folder / each).exists())
         journal.store.record(copy, content)
-        return f"; the edited file is kept as {copy}"
+        return copy
 
 
 def _read(path: Path) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..model import order
 from ..model.job import Job, JobStatus, Phase, Task, TaskStatus
-from ..model.records import UNAVAILABLE, AgentError, WorkResult
+from ..model.records import UNAVAILABLE, Acceptance, AgentError, WorkResult
 from ..model.story import FileState
 from ..model.text import one_line
 
@@ -105,7 +105,7 @@ def land(task: Task, result: WorkResult, verified: bool) -> None:
     task.verified = verified and not (task.awaits_follow_ups or task.owed_tests)
     task.last_failure = task.reason = ""
     task.is_sent_back = task.tick_is_stale = False
-    task.was_verified = None
+    task.was_verified, task.setbacks = None, ()
 
 
 def settle_debt(task: Task, still_owed: tuple[str, ...], is_paid: bool) -> None:
@@ -146,6 +146,10 @@ def take_out(task: Task, reason: str) -> None:
     task.proof = task.owed_tests = task.user_checks = task.hints = task.flags = task.gone_tests = ()
     task.shown = task.evidence = ()
     task.prechecked = task.is_sent_back = task.awaits_follow_ups = False
+
+
+def hold_back(task: Task, reason: str) -> None:
+    task.status, task.reason = "blocked", reason[:8000]
 
 
 def doubt(task: Task) -> None:
@@ -224,6 +228,11 @@ def reopen_job(job: Job) -> None:
         job.stop_reason = None
 
 
+def reopen_acceptance(job: Job) -> None:
+    """What was said of the product no longer holds."""
+    job.acceptance = Acceptance(rounds=job.acceptance.rounds)
+
+
 def lose_runner(job: Job) -> None:
     """Nothing is running once the runner has died."""
     if job.status == "running":
@@ -258,7 +267,7 @@ def status_after_call(job: Job, stop_reason: str) -> JobStatus:
     phase = job.current_phase
     if job.status == "cancelled":
         return "cancelled"
-    if job.tasks and not phase:
+    if job.tasks and not (phase or job.is_acceptance_due):
         return "completed"
     if stop_reason == "blocked":
         return "blocked"

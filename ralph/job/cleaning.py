@@ -104,8 +104,8 @@ class _Cleaning:
             if not path.is_dir()
         ]
         kept = [path for path in kept if not (path.suffix == ".patch" and path.parent.name == "artifacts")]
-        flags = " ".join(flag for task in job.tasks for flag in task.flags)
-        kept += [path for path in folder.path.glob("runs/*/edited-*") if f"{path.parent.name}/{path.name}" in flags]
+        runs = [run for task in job.tasks if any(flag.kind == "kept" for flag in task.flags) for run in task.runs]
+        kept += [path for run in runs for path in folder.run(run).glob("edited-*")]
         if ids:
             return f"it has unlanded work of {some(ids)}; --force removes that"
         if kept:

@@ -40,11 +40,13 @@ def demo(watcher: Watcher) -> tuple[Ended, str]:
     watcher.line(
         "The agent in this demo is scripted: no model is called. The loop, checks and commits are real.", "notice"
     )
-    watcher.line("It gets the second story wrong at first, so that you see a check catch it.\n", "notice")
+    watcher.line("You will see a check catch one mistake of its, and the acceptance run find a gap.\n", "notice")
     given = {
         "agent": "custom-command",
         "agent_cmd": f"{python} {programs.quoted(str(top / 'agent.py'))}",
         "detect": False,
+        "test_cmd": (f"{python} -m unittest",),
+        "accept": "",
     }
     ended = running.run(Location(str(workspace)), None, given, Call(), watcher)
     return ended, _git(workspace, "log", "--no-show-signature", "--no-color", "--format=%h %s")

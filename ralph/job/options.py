@@ -104,12 +104,15 @@ def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) ->
     if (
         given.get("agent_cmd")
         and "agent" not in given
-        and CUSTOM not in f"{options.agent} {options.review} {options.escalate}"
+        and CUSTOM not in f"{options.agent} {options.review} {options.escalate} {options.accept}"
     ):
         options.agent = ""  # a command given now outranks an agent that was named before
     agents = parse_agents(options.agent or _default_agent(job))
     job.agent = ",".join(map(str, agents))
-    _check_agents(options, agents + (parse_agents(options.escalate) if options.escalate else []))
+    _check_agents(
+        options,
+        agents + [agent for names in (options.escalate, job.acceptor) if names for agent in parse_agents(names)],
+    )
     _check_globs(options)
     if not (options.launcher or programs.find_shell(options.shell)):
         raise _conflict(f"--shell names `{one_line(options.shell)}`, which is no program on this machine")

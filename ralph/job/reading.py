@@ -10,7 +10,7 @@ from ..engine import transitions
 from ..model.answers import MAX_ANSWER_BYTES
 from ..model.errors import RalphError
 from ..model.job import validation_name
-from ..reporting import summary
+from ..reporting import needs, summary
 from ..reporting.views import View
 from ..state.folder import JobFolder, current_job_id, job_folders
 from ..system import files
@@ -64,7 +64,7 @@ def result(location: Location) -> dict[str, Any]:
         "job_id": job.id,
         "status": job.status,
         "final_summary": summary.final_summary(job),
-        "user_checks": summary.user_checks(job),
+        "user_checks": needs.as_document(job),
         "latest_run_record": files.read_json(answer.with_name("run-record.json")),
         "latest_agent_result": agent_result if isinstance(agent_result, dict) else None,
         "latest_validation": next(filter(None, validations), None),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -111,8 +112,17 @@ def _title(options: Options, task_file: TaskFile | None) -> str:
     if task_file:
         return one_line(task_file.title) or Path(options.tasks).name
     if options.input:
-        return Path(options.input[0]).name
+        return _heading_of(Path(options.input[0])) or Path(options.input[0]).name
     raise RalphError("bad_option", "Say what the job is: give --title, --tasks or --input.")
+
+
+def _heading_of(spec: Path) -> str:
+    if not (spec.is_file() and spec.suffix.lower() in (".md", ".markdown", ".txt")):
+        return ""
+    with open(spec, encoding="utf-8-sig", errors="replace") as file:
+        before_code = file.read(10_000).partition("```")[0]
+    found = re.search(r"(?im)^# +(?:(?:PRD|Spec|Specification) *: *)?(.+?)[ #]*$|^(\w.*)\n===+ *$", before_code)
+    return one_line(found[1] or found[2], 100) if found else ""
 
 
 def _new_job(location: Location, title: str, options: Options, defaults: dict[str, Any]) -> Job:

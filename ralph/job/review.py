@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..model.diff import Diff
 from ..model.errors import RalphError
 from ..model.job import Job, Task
 from ..model.records import RunRecord, Validation
-from ..reporting import html
+from ..reporting import html, summary, views
 from ..system import files
 from ..system.repository import Repository, find_repository
 from ..workspace.workspaces import store_of
@@ -50,13 +51,24 @@ def _diffs_of(job: Job, task: Task, repository: Repository | None, room: int) ->
 def task_diff(location: Location, task_id: str, room: int) -> dict[str, Any]:
     job = observe_branch(observe(location.find())).job
     task = job.task(task_id)
-    found = _diffs_of(job, task, _repository(job), room)
+    return {"task_id": task.id, **_as_json(_diffs_of(job, task, _repository(job), room))}
+
+
+def _as_json(found: Sequence[Diff]) -> dict[str, Any]:
     return {
-        "task_id": task.id,
         "commits": [each.commit for each in found if each.has_landed],
         "files": [{**file._asdict(), "has_landed": each.has_landed} for each in found for file in each.files],
         "commands": [each.command for each in found],
     }
+
+
+def task_result(location: Location, task_id: str) -> tuple[dict[str, Any], str]:
+    """Returns one task's part of the report, as JSON and as text."""
+    job = observe_branch(observe(location.find())).job
+    task = job.task(task_id)
+    found = _diffs_of(job, task, _repository(job), _MOST_DIFF_CHARACTERS_A_TASK)
+    data = {**views.task_row(task), "summary": task.summary, "proof": list(task.proof), **_as_json(found)}
+    return data, summary.one_task(job, task, found)
 
 
 def write_html(location: Location, target: str) -> str:

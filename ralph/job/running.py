@@ -52,7 +52,7 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
             control.apply_waiting(each)
     with locking_work_tree(location.workspace, repository, location.state) as lock:
         job, new, earlier = choose(location, file, given, repository, call)
-        if job.status == "completed":
+        if job.status == "completed" and not _asks_for_acceptance(job, given):
             lock.release()
             return Ended(observe_branch(View(job)))
         if new and new.job is job:
@@ -70,7 +70,8 @@ def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Wa
     if folder.load().status == "completed":
         control.apply_waiting(folder)
     job = folder.load()
-    job.refuse_if_over()
+    if not _asks_for_acceptance(job, given):
+        job.refuse_if_over()
     workspace = Location(job.workspace_path).workspace
     repository = find_repository(workspace)
     with locking_work_tree(workspace, repository, folder.state) as lock:
@@ -114,10 +115,18 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
     return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))
 
 
+def _asks_for_acceptance(job: Job, given: Mapping[str, Any]) -> bool:
+    """The same command once more does not pay for another run on a product that has been tried."""
+    return job.status == "completed" and given.get("accept") is not None and job.acceptance_status != "passed"
+
+
 def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repository | None) -> JobFolder:
     folder = JobFolder(state, job_id)
     with folder.editing():
         job, store = folder.load(), Store(folder)
+        if _asks_for_acceptance(job, given):
+            transitions.reopen_job(job)
+            transitions.reopen_acceptance(job)
         job.refuse_if_over()
         # After a kill, ralph.json may hold an agent's edit that is yet to be undone.
         options.update(job, given, repository, reread_defaults=not folder.last_runner())

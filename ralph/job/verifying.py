@@ -121,7 +121,7 @@ async def _verify(work: Work, declared: Sequence[str], options: Options, git: Gi
     if work.base == work.commit:
         recorder.remark("HEAD has no commit that the base lacks, so there is nothing new to verify.")
     slots = SlotPool(checkout, trees, Layers(git, "verify"), folder)
-    owner = Owner("", folder / "logs", recorder.remark)
+    owner = Owner("", folder / "logs", lambda flag: recorder.remark(flag.text))
     source = (await checkout.source())._replace(untracked=())
 
     async def load(slot: Slot, commit: str, is_warm: bool) -> list[Check]:
@@ -175,7 +175,7 @@ def _conclude(work: Work, checked: Checked, notices: Sequence[str]) -> Verified:
         reason = f"No test or check passed. {advice if checked.runs else 'Name one with --validate-cmd or --test-cmd.'}"
     elif not reason and verdict.commit != work.commit:
         reason = f"The checks change committed files. Run them, and commit that: `git diff HEAD {verdict.commit[:12]}`."
-    flags = list(verdict.flags)
+    flags = [flag.text for flag in verdict.flags]
     if any(os.path.basename(path) == "ralph.json" for path in work.paths):
         flags.append("It changes ralph.json, which chooses the checks.")
     checks = [

@@ -39,6 +39,9 @@ def schema(role: Role, strict: bool) -> dict[str, Any]:
         )
     if role == "review":
         return record(["approved"], approved={"type": "boolean"}, findings=_TEXTS)
+    if role == "accept":
+        gap = record(["title", "description"], title=_TEXT, description=_TEXT, acceptance_criteria=_TEXTS)
+        return record(["summary", "gaps"], summary=_TEXT, gaps={"type": "array", "items": gap}, user_checks=_TEXTS)
     lists = dict.fromkeys(("acceptance_criteria", "depends_on", "validate_commands"), _TEXTS)
     task = record(["id", "title"], id=_TEXT, title=_TEXT, description=_TEXT, **lists)
     phase = record(["title", "tasks"], title=_TEXT, tasks={"type": "array", "items": task})

@@ -8,14 +8,17 @@ from typing import Any, Literal, Optional, Protocol
 
 from .errors import RalphError
 from .records import (
+    Acceptance,
     Check,
     Evidence,
+    Flag,
     Input,
     Landing,
     ModelUsage,
     Note,
     Runner,
     RunRecord,
+    Setback,
     Shown,
     Standing,
     Tone,
@@ -23,7 +26,7 @@ from .records import (
     Wait,
     checks_from,
 )
-from .settings import Options
+from .settings import BY_AGENT, Options
 from .story import Story
 from .text import one_line, some, unique
 from .work import Work
@@ -35,6 +38,7 @@ GateStatus = Literal["pending", "failed", "passed"]
 # A job accepts as many new tasks as it started with, and this many more.
 SPARE_TASKS = 10
 _TEST_CMD = "--test-cmd"
+_MOST_SETBACKS = 8
 
 
 @dataclass(eq=False)
@@ -58,6 +62,8 @@ class Task:
     retries: int = 0
     returns: int = 0  # how often it was sent back because it failed on top of newer work
     last_failure: str = ""
+    setbacks: tuple[Setback, ...] = ()  # since it last landed
+    findings: tuple[str, ...] = ()  # of the review that approved it
     prechecked: bool = False  # its own checks have been tried before any work
     failed_before: tuple[str, ...] = ()  # those of them that failed then
     red_before: tuple[str, ...] = ()  # and the first of the tests that did
@@ -75,7 +81,7 @@ class Task:
     was_verified: Optional[bool] = None  # when it was sent back; None unless it was completed then
     diff_stat: str = ""
     has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
-    flags: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     user_checks: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     runs: tuple[str, ...] = ()
@@ -137,7 +143,13 @@ class Task:
         has_claim = self.work is not None and self.work.stage != "working"
         return not (has_claim or self.awaits_follow_ups)
 
-    def flag(self, *flags: str) -> None:
+    def note_setback(self, summary: str, failure: str) -> None:
+        """It replaces an earlier note on the same attempt, whose work may have fallen short at a later stage."""
+        validation_id = self.validations[-1] if failure == self.last_failure and self.validations else ""
+        setback = Setback(self.attempts, self.runs[-1], summary[:1000], _in_brief(failure), validation_id)
+        self.setbacks = (*(each for each in self.setbacks if each.attempt != self.attempts), setback)[-_MOST_SETBACKS:]
+
+    def flag(self, *flags: Flag) -> None:
         self.flags = unique((*self.flags, *flags))
 
 
@@ -179,6 +191,7 @@ class Job:
     has_unchecked_steering: bool = False  # a revert or a skip has changed the project since the tests last ran
     tests_to_repair: tuple[str, ...] = ()  # that this has turned red; the job is not completed while one is
     tests_broken_by_user: tuple[str, ...] = ()  # red since changes that are no task's
+    acceptance: Acceptance = field(default=Acceptance())
     rehearsed: Optional[tuple[str, ...]] = None  # the checks that work in a slot; None until one has been tried
     dependency_layers: tuple[str, ...] = ()  # what landed tasks have installed in their slots, in order
     is_in_place: bool = False  # it works in the user's folder: by --in-place, or for lack of a repository
@@ -208,7 +221,7 @@ class Job:
     spare_tasks: int = SPARE_TASKS
     added_tasks: int = 0  # by agents
     refused_tasks: tuple[str, ...] = ()
-    flags: tuple[str, ...] = ()  # raised outside any task: while planning, or at a gate
+    flags: tuple[Flag, ...] = ()  # raised outside any task: while planning, or at a gate
     remarks: tuple[str, ...] = ()  # on the checks, such as a flaky test
     users_files_seen: tuple[str, ...] = ()  # uncommitted ones that checks could see
     has_unchecked_edits: bool = False  # an agent has worked in the user's folder since the task file was last read
@@ -254,6 +267,27 @@ class Job:
     def must_pass(self) -> list[str]:
         """Returns the red tests that tasks may leave red, and the last gate may not."""
         return [*self.owed_tests, *self.tests_to_repair]
+
+    @property
+    def acceptor(self) -> str:
+        """Returns the agents that are to try the product, or nothing."""
+        choice = self.options.accept
+        if choice is None or (choice == BY_AGENT and self.agent.startswith("custom-command")):
+            return ""
+        return self.agent if choice in ("", BY_AGENT) else choice
+
+    @property
+    def is_acceptance_due(self) -> bool:
+        """Says whether it is, once the last gate has passed. By default, a job that has built nothing needs none."""
+        has_built = any(
+            task.status == "completed" and (task.runs or self.options.accept != BY_AGENT) for task in self.tasks
+        )
+        return bool(self.acceptor) and self.acceptance.status == "pending" and has_built and not self.over
+
+    @property
+    def acceptance_status(self) -> str:
+        is_to_come = self.acceptor and not self.over
+        return self.acceptance.status if is_to_come or self.acceptance.status != "pending" else "not_run"
 
     @property
     def next_action(self) -> str:
@@ -356,6 +390,11 @@ class Watcher(Protocol):
     def line(self, text: str, tone: Tone = "plain") -> None: ...
 
     def tick(self, job: Job, runner: Runner) -> None: ...
+
+
+def _in_brief(failure: str) -> str:
+    """What failed comes first, and the names of the tests last."""
+    return failure if len(failure) <= 800 else f"{failure[:200]}\n...\n{failure[-600:]}"
 
 
 def run_name(number: int) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional
 
 Tone = Literal["plain", "good", "bad", "notice", "heading"]
-Role = Literal["work", "plan", "review"]
+Role = Literal["work", "plan", "review", "accept"]
+READ_ONLY_ROLES = ("plan", "review")
 # Why something was checked. `baseline` is before any work of the job, and `before` is before that of a task. `queued`
 # is on top of work that may not land, so a failure there counts against nobody.
 Occasion = Literal["baseline", "before", "setup", "guard", "attempt", "queued", "combined", "review", "commit", "gate"]
@@ -65,6 +66,26 @@ class SignInFile(NamedTuple):
     keys: tuple[str, ...] = ()
 
 
+FlagKind = Literal[
+    "declared",  # a change to tests that the agent has named
+    "checks",  # they say less than it seems
+    "kept",  # a version of a file that no commit has is in the job's folder
+    "left_out",  # something that an agent did is in no commit
+    "outside",  # of the workspace
+    "dependencies",
+    "rewritten",  # by the user's git, after it had landed
+    "other",
+]
+
+
+class Flag(NamedTuple):
+    """Something that the user should look at. Only people read its text."""
+
+    kind: FlagKind
+    text: str
+    paths: tuple[str, ...] = ()
+
+
 class Evidence(NamedTuple):
     """What an agent names for one acceptance criterion: tests, whole or in part, and checks."""
 
@@ -95,6 +116,25 @@ class WorkResult(NamedTuple):
     @property
     def claims_success(self) -> bool:
         return self.status == "completed" or (self.status == "partial" and bool(self.follow_up_tasks))
+
+
+class Setback(NamedTuple):
+    """An attempt whose work did not land, for the prompts of later ones."""
+
+    attempt: int
+    run_id: str
+    summary: str  # the agent's
+    failure: str
+    validation_id: str = ""
+
+
+class Acceptance(NamedTuple):
+    """What came of trying the product against the request."""
+
+    status: Literal["pending", "passed", "gaps", "not_run"] = "pending"
+    summary: str = ""  # what was tried, or why nothing was
+    user_checks: tuple[str, ...] = ()
+    rounds: int = 0  # of gaps, since it last passed
 
 
 class RunRecord(NamedTuple):

@@ -10,6 +10,7 @@ from .errors import RalphError
 from .text import one_line
 
 DEFAULT_COMMIT_FORMAT = "feat: {id} - {title}"
+BY_AGENT = "default"  # of --accept: on, unless the agent is a command of the user's
 
 
 class Setting(NamedTuple):
@@ -65,6 +66,12 @@ class Options:
     copy: tuple[str, ...] = _option((), "list", "GLOB", "more ignored files that the checks need in a slot")
     protect: tuple[str, ...] = _option((), "list", "GLOB", "paths that no task may change")
     review: Optional[str] = _option(None, "optional", "AGENT[:MODEL]", "get a second opinion on each task (off)")
+    accept: Optional[str] = _option(
+        BY_AGENT,
+        "optional",
+        "AGENT[:MODEL]",
+        "at the end, have an agent try the product against the request (on; off for custom-command)",
+    )
     plan: Optional[bool] = _option(
         None, "switch", "", "let an agent split the inputs into tasks (on for inputs alone; off for custom-command)"
     )

@@ -5,7 +5,7 @@ from typing import Literal, Optional
 
 from .records import Check, checks_from
 
-Origin = Literal["file", "plan", "request", "follow_up", "repair"]
+Origin = Literal["file", "plan", "request", "follow_up", "repair", "gap"]
 # What a task file says of a story. One that is `held` waits for the user, and one that is `skipped` is not worked.
 FileState = Literal["open", "done", "held", "skipped"]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Optional
 
-from .records import Shown, WorkResult
+from .records import Flag, Shown, WorkResult
 
 # An attempt goes through these in order, and saves each before the next begins.
 #   working   an agent has yet to say that it is done
@@ -27,13 +27,12 @@ class Verdict(NamedTuple):
     commit: str
     checks: tuple[str, ...] = ()  # all that ran
     passed: tuple[str, ...] = ()  # those that passed, and verified something
-    flags: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     problem: str = ""  # why the work is rejected, if it is
     missing_program: str = ""  # says which program from outside the project one of its own checks lacks
     results: str = ""  # as in `Standing`
     proof: tuple[str, ...] = ()  # the tests or checks that fail on the old code and pass on this commit
     criteria: tuple[Shown, ...] = ()  # those that are shown
-    declared: tuple[str, ...] = ()  # the files whose tests it changes on purpose
     gone_tests: tuple[str, ...] = ()
     owed: tuple[str, ...] = ()  # failing tests that it adds, for later tasks to make pass
     is_provisional: bool = False  # the work was held to older results than those of the tree that it stood on

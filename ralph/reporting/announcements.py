@@ -26,6 +26,8 @@ def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
         "branch": _branch(job.options),
         "limits": ", ".join(_limits(job.options, call)),
     }
+    if job.acceptor:
+        rows["accept"] = f"at the end, {job.acceptor} tries the product against the request; --no-accept turns that off"
     if job.options.sandbox:
         allowed = job.options.sandbox_allow
         rows["runs"] = f"in the sandbox, which also allows {some(allowed)}" if allowed else "in the sandbox"
@@ -118,7 +120,10 @@ def warnings(job: Job) -> Iterator[str]:
             "Nothing can run side by side: the file states no dependencies, so each task waits for the earlier ones. "
             "Add dependsOn, give tasks the same priority, or mark neighbours [P]."
         )
-    if options.agent_cmd and "custom-command" not in f"{job.agent} {options.review} {options.escalate}":
+    if (
+        options.agent_cmd
+        and "custom-command" not in f"{job.agent} {options.review} {options.escalate} {options.accept}"
+    ):
         yield "--agent-cmd is not used, because --agent does not name custom-command."
     if options.sandbox_allow and not options.sandbox:
         yield "--sandbox-allow does nothing without --sandbox: agents and checks are not confined."

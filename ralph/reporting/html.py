@@ -14,8 +14,9 @@ from ..model.records import CheckResult, RunRecord, Validation
 from ..model.text import count, duration, one_line
 from ..system.host import programs
 from ..system.install import asset
-from . import summary
+from . import needs, summary
 from .markup import Markup, badge, bullets, folded, join, prose, tag
+from .needs import Need
 from .timeline import timeline
 
 _MOST_FILES_A_DIFF = 200
@@ -55,39 +56,36 @@ class _Page:
             tag("h1", one_line(job.title)),
             tag("p", summary.alarm(job), kind="outcome failed") if summary.alarm(job) else "",
             tag("p", summary.outcome(job), kind=f"outcome {job.status}"),
+            tag("p", prose(summary.acceptance(job))) if summary.acceptance(job) else "",
             tag("p", f"{summary.totals(job)} {job.id}", kind="quiet"),
             tag("h2", "What needs you"),
             self._needs(),
-            tag("h2", "Timeline"),
-            timeline(job, self._evidence.runs, validations.values(), self._links),
         ]
         for verdict, tasks in summary.by_verdict(job).items():
             parts += [tag("h2", f"{verdict.capitalize()} ({len(tasks)})"), *map(self._task, tasks)]
-        if by_model := summary.spending_by_model(job):
-            parts += [tag("h2", "Cost by model"), bullets(by_model)]
+        lists = {
+            "The planner assumed": job.assumptions,
+            "Also note": [*summary.job_remarks(job), *self._old_red_tests()],
+            "Cost by model": summary.spending_by_model(job),
+        }
+        parts += [join([tag("h2", heading), bullets(lines)]) for heading, lines in lists.items() if lines]
         if of_the_job:
             parts += [tag("h2", "The job's own checks"), tag("article", *self._checks(of_the_job))]
-        return join(parts)
+        return join(
+            [*parts, tag("h2", "Timeline"), timeline(job, self._evidence.runs, validations.values(), self._links)]
+        )
 
     def _needs(self) -> Markup:
-        job, items = self._job, []
-        if why := summary.why_stopped(job):
-            items.append(tag("pre", why) if "\n" in why else prose(why))
-        for verdict, tasks in summary.by_verdict(job).items():
-            for task in tasks:
-                wanted = summary.user_check_items_of(task)
-                if task.status == "failed":
-                    wanted.insert(0, "Failed: " + task.reason.partition("\n")[0].rstrip(":"))
-                if wanted:
-                    heading = (badge(verdict, verdict), " ", self._links[task.id], " ", one_line(task.story.title))
-                    items.append(join([*heading, bullets(one_line(text, 2000) for text in wanted)]))
+        job = self._job
+        stopped = [Need([], why)] if (why := summary.why_stopped(job)) else []
+        items = []
+        for task_ids, text in (*stopped, *needs.of_job(job)):
+            first_line, _, rest = text.partition("\n")
+            links = [part for name in task_ids for part in (self._links[name], " ")]
+            items.append(join([*links, prose(first_line), tag("pre", rest) if rest else ""]))
         steps = [join([f"{label}: ", tag("code", command)]) for label, command in summary.next_steps(job)]
-        sections: dict[str, Sequence[str]] = {
-            "Also note": [*summary.job_remarks(job), *self._old_red_tests()],
-            "Next": steps,
-        }
-        rest = (join([tag("h3", heading), bullets(lines)]) for heading, lines in sections.items() if lines)
-        return tag("section", bullets(items, kind="plain") or tag("p", "No task needs you."), *rest, kind="needs")
+        next_steps = [tag("h3", "Next"), bullets(steps)] if steps else []
+        return tag("section", bullets(items) or tag("p", "Nothing."), *next_steps, kind="needs")
 
     def _old_red_tests(self) -> list[str]:
         validations = self._evidence.validations
@@ -110,7 +108,6 @@ class _Page:
             tag("h3", badge(verdict, verdict), " ", task.label),
             tag("p", "; ".join(summary.effort(task)), kind="quiet") if task.runs else "",
             tag("p", prose(task.summary)) if task.summary else "",
-            tag("pre", task.reason) if task.stuck else "",
             bullets(self._remarks(task)),
             _asked(task),
             *(_diff(diff, is_open) for diff in diffs),

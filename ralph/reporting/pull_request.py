@@ -15,7 +15,6 @@ from . import summary
 _START, _END = "<!-- ralph: report -->", "<!-- ralph: end of report -->"
 # GitHub takes 65,536, and the user may have written around the report.
 _MOST_CHARACTERS = 55_000
-_DECLARED = ", as declared."
 _WORD_JOINER = "\u2060"
 
 Scrub = Callable[[str], str]
@@ -30,7 +29,12 @@ def body(job: Job, scrub: Scrub) -> str:
     done = (task for task in job.tasks if task.status == "completed" and task.commits_in_effect)
     closing = [f"Closes #{task.story.issue}" for task in done if task.story.issue]
     checks = [published(check.label) + ("" if check.enforced else " (never passed)") for check in job.shared_checks]
-    head = [published(summary.alarm(job)), summary.outcome(job), published(summary.totals(job))]
+    head = [
+        published(summary.alarm(job)),
+        summary.outcome(job),
+        published(summary.acceptance(job)),
+        published(summary.totals(job)),
+    ]
     if checks:
         head.append(f"Checks after every task: {'; '.join(checks)}")
     if job.unchecked_commits:
@@ -63,7 +67,7 @@ def _details(task: Task) -> list[str]:
     if task.gone_tests:
         details.append(f"Tests that are gone: {some(task.gone_tests)}.")
     details += [f"To check: {text}" for text in task.user_checks[:10]]
-    declared = [flag for flag in task.flags if flag.endswith(_DECLARED)]
+    declared = [flag.text for flag in task.flags if flag.kind == "declared"]
     details += [f"Flag: {flag}" for flag in declared[:10]]
     if others := len(task.flags) - len(declared[:10]):
         details.append(f"{count(others, 'flag')} in the author's own report.")

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from ..model import order
+from ..model.diff import Diff
 from ..model.job import Job, Task
 from ..model.records import CheckResult, Usage
 from ..model.text import count, dollars, duration, one_line, printable, some
 from ..model.work import Work
 from ..system.host import programs
+from . import needs
 
 # In the order in which the user needs to see them.
 VERDICTS = ("blocked", "failed", "flagged", "unverified", "verified", "not finished", "skipped", "already done")
@@ -25,7 +28,6 @@ _STOPS = {
     "plan_only": "The plan is ready to read.",
     "too_many_failures": "Three tasks in a row ran out of retries, so something is wrong beyond one task.",
 }
-_NEW_DEPENDENCIES = "Tasks changed the dependencies in their slots. Install them in your checkout, as after a pull."
 
 
 def verdict(task: Task) -> str:
@@ -52,7 +54,7 @@ def by_verdict(job: Job) -> dict[str, list[Task]]:
 def spending(usage: Usage) -> str:
     cost = [] if usage.cost_usd is None else [dollars(usage.cost_usd)]
     tokens = [f"{amount:,} tokens {way}" for amount, way in zip(usage[1:], ("in", "out")) if amount is not None]
-    return ", ".join(cost + tokens) or "cost not reported"
+    return ", ".join(cost + tokens)
 
 
 def outcome(job: Job) -> str:
@@ -68,12 +70,25 @@ def alarm(job: Job) -> str:
     return f"These tests are red since changes that are no task's: {tests}." if tests else ""
 
 
+def acceptance(job: Job) -> str:
+    status, tried = job.acceptance_status, one_line(job.acceptance.summary, 1500)
+    if status == "not_run":
+        why = tried or "`resume --accept` has an agent do that."
+        return f"Nobody tried the product against the request. {why}" if job.status == "completed" else ""
+    if status == "pending":
+        return "The product has yet to be tried against the request." if job.run_count else ""
+    mended = sum(task.story.origin == "gap" and task.status == "completed" for task in job.tasks)
+    found = "gaps" if status == "gaps" else f"no gap, after {mended} had been mended" if mended else "no gap"
+    return f"An agent tried the product against the request, and found {found}: {tried}"
+
+
 def totals(job: Job) -> str:
     start = f", from {job.base_commit[:7]}" if job.base_commit else ""
     branch = f"Branch {job.options.branch}{start}" if job.options.commit else "Commits off"
+    cost = spending(job.usage) or "cost not reported"
     worked = duration(sum(task.seconds for task in job.tasks))
     agents = " and ".join(filter(None, [job.agent, job.options.escalate]))
-    return f"{branch}; {count(job.run_count, 'run')} of {agents}; {worked} of work; {spending(job.usage)}."
+    return f"{branch}; {count(job.run_count, 'run')} of {agents}; {worked} of work; {cost}."
 
 
 def spending_by_model(job: Job) -> list[str]:
@@ -119,10 +134,10 @@ def next_steps(job: Job) -> list[tuple[str, str]]:
         steps.append(("Answer or advise", job.command_line(f'note "TEXT" --task {programs.quoted_word(stuck.id)}')))
     if stuck and stuck.story.origin != "repair":
         steps.append(("Or drop it", job.command_line(f"skip {programs.quoted_word(stuck.id)}")))
-    return [*steps, ("Go on", job.command_line(_resume_words(job))), *taking]
+    return [*steps, ("Go on", job.command_line(resume_words(job))), *taking]
 
 
-def _resume_words(job: Job) -> str:
+def resume_words(job: Job) -> str:
     words = "resume"
     if job.status == "failed" or any(task.status == "failed" for task in job.tasks):
         words += " --retry"
@@ -145,7 +160,7 @@ def how_to_catch_up(job: Job, side_branch: str, why: str) -> str:
 
 def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     """What the user should know about a task, beyond its verdict."""
-    found = [f"Flag: {flag}" for flag in task.flags]
+    found = [f"The review noted: {finding}" for finding in task.findings]
     if verdict(task) == "unverified":
         found.append(f"Unverified: {_why_unverified(task)}.")
     if task.verified:
@@ -156,8 +171,6 @@ def remarks(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
         found.append(f"Not done, and unverified: {task.reason}.")
     if task.status in ("pending", "partial") and task.id in waiting_for:
         found.append(f"Waits for {waiting_for[task.id]}.")
-    if task.status == "failed" and "failed with exit status 127" in task.reason:
-        found.append("A check's program was not found. If the command is mistyped, correct it before you go on.")
     if task.work:
         found += _work_remarks(task.work, will_go_on=not task.finished)
     return found
@@ -190,7 +203,7 @@ def criteria_of(task: Task) -> list[str]:
 def _why_unverified(task: Task) -> str:
     if task.owed_tests:
         return f"the tests that it added are owed, and still fail: {some(task.owed_tests)}"
-    if task.settled_by == "ralph" and any("was reverted" in flag for flag in task.flags):
+    if task.settled_by == "ralph" and any(flag.kind == "rewritten" for flag in task.flags):
         return "the checks passed on other work than the branch has now"
     return "you accepted it" if task.settled_by == "user" else "no check or review covered it"
 
@@ -235,33 +248,22 @@ def facts(task: Task) -> str:
 
 
 def effort(task: Task) -> list[str]:
-    return [count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)]
+    return list(filter(None, [count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)]))
 
 
 def job_remarks(job: Job) -> list[str]:
-    never_green = [check.label for check in job.shared_checks if not check.enforced]
+    """Returns what is worth knowing, and asks nothing of the user."""
     return [
-        *(f"`{label}` was red before any work and never passed, so it was not enforced." for label in never_green),
-        *filter(None, [job.catch_up_notice, unchecked_commits(job)]),
-        *([_NEW_DEPENDENCIES] if job.dependency_layers else []),
-        *filter(None, [job.branch_notice]),
-        *_left_out(job),
-        *(f"The planner assumed: {assumption}" for assumption in job.assumptions),
+        *filter(None, [unchecked_commits(job), job.branch_notice]),
         *job.notices,
         *job.remarks,
         *_users_files_seen(job),
-        *(f"Flag: {flag}" for flag in job.flags),
     ]
 
 
 def unchecked_commits(job: Job) -> str:
     commits = some(job.unchecked_commits, len(job.unchecked_commits))
     return f"Commits on {job.options.branch} that Ralph did not make or check: {commits}." if commits else ""
-
-
-def _left_out(job: Job) -> list[str]:
-    titles = some(job.refused_tasks, 30)
-    return [f"Proposed by agents, and over the limit on new tasks (--max-follow-ups): {titles}."] if titles else []
 
 
 def _users_files_seen(job: Job) -> list[str]:
@@ -271,18 +273,14 @@ def _users_files_seen(job: Job) -> list[str]:
 
 def _entry(task: Task, waiting_for: Mapping[str, str]) -> list[str]:
     details = [one_line(task.summary, 600)] if task.summary else []
-    if task.stuck:
-        lines = [one_line(line, 600) for line in task.reason.splitlines() if line.strip()]
-        details.append("Why: " + "\n    ".join(lines if len(lines) <= 9 else [lines[0], "...", *lines[-7:]]))
-    details += [*criteria_of(task), *remarks(task, waiting_for)]
-    if task.runs:
-        details += [facts(task), f"Evidence: {', '.join([*task.runs[-6:], *task.validations[-6:]])}"]
+    details += [*criteria_of(task), *remarks(task, waiting_for), *([facts(task)] if task.runs else [])]
     return [f"- {task.label}", *(f"  - {detail}" for detail in details)]
 
 
 def final_summary(job: Job) -> str:
     lines = [f"# {one_line(job.title)}", "", *filter(None, [alarm(job)])]
-    lines += [" ".join(filter(None, [outcome(job), why_stopped(job)])), totals(job)]
+    lines += filter(None, [" ".join(filter(None, [outcome(job), why_stopped(job)])), acceptance(job), totals(job)])
+    lines += _section("For you to check", needs.as_list(job))
     waiting_for = order.waiting_for(job)
     for name, tasks in by_verdict(job).items():
         if name == "already done":
@@ -290,39 +288,29 @@ def final_summary(job: Job) -> str:
         else:
             body = [line for task in tasks for line in _entry(task, waiting_for)]
         lines += _section(f"{name.capitalize()} ({len(tasks)})", body)
+    lines += _section("The planner assumed", [f"- {assumption}" for assumption in job.assumptions])
     lines += _section("Also note", [f"- {remark}" for remark in job_remarks(job)])
     lines += _section("Cost by model", [f"- {line}" for line in spending_by_model(job)])
     lines += _section("Next", [f"- {label}: `{command}`" for label, command in next_steps(job)])
     return printable("\n".join([*lines, "", f"Runs and validations: {_job_folder(job)}", ""]))
 
 
+def one_task(job: Job, task: Task, diffs: Sequence[Diff]) -> str:
+    lines = [f"# {task.label}", "", f"{verdict(task).capitalize()}. {task.summary}"]
+    lines += _section("For you to check", [f"- {text}" for text in needs.of_task(task)])
+    details = [*criteria_of(task), *remarks(task, order.waiting_for(job)), *([facts(task)] if task.runs else [])]
+    details += [f"The agent suggests: {hint}" for hint in task.hints]
+    lines += _section("Criteria and tests", [f"- {detail}" for detail in details])
+    for diff in diffs:
+        for file in diff.files:
+            rest = [f"The rest: {diff.command}"] if file.is_cut else []
+            patch = textwrap.indent(file.patch, "    ")
+            lines += _section(f"{one_line(file.path)} (+{file.added} -{file.removed})", [patch, *rest])
+    return printable("\n".join(lines))
+
+
 def _section(heading: str, body: list[str]) -> list[str]:
     return ["", f"## {heading}", "", *body] if body else []
-
-
-def user_check_items_of(task: Task) -> list[str]:
-    wanted = [*task.user_checks, *(f"Suggested by the agent, and not run: {hint}" for hint in task.hints)]
-    if task.finished:
-        wanted += task.flags
-    if task.verified:
-        wanted += [f"No test shows: {each.text}" for each in task.criteria if not each.by]
-    if verdict(task) == "unverified":
-        wanted.append("Check it yourself: nothing verified it.")
-    if task.status == "blocked":
-        wanted.append(f"Blocked: {task.reason}")
-    return wanted
-
-
-def user_check_items(job: Job) -> list[str]:
-    tasks = sorted(job.tasks, key=lambda task: task.status != "blocked")
-    items = [f"{task.id}: {one_line(text, 2000)}" for task in tasks for text in user_check_items_of(task)]
-    refused = [f"Proposed, but over the job's limit on new tasks: {one_line(text, 2000)}" for text in job.refused_tasks]
-    return items + refused
-
-
-def user_checks(job: Job) -> str:
-    items = [f"- [ ] {item}" for item in user_check_items(job)]
-    return "\n".join(["# For you to check", "", *(items or ["Nothing."]), ""])
 
 
 def _job_folder(job: Job) -> PurePath:

@@ -51,7 +51,13 @@ def _run_span(run: RunRecord, was_rejected: bool) -> _Span:
     name = f"attempt {run.attempt}" if run.role == "work" else run.role
     end = epoch_of(run.finished_at) if run.finished_at else time.time()
     text = f"{name}: {verdict}{cost} ({run.id})"
-    return _Span(epoch_of(run.started_at), end, run.task_id or "Planning", _TONES.get(verdict, "failed"), text)
+    return _Span(
+        epoch_of(run.started_at),
+        end,
+        run.task_id or ("Planning" if run.role == "plan" else "Acceptance"),
+        _TONES.get(verdict, "failed"),
+        text,
+    )
 
 
 def _without_long_pauses(spans: list[_Span]) -> list[float]:

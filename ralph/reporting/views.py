@@ -6,7 +6,7 @@ import time
 from typing import Any, NamedTuple
 
 from ..model import order
-from ..model.job import Job
+from ..model.job import Job, Task
 from ..model.records import Activity, Runner
 from ..model.text import dollars, duration, local_time, one_line, timestamp
 from . import summary
@@ -38,22 +38,9 @@ def as_json(view: View) -> dict[str, Any]:
         "blocked_reason": job.blocked_reason,
         "stop_reason": job.stop_reason,
         "last_validation_status": job.last_validation_status,
+        "acceptance": job.acceptance_status,
         "retry_counts": {task.id: task.retries for task in job.tasks},
-        "tasks": [
-            {
-                "id": task.id,
-                "title": task.story.title,
-                "phase_id": task.story.phase_id,
-                "status": task.status,
-                "verified": task.verified,
-                "proved": task.proved,
-                "criteria": [{"text": each.text, "shown_by": list(each.by)} for each in task.criteria],
-                "flags": list(task.flags),
-                "reason": task.reason or None,
-                "commit": task.commit or None,
-            }
-            for task in job.tasks
-        ],
+        "tasks": [task_row(task) for task in job.tasks],
         "checks": [check.label for check in job.shared_checks],
         "branch": job.options.branch if job.options.commit else None,
         "runner_alive": runner is not None,
@@ -68,8 +55,23 @@ def as_json(view: View) -> dict[str, Any]:
             *job.notices,
             *filter(None, [job.catch_up_notice, job.branch_notice]),
             *job.remarks,
-            *job.flags,
+            *(flag.text for flag in job.flags),
         ],
+    }
+
+
+def task_row(task: Task) -> dict[str, Any]:
+    return {
+        "id": task.id,
+        "title": task.story.title,
+        "phase_id": task.story.phase_id,
+        "status": task.status,
+        "verified": task.verified,
+        "proved": task.proved,
+        "criteria": [{"text": each.text, "shown_by": list(each.by)} for each in task.criteria],
+        "flags": [flag.text for flag in task.flags],
+        "reason": task.reason or None,
+        "commit": task.commit or None,
     }
 
 

@@ -22,6 +22,13 @@ def _from_format_2(document: dict[str, Any]) -> None:
     for task in document["tasks"]:
         if (task.get("work") or {}).get("stage") == "landed":
             del task["work"]
+    for holder in (
+        document,
+        *document["tasks"],
+        *((task.get("work") or {}).get("verdict") for task in document["tasks"]),
+    ):
+        if holder:
+            holder["flags"] = [_flag(text) for text in holder.get("flags", ())]
     with_work = (task for task in document["tasks"] if task.get("work"))
     listed = document.get("format1Work", {})
     document["olderWork"] = {task["id"]: {**task["work"], "format1": listed.get(task["id"])} for task in with_work}
@@ -31,6 +38,12 @@ def _from_format_2(document: dict[str, Any]) -> None:
     document["isCheckedOut"] = not options.get("worktree")
     if options.get("detect") is None and (options.get("validateCmd") or options.get("testCmd")):
         options["detect"] = False  # a job keeps the checks that it began with
+
+
+def _flag(text: str) -> dict[str, Any]:
+    """A flag was only a sentence, and these words told its kind."""
+    kinds = {"as the agent declared.": "declared", "was reverted": "rewritten", " is kept as ": "kept"}
+    return {"kind": next((kind for words, kind in kinds.items() if words in text), "other"), "text": text}
 
 
 def _from_format_1(document: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from . import graph, json_text
 from .entries import MAX_TASKS
 
 _MOST_LINES = 40
+_MOST_GAPS = 20
 _TASK_KEYS = ("id", "title", "description", "acceptance_criteria", "depends_on", "validate_commands")
 
 
@@ -101,3 +102,19 @@ def read_edited(text: str, name: str) -> Plan:
     except BadAnswer as problem:
         raise RalphError("bad_task_file", f"In {name}, {problem}.") from None
     return plan
+
+
+class Tried(NamedTuple):
+    summary: str
+    gaps: list[Story]
+    user_checks: tuple[str, ...]
+
+
+def read_acceptance(answer: dict[str, Any], phase: Phase) -> Tried:
+    """The gaps have yet to get their ids."""
+    if not isinstance(summary := answer.get("summary"), str) or not summary.strip():
+        raise BadAnswer("`summary` must say what you tried")
+    if len(entries := _objects(answer, "gaps")) > _MOST_GAPS:
+        raise BadAnswer(f"`gaps` has over {_MOST_GAPS} entries; join those that have one cause")
+    gaps = [replace(_story(entry, phase), origin="gap", depends_on=(), validate_commands=()) for entry in entries]
+    return Tried(summary.strip()[:4000], gaps, _lines(answer, "user_checks"))

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..model.records import Flag
 from ..model.text import one_line, some
 from . import ratchet
 from .claim import Claim
@@ -28,7 +29,7 @@ _MOST_NAMED = 50
 class Findings(NamedTuple):
     objections: list[Objection]
     gone: list[str]  # tests that ran before, and are not there under their name any more
-    flags: list[str]
+    flags: list[Flag]
 
 
 async def compare(claim: Claim, split: Split, runs: Sequence[CheckRun], spare: Spare) -> Findings:
@@ -42,7 +43,10 @@ async def compare(claim: Claim, split: Split, runs: Sequence[CheckRun], spare: S
                 found.objections.append(objection)
             else:
                 found.flags.append(
-                    f"{objection}. That happens on the old code too, with the new dependencies or in a slot."
+                    Flag(
+                        "checks",
+                        f"{objection}. That happens on the old code too, with the new dependencies or in a slot.",
+                    )
                 )
         await _find_lost_tests(claim, split, now, old if split.of_existing_tests else None, spare, found)
     if not any(run.is_per_test for run in runs):
@@ -54,7 +58,13 @@ async def compare(claim: Claim, split: Split, runs: Sequence[CheckRun], spare: S
         if command not in with_results
     ]
     if scripts := split.edited_scripts(unseen):
-        found.flags.append(f"It edits what a check runs, and no results show that as much is checked: {some(scripts)}.")
+        found.flags.append(
+            Flag(
+                "checks",
+                f"It edits what a check runs, and no results show that as much is checked: {some(scripts)}.",
+                tuple(scripts),
+            )
+        )
     return found
 
 

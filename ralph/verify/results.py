@@ -95,13 +95,15 @@ def groups_of(tests: Iterable[str]) -> set[str]:
 
 
 def failures(results: Sequence[CheckResult]) -> str:
-    """What failed, for the next attempt and for the user. Empty if nothing did."""
+    """Returns what failed, for the next attempt and for the user. Checks often run the same tests, which come once."""
     failed = [result for result in results if result.enforced and not result.passed]
-    reports = []
+    reports, told = [], set[str]()
     for result in failed:
         how = f" with exit status {result.exit_code}" if result.exit_code else ""
-        room = max(12_000 // len(failed), 300)
-        reports.append(f"{result.command} failed{how}:\n{_evidence(result, room)}")
+        causes = {test.name for test in result.failed_tests} or {result.output_tail}
+        evidence = _evidence(result, room=max(12_000 // len(failed), 300))
+        reports.append(f"{result.command} failed{how}" + (", in the same way." if causes <= told else f":\n{evidence}"))
+        told |= causes - {""}
     return "\n\n".join(reports)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..git.trees import is_regular_file
+from ..model.records import Flag
 from ..model.text import one_line, some, unique
 from ..model.work import Verdict, Work
 from ..workspace.base import Workspace
@@ -54,7 +55,12 @@ async def verify(claim: Claim, workspace: Workspace, checker: Checker, slots: Sl
         split = await split_work(claim, workspace)
         checked = await _run_checks(claim, split, workspace, checker, spare)
         if checked.work.commit != claim.work.commit:
-            flags.append("The checks change its files each time they run, so its commit is not quite what they saw.")
+            flags.append(
+                Flag(
+                    "checks",
+                    "The checks change its files each time they run, so its commit is not quite what they saw.",
+                )
+            )
             claim = claim._replace(work=checked.work)
     if checked.verdict.problem:
         return checked
@@ -75,8 +81,9 @@ async def verify(claim: Claim, workspace: Workspace, checker: Checker, slots: Sl
         checks=tuple(run.check.label for run in runs),
         passed=tuple(run.check.label for run in runs if run.result.passed and not run.ran_no_test),
         unenforced=tuple(run.check.label for run in runs if not run.result.passed),
-        flags=unique([*flags, *(f"{each}, as declared." for each in changed_tests.objections)]),
-        declared=unique(each.path for each in changed_tests.objections),
+        flags=unique(
+            [*flags, *(Flag("declared", f"{each}, as declared.", (each.path,)) for each in changed_tests.objections)]
+        ),
         gone_tests=unique(changed_tests.gone)[:_MOST_GONE_TESTS],
         proof=tuple(proof or ()),
         criteria=criteria.find_shown(claim, runs),
@@ -147,18 +154,22 @@ def _owed(claim: Claim, split: Split, run: CheckRun) -> list[str]:
     return [test for test in having("failed", run.outcomes) if test not in before and test not in old]
 
 
-def _flags_on_runs(claim: Claim, runs: Sequence[CheckRun]) -> Iterator[str]:
+def _flags_on_runs(claim: Claim, runs: Sequence[CheckRun]) -> Iterator[Flag]:
     for run in runs:
         label = one_line(run.check.label)
         if run.ran_no_test and run.check.label in claim.failed_before:
-            yield f"No test ran and passed in `{label}`, so that verifies nothing."
+            yield Flag("checks", f"No test ran and passed in `{label}`, so that verifies nothing.")
         if run.is_red_otherwise and having("failed", claim.outcomes_before(run.check)):
-            yield f"`{label}` fails although no test does now. The cause may be this work."
+            yield Flag("checks", f"`{label}` fails although no test does now. The cause may be this work.")
 
 
-def _flags_on_changes(work: Work, split: Split) -> Iterator[str]:
+def _flags_on_changes(work: Work, split: Split) -> Iterator[Flag]:
     paths = [change.path for change in split.changes]
     if outside := [path for path in paths if path.startswith("../")]:
-        yield f"It also changes files outside the workspace: {some(outside)}."
+        yield Flag("outside", f"It also changes files outside the workspace: {some(outside)}.", tuple(outside))
     if work.installed and not any(map(MANIFEST.search, paths)):
-        yield f"It changed dependencies, but no manifest or lock file, so a new install lacks: {some(work.installed)}."
+        yield Flag(
+            "dependencies",
+            f"It changed dependencies, but no manifest or lock file, so a new install lacks: {some(work.installed)}.",
+            tuple(work.installed),
+        )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Callable, NamedTuple
 
+from ..model.records import Flag
 from ..model.work import Change, Work
 from ..system.command import Access
 from .kept import KeptFiles
@@ -26,7 +27,7 @@ class Owner(NamedTuple):
 
     ref: str  # empty for the job
     artifacts: Path  # a name, not yet taken, for what no commit can hold
-    flag: Callable[[str], None]
+    flag: Callable[[Flag], None]
     layer: str = ""  # the name under which the dependencies that it installs in a slot are kept
 
 

@@ -15,7 +15,7 @@ from ..git.client import Git
 from ..git.disk import move_files
 from ..git.trees import as_arguments
 from ..model.errors import JobBlocked, RalphError
-from ..model.records import Landing
+from ..model.records import Flag, Landing
 from ..model.text import numbered, one_line, some
 from ..system import files
 from ..system.paths import decoded, encoded
@@ -32,7 +32,7 @@ _OPERATION_REFS = {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 
 class Branch:
     def __init__(
-        self, checkout: Checkout, flag: Callable[[str], None], on_step_off: Callable[[str, str], None]
+        self, checkout: Checkout, flag: Callable[[Flag], None], on_step_off: Callable[[str, str], None]
     ) -> None:
         """`on_step_off` is told the side branch that the checkout has gone to, and why."""
         self.name = checkout.job_branch

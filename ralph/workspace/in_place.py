@@ -10,6 +10,7 @@ from pathlib import Path
 from ..git import disk, scratch
 from ..git.client import Git
 from ..git.trees import Trees
+from ..model.records import Flag
 from ..model.work import Work
 from ..system import files
 from ..system.command import Access
@@ -82,7 +83,13 @@ class InPlace(WorkTree):
                     violations.append(path.removeprefix(self._prefix))
         if copies:
             kept = self.rules.kept.describe(copies)
-            self.owner.flag(f"Uncommitted files of yours changed during its run. Your versions are kept: {kept}.")
+            self.owner.flag(
+                Flag(
+                    "kept",
+                    f"Uncommitted files of yours changed during its run. Your versions are kept: {kept}.",
+                    tuple(copies),
+                )
+            )
         return captured._replace(violations=violations)
 
     async def _keep_uncommitted_versions(self, before: Work, after: Work) -> dict[str, Path]:

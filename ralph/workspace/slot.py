@@ -13,6 +13,7 @@ from ..git.client import Git
 from ..git.merge import merge
 from ..git.trees import SUBMODULE_MODE, Trees, index_entries
 from ..model.codec import encode
+from ..model.records import Flag
 from ..model.text import some, unique
 from ..model.work import Work
 from ..system import files
@@ -198,8 +199,12 @@ class Slot(WorkTree):
         changed, repositories = self._loans.take_back(self._source.root, self.owner.artifacts)
         if changed:
             self.owner.flag(
-                f"It changed files that you have not committed. Its versions are kept in {self.owner.artifacts}, "
-                f"and the checks did not see them: {some(changed)}."
+                Flag(
+                    "kept",
+                    f"It changed files that you have not committed. Its versions are kept in {self.owner.artifacts}, "
+                    f"and the checks did not see them: {some(changed)}.",
+                    tuple(changed),
+                )
             )
         return changed, repositories
 
@@ -210,7 +215,13 @@ class Slot(WorkTree):
         if paths := [*left_out, *settings]:
             await asyncio.to_thread(lending.copy_out, self.root, paths, self.owner.artifacts)
             self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *paths])))
-            self.owner.flag(f"Written in its slot and not committed, so kept in {self.owner.artifacts}: {some(paths)}.")
+            self.owner.flag(
+                Flag(
+                    "kept",
+                    f"Written in its slot and not committed, so kept in {self.owner.artifacts}: {some(paths)}.",
+                    tuple(paths),
+                )
+            )
         tracked = await index_entries(self._snapshots.git) if left_out else {}
         self._remove([path for path in left_out if path.rstrip("/") not in tracked])  # a submodule stays
         if any(os.path.basename(path) == ".gitignore" for path in found.paths):
@@ -228,7 +239,13 @@ class Slot(WorkTree):
         in_its_index = (await git.with_index(self.root / ".git/index").ask(*listing)).split("\0")
         paths = set((await git.run(*listing)).split("\0")).difference(in_its_index)
         if paths := {path for path in paths if disk.has_file(self.root, path)}:
-            self.owner.flag(f"Still tracked; run `git rm --cached` yourself: {some(sorted(paths))}.")
+            self.owner.flag(
+                Flag(
+                    "left_out",
+                    f"Still tracked; run `git rm --cached` yourself: {some(sorted(paths))}.",
+                    tuple(sorted(paths)),
+                )
+            )
 
     async def _with_agents_history(self, work: Work) -> Work:
         """The agent has used its git. Its commits count only by their files, but a merge stays one."""
@@ -238,7 +255,9 @@ class Slot(WorkTree):
             own = replace(own, access=self.access()._replace(is_read_only=True))
         if patch := await scratch.left_behind(own, {work.base, *self._checkout.refs.values()}):
             files.write(path := self.owner.artifacts / "stashes-and-branches.diff", patch)
-            self.owner.flag(f"What it left in its stash or on another branch is not in its work, and is kept: {path}.")
+            self.owner.flag(
+                Flag("kept", f"What it left in its stash or on another branch is not in its work, and is kept: {path}.")
+            )
         fork, merged = await scratch.built_on(own, users, work.base)
         if fork != work.base:
             # It went back to an older commit, and must not undo the tasks that landed since.

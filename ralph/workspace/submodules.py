@@ -9,6 +9,7 @@ from typing import Callable
 
 from ..git.client import Git
 from ..git.trees import SUBMODULE_MODE, index_entries
+from ..model.records import Flag
 from ..model.text import one_line
 from ..model.work import Change
 from ..system import files
@@ -73,20 +74,25 @@ class Submodules:
         await self._git.run("-C", str(origin), *fetch, f"HEAD:{self._ref_prefix}/{commit}")
         start = f"If the new commit {commit[:12]} of the submodule {one_line(path)} is not upstream"
         if self._has_users_clone(path):
-            owner.flag(f"{start}, push it from your clone, which has it.")
+            owner.flag(Flag("other", f"{start}, push it from your clone, which has it."))
         else:
             bundle = owner.artifacts / f"{path}.bundle"
             bundle.parent.mkdir(parents=True, exist_ok=True)
             await self._git.run("-C", str(slot / path), "bundle", "create", str(bundle), "HEAD")
-            owner.flag(f"{start}, fetch it from {bundle}.")
+            owner.flag(Flag("kept", f"{start}, fetch it from {bundle}."))
 
 
-async def move_users_clones(git: Git, changes: Sequence[Change], flag: Callable[[str], None]) -> None:
+async def move_users_clones(git: Git, changes: Sequence[Change], flag: Callable[[Flag], None]) -> None:
     """Or their next `git commit -a` would move the submodules back."""
     for path, commit in _submodules_among({change.path: change.new for change in changes}).items():
         checkout = ("-C", str(git.root / path), "checkout", "--quiet", "--detach", commit, "--")
         if (git.root / path / ".git").exists() and not await git.succeeds(*checkout):
-            flag(f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`.")
+            flag(
+                Flag(
+                    "other",
+                    f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`.",
+                )
+            )
 
 
 def _empty(folder: Path) -> None:

@@ -14,6 +14,7 @@ from ..git.client import Git, records
 from ..git.snapshot import Snapshots
 from ..git.trees import Trees
 from ..model.codec import encode
+from ..model.records import Flag
 from ..model.text import some
 from ..model.work import Change, Work
 from ..system import files
@@ -150,11 +151,13 @@ class WorkTree(Workspace, ABC):
         left_out = {path: why for path, why in found.left_out.items() if path not in self._before.as_found}
         for reason in LeftOut:
             if paths := [path for path, why in left_out.items() if why is reason]:
-                self.owner.flag(f"{reason.value}: {some(paths)}.")
+                self.owner.flag(Flag("left_out", f"{reason.value}: {some(paths)}.", tuple(paths)))
         written = sources_written_since(self._before.began_at, self.root, found.ignored)
         written = [path for path in written if path not in self._before.lent]
         if sources := written and without_compiled(written, [*await self.trees.paths(work.commit), *found.new]):
-            self.owner.flag(f"Written, but ignored by git, so no commit has it: {some(sources)}.")
+            self.owner.flag(
+                Flag("left_out", f"Written, but ignored by git, so no commit has it: {some(sources)}.", tuple(sources))
+            )
         unstorable = [path for path, why in left_out.items() if why in (LeftOut.NESTED, LeftOut.LARGE)]
         return [*sources, *unstorable]
 
@@ -163,7 +166,13 @@ class WorkTree(Workspace, ABC):
         copies = await self._undo(found.paths, found)
         if found.paths:
             kept = f" The changed versions are kept: {self.rules.kept.describe(copies)}." if copies else ""
-            self.owner.flag(f"Changes made during a read-only run were undone: {some(found.paths)}.{kept}")
+            self.owner.flag(
+                Flag(
+                    "left_out",
+                    f"Changes made during a read-only run were undone: {some(found.paths)}.{kept}",
+                    tuple(found.paths),
+                )
+            )
 
     # Hooks
 

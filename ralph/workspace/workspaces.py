@@ -11,6 +11,7 @@ from ..git.client import Git
 from ..git.disk import move_files
 from ..git.merge import stack
 from ..git.trees import Trees
+from ..model.records import Flag
 from ..model.text import some
 from ..model.work import Work
 from ..system import files
@@ -71,7 +72,13 @@ class Workspaces:
         await snapshots.hold(work.commit)
         snapshots.commit = ""
         if edited := await move_files(snapshots.git, self.trees, work.commit, work.base):
-            owner.flag(f"Its work stays in your folder, since it has been edited there: {some(edited)}.")
+            owner.flag(
+                Flag(
+                    "other",
+                    f"Its work stays in your folder, since it has been edited there: {some(edited)}.",
+                    tuple(edited),
+                )
+            )
             return work
         return replace(work, is_in_place=False)
 

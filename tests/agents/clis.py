@@ -62,6 +62,7 @@ stream_max_retries = 0
     for name, content in settings.items():
         project.write(project.top / "home" / name, content)
     del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
+    project.without_acceptance()
     folders = (
         ROOT / ".agent-clis/node_modules/.bin",
         project.bin,

@@ -54,7 +54,10 @@ no-index = true
 find-links = ["{packages}"]
 """.format(*sys.version_info, packages=PACKAGES)
 INSTALLERS = {
-    "pip": (f"{sys.executable} -m venv .venv; .venv/bin/pip install -q -e . pytest", "pip install -q six; echo six > requirements.txt"),
+    "pip": (
+        f"{sys.executable} -m venv .venv; .venv/bin/pip install -q -e . pytest",
+        "pip install -q six; echo six > requirements.txt",
+    ),
     "uv": (f"uv sync -q --python {sys.executable}", "uv add -q six"),
 }
 
