@@ -199,7 +199,7 @@ def _earlier_attempts(task: Task, job_folder: Path) -> str:
             "Their work is still in the tree. Build on it, or undo it and start over if its approach is wrong."
         )
     in_full = next((each for each in reversed(task.setbacks) if each.failure[:200] == task.last_failure[:200]), None)
-    told = {_without_figures(in_full.failure): 'See "Why the last attempt failed".'} if in_full else {}
+    told = {_without_figures(in_full.failure): "It failed as told below."} if in_full else {}
     for each in task.setbacks:
         outcome = told.get(_without_figures(each.failure)) or _fenced(each.failure)
         told.setdefault(_without_figures(each.failure), f"It ended as attempt {each.attempt} did.")

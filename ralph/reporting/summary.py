@@ -78,8 +78,8 @@ def acceptance(job: Job) -> str:
     if status == "pending":
         return "The product has yet to be tried against the request." if job.run_count else ""
     mended = sum(task.story.origin == "gap" and task.status == "completed" for task in job.tasks)
-    found = "gaps" if status == "gaps" else f"no gap, after {mended} had been mended" if mended else "no gap"
-    return f"An agent tried the product against the request, and found {found}: {tried}"
+    found = "gaps" if status == "gaps" else f"no gap once {mended} had been mended" if mended else "no gap"
+    return f"An agent tried the product against the request, and found {found}. In its words: {tried}"
 
 
 def totals(job: Job) -> str:
