@@ -62,7 +62,8 @@ def test_gaps_without_end_block_the_job_after_two_rounds(project, command):
     project.agent()
     if command == "skip":
         project.ralph("skip", "TASK-003")
-    view = project.json("resume")
+        project.ralph("resume")
+    view = project.json("run", *OPTIONS)
     assert (view["acceptance"], roles(project)[6:]) == (
         ("gaps", []) if command == "skip" else ("passed", ["work", "accept"])
     )
@@ -113,3 +114,16 @@ def test_it_survives_a_kill_at_each_step(project):
     assert (view["status"], view["acceptance"], step > 30) == ("completed", "passed", True)
     assert project.subjects == ["feat: US-1 - Story 1", "feat: TASK-001 - Make it start"]
     assert (project.read("US-1.txt"), project.has("stray.txt")) == ("US-1\n", False)
+
+
+def test_what_the_user_deletes_from_the_plan_is_no_gap(project):
+    project.write("spec.md", "Sell things, and export them.")
+    project.commit()
+    project.agent(plan="""reply '{"phases": [{"tasks": [{"title": "Sell"}, {"title": "Export"}]}]}'""")
+    project.ralph("run", "spec.md", "--plan-only", "--accept")
+    project.program("editor", """echo '{"phases": [{"tasks": [{"id": "TASK-001", "title": "Sell"}]}]}' > "$1" """)
+    project.env["EDITOR"] = "editor"
+    project.ralph("edit")
+    project.ralph("resume")
+    prompt = project.prompt("", role="accept")
+    assert ("no gaps:\n\n- Export\n" in prompt, "- Sell" in prompt) == (True, False)

@@ -197,8 +197,10 @@ def note(args: Namespace, progress: Terminal) -> Reply:
 def skip(args: Namespace, progress: Terminal) -> Reply:
     from ..job import control
 
-    lead = f"{'Accepted' if args.done else 'Skipped'} {args.task}; it is reported as unverified."
-    return _status(control.skip(_location(args), args.task, args.done), lead)
+    view = control.skip(_location(args), args.task, args.done)
+    if view.job.task(args.task).verified:
+        return _done(view, f"{args.task} is completed again, as it was before you sent it back.")
+    return _done(view, f"{'Accepted' if args.done else 'Skipped'} {args.task}; it is reported as unverified.")
 
 
 def redo(args: Namespace, progress: Terminal) -> Reply:

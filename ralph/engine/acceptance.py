@@ -34,7 +34,7 @@ async def accept(parts: Parts) -> None:
         job.tasks.append(task)
         journal.say(f"  {task.label}")
         if rounds > _ROUNDS_OF_MENDING:
-            transitions.hold_back(task, f"This gap is left after {rounds - 1} rounds of mending. {story.description}")
+            transitions.hold_back(task, f"{story.title}. Two rounds of gaps have been worked. {story.description}")
     transitions.reopen_gates(job)
 
 
@@ -42,12 +42,13 @@ async def _try_the_product(parts: Parts) -> tuple[Tried | None, str]:
     """It gets a slot even in a job that works in place, since nothing that it does may stay."""
     job, workspaces = parts.journal.job, parts.workspaces
     if not workspaces:
-        return None, "Ralph cannot make a copy of this folder without git."
+        return None, "It needs a copy of this folder, for which git is missing or the folder is too large."
     tip = await workspaces.target.refresh()
     with workspaces.slots.take("") as slot:
         await parts.slots.load(slot, Work(tip, tip), None, job.dependency_layers)
         slot.forget_builds()
-        prompt = partial(prompts.accept, job, slot.folder, parts.files.task_file)
+        # A Markdown file may ask for more than its stories. A JSON one adds only ticks and agents' notes.
+        prompt = partial(prompts.accept, job, slot.folder, None if parts.files.json_folder else parts.files.task_file)
         parse = partial(read_acceptance, phase=job.phases[-1])
         tried, failure = await parts.read_only_runs.ask("accept", None, slot, Work(tip, tip), _TRIES, prompt, parse)
     return tried, f"The acceptance run gave no usable answer. {failure}"

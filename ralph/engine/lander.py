@@ -117,7 +117,7 @@ class Lander:
                 task.commit, task.diff_stat = landing.commit, landing.diff_stat
         self._take_over_results(task, verdict, landing.commit or work.base)
         transitions.land(task, result, verified=bool(verdict.passed) or work.reviewed)
-        transitions.reopen_acceptance(job)
+        transitions.reopen_acceptance(job, is_mending=task.story.origin in ("gap", "follow_up", "repair"))
         task.flag(*verdict.flags)
         _note_changed_files(job, task, work)
         _share_gained_checks(job, task)

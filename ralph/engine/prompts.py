@@ -10,7 +10,7 @@ from string import Template
 from ..model.job import Job, Task
 from ..model.records import Check, Setback
 from ..model.story import Story
-from ..model.text import one_line
+from ..model.text import one_line, unique
 from ..system.install import asset
 from ..workspace.base import Workspace
 from .applicable import task_checks
@@ -257,7 +257,8 @@ def accept(job: Job, folder: Path, task_file: Path | None, failure: str) -> str:
     asked = [task.story for task in job.tasks if task.story.origin in ("file", "request") and task not in dropped]
     notes = [note.text for note in job.notes if note.task_id not in {task.id for task in dropped}]
     sources = [*_inputs(job), *([f"The file that these stories come from: {task_file}"] if task_file else [])]
-    leave_out = [task.story.title for task in dropped if task.story.origin in ("file", "plan", "gap")]
+    titles = (task.story.title for task in dropped if task.story.origin not in ("follow_up", "repair"))
+    leave_out = unique([*titles, *job.removed_from_plan])
     return _fill(
         "accept",
         title=job.title,

@@ -51,6 +51,8 @@ def adopt_plan(job: Job, plan: Plan) -> None:
     _retire([task for task in removed if task.status != "completed"], set(), job)
     job.tasks = planned + own_tasks + removed
     job.conventions = plan.conventions
+    titles = unique([*job.removed_from_plan, *(task.story.title for task in old_tasks.values() if not task.finished)])
+    job.removed_from_plan = tuple(title for title in titles if title not in {story.title for story in plan.stories})
     _adopt_phases(job, {phase.id: phase.title for phase in plan.phases})
 
 

@@ -228,9 +228,10 @@ def reopen_job(job: Job) -> None:
         job.stop_reason = None
 
 
-def reopen_acceptance(job: Job) -> None:
-    """What was said of the product no longer holds."""
-    job.acceptance = Acceptance(rounds=job.acceptance.rounds)
+def reopen_acceptance(job: Job, is_mending: bool = False) -> None:
+    """What was said of the product no longer holds. Only the mending of gaps counts towards the limit on rounds."""
+    earlier = Acceptance() if job.acceptance.status == "not_run" else job.acceptance
+    job.acceptance = earlier._replace(status="pending", rounds=earlier.rounds if is_mending else 0)
 
 
 def lose_runner(job: Job) -> None:

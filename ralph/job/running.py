@@ -52,7 +52,8 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
             control.apply_waiting(each)
     with locking_work_tree(location.workspace, repository, location.state) as lock:
         job, new, earlier = choose(location, file, given, repository, call)
-        if job.status == "completed" and not _asks_for_acceptance(job, given):
+        # The same command once more does not pay for another acceptance run.
+        if job.status == "completed" and not (_asks_for_acceptance(job, given) and job.acceptance.status == "pending"):
             lock.release()
             return Ended(observe_branch(View(job)))
         if new and new.job is job:
@@ -116,8 +117,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
 
 
 def _asks_for_acceptance(job: Job, given: Mapping[str, Any]) -> bool:
-    """The same command once more does not pay for another run on a product that has been tried."""
-    return job.status == "completed" and given.get("accept") is not None and job.acceptance_status != "passed"
+    return job.status == "completed" and given.get("accept") is not None
 
 
 def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repository | None) -> JobFolder:

@@ -214,6 +214,7 @@ class Job:
     branch_read_at: str = ""  # the commit of the job's branch whose task file has been taken in
     task_file_seen_on: Optional[str] = None  # the branch on which the checkout's was last read
     conventions: tuple[str, ...] = ()  # of the plan, for every task
+    removed_from_plan: tuple[str, ...] = ()  # the titles of tasks that the user has deleted
     assumptions: tuple[str, ...] = ()  # that the planner made
     notices: tuple[str, ...] = ()  # on how the task file was read
     notes: tuple[Note, ...] = ()

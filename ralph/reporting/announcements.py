@@ -26,7 +26,7 @@ def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
         "branch": _branch(job.options),
         "limits": ", ".join(_limits(job.options, call)),
     }
-    if job.acceptor:
+    if job.acceptance_status == "pending":
         rows["accept"] = f"at the end, {job.acceptor} tries the product against the request; --no-accept turns that off"
     if job.options.sandbox:
         allowed = job.options.sandbox_allow

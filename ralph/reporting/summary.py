@@ -73,12 +73,14 @@ def alarm(job: Job) -> str:
 def acceptance(job: Job) -> str:
     status, tried = job.acceptance_status, one_line(job.acceptance.summary, 1500)
     if status == "not_run":
-        why = tried or "`resume --accept` has an agent do that."
-        return f"Nobody tried the product against the request. {why}" if job.status == "completed" else ""
+        when = " since its last changes" if job.acceptance.status == "pending" and tried else ""
+        why = tried if job.acceptance.status == "not_run" else "`resume --accept` has an agent do that."
+        return f"Nobody tried the product against the request{when}. {why}" if job.status == "completed" else ""
     if status == "pending":
         return "The product has yet to be tried against the request." if job.run_count else ""
     mended = sum(task.story.origin == "gap" and task.status == "completed" for task in job.tasks)
-    found = "gaps" if status == "gaps" else f"no gap once {mended} had been mended" if mended else "no gap"
+    gaps = "gaps, which you have skipped" if job.status == "completed" else "gaps"
+    found = gaps if status == "gaps" else f"no gap once {mended} had been mended" if mended else "no gap"
     return f"An agent tried the product against the request, and found {found}. In its words: {tried}"
 
 

@@ -36,6 +36,7 @@ def _from_format_2(document: dict[str, Any]) -> None:
         document["landing"] = {**own, "taskId": own["revertedTaskId"], "isRevert": bool(own["revertedTaskId"])}
     options = document["options"]
     document["isCheckedOut"] = not options.get("worktree")
+    options["accept"] = None  # it was not begun with that cost
     if options.get("detect") is None and (options.get("validateCmd") or options.get("testCmd")):
         options["detect"] = False  # a job keeps the checks that it began with
 
