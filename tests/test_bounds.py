@@ -48,7 +48,7 @@ def test_a_log_is_cut_while_its_agent_runs_and_no_event_is_lost(project):
     project.program(
         "opencode", f"""touch made; yes '{json.dumps(step)}' | head -n 9999; {until_cut}; cat "$OUT/end" """
     )
-    assert project.json("run", "--agent", "opencode")["usage"]["output_tokens"] == 10_000
+    assert project.json("run", "--agent", "opencode", "--no-accept")["usage"]["output_tokens"] == 10_000
 
 
 @pytest.mark.parametrize("slots", [1, 2])

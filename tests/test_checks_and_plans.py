@@ -196,7 +196,7 @@ def test_the_planner_learns_how_the_checks_stand_and_its_conventions_reach_every
     spec.ralph("run", "spec.md", "--plan", "--parallel", 2)
     planning, working = spec.prompt("", role="plan"), spec.prompt("T1")
     assert all(text in planning for text in ("test_a.py::test_red", "make test", "merges their changes"))
-    assert ("Money is in cents." in working, "The planner assumed: One currency." in spec.summary) == (True, True)
+    assert ("Money is in cents." in working, "The planner assumed\n\n- One currency." in spec.summary) == (True, True)
     assert "make test" not in working.partition("only if they pass")[2].partition("These")[0]
 
 

@@ -42,7 +42,7 @@ def test_max_follow_ups_bounds_what_agents_add_and_the_report_lists_the_rest(pro
     view = project.json("run", "--max-follow-ups", most)
     ideas = ["Idea 0", "Idea 1", "Idea 2"]
     assert [task["title"] for task in view["tasks"][1:]] == ideas[:most]
-    assert f"(--max-follow-ups): {', '.join(ideas[most:])}." in project.summary
+    assert [idea for idea in ideas if f"(--max-follow-ups): {idea}" in project.summary] == ideas[most:]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ def test_a_prd_becomes_one_verified_commit_per_story(project):
     assert project.files_in() == ["US-2.txt", "prd.json", "progress.txt"]
     assert project.git("log", "-1", "--format=%an") == "Ralph"
     assert (project.ticks(), project.git("status", "--porcelain")) == ([True] * 3, "")
-    assert "Task 3 of 3: US-2" in done.stdout
+    assert "Task 2 of 3: US-2" in done.stdout
     assert "\x1b" not in done.stdout
     links = project.state("tasks.json")["evidenceLinks"]["US-2"]
     assert links[-1] == f"commit:{project.git('rev-parse', 'HEAD')}"
@@ -129,7 +129,7 @@ def test_hints_are_shown_and_never_run(project):
     project.agent("""finish '"validation_hints": ["touch ran"], "user_checks": ["Look at the page"]'""")
     project.ralph("run")
     checks = project.json("result")["user_checks"]
-    assert "touch ran" in checks
+    assert ("touch ran" in checks, "touch ran" in project.ralph("result", "US-1").stdout) == (False, True)
     assert "Look at the page" in checks
     assert not project.has("ran")
 

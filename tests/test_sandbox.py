@@ -146,7 +146,9 @@ def test_only_the_agent_gets_its_keys_and_its_sign_in(project):
     project.program("claude", f"WHO=agent; {look}; {renew}; touch US-1.txt; echo '{answer}'")
     project.prd(checked(1))
     project.hook("pre-commit", f"WHO=hook; {look}")
-    project.ralph("run", *project.sandboxed(), "--agent", "claude", "--validate-cmd", f"WHO=check; {look}")
+    project.ralph(
+        "run", *project.sandboxed(), "--agent", "claude", "--no-accept", "--validate-cmd", f"WHO=check; {look}"
+    )
     assert "ANTHROPIC_API_KEY=dummy" in seen(project, "env-agent")
     assert sorted(seen(project, "home-agent").splitlines()) == ["old", '{"env": {"A": "b"}}']
     assert (tokens.read_text(), "hooks" in settings.read_text()) == ("new\n", True)

@@ -112,7 +112,9 @@ def test_no_prompt_argument_or_variable_leads_into_the_checkout(project, tracked
         grep -o '/[^ ]*\\(md\\|txt\\|json\\)$' "$OUT/prompt" | while read path; do cat "$path"; done > "$OUT/read"
         echo '{answer}'""",
     )
-    project.ralph("run", "--agent", "claude", "--input", "docs/spec.md", "--input", project.top / "beside.md")
+    project.ralph(
+        "run", "--agent", "claude", "--no-accept", "--input", "docs/spec.md", "--input", project.top / "beside.md"
+    )
     given, read = ((project.out / name).read_text() for name in ("given", "read"))
     assert (str(project.path) in given, f"--add-dir {project.top} " in given) == (False, False)
     assert all(text in read for text in ("as it is now", "beside the project", "Outcome: completed", '"passes": true'))

@@ -139,7 +139,7 @@ def memory():
         cases = ({"agent": f"{flood}; {AGENT}"}, {"check": flood})
         peaks += [own_usage(**case)[1] for case in cases]
         streaming = f"{flood}; echo; touch made; echo '{answer}'"
-        peaks.append(own_usage("--agent", "claude", claude=streaming)[1])
+        peaks.append(own_usage("--agent", "claude", "--no-accept", claude=streaming)[1])
     row(
         "Peak memory, 200 MB of output",
         f"{max(peaks):.0f} MB in the worst of {len(peaks)} cases",

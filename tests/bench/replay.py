@@ -127,7 +127,7 @@ def suite_runs(project):
     """By task that landed at once: how often its suite ran whole, and how often its new tests ran on the old code."""
     [job] = project.glob(".ralph-cache/jobs/*")
     state, counts = json.loads((job / "tasks.json").read_text()), {}
-    suite = "$ " + state["detectedChecks"][-1]["target"]
+    suite = "$ " + next(check["target"] for check in state["detectedChecks"] if re.search("test|jest", check["target"]))
     for task in (task for task in state["tasks"] if task["status"] == "completed" and task["attempts"] == 1):
         logs = [log for name in task["validations"] for log in job.glob(f"validations/{name}*.log")]
         lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]

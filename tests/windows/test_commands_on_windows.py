@@ -107,7 +107,9 @@ def test_text_stays_text_through_a_shim_of_npm(project):
     assert "%*" in (project.bin / "claude.cmd").read_text()
     project.prd(checked(1, title=TRICKY_TEXT))
     long_argument = "x" * 10_000  # more than cmd.exe takes
-    project.ralph("run", "--agent", "claude", f"--agent-arg={TRICKY_TEXT}", f"--agent-arg={long_argument}")
+    project.ralph(
+        "run", "--agent", "claude", "--no-accept", f"--agent-arg={TRICKY_TEXT}", f"--agent-arg={long_argument}"
+    )
     argv = arguments_seen(project)
     assert {TRICKY_TEXT, long_argument} <= set(argv)
     assert json.loads(argv[argv.index("--json-schema") + 1])["type"] == "object"
