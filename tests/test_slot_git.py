@@ -181,3 +181,11 @@ def test_what_an_agent_leaves_in_its_runs_folder_is_kept(project):
     project.agent('mkdir "$RALPH_RUN_DIRECTORY_PATH/shots"; echo x > "$RALPH_RUN_DIRECTORY_PATH/shots/a.png"; finish')
     project.ralph("run")
     assert (project.job / "runs/run-001/shots/a.png").read_text() == "x\n"
+
+
+def test_undoing_everything_with_git_is_no_edit_to_the_task_file(project):
+    project.prd(checked(1), checked(2))
+    project.ralph("start", "prd.json")
+    project.ralph("skip", "US-1", "--done")
+    project.agent("git checkout -q HEAD -- .; finish")
+    assert (project.json("resume")["tasks"][1]["flags"], project.ticks()) == ([], [True, True])

@@ -26,6 +26,7 @@ class Handout(NamedTuple):
     places: dict[Path, Path]  # where the agent finds each file or folder
     roots: tuple[Path, Path]  # the workspace's, and the checkout's
     task_file_text: str = ""
+    replaced_task_file: bytes | None = None  # the slot's own, which lacks the ticks of tasks that landed since
 
     def in_checkout(self, answer: dict[str, Any]) -> dict[str, Any]:
         """A slot's path means nothing in a commit message, a report or a later task's check."""
@@ -57,17 +58,20 @@ class Handouts:
         if not (own.task_file and isinstance(workspace, Slot)):
             return Handout(places, roots)
         place, text = self._twin(own.task_file, workspace), keeper.text()
+        replaced = _content(place) if place else None
         if place:
             workspace.lend_text(own.from_root(own.task_file), files.to_bytes(text))
         else:
             files.write(place := _free_name(copies, own.task_file), text, synced=False)
-        return Handout({**places, own.task_file: place}, roots, text)
+        return Handout({**places, own.task_file: place}, roots, text, replaced)
 
     def take_back(self, handout: Handout, task: Task | None) -> None:
         """The notes and stories that the agent has added to its task file."""
         if handout.task_file_text and self._files.task_file:
             place = handout.places[self._files.task_file]
-            self._records.task_file.take_agents_edits(place, handout.task_file_text, task)
+            # An agent that undoes its changes with git brings the slot's own version back, which is no edit.
+            if handout.replaced_task_file is None or _content(place) != handout.replaced_task_file:
+                self._records.task_file.take_agents_edits(place, handout.task_file_text, task)
 
     def _twin(self, path: Path, workspace: Workspace) -> Path | None:
         """Its place in the workspace, if it is one of the project's files."""
@@ -94,3 +98,7 @@ class Handouts:
 def _free_name(copies: Path, path: Path) -> Path:
     places = (copies / HANDOUTS / str(number) / path.name for number in itertools.count(1))
     return next(place for place in places if not place.exists())
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.is_file() else None
