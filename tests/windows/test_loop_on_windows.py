@@ -25,7 +25,7 @@ def test_the_demo_completes(project, drive):
 
 def test_the_demo_completes_on_the_oldest_python(project):
     project.launcher = [str(OLDEST_PYTHON), "-m", "ralph"]
-    assert [task["verified"] for task in project.json("demo")["tasks"]] == [True] * 3
+    assert [task["verified"] for task in project.json("demo")["tasks"]] == [True] * 4
 
 
 @in_both_shells
