@@ -19,8 +19,8 @@ RED_AND_GREEN = (
 def test_the_demo_completes(project, drive):
     project.path = Path(f"{drive}/")
     said = project.ralph("demo").stdout
-    assert "3 of 3" in said
-    assert said.count("feat: ") >= 3
+    assert "4 of 4" in said
+    assert said.count("feat: ") >= 4
 
 
 def test_the_demo_completes_on_the_oldest_python(project):
