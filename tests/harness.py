@@ -67,7 +67,8 @@ def wait_for(condition, seconds=300 if os.name == "nt" else 60):  # under Wine, 
 
 
 def running(pids):
-    listing = subprocess.run(["ps", "-o", "pid=,stat=", "-p", ",".join(map(str, pids))], capture_output=True, text=True)
+    columns = ["-o", "pid=", "-o", "stat="]  # BSD's ps takes all that follows an = for the heading
+    listing = subprocess.run(["ps", *columns, "-p", ",".join(map(str, pids))], capture_output=True, text=True)
     return [line.split()[0] for line in listing.stdout.splitlines() if not line.split()[1].startswith("Z")]
 
 

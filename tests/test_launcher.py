@@ -2,9 +2,12 @@
 
 import random
 import shutil
+import sys
 
 import pytest
 from harness import checked, count_running, together, wait_for
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the other side needs /proc and setsid")
 
 QUICK = (
     "from ralph.engine import waiting; waiting.FIRST_BACKOFF_SECONDS = 1\n"

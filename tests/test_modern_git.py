@@ -83,7 +83,7 @@ def test_a_rename_that_changes_only_letter_case_is_committed(project, rename, sl
     project.prd(story(1))
     project.git("config", "core.ignorecase", "true")
     project.agent(
-        f"[ $A = 1 ] && {{ {rename} readme.md README.md; {rename} docs Docs; answer failed; exit; }}; answer completed"
+        f"[ $A = 1 ] && {{ {rename} readme.md README.md; {rename} docs d; {rename} d Docs; answer failed; exit; }}; answer completed"
     )
     assert project.json("run", "--parallel", slots)["tasks"][0]["flags"] == []
     assert project.git("ls-tree", "-r", "--name-only", "HEAD").split() == [

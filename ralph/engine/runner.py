@@ -15,7 +15,7 @@ from ..git.locks import index_lock_path
 from ..model import order
 from ..model.errors import Interrupted, RalphError, stopped_by
 from ..model.job import Watcher
-from ..model.records import Activity, Flag, Runner
+from ..model.records import Activity, Flag, ProcessId, Runner
 from ..model.settings import Call
 from ..reporting import announcements
 from ..state import requests
@@ -63,6 +63,7 @@ class _Runner:
         self._locked = locked
         self._control = control
         self._token = os.urandom(8).hex()
+        self._process = proctable.identify(os.getpid()) or ProcessId(os.getpid(), "")
         self._has_begun = False
         self._ticked_at = 0.0
         folder = locked.folder
@@ -164,10 +165,8 @@ class _Runner:
             self._locked.lock.release()
 
     def _description(self, queue: tuple[str, ...] = ()) -> Runner:
-        process = proctable.identify(os.getpid())
-        assert process
         return Runner(
-            process=process,
+            process=self._process,
             token=self._token,
             scratch=str(self._scratch),
             started_at=self._control.started_at,

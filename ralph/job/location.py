@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,18 @@ from ..state.folder import DEFAULT_STATE_FOLDER, JobFolder, find_job
 def absolute(path: str) -> Path:
     if "\0" in path:
         raise RalphError("bad_option", f"{one_line(path)} is not a path: it holds a NUL character.")
-    return Path(os.path.realpath(os.path.expanduser(path)))
+    return _as_on_disk(Path(os.path.realpath(os.path.expanduser(path))))
+
+
+def _as_on_disk(path: Path) -> Path:
+    """A Mac finds a file in any letter case, but git knows it by one spelling only."""
+    if not path.name:
+        return path
+    folder, name = _as_on_disk(path.parent), path.name
+    with contextlib.suppress(OSError):  # a folder on the way may be closed to listing
+        if os.path.lexists(folder / name) and name not in (names := os.listdir(folder)):
+            name = next((each for each in names if each.casefold() == name.casefold()), name)
+    return folder / name
 
 
 class Location(NamedTuple):

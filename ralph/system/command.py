@@ -20,6 +20,7 @@ class Access(NamedTuple):
     is_read_only: bool = False  # apart from those
     needed: tuple[Path, ...] = ()  # what else it has to read
     sign_in: Sequence[SignInFile] | None = None  # None for all but an agent
+    is_slot: bool = False  # then the folder is Ralph's, and no process of the user's belongs there
 
     def with_own(self, *paths: Path) -> Access:
         return self._replace(own=(*self.own, *paths))
@@ -48,6 +49,8 @@ class Wrapped:
     is_spared_sigterm = False
     # Set where its daemons are not Ralph's to end. Other commands share ssh's connection, and podman's namespace.
     may_leave_daemons = False
+    # Set where it runs in a slot, with no wrapper. An orphan that works there is then its own.
+    slot: Path | None = None
 
     def __init__(self, argv: Sequence[str], folder: Path, env: Mapping[str, str], stdin: IO[bytes] | None) -> None:
         self.argv = argv
@@ -84,7 +87,10 @@ class Wrapper:
     def wrap(self, command: Command, inherited: Mapping[str, str], stdin: IO[bytes] | None) -> Wrapped:
         """`inherited` is the environment that every child of Ralph's gets."""
         env = {**inherited, "PWD": str(command.folder), **command.env}
-        return Wrapped(command.argv, command.folder, env, stdin)
+        wrapped = Wrapped(command.argv, command.folder, env, stdin)
+        if command.access and command.access.is_slot:
+            wrapped.slot = command.access.folder
+        return wrapped
 
     def can_read(self, path: Path) -> bool:
         return True

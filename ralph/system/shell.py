@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
@@ -16,6 +17,9 @@ def argv(shell: str, script: str, arguments: Sequence[str] = ()) -> list[str]:
     program = programs.find_shell(shell) or shell  # it may be only on the other side of a launcher
     if PurePath(program).stem.lower() == "cmd":
         return [program, "/c", script, *arguments]
+    # macOS drops these variables when it starts one of its own programs, such as /bin/sh.
+    if dropped := [f"{name}={value}" for name, value in os.environ.items() if name.startswith("DYLD_")]:
+        script = f"export {shlex.join(dropped)}; {script}"
     return [program, "-c", f'{script.rstrip()} "$@"', "sh", *arguments] if arguments else [program, "-c", script]
 
 

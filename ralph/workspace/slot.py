@@ -53,7 +53,7 @@ class Slot(WorkTree):
         return {**moved, "RALPH_SLOT": str(self.number)}
 
     def access(self) -> Access:
-        return Access(self.root, needed=(self.home, self.trees.git.objects))
+        return Access(self.root, needed=(self.home, self.trees.git.objects), is_slot=True)
 
     def remember(self, contents: Contents) -> None:
         self.last_use = contents

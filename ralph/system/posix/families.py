@@ -51,7 +51,7 @@ class Families:
             stderr=stderr,
             start_new_session=True,  # keeps Ctrl-C from cutting it off, and makes it a group that can be found
         )
-        self.living[process.pid] = Family(self, process, f"{name}={value}", wrapped.is_spared_sigterm)
+        self.living[process.pid] = Family(self, process, f"{name}={value}", wrapped)
         return self.living[process.pid]
 
     def orphans(self) -> set[ProcessId]:
@@ -65,12 +65,13 @@ class Families:
 class Family:
     """One child, and all that it starts."""
 
-    def __init__(self, families: Families, process: subprocess.Popen[bytes], marker: str, is_spared: bool) -> None:
+    def __init__(self, families: Families, process: subprocess.Popen[bytes], marker: str, wrapped: Wrapped) -> None:
         self.process = process
         self.seen: set[ProcessId] = set()
+        self.slot = wrapped.slot
         self._families = families
         self._marker = marker
-        self._spared = process.pid if is_spared else None
+        self._spared = process.pid if wrapped.is_spared_sigterm else None
         self._census_at = time.monotonic() + 1
 
     @property
@@ -102,8 +103,12 @@ class Family:
         if self._families.adopts and self.status is not None and not orphans:
             return set()  # whatever it had left would have been adopted by now
         # An orphan without a marker could be another child's, so only the last one out ends those.
-        is_last = not any(other.seen for other in self._families.living.values() if other is not self)
-        return self._members(seen | orphans if is_last else seen)
+        others = [other for other in self._families.living.values() if other is not self]
+        if not any(other.seen for other in others):
+            seen = seen | orphans
+        if self.slot and all(other.slot != self.slot for other in others):
+            seen = seen | proctable.hidden_orphans_in(self.slot)
+        return self._members(seen)
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
@@ -111,7 +116,7 @@ class Family:
         groups = set()
         for process in self._members(self.seen):
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                groups.add(group := os.getpgid(process.pid))
+                groups.add(group := os.getpgid(abs(process.pid)))
                 os.killpg(group, signal.SIGSTOP)
         try:
             yield
@@ -127,6 +132,8 @@ class Family:
 def _find_family(marker: str, known: Container[ProcessId], group: int | None = None) -> set[ProcessId]:
     """The processes that carry the marker, are known or are in the group, with all their descendants."""
     table = [process for process in proctable.processes() if process.id.pid != os.getpid()]
+    if group and not table:
+        return _whole_group(group)
     found = {
         process.id.pid
         for process in table
@@ -137,6 +144,15 @@ def _find_family(marker: str, known: Container[ProcessId], group: int | None = N
         if descendants <= found:
             return {process.id for process in table if process.id.pid in found}
         found |= descendants
+
+
+def _whole_group(group: int) -> set[ProcessId]:
+    """For when processes cannot be listed. A signal to a negative pid reaches all of that group."""
+    try:
+        os.killpg(group, 0)
+    except (ProcessLookupError, PermissionError):
+        return set()
+    return {ProcessId(-group, "")}
 
 
 def _ending(

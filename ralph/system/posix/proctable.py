@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import subprocess
@@ -13,6 +12,8 @@ from typing import NamedTuple
 from ...model.records import ProcessId
 
 PROC = "/proc"
+PS = "/bin/ps"
+LSOF = "/usr/sbin/lsof"
 
 
 class Process(NamedTuple):
@@ -52,12 +53,18 @@ def _from_proc(pid: int, with_environment: bool) -> list[Process]:
     return [Process(ProcessId(pid, f"{_boot()}:{int(fields[19])}"), int(fields[1]), int(fields[2]), environment)]
 
 
+def _output(*argv: str) -> bytes:
+    try:
+        return subprocess.run(argv, capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"}).stdout
+    except OSError:  # an agent's sandbox on macOS refuses ps, which is setuid
+        return b""
+
+
 def _from_ps(*selection: str) -> list[Process]:
     columns = [
         argument for name in ("pid", "ppid", "pgid", "stat", "lstart", "command") for argument in ("-o", f"{name}=")
     ]
-    listing = subprocess.run(["/bin/ps", *selection, *columns], capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"})
-    rows = [line.split(None, 9) for line in listing.stdout.split(b"\n")]
+    rows = [line.split(None, 9) for line in _output(PS, *selection, *columns).split(b"\n")]
     return [
         Process(ProcessId(int(row[0]), b" ".join(row[4:9]).decode()), int(row[1]), int(row[2]), row[9])
         for row in rows
@@ -66,7 +73,7 @@ def _from_ps(*selection: str) -> list[Process]:
 
 
 def processes() -> list[Process]:
-    """Every live process. Zombies are dead."""
+    """Every live process. Zombies are dead. Empty if the table cannot be read."""
     if not has_proc():
         return _from_ps("axeww")
     return [process for name in os.listdir(PROC) if name.isdigit() for process in _from_proc(int(name), True)]
@@ -81,15 +88,17 @@ def own_children() -> set[int]:
     return {pid for pid in pids if _stat_fields(pid)[1:2] == [b"%d" % os.getpid()]}
 
 
-def git_is_at_work_in(root: Path) -> bool:
-    """As far as can be seen: a git in another container is not, and without /proc any git counts."""
-    if not has_proc():
-        return any(re.match(rb"(\S*/)?git\s", process.environment) for process in processes())
-    for name in filter(str.isdigit, os.listdir(PROC)):
-        with contextlib.suppress(OSError):  # gone, or someone else's
-            if _read(f"{PROC}/{name}/comm") == b"git\n" and os.readlink(f"{PROC}/{name}/cwd") == str(root):
-                return True
-    return False
+def hidden_orphans_in(folder: Path) -> set[ProcessId]:
+    """The orphans that work in that folder and show no environment, as Apple's own programs never do."""
+    table = [] if has_proc() else processes()
+    orphans = {each.id.pid: each.id for each in table if each.parent == 1 and b"PATH=" not in each.environment}
+    if not orphans:
+        return set()
+    listing = _output(LSOF, "-a", "-d", "cwd", "-p", ",".join(map(str, orphans)), "-F", "pn")
+    # lsof prints the pid and the folder on lines that begin with p and n, and escapes bytes that are not ASCII.
+    inside = os.fsencode(f"{folder}/").decode("ascii", "backslashreplace")
+    rows = re.findall(r"(?m)^p(\d+)\n(?:fcwd\n)?n(.*)", listing.decode(errors="replace"))
+    return {orphans[int(pid)] for pid, path in rows if f"{path}/".startswith(inside)}
 
 
 def identify(pid: int) -> ProcessId | None:

@@ -36,10 +36,8 @@ QueryInformationJobObject = _typed(_KERNEL.QueryInformationJobObject, BOOL, HAND
 SetInformationJobObject = _typed(_KERNEL.SetInformationJobObject, BOOL, HANDLE, DWORD, POINTER, DWORD)
 TerminateJobObject = _typed(_KERNEL.TerminateJobObject, BOOL, HANDLE, DWORD)
 
-EnumProcesses = _typed(_KERNEL.K32EnumProcesses, BOOL, POINTER, DWORD, POINTER)
 GetProcessTimes = _typed(_KERNEL.GetProcessTimes, BOOL, HANDLE, POINTER, POINTER, POINTER, POINTER)
 OpenProcess = _typed(_KERNEL.OpenProcess, HANDLE, DWORD, BOOL, DWORD)
-QueryFullProcessImageName = _typed(_KERNEL.QueryFullProcessImageNameW, BOOL, HANDLE, DWORD, POINTER, POINTER)
 TerminateProcess = _typed(_KERNEL.TerminateProcess, BOOL, HANDLE, DWORD)
 WaitForSingleObject = _typed(_KERNEL.WaitForSingleObject, DWORD, HANDLE, DWORD)
 ResumeProcess = _typed(_NT.NtResumeProcess, LONG, HANDLE)

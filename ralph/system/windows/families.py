@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 assert sys.platform == "win32"
 
 _CREATE_SUSPENDED = 0x4
+_MOST_PROCESSES = 16384
 _MAY_TERMINATE, _MAY_JOIN_A_JOB, _MAY_SUSPEND = 0x1, 0x101, 0x800
 _PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
 _DIE_ON_UNHANDLED_EXCEPTION = 0x400  # rather than show a dialog that nobody answers
@@ -43,7 +44,7 @@ class _Limits(ctypes.Structure):
 
 
 class _ProcessList(ctypes.Structure):
-    _fields_ = (("assigned", DWORD), ("listed", DWORD), ("pids", ctypes.c_size_t * proctable.MOST_PROCESSES))
+    _fields_ = (("assigned", DWORD), ("listed", DWORD), ("pids", ctypes.c_size_t * _MOST_PROCESSES))
 
 
 def _job_around(pid: int) -> int:

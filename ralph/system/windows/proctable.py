@@ -6,15 +6,12 @@ import contextlib
 import ctypes
 import sys
 from collections.abc import Iterator
-from ctypes.wintypes import DWORD
-from pathlib import Path
 
 from ...model.records import ProcessId
 from . import api
 
 assert sys.platform == "win32"
 
-MOST_PROCESSES = 16384
 _QUERY_LIMITED_INFORMATION = 0x1000
 _STILL_RUNS = 0x102
 
@@ -41,17 +38,3 @@ def identify(pid: int) -> ProcessId | None:
 
 def is_alive(process: ProcessId) -> bool:
     return identify(process.pid) == process
-
-
-def git_is_at_work_in(root: Path) -> bool:
-    """Any git counts, since Windows does not tell in which folder a process is."""
-    pids, size = (DWORD * MOST_PROCESSES)(), DWORD()
-    api.EnumProcesses(pids, ctypes.sizeof(pids), ctypes.byref(size))
-    return any(_program_of(pid) == "git.exe" for pid in pids[: size.value // ctypes.sizeof(DWORD)])
-
-
-def _program_of(pid: int) -> str:
-    path = ctypes.create_unicode_buffer(1024)
-    with opened(pid) as process:
-        api.QueryFullProcessImageName(process, 0, path, ctypes.byref(DWORD(len(path))))
-    return Path(path.value).name.lower()
