@@ -26,7 +26,7 @@ def test_the_commit_format_takes_id_and_title_as_text(project):
     assert project.git("log", "-1", "--format=%B").startswith("[US-1] Use {id} and $(this)\n\nDid US-1.\n")
 
 
-@pytest.mark.parametrize("text", ["{summary}", "", "a\nb", "{}"])
+@pytest.mark.parametrize("text", ["{summary}", "", "a\nb", "{}", "{id - {title}", "id} {title}", "{ id }"])
 def test_a_bad_commit_format_is_refused(project, text):
     project.prd(checked(1))
     assert "{id} and {title}" in project.ralph("run", "--commit-format", text, status=2).stderr

@@ -131,7 +131,7 @@ def _one_line(value: object) -> str:
 
 
 def _subject(value: object) -> str:
-    if set(re.findall(r"\{(\w*)\}", _one_line(value))) - {"id", "title"}:
+    if re.search("[{}]", re.sub(r"\{(id|title)\}", "", _one_line(value))):
         raise ValueError
     return _one_line(value)
 
@@ -187,7 +187,7 @@ _KINDS: dict[str, tuple[Callable[[object], object], str]] = {
     "text": (_text, "text"),
     "list": (_texts, "text, or a list of it, and not empty"),
     "label": (_one_line, "the name of a label"),
-    "subject": (_subject, "one line, in which only {id} and {title} are filled in"),
+    "subject": (_subject, "one line, with no braces but those of {id} and {title}"),
     "switch": (_switch, "true or false"),
     "optional": (_switch_or_name, "true, false or an agent's name"),
     "choice": (_permissions, "standard or full"),
