@@ -162,3 +162,11 @@ def test_a_check_takes_nothing_out_of_the_work(project):
     project.prd(story(1))
     project.ralph("run", "--validate-cmd", "rm US-1.txt")
     assert project.read("US-1.txt") == "US-1\n"
+
+
+@pytest.mark.parametrize("mode", [(), ("--in-place",)])
+def test_a_folder_that_is_tagged_as_a_cache_stays_out(project, mode):
+    project.prd(checked(1))
+    project.agent("mkdir -p alt/debug; touch alt/CACHEDIR.TAG; echo x > alt/debug/made.rs; echo x > alt.rs; finish")
+    assert project.json("run", *mode)["tasks"][0]["flags"] == []
+    assert tracked(project) == ["US-1.txt", "alt.rs", "prd.json", "progress.txt"]

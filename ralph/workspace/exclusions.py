@@ -13,6 +13,7 @@ from typing import Callable, NamedTuple
 from ..git.status import Status
 
 LARGE_FILE_BYTES = 50 * 1024 * 1024
+CACHE_TAG = "CACHEDIR.TAG"
 
 _CACHE_FOLDERS = r"__pycache__|\.(pytest|mypy|ruff)_cache|\.ralph-cache"
 _DEPENDENCY_FOLDERS = (
@@ -70,10 +71,11 @@ def sort_out(
         [path for path in paths if not is_skipped(path)]
         for paths in (status.edited, status.deleted, status.untracked, status.ignored)
     )
-    # A virtualenv that only its own .gitignore hides is listed piece by piece, and here becomes one entry.
-    virtualenvs = {path.removesuffix("pyvenv.cfg") for path in (*untracked, *ignored) if path.endswith("/pyvenv.cfg")}
+    # A virtualenv or a cache is known by a file in it. git lists it piece by piece, and here it becomes one entry.
+    marks = (path for path in (*untracked, *ignored) if path.endswith(("/pyvenv.cfg", f"/{CACHE_TAG}")))
+    marked = {f"{os.path.dirname(path)}/" for path in marks}
     new, left_out = [], {}
-    for path in (path for path in untracked if not is_within(path, virtualenvs)):
+    for path in (path for path in untracked if not is_within(path, marked)):
         if name := treated_as_ignored(path):
             ignored.append(name)
         elif is_within(path, once_ignored):
@@ -82,7 +84,7 @@ def sort_out(
             left_out[path] = reason
         else:
             new.append(path)
-    ignored = sorted(virtualenvs.union(path for path in ignored if not is_within(path, virtualenvs)))
+    ignored = sorted(marked.union(path for path in ignored if not is_within(path, marked)))
     return Differences(edited, deleted, new, ignored, left_out)
 
 

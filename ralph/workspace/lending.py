@@ -15,7 +15,7 @@ from ..git import disk
 from ..model.text import some
 from ..system import files
 from ..system.paths import relative_path
-from .exclusions import is_dependency_folder, is_rebuilt, is_secret, is_transient, is_within
+from .exclusions import CACHE_TAG, is_dependency_folder, is_rebuilt, is_secret, is_transient, is_within
 from .kept import same_file
 from .mirror import Mirror
 
@@ -87,7 +87,8 @@ def wanted(
 
 def _is_build(root: Path, path: str) -> bool:
     is_of_a_package = path.endswith("/") and (root / path).name in ("lib", "out")
-    return is_rebuilt(path) or (is_of_a_package and (root / path).with_name("package.json").exists())
+    is_tagged = os.path.isfile(root / path / CACHE_TAG)
+    return is_rebuilt(path) or is_tagged or (is_of_a_package and (root / path).with_name("package.json").exists())
 
 
 def withheld(source: Source, slot: Path) -> list[str]:
