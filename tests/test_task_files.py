@@ -282,7 +282,20 @@ def test_odd_files_do_not_crash(project, name):
         ({"phases": [{"tasks": [A]}, {"tasks": ["Write the docs"]}]}, "tasks holds no objects"),
         ([{**A, "validationCommands": ["x"]}], "did you mean validateCommands?"),
         ([{**A, "dependOn": ["B"]}, B], "did you mean dependsOn?"),
+        ([{**A, "prerequisites": ["B"]}, B], "did you mean dependsOn?"),
+        ([{**A, "acceptanceCriteria": [{"text": "x", "testCommand": "x"}]}], "act on testCommand"),
+        ({"tasks": [A], "qualityGates": {"test": "x"}}, "act on qualityGates"),
+        ({"tasks": [A], "config": {"test_cmd": "x"}}, "act on test_cmd"),
+        ({"phases": [{"tasks": [A], "validateCommands": ["x"]}]}, "act on validateCommands"),
     ],
 )
 def test_what_ralph_does_not_act_on_is_named(folder, document, notice):
     assert notice in reading(folder, "prd.json", document)[1]["notices"][0]
+
+
+def test_a_verify_command_is_a_check(project):
+    project.write("prd.json", {"verifyCommand": "test -f all", "features": [{**A, "verify_command": "test -f own"}]})
+    project.commit()
+    project.agent("case $A in 1) touch own;; 2) rm own; touch all;; 3) touch own;; esac; answer completed")
+    view = project.json("run")
+    assert (len(project.runs), view["notices"]) == (3, [])

@@ -256,3 +256,22 @@ def test_a_task_list_in_yaml_gets_the_way_to_convert_it(folder):
     assert "yq -o=json" in folder.ralph("run", "--tasks", "tasks.YML", status=2).stderr
     folder.write("api.yaml", "openapi: 3.0.0\ncomponents:\n  items:\n    type: string\n")
     assert folder.json("run", "api.yaml", "--dry-run")["notices"] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected", "notices"),
+    [
+        (["2.1"], [], [("2",), ()], 0),
+        ([2.1, "1.2"], [], [("2",), ()], 0),
+        ([2], [], [(), ()], 0),  # a sibling
+        (["2.1"], ["1.2"], [(), ()], 1),
+        (["9.1"], [], [(), ()], 1),
+    ],
+)
+def test_a_task_waits_for_what_its_subtasks_wait_for(first, second, expected, notices):
+    tasks = [
+        {"id": number, "title": "Task", "subtasks": [{"id": 1, "dependencies": waits}, {"id": 2}]}
+        for number, waits in enumerate((first, second), 1)
+    ]
+    read = taskfile.parse_task_file(json.dumps({"master": {"tasks": tasks}}), Path("tasks.json"))
+    assert ([entry.story.depends_on for entry in read.entries], len(read.notices)) == (expected, notices)

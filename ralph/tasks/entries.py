@@ -48,6 +48,7 @@ class Entry:
     place: Place = field(default_factory=Place)
     group: float | None = None  # of stories that the file says can run side by side
     nested: tuple[Entry, ...] = ()  # checklist items indented below this one, which go first
+    needs_of_subtasks: tuple[str, ...] = ()  # the ids of the other stories that they wait for
     notes_edit: tuple[Edit, str] | None = None  # where notes go, and the text that they follow
     state: FileState = "open"
     ticks: Sequence[Edit] = ()  # the edits that mark it as done

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from ..model.text import one_line, some
+from ..model.text import one_line, some, unique
 from . import scope_words, vocabulary
-from .entries import Edit, NoTasks, Place, TaskFile, check_count, refusal
-from .json_stories import FLAGS, StoryReader, as_list, held_by
-from .json_text import Document, Node
+from .entries import Edit, NoTasks, Place, TaskFile, apply_edits, check_count, refusal
+from .json_stories import FIELDS, FLAGS, LIKE_CHECKS, StoryReader, as_list, held_by, unused
+from .json_text import Document, Node, parse
 
 LISTS = ("userstories", "stories", "tasks", "features", "items", "todos", "issues", "tickets", "backlog")
 PHASES = ("phases", "epics", "milestones", "sprints", "stages")
@@ -123,9 +123,12 @@ def read(text: str, name: str, tag: str) -> TaskFile:
         if story.hold:
             entry.revise(hold=story.hold)
     top = {vocabulary.normalise(key): item for key, item in root.value.items()} if isinstance(root.value, dict) else {}
-    checks = as_list(top.get("validatecommands"))
+    checks = [check for key in FIELDS["commands"] for check in as_list(top.get(key) or None)]
     if not all(isinstance(check, str) and check.strip() for check in checks):
         raise refusal(name, 1, "the file's validateCommands must be a list of strings")
+    around = parse(apply_edits(text, [Edit(*entry.span, "null") for entry in entries]), name)
+    if isinstance(around, dict):
+        around = {key: item for key, item in around.items() if vocabulary.normalise(key) not in FIELDS["commands"]}
     # The title names the branch, and each of Task Master's tags needs one of its own.
     tags_title = tag if tag == finder.tag != _DEFAULT_TAG else ""
     return TaskFile(
@@ -138,7 +141,7 @@ def read(text: str, name: str, tag: str) -> TaskFile:
         tag=finder.tag,
         checks=tuple(checks),
         states_dependencies=reader.states_dependencies,
-        notices=[*finder.notices, *reader.notices],
+        notices=[*finder.notices, *unique([*reader.notices, *unused(around, LIKE_CHECKS)])],
     )
 
 

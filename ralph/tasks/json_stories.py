@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from ..model.story import Story
-from ..model.text import one_line
+from ..model.text import one_line, unique
 from . import issues, scope_words, vocabulary
 from .entries import Edit, Entry, Marker, refusal
 from .json_text import Document, Node
@@ -21,7 +22,7 @@ FIELDS = {
     "notes": ("notes",),
     "priority": ("priority",),
     "depends": ("dependson", "dependencies", "deps", "blockedby", "depends"),
-    "commands": ("validatecommands",),
+    "commands": ("validatecommands", "verifycommand"),
     "files": ("expectfiles",),
 }
 FIELD_KEYS = tuple(key for keys in FIELDS.values() for key in keys)
@@ -33,11 +34,11 @@ GATES |= {"skipped": (True, "skipped"), "cancelled": (True, "cancelled"), "block
 GATES |= {"optional": (True, "optional")}
 GROUP_KEYS = ("parallelgroup", "wave")
 
-_NEAR_MISSES = {
-    "validateCommands": re.compile(r"(validat|verif|check|test)[a-z]*(command|cmd)s?$"),
-    "expectFiles": re.compile(r"expect(ed)?files?$"),
-    "dependsOn": re.compile(r"depend(s|ent|ency)?(on|upon)?$"),
+LIKE_CHECKS = {
+    "validateCommands": r"(validat|verif|check|test|lint|typecheck)[a-z]*(command|cmd|script)s?|verify|qualitygates",
+    "expectFiles": r"expect(ed)?files?",
 }
+_LIKE_DEPENDENCIES = {"dependsOn": r"depend(?!ents)[a-z]*|prereq[a-z]*|requires|needs|after"}
 
 _LAST_WAVE = 1e12  # for a story without a priority
 
@@ -48,11 +49,10 @@ class StoryReader:
         self._document = document
         self._done_words = _done_words(stories)
         self._remarks: list[str] = []
-        self._misspelt: dict[str, str] = {}
 
     @property
     def notices(self) -> list[str]:
-        return [*self._remarks, *(_unused(key, meant) for key, meant in self._misspelt.items())]
+        return list(unique(self._remarks))
 
     def entry(self, node: Node, unread: tuple[str, ...] = ()) -> Entry:
         """The members that are `unread` are no part of the story."""
@@ -75,7 +75,10 @@ class StoryReader:
         story = self._issue(members, number, line) if number else self._story(members, node.key, line)
         new_marker = Edit(last.end, last.end, f'{lead}"passes"{colon}true')
         group = self._group(members, line)
-        return Entry(story, line, (node.start, node.end), markers, new_marker, notes_edit=notes_edit, group=group)
+        entry = Entry(story, line, (node.start, node.end), markers, new_marker, notes_edit=notes_edit, group=group)
+        if "subtasks" in members:
+            entry.needs_of_subtasks = _needs_of_subtasks(as_list(members["subtasks"].value), story.id)
+        return entry
 
     def _markers(self, members: dict[str, Node], is_issue: bool) -> list[Marker]:
         markers = []
@@ -113,13 +116,17 @@ class StoryReader:
         story_id = one_line(map_key if stated_id is None else _id(stated_id))
         description = _prose(_take(members, "description"))
         title = _prose(_take(members, "title")) or one_line(description, 300)
-        criteria = tuple(filter(None, map(_criterion, as_list(_take(members, "criteria")))))
+        stated_criteria = as_list(_take(members, "criteria"))
+        criteria = tuple(filter(None, map(_criterion, stated_criteria)))
         notes = _prose(_take(members, "notes"))
         priority = self._priority(_take(members, "priority"), line)
         depends_on = _take_dependencies(members)
         commands = self._strings(_take(members, "commands"), line)
         expected_files = self._strings(_take(members, "files"), line)
-        other_fields = self._other_fields(members)
+        others = {node.key: node.value for node in members.values() if node.value not in (None, "", [], {})}
+        other_fields = json.dumps(others, ensure_ascii=False, sort_keys=True) if others else ""
+        self._remarks += unused([others, stated_criteria], LIKE_CHECKS)
+        self._remarks += unused(dict.fromkeys(others, True), _LIKE_DEPENDENCIES)  # those of subtasks are honoured
         if not (title or criteria or other_fields):
             raise refusal(self._document.name, line, "this story has no title or description; fill it in or remove it")
         hold = held_by({key: member.value for key, member in members.items()})
@@ -168,14 +175,6 @@ class StoryReader:
         if not all(isinstance(item, str) and "\0" not in item for item in items):
             raise refusal(self._document.name, line, "validateCommands and expectFiles must be lists of strings")
         return tuple(item for item in items if item.strip())
-
-    def _other_fields(self, members: dict[str, Node]) -> str:
-        for key, node in members.items():
-            for meant, near_miss in _NEAR_MISSES.items():
-                if near_miss.match(key):
-                    self._misspelt.setdefault(node.key, meant)
-        others = {node.key: node.value for node in members.values() if node.value not in (None, "", [], {})}
-        return json.dumps(others, ensure_ascii=False, sort_keys=True) if others else ""
 
 
 def held_by(fields: dict[str, Any]) -> str:
@@ -233,8 +232,26 @@ def _done_words(stories: list[Node]) -> list[str]:
     return [word for word in statuses if isinstance(word, str) and vocabulary.state_of(word) == "done"]
 
 
-def _unused(key: str, meant: str) -> str:
-    return f"Ralph does not act on {one_line(key)}, and only shows it to the agent; did you mean {meant}?"
+def unused(value: Any, patterns: dict[str, str]) -> Iterator[str]:
+    """A notice for each key, at any depth, that looks like one which Ralph acts on."""
+    if isinstance(value, list):
+        for item in value:
+            yield from unused(item, patterns)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            for meant, pattern in patterns.items():
+                if item and re.fullmatch(pattern, vocabulary.normalise(key)):
+                    yield f"Ralph does not act on {one_line(key)} where it stands; did you mean {meant}?"
+            yield from unused(item, patterns)
+
+
+def _needs_of_subtasks(subtasks: list[Any], own_id: str) -> tuple[str, ...]:
+    """The other stories that they wait for. Task Master writes "2.1" for a subtask of task 2, and 1 for a sibling."""
+    parts = [{vocabulary.normalise(key): item for key, item in each.items()} for each in subtasks if type(each) is dict]
+    names = [_id(name) for part in parts for key in FIELDS["depends"] for name in as_list(part.get(key))]
+    inside = {own_id, "", *(_id(part.get("id")) for part in parts)}
+    outside = (name.rpartition(".")[0] or name for name in names if name not in inside)
+    return unique(name for name in outside if name != own_id)
 
 
 def without_commands(source: str) -> str:

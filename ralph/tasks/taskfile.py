@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ..model.errors import RalphError
@@ -55,6 +56,7 @@ def parse_task_file(text: str, path: Path, tag: str = "") -> TaskFile:
     _resolve_dependencies(entries, stated_ids)
     for entry in phases.divide(task_file):
         findings["Moved to the later phase of a task that it depends on"].append(entry)
+    _wait_for_what_subtasks_need(task_file)
     for entry in entries:
         if task_file.states_dependencies:
             entry.revise(wave=None)
@@ -106,6 +108,22 @@ def _resolve_dependencies(entries: list[Entry], stated_ids: list[str]) -> None:
         ids += [child.story.id for child in entry.nested if child in worked]
         if ids or entry.story.depends_on:
             entry.revise(depends_on=unique(ids))
+
+
+def _wait_for_what_subtasks_need(task_file: TaskFile) -> None:
+    """A story is worked whole, so subtasks in a sound order can still make a cycle of stories. That is no refusal."""
+    if not any(entry.needs_of_subtasks for entry in task_file.entries):
+        return
+    stories = [
+        replace(entry.story, depends_on=unique([*entry.story.depends_on, *entry.needs_of_subtasks]))
+        for entry in task_file.entries
+    ]
+    if problem := graph.flaw(stories, list(task_file.phases)):
+        task_file.notices.append(f"The dependencies of subtasks order nothing, because with them {problem}.")
+        return
+    task_file.states_dependencies = True
+    for entry, story in zip(task_file.entries, stories):
+        entry.story = story
 
 
 def _read_markers(entry: Entry) -> str:
