@@ -77,6 +77,19 @@ def test_a_closed_pipe_does_not_stop_the_job(project):
     assert (done.returncode, project.ticks()) == (0, [True])
 
 
+def test_a_full_disk_that_several_steps_meet_is_said_once(project):
+    project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))
+    project.patch(
+        "from ralph.engine import loop\n"
+        "async def attempt(*arguments): raise OSError(28, 'No space left on device')\n"
+        "loop.attempt_task = attempt"
+    )
+    [line] = project.ralph("run", "--parallel", 3, status=4).stderr.splitlines()
+    assert "disk is full" in line
+    project.patch("")
+    assert project.json("run")["status"] == "completed"
+
+
 def test_a_full_disk_stops_the_job_with_readable_state(project):
     project.prd(checked(1), checked(2))
     project.agent('[ $T$A = US-21 ] && touch "$OUT/full"; finish')

@@ -43,6 +43,15 @@ class Loop:
         self._announced: set[str] = set()
 
     async def run(self) -> None:
+        try:
+            await self._go_round()
+        finally:
+            # One step's error ends the call. The others are cut off as by a kill, and their own errors are no news.
+            for step in self._in_flight:
+                step.cancel()
+            await asyncio.gather(*self._in_flight, return_exceptions=True)
+
+    async def _go_round(self) -> None:
         while True:
             self._look_at_limits()
             is_ready = await self._obey_requests() and await self._follow_task_file()
@@ -54,11 +63,10 @@ class Loop:
             if not self._in_flight:
                 self._control.halt(self._reached_limit or self._reason_to_stop_early())
                 return
-            ended, self._in_flight = await asyncio.wait(
-                self._in_flight, timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
+            ended, _ = await asyncio.wait(self._in_flight, timeout=TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             for step in ended:
                 step.result()  # a full disk or a bug ends the call
+            self._in_flight -= ended
             self._on_tick()
 
     @property
