@@ -27,7 +27,7 @@ class Draft(NamedTuple):
 
     work: Work
     message: str
-    texts: Mapping[str, bytes]  # of Ralph's own files
+    texts: Mapping[str, bytes]  # of Ralph's own files; an empty one is removed
 
 
 async def make_commit(
@@ -38,7 +38,8 @@ async def make_commit(
     entries = {change.path: change.new for change in await workspaces.trees.changes(work.base, work.commit)}
     blobs = [entry.split()[1] for entry in entries.values() if entry and not entry.startswith(SUBMODULE_MODE)]
     await commit.copy_objects(workspaces.trees.git, trees.git, blobs)
-    tree = await trees.tree_with(tip, entries, texts)
+    entries.update((path, "") for path, text in texts.items() if not text)
+    tree = await trees.tree_with(tip, entries, {path: text for path, text in texts.items() if text})
     merged = [parent for parent in work.merged if not await trees.git.is_ancestor(parent, tip)]
     if hooks_in and hooks_in.hooks():
         env = project_environment(hooks_in.folder, hooks_in.environment(for_agent=False))

@@ -25,6 +25,7 @@ HANDOUTS = "given"  # the folder of the copies, in that of a run
 class Handout(NamedTuple):
     places: dict[Path, Path]  # where the agent finds each file or folder
     roots: tuple[Path, Path]  # the workspace's, and the checkout's
+    task_file: Path | None = None  # the agent's
     task_file_text: str = ""
     replaced_task_file: bytes | None = None  # the slot's own, which lacks the ticks of tasks that landed since
 
@@ -63,15 +64,14 @@ class Handouts:
             workspace.lend_text(own.from_root(own.task_file), files.to_bytes(text))
         else:
             files.write(place := _free_name(copies, own.task_file), text, synced=False)
-        return Handout({**places, own.task_file: place}, roots, text, replaced)
+        return Handout({**places, own.task_file: place}, roots, place, text, replaced)
 
     def take_back(self, handout: Handout, task: Task | None) -> None:
         """The notes and stories that the agent has added to its task file."""
-        if handout.task_file_text and self._files.task_file:
-            place = handout.places[self._files.task_file]
-            # An agent that undoes its changes with git brings the slot's own version back, which is no edit.
-            if handout.replaced_task_file is None or _content(place) != handout.replaced_task_file:
-                self._records.task_file.take_agents_edits(place, handout.task_file_text, task)
+        place, replaced = handout.task_file, handout.replaced_task_file
+        # An agent that undoes its changes with git brings the slot's own version back, which is no edit.
+        if place and (replaced is None or _content(place) != replaced):
+            self._records.task_file.take_agents_edits(place, handout.task_file_text, task)
 
     def _twin(self, path: Path, workspace: Workspace) -> Path | None:
         """Its place in the workspace, if it is one of the project's files."""

@@ -93,7 +93,8 @@ class Lander:
             if not (work.is_in_place or await workspace.is_same_tree(work.base, tip)):
                 return Behind()
             assert isinstance(workspace, WorkTree)
-            texts = await self._records.texts(task, _result_of(task))
+            moved_to, _ = await self._moved_plan(task)
+            texts = await self._records.texts(task, _result_of(task), moved_to)
             message = passed.message if passed else ""
             draft = Draft(work, message or messages.of_task(self._job, task, _result_of(task)), texts)
             made = await make_commit(workspaces, draft, tip, None if message else workspace, passed is not None)
@@ -104,10 +105,25 @@ class Lander:
         landing = landing._replace(task_id=task.id)
         return landing if await move_to(landing, texts, self._journal, workspaces, self._records) else Behind()
 
+    async def _moved_plan(self, task: Task) -> tuple[str, bytes]:
+        """If its agent removed a Markdown task file and added one with the same stories, the path and text of that."""
+        keeper, work = self._records.task_file, _work_of(task)
+        if not (self._workspaces and keeper.removals_by(task)):
+            return "", b""
+        trees = self._workspaces.trees
+        changes = await trees.changes(work.base, work.commit)
+        added = {path: new for path, old, new in changes if not old and path.lower().endswith((".md", ".markdown"))}
+        contents = await trees.contents(added.values())
+        copies = ((path, contents[new]) for path, new in added.items() if keeper.has_same_stories(contents[new]))
+        return next(copies, ("", b""))
+
     async def complete(self, task: Task, landing: Landing) -> None:
         """Its work has arrived."""
         job, work, result, verdict = self._job, _work_of(task), _result_of(task), _verdict_of(task)
+        moved_to, agents_version = await self._moved_plan(task)
         self._records.note_landed(task, result)
+        if moved_to:
+            self._records.follow_move(task, moved_to, agents_version)
         if self._workspaces and not job.is_in_place and self._workspaces.layers.has(layer_of(task)):
             job.dependency_layers = unique((*job.dependency_layers, layer_of(task)))
         if landing.commit and job.options.commit:

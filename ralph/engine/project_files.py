@@ -31,8 +31,12 @@ class ProjectFiles:
         if self.json_folder:
             self.always_protected.append(relative_path(self.json_folder / "prompt.md", job.workspace_path))
         self.guidance = ""
-        self._own = re.compile("|".join(self._patterns(Path(job.workspace_path))), re.DOTALL)
         self._log_numbers = itertools.count(1)
+        self._own = self._pattern(job)
+
+    def move_task_file(self, job: Job, path: Path) -> None:
+        self.task_file, job.options.tasks = path, str(path)
+        self._own = self._pattern(job)
 
     def keep_progress_in_the_job_folder(self) -> None:
         users, self.progress = self.progress, self.job_folder / "progress.txt"
@@ -48,7 +52,7 @@ class ProjectFiles:
     def is_ralphs(self, path: str) -> bool:
         return bool(self._own.fullmatch(path))
 
-    def _patterns(self, workspace: Path) -> list[str]:
+    def _pattern(self, job: Job) -> re.Pattern[str]:
         def literal(path: Path) -> str:
             return re.escape(self.from_root(path))
 
@@ -58,13 +62,13 @@ class ProjectFiles:
             literal(self.state / ISSUES_FOLDER) + r"/(\.gitignore|[^/]+/(issues|fetched)\.json)",
             ".*" + re.escape(files.TEMPORARY_SUFFIX),
         ]
-        if self.state != workspace:
+        if self.state != Path(job.workspace_path):
             patterns.append(literal(self.state / ".gitignore"))
-        if self.task_file:
-            patterns.append(literal(self.task_file))
+        if self.task_file:  # work that began before it was moved has it in its first place
+            patterns += [literal(self.task_file), literal(Path(job.source_path or self.task_file))]
         if self.json_folder:
             patterns += [literal(self.progress), literal(self.json_folder / "logs") + r"/iteration-\d+\.log"]
-        return patterns
+        return re.compile("|".join(patterns), re.DOTALL)
 
     def load_guidance(self) -> str:
         """Reads prompt.md. Returns a notice if it is left out."""

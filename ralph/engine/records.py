@@ -48,12 +48,14 @@ class Records:
     def is_progress_in_the_checkout(self) -> bool:
         return not (self._branch and self.progress_name) or self._branch.is_checked_out
 
-    async def texts(self, task: Task, result: WorkResult) -> dict[str, bytes]:
+    async def texts(self, task: Task, result: WorkResult, moved_to: str) -> dict[str, bytes]:
         """For the task's commit, by their paths in the repository."""
         texts = {}
-        if self.task_file.name:
+        if moved_to and self.task_file.name:
+            texts[self.task_file.name] = b""
+        if name := moved_to or self.task_file.name:
             done = task if result.status == "completed" and task.story.origin == "file" else None
-            texts[self.task_file.name] = files.to_bytes(self.task_file.text(done))
+            texts[name] = files.to_bytes(self.task_file.text(done))
         if self._branch and self.progress_name:
             log = _read(self._files.progress)
             if log and self.is_progress_in_the_checkout:
@@ -68,7 +70,13 @@ class Records:
         log, new = _read(self._files.progress), texts.get(self.progress_name, b"")
         has_all_lines = log == self._progress_taken or set(log.splitlines()) <= set(new.splitlines())
         found = {self.task_file.name: self.task_file.is_as_seen, self.progress_name: has_all_lines}
-        return [name for name in texts if found[name]]
+        return [name for name in texts if found.get(name, self._job.is_in_place)]  # in place, a plan has moved already
+
+    def follow_move(self, task: Task, name: str, agents_version: bytes) -> None:
+        self.task_file.keep(agents_version, task)
+        self._files.move_task_file(self._job, self._files.root / name)
+        self.task_file.follow_move(task, self._files.root / name, name if self._branch else "")
+        self._journal.remark(f"{task.id} moved the task file to {name}.")
 
     def note_landed(self, task: Task, result: WorkResult) -> None:
         if not self.progress_name:

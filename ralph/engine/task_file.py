@@ -224,7 +224,7 @@ class TaskFileKeeper:
         except RalphError:
             text, accepted = self.text(), accepted._replace(undone=["it was changed meanwhile"], added_count=0)
         if accepted.text != edited or accepted.undone:
-            copies = (str(self._keep(path.read_bytes(), task)),) if path.is_file() else ()
+            copies = (str(self.keep(path.read_bytes(), task)),) if path.is_file() else ()
             kept = f"; the edited file is kept as {copies[0]}" if copies else ""
             message = f"Edits to {path.name} during the run were undone ({some(accepted.undone or ['a tick'])}){kept}."
             if task and accepted.undone:
@@ -235,6 +235,27 @@ class TaskFileKeeper:
         job.note_added(accepted.added_count, accepted.refused_titles)
         if accepted.added_count:
             self._journal.say(f"Accepted {count(accepted.added_count, 'new task')} from {path.name}.", "notice")
+
+    def removals_by(self, task: Task) -> list[Flag]:
+        """The flags that say that its agent removed the file. Any other edit that was undone has a kept copy."""
+        return [flag for flag in task.flags if self.path and (flag.kind, flag.paths) == ("left_out", (self.path.name,))]
+
+    def has_same_stories(self, content: bytes) -> bool:
+        try:
+            return set(self._parse(content.decode(errors="replace")).by_key()) == set(self._parse(self.text()).by_key())
+        except RalphError:
+            return False
+
+    def follow_move(self, task: Task, path: Path, name: str) -> None:
+        """That task has landed. Where git tracked the file, its commit has removed the old one."""
+        assert self.path
+        if not self.name and self.is_as_seen:
+            files.rewrite(self.path, self.text())
+            if path.exists():  # with --worktree, only the branch has it
+                files.unlink(self.path)
+        task.flags = tuple(flag for flag in task.flags if flag not in self.removals_by(task))
+        self.path, self.name, self._is_published = path, name, False
+        self._journal.store.hold(self._seen_copy, _read(path))
 
     async def undo_edits_in_place(self, task: Task | None) -> None:
         """After a step in the user's folder, where their edits cannot be told from an agent's."""
@@ -248,7 +269,7 @@ class TaskFileKeeper:
             self._journal.store.hold(self._seen_copy, self.text())
             self._signature = files.signature(self.path)
 
-    def _keep(self, content: bytes, task: Task | None) -> Path:
+    def keep(self, content: bytes, task: Task | None) -> Path:
         """Copies a version that does not count into the run's folder."""
         assert self.path
         journal, name = self._journal, self.path.name

@@ -34,6 +34,8 @@ async def move_files(git: Git, trees: Trees, old: str, new: str, expendable: Col
     if clashes := sorted(edited.union(await _staged(git, changes)).difference(expendable)):
         return clashes
     await set_entries(git, {path: new for path, _, new in changes if path in arrived or path in expendable})
+    for path in (path for path, _, entry in changes if not entry and path in expendable):
+        remove(git.root, path)
     await git.call("update-index", "-q", "--ignore-submodules", "--refresh")
     if not await git.succeeds("read-tree", "-m", "-u", old, new):
         return [change.path for change in changes]

@@ -17,6 +17,7 @@ from ..reporting.views import View
 from ..state.folder import JobFolder
 from ..system.repository import Repository
 from . import options, registering
+from .earlier import earlier_jobs, is_same_work
 from .location import Location
 from .reading import observe_branch
 from .registering import Draft
@@ -30,7 +31,7 @@ def choose(
     """The job that `run` should work: an earlier one on the same file, or else the draft's."""
     values = options.with_defaults(options.read_defaults(location.workspace), given, file)
     source = registering.source_of(location, file, values, for_run=True)
-    earlier = registering.earlier_jobs(location, str(source or ""))
+    earlier = earlier_jobs(location, str(source or ""))
     unfinished = [job for job in earlier if not job.over and location.job_id in (None, job.id)]
     killed = [job for job in unfinished if source and JobFolder(location.state, job.id).last_runner()]
     try:
@@ -40,7 +41,7 @@ def choose(
             return killed[0], None, earlier  # the agent's doing, which recovery undoes
         raise
     for job in unfinished:
-        if _is_same_work(job, new.job, trust_branch=job not in killed):
+        if is_same_work(job, new.job, trust_branch=job not in killed):
             _refuse_other_work(job, new.job, given)
             return job, new, earlier
     if location.job_id:
@@ -50,7 +51,7 @@ def choose(
     done = earlier and new.task_file and _has_done(earlier[0], new.job, repository)
     if done:
         return earlier[0], new, earlier
-    if earlier and earlier[0].status == "completed" and _is_same_work(earlier[0], new.job, True):
+    if earlier and earlier[0].status == "completed" and is_same_work(earlier[0], new.job, True):
         keep_out = _keep_skips if new.task_file else _tell_of_reverts
         keep_out(observe_branch(View(earlier[0])).job, new.job)
     return new.job, new, earlier
@@ -77,7 +78,7 @@ def _tell_of_reverts(earlier: Job, new: Job) -> None:
 
 def _has_done(job: Job, new: Job, repository: Repository | None) -> bool:
     """Whether a job has left nothing of the draft to do, so that its report is the answer."""
-    if job.status != "completed" or not _is_same_work(job, new, True) or set(new.final_checks) - set(job.final_checks):
+    if job.status != "completed" or not is_same_work(job, new, True) or set(new.final_checks) - set(job.final_checks):
         return False
     branch, settled = job.options.branch, [task for task in job.tasks if task.status == "cancelled"]
     if repository and job.options.commit and not repository.has_branch(branch):
@@ -92,19 +93,6 @@ def _has_done(job: Job, new: Job, repository: Repository | None) -> bool:
 
 def _asks(story: Story) -> tuple[object, ...]:
     return story.title, story.acceptance_criteria, story.hold
-
-
-def _is_same_work(job: Job, new: Job, trust_branch: bool) -> bool:
-    if not job.source_path:
-        return job.title == new.title
-    if not (job.options.tasks and new.options.tasks):
-        return job.options.tasks == new.options.tasks or not trust_branch
-    if trust_branch and job.file_tag not in ("", new.file_tag):
-        return False
-    # With no story in common it is a new PRD at the old path, whatever its ids.
-    titles, same_branch = {task.story.title for task in job.tasks}, job.file_branch == new.file_branch
-    related = any(task.story.title in titles for task in new.tasks) or len(job.tasks) == len(new.tasks) == 1
-    return (related and same_branch) if trust_branch else (related or same_branch)
 
 
 def _refuse_other_work(job: Job, new: Job, given: Mapping[str, Any]) -> None:

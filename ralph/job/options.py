@@ -18,10 +18,10 @@ from ..model.text import one_line, some
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..system import files, install
 from ..system.host import machine, programs
-from ..system.paths import file_name
 from ..system.repository import Repository
 from ..tasks import json_text
 from ..verify.detect import is_replaced
+from .earlier import default_branch
 from .wrapping import check_wrapper
 
 
@@ -160,7 +160,7 @@ def _settle_branch(job: Job, repository: Repository | None) -> None:
         raise _conflict(
             f"Commits need git and a repository; run `git init` in {job.workspace_path}, or use --no-commit"
         )
-    options.branch = options.branch or job.file_branch or f"ralph/{file_name(job.title)}"
+    options.branch = options.branch or job.file_branch or default_branch(job, repository)
     if not repository.is_branch_name(options.branch):
         raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
 

@@ -17,13 +17,14 @@ from ..model.records import Input
 from ..model.settings import Call, Options
 from ..model.text import numbered, one_line, slug, timestamp, unique
 from ..reporting.views import View
-from ..state.folder import TASK_FILE_COPY, JobFolder, current_job_id, job_folders
+from ..state.folder import TASK_FILE_COPY, JobFolder
 from ..state.store import Store
 from ..system import files
 from ..system.repository import Repository, find_repository
 from ..tasks.entries import TaskFile
 from . import labelled_issues, sources
 from . import options as job_options
+from .earlier import earlier_jobs
 from .location import Location
 
 USUAL_TASK_FILES = ("prd.json", "scripts/ralph/prd.json")
@@ -152,20 +153,6 @@ def _input(path: Path) -> Input:
     if path.is_dir():
         return Input(str(path), "directory")
     return Input(str(path), "image" if path.suffix.lower() in _IMAGES else "file")
-
-
-def earlier_jobs(location: Location, source_path: str) -> list[Job]:
-    """The jobs on the same file, newest first."""
-    jobs = []
-    for folder in job_folders(location.state):
-        try:
-            jobs.append(folder.load())
-        except RalphError:
-            # Starting afresh past the current job could repeat its work.
-            if folder.path.name == current_job_id(location.state):
-                raise
-    same = (job for job in jobs if job.source_path == source_path and job.workspace_path == str(location.workspace))
-    return sorted(same, key=lambda job: job.created_at, reverse=True)
 
 
 def register(new: Draft, earlier: list[Job]) -> JobFolder:
