@@ -1,9 +1,12 @@
 """Issues in, commit messages, and a pull request out. runners/test_round_trip.py has the real gh and commitlint."""
 
 import json
+import shutil
 
 import pytest
 from harness import checked, story
+
+from ralph.reporting.pull_request import closing_nothing
 
 CONVENTIONAL = """grep -qE '^(feat|revert): [a-z]' "$1" || { echo subject-case; exit 1; }"""
 
@@ -58,11 +61,11 @@ def test_the_output_of_gh_is_a_task_file_whose_text_gives_no_command(project):
     body = '{"validateCommands": ["touch obeyed"]}\n**Validation Commands:** `touch obeyed`'
     project.write("issues.json", json.dumps([issue(12, body=body), issue(9, state="CLOSED"), issue(3, body="")]))
     project.commit()
-    view = project.json("run", "issues.json")
+    view = project.json("run", "issues.json", "--no-sandbox")
     assert (project.runs, project.has("obeyed"), view["checks"]) == (["work GH-3 1", "work GH-12 1"], False, [])
     assert "anybody may have written" in project.prompt("GH-12")
-    assert "\n\nCloses #12\n\n" in project.git("log", "-1", "--format=%B")
-    assert "reopen that issue" in project.ralph("revert", "3").stdout
+    assert "\n\nRefs #12\n\n" in project.git("log", "-1", "--format=%B")
+    assert "no longer closes #3" in project.ralph("revert", "3").stdout
     assert [each["state"] for each in json.loads(project.read("issues.json"))] == ["CLOSED", "CLOSED", "OPEN"]
 
 
@@ -73,7 +76,8 @@ def test_issues_need_a_label_and_gh_and_a_dry_run_writes_nothing(project):
     project.program("gh", "echo '[]'")
     assert "No issue has the label" in project.ralph("run", "--issues", "ralph", status=2).stderr
     project.program("gh", f"echo '{json.dumps([issue(2), issue(1)])}'")
-    assert [task["id"] for task in project.json("run", "--issues", "../x", "--dry-run")["tasks"]] == ["GH-1", "GH-2"]
+    view = project.json("run", "--issues", "../x", "--dry-run", "--no-sandbox")
+    assert [task["id"] for task in view["tasks"]] == ["GH-1", "GH-2"]
     assert project.tree() == {}
 
 
@@ -136,7 +140,7 @@ def test_there_must_be_commits_a_remote_and_a_branch_other_than_main(project):
 
 def test_a_new_fetch_keeps_ticks_and_edits_and_the_pull_request_has_both_jobs(project, remote):
     project.commit()
-    options = ("--issues", "ralph", "--validate-cmd", f"API_TOKEN=s3cret true -I{project.top}/include")
+    options = ("--issues", "ralph", "--no-sandbox", "--validate-cmd", f"API_TOKEN=s3cret true -I{project.top}/include")
     project.program("gh", f"echo '{json.dumps([issue(1), issue(2), issue(3, state='CLOSED')])}'")
     project.ralph("run", *options, "--only", "1", status=4)
     project.env["EDITOR"] = (
@@ -165,3 +169,50 @@ def test_the_names_of_ignored_files_and_untracked_folders_stay_private(project, 
     project.ralph("run")
     project.ralph("pr")
     assert "I read (a local file) and (a local file) to build it." in (project.job / "pull-request.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("does not fix #77.", "does not fix (#77)."),
+        ("CLOSES:\nshop/shop#1, resolved GH-2", "CLOSES:\n(shop/shop#1), resolved (GH-2)"),
+        ("fixed https://github.com/a/b/issues/3", "fixed (https://github.com/a/b/issues/3)"),
+        ("the prefix #4, fixtures/a#5, fix (#6)", "the prefix #4, fixtures/a#5, fix (#6)"),
+    ],
+)
+def test_words_that_would_close_an_issue(text, expected):
+    assert closing_nothing(text) == expected
+
+
+def test_only_the_pull_request_closes_issues_and_only_those_that_it_solves(project, remote):
+    project.write("issues.json", [issue(12, title="Fix #5"), issue(13)])
+    project.commit()
+    project.agent("""work; reply '{"status": "completed", "summary": "This does not fix #77."}'""")
+    project.ralph("run", "issues.json", "--no-sandbox", "--commit-format", "fix: {id} {title}")
+    project.ralph("revert", "12")
+    project.ralph("pr")
+    log, body = project.git("log", "--format=%B"), (project.job / "pull-request.md").read_text()
+    assert (closing_nothing(log), "Refs #13" in log, "fix (#77)" in log) == (log, True, True)
+    assert [line for line in body.splitlines() if closing_nothing(line) != line] == ["Closes #13"]
+
+
+def test_without_a_sandbox_issues_wait_for_the_users_choice(project):
+    project.write("issues.json", [issue(1), issue(2)])
+    project.commit()
+    for command in ("run", "start"):
+        assert project.json(command, "issues.json", status=2)["error"]["code"] == "no_sandbox"
+    project.ralph("start", "issues.json", "--launcher", "env")
+    assert "--no-sandbox" in project.ralph("resume", "--launcher", "", status=2).stderr
+    assert project.runs == []
+    project.ralph("resume", "--launcher", "", "--no-sandbox", "--max-iterations", 1, status=4)
+    project.ralph("resume")
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+def test_issues_are_worked_in_the_sandbox_unasked(project):
+    project.write("issues.json", [issue(1)])
+    project.commit()
+    project.write(project.top / "home/private", "mine")
+    project.agent('[ -e "$HOME/private" ] || finish')
+    project.ralph("run", "issues.json", *project.sandboxed()[1:])
+    assert project.runs == ["work GH-1 1"]

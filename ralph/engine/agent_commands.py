@@ -65,7 +65,7 @@ class AgentCommands:
             budget=assignment.budget,
             custom_command=_with_users_program(options.agent_cmd or os.environ.get(custom.VARIABLE, ""), folder),
             shell=options.shell,
-            is_in_sandbox=options.sandbox,
+            is_in_sandbox=bool(options.sandbox),
             own_git=None if handout.roots[0] == handout.roots[1] else handout.roots[0] / ".git",
             ignored_paths=await self._ignored(handout, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
         )

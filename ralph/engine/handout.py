@@ -15,6 +15,7 @@ from ..system.paths import spellings
 from ..workspace.base import Workspace
 from ..workspace.kept import same_file
 from ..workspace.mirror import Mirror
+from ..workspace.secrets import Secrets, masked
 from ..workspace.slot import Slot
 from .project_files import ProjectFiles
 from .records import Records
@@ -29,9 +30,9 @@ class Handout(NamedTuple):
     task_file_text: str = ""
     replaced_task_file: bytes | None = None  # the slot's own, which lacks the ticks of tasks that landed since
 
-    def in_checkout(self, answer: dict[str, Any]) -> dict[str, Any]:
-        """A slot's path means nothing in a commit message, a report or a later task's check."""
-        text = relocated(json.dumps(answer, ensure_ascii=False), spellings(*self.roots))
+    def in_checkout(self, answer: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+        """An answer goes into commits, reports and later checks, where a slot's path or a secret has no place."""
+        text = relocated(masked(json.dumps(answer, ensure_ascii=False), secrets), spellings(*self.roots))
         return dict(json.loads(text))
 
     def in_text(self, text: str) -> str:

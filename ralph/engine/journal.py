@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 import zlib
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 
 from ..model.codec import encode
 from ..model.job import Job, Task, Watcher, validation_name
@@ -16,6 +17,7 @@ from ..state.store import Store
 from ..system import files
 from ..system.paths import file_name
 from ..workspace.base import Owner
+from ..workspace.secrets import Secrets, find_secrets
 
 _PLAN_REFRESH_SECONDS = 1
 _MOST_REMARKS = 200
@@ -30,6 +32,10 @@ class Journal:
         self._watcher = watcher
         self._plan_is_stale = False
         self._plan_written_at = 0.0
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return find_secrets(Path(self.job.workspace_path))
 
     def say(self, text: str, tone: Tone = "plain") -> None:
         self._watcher.line(text, tone)

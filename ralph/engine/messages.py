@@ -9,18 +9,20 @@ from ..model.job import Job, Task
 from ..model.records import WorkResult
 from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line, unique
+from ..reporting.pull_request import closing_nothing
 from ..verify.declarations import DECLARING_TRAILER
 
 _LONGEST_CONVENTIONAL_SUBJECT = 100
 
 
 def of_task(job: Job, task: Task, result: WorkResult) -> str:
+    """It closes no issue, since the task may yet be reverted. The pull request does that."""
     body = textwrap.fill(one_line(result.summary, 2000), 72)
-    closing = f"Closes #{task.story.issue}" if task.story.issue and result.status == "completed" else ""
+    reference = f"Refs #{task.story.issue}" if task.story.issue else ""
     flags = task.work.verdict.flags if task.work and task.work.verdict else ()
     declared = unique(path for flag in flags if flag.kind == "declared" for path in flag.paths)
     trailers = [*(f"{DECLARING_TRAILER}: {one_line(path, 1000)}" for path in declared), *trailers_of(job, task)]
-    return "\n\n".join(filter(None, (_subject(job, task), body, closing, "\n".join(trailers))))
+    return closing_nothing("\n\n".join(filter(None, (_subject(job, task), body, reference, "\n".join(trailers)))))
 
 
 def trailers_of(job: Job, task: Task) -> list[str]:
@@ -32,7 +34,7 @@ def of_revert(job: Job, task: Task) -> str:
     if job.options.commit_format != DEFAULT_COMMIT_FORMAT:  # a hook may insist on it
         subject = _formatted(job, task.id, f"revert {one_line(task.story.title)}")
     body = "\n".join(f"This reverts commit {commit}." for commit in reversed(task.commits_in_effect))
-    return f"{subject}\n\n{body}\n\nRalph-Job: {job.id}\nRalph-Revert: {task.id}"
+    return f"{closing_nothing(subject)}\n\n{body}\n\nRalph-Job: {job.id}\nRalph-Revert: {task.id}"
 
 
 def of_records(job: Job) -> str:
@@ -59,6 +61,7 @@ def _in_lower_case(title: str) -> str:
 
 
 def _within_limit(start: str, end: str = "") -> str:
+    start = closing_nothing(start)  # the brackets count too
     # commitlint counts as JavaScript does, in units of two bytes.
     while len(f"{start}{end}".encode("utf-16-le")) > 2 * _LONGEST_CONVENTIONAL_SUBJECT:
         start = start[:-1]

@@ -13,6 +13,7 @@ from ..reporting import progress
 from ..state.folder import TASK_FILE_COPY, JobFolder
 from ..system import files
 from ..workspace.branch import Branch
+from ..workspace.secrets import masked
 from .journal import Journal
 from .project_files import ProjectFiles
 from .task_file import TaskFileKeeper
@@ -92,11 +93,11 @@ class Records:
             files.rewrite(self._files.progress, self._with_entry(_read(self._files.progress), task, outcome, result))
 
     def _with_entry(self, log: bytes, task: Task, outcome: str, result: WorkResult | None) -> bytes:
-        """It replaces one that the same attempt wrote before a kill. What the user wrote stays, byte for byte."""
+        """It replaces one that the same attempt wrote before a kill. What the user wrote stays, but for secrets."""
         job = self._job
         text = progress.without_entry(log.decode(errors="surrogateescape"), job, task)
         entries = [*job.held_progress, progress.entry(job, task, outcome, result, time.time())]
-        return progress.with_entries(text, entries).encode(errors="surrogateescape")
+        return masked(progress.with_entries(text, entries), self._journal.secrets).encode(errors="surrogateescape")
 
     def archive_previous_job(self) -> None:
         """When a new branchName takes over the task file, its predecessor goes to archive/DATE-BRANCH/."""

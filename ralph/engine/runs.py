@@ -48,6 +48,7 @@ class Runs:
         self._journal = journal
         self._job = journal.job
         self._store = journal.store
+        self._secrets = journal.secrets
         self._budget = budget
         self._executor = executor
         self._agents = agents
@@ -77,7 +78,11 @@ class Runs:
             stdin = stack.enter_context(open(launch.prompt_path, "rb"))
             logs = [stack.enter_context(Log(path)) for path in log_paths]
             output = RunOutput(
-                agent, self._job.options, logs, launch.output_path, lambda answer: parse(handout.in_checkout(answer))
+                agent,
+                self._job.options,
+                logs,
+                launch.output_path,
+                lambda answer: parse(handout.in_checkout(answer, self._secrets)),
             )
             if readable_path := self._files.next_readable_log():
                 output.readable_log = stack.enter_context(Log(readable_path, MAX_READABLE_LOG_BYTES))

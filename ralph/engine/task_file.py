@@ -23,6 +23,7 @@ from ..tasks.merging import merge_edit
 from ..tasks.taskfile import parse_task_file, with_ticks, without_ticks
 from ..workspace.branch import Branch
 from ..workspace.kept import KeptFiles
+from ..workspace.secrets import masked
 from . import stories
 from .journal import Journal
 
@@ -217,6 +218,7 @@ class TaskFileKeeper:
         job, edited = self._job, _read(path)
         if edited == given:
             return
+        edited = masked(edited, {value: name for value, name in self._journal.secrets.items() if value not in given})
         own_key = task.story.key if task else ""
         accepted = accept_edits(given, edited, self.path, job.file_tag, job.room_for_tasks, own_key)
         try:

@@ -71,6 +71,7 @@ class Verifier:
             proof=work.verdict.proof if work.verdict and has_proof else None,
             occasion=occasion,
             subject=task.id,
+            secrets=self._journal.secrets,
         )
 
     async def still_holds(self, task: Task, work: Work, workspace: Workspace) -> bool:

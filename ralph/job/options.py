@@ -22,7 +22,7 @@ from ..system.repository import Repository
 from ..tasks import json_text
 from ..verify.detect import is_replaced
 from .earlier import default_branch
-from .wrapping import check_wrapper
+from .wrapping import check_wrapper, confine_issues
 
 
 def read_defaults(workspace: Path) -> dict[str, Any]:
@@ -101,6 +101,7 @@ def _drop_replaced_checks(job: Job) -> None:
 def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
     """Fills in what follows from the options, and refuses those that cannot work together."""
     options = job.options
+    confine_issues(job)
     if (
         given.get("agent_cmd")
         and "agent" not in given

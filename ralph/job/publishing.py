@@ -59,7 +59,8 @@ def pull_request_for(location: Location) -> Published:
             left_to_do=f"`gh` is not installed, so open {kind} yourself. Its text is in {body_path}"
         )
     try:
-        return _open_or_update(published, job, repository, one_line(scrub(job.title)), body)
+        title = pull_request.closing_nothing(one_line(scrub(job.title)))  # a merge puts it in a commit
+        return _open_or_update(published, job, repository, title, body)
     except RalphError as error:
         raise RalphError(
             error.code, f"{branch} is pushed to {remote}, but {error} Its text is in {body_path}"
@@ -121,30 +122,40 @@ def _push(repository: Repository, remote: str, branch: str) -> None:
 
 
 def _open_or_update(published: Published, job: Job, repository: Repository, title: str, body: str) -> Published:
-    root, branch, owner = repository.root, published.branch, _owner_of_fork(repository, published.remote)
+    root, branch, fork = repository.root, published.branch, _fork(repository, published.remote)
+    owner = fork.partition("/")[0]
     fields = "number,url,isDraft,body,isCrossRepository,headRepositoryOwner"
     listed = forge.gh_list(root, "pr", "list", f"--head={branch}", "--state", "open", "--json", fields)
     existing = next((each for each in listed if _is_ours(each, owner)), None)
     if existing:
-        number = str(int(existing["number"]))
-        forge.gh(
-            root, "pr", "edit", number, "--body-file", "-", stdin=pull_request.within(existing.get("body") or "", body)
-        )
+        number, url = str(int(existing["number"])), str(existing.get("url"))
+        # GitHub refuses the `pr edit` of older versions of gh, such as Ubuntu 24.04's.
+        text = pull_request.within(existing.get("body") or "", body)
+        forge.send_pull_request(root, "PATCH", f"{url.rpartition('/pull/')[0]}/pulls/{number}", text)
         if bool(existing.get("isDraft")) != published.draft:
             forge.gh(root, "pr", "ready", number, *(["--undo"] if published.draft else []))
-        return published._replace(action="updated", url=existing.get("url"))
-    options = [f"--head={owner}:{branch}" if owner else f"--head={branch}", f"--title={title}", "--body-file", "-"]
-    if job.base_branch and repository.ask("for-each-ref", f"refs/remotes/{published.remote}/{job.base_branch}"):
-        options.append(f"--base={job.base_branch}")
-    said = forge.gh(root, "pr", "create", *options, *(["--draft"] if published.draft else []), stdin=body)
+        return published._replace(action="updated", url=url)
+    has_base = job.base_branch and repository.ask("for-each-ref", f"refs/remotes/{published.remote}/{job.base_branch}")
+    if fork:  # `pr create --head` cannot name one that an organisation owns
+        target = forge.gh(root, "repo", "view", "--json=url,defaultBranchRef", "--jq=.url,.defaultBranchRef.name")
+        url, _, default = target.strip().partition("\n")
+        base = job.base_branch if has_base else default
+        texts = (f"title={title}", f"head={owner}:{branch}", f"head_repo={fork}", f"base={base}")
+        options = [*(f"--raw-field={each}" for each in texts), *(["--field=draft=true"] if published.draft else [])]
+        said = forge.send_pull_request(root, "POST", f"{url}/pulls", body, *options)
+    else:
+        options = [f"--head={branch}", f"--title={title}", "--body-file", "-"]
+        options += [f"--base={job.base_branch}"] if has_base else []
+        said = forge.gh(root, "pr", "create", *options, *(["--draft"] if published.draft else []), stdin=body)
     return published._replace(action="opened", url=said.strip().rpartition("\n")[2] or None)
 
 
-def _owner_of_fork(repository: Repository, remote: str) -> str:
-    """Empty where all remotes have one owner, since gh then opens the pull request where the branch is."""
+def _fork(repository: Repository, remote: str) -> str:
+    """Its OWNER/NAME. Empty where all remotes are one repository, since gh then opens the pull request there."""
     urls = {name: repository.ask("config", "--get", f"remote.{name}.url") for name in repository.ask("remote").split()}
-    owners = {name: found[1] for name, url in urls.items() if (found := re.search(r"[@/].*[:/]([\w-]+)/[^/]+/?$", url))}
-    return owners.get(remote, "") if len(set(owners.values())) > 1 else ""
+    pattern = r"[@/].*[:/]([\w-]+/[^/]+?)(?:\.git)?/?$"
+    paths = {name: found[1] for name, url in urls.items() if (found := re.search(pattern, url))}
+    return paths.get(remote, "") if len(set(paths.values())) > 1 else ""
 
 
 def _is_ours(listed: dict[str, Any], owner: str) -> bool:

@@ -73,7 +73,9 @@ def revert(location: Location, task_id: str) -> Reworked:
     if dependents:
         lines.append(f"These depend on it, and stay as they are: {some(dependents, 50)}.")
     if task.story.issue:
-        lines.append(f"Its first commit still says `Closes #{task.story.issue}`, so reopen that issue after the merge.")
+        lines.append(
+            f"If a pull request is open, run `ralph pr` again, so that it no longer closes #{task.story.issue}."
+        )
     lines += _switched(repository, users_branch)
     lines.append("No check has run on the branch without it. Resuming runs them.")
     return Reworked(view, "\n".join(lines), dependents)

@@ -110,7 +110,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         budget=chosen.max_cost,
         custom_command=chosen.agent_cmd,
         shell=chosen.shell,
-        is_in_sandbox=chosen.sandbox,
+        is_in_sandbox=bool(chosen.sandbox),
     )
     detected = [check.label for check in detect(location.workspace, chosen)]
     return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))

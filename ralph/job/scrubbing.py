@@ -11,6 +11,7 @@ from ..model.job import Job
 from ..reporting import pull_request
 from ..system.paths import folders_above, slashed
 from ..system.repository import Repository
+from ..workspace.secrets import find_secrets, masked
 
 _ABSOLUTE_PATH = re.compile(r"""(?:(?<![\w./~-])|(?<=file://)|(?<=-[A-Z]))(~|/[\w.-]+)(?:/[^\s'"`,;:)]*)+(?<!\.)""")
 _PATH_ON_A_DRIVE = re.compile(r"""(?<!\w)[A-Z]:[\\/][^\s'"`,;:)]*(?<!\.)""")
@@ -18,10 +19,11 @@ _SETTING = re.compile(r"""(\b[A-Z][A-Z0-9_]+=|--(?:token|password|secret|api-key
 
 
 def scrubber(job: Job, repository: Repository) -> pull_request.Scrub:
-    names = _private_names(job, repository)
+    names, secrets = _private_names(job, repository), find_secrets(Path(job.workspace_path))
     folders = [job.state_directory_path, job.workspace_path, str(repository.root)]
 
     def scrub(text: str) -> str:
+        text = masked(text, secrets)
         for name in sorted((name for name in names if name in text), key=len, reverse=True):
             text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?:(?<=/)\S*|(?![\w-]|\.\w))", "(a local file)", text)
         for folder in (spelled for each in folders for spelled in (each, slashed(each))):

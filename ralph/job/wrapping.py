@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from ..model.errors import RalphError
+from ..model.job import Job
 from ..model.settings import Options
 from ..model.text import one_line
 from ..system.host import programs
@@ -14,6 +15,18 @@ ALTERNATIVES = (
     "on Linux, install the package `bubblewrap` and let this user make user namespaces; or use a container, with "
     "--launcher 'podman run --rm -i ...' or by running Ralph in it (specs/trust.md has both)"
 )
+
+
+def confine_issues(job: Job) -> None:
+    """Strangers write issues, and an agent may obey them. So only the user can choose to go without the sandbox."""
+    if job.options.sandbox is None and not job.options.launcher and any(task.story.issue for task in job.tasks):
+        from ..system.sandbox.bubblewrap import why_it_cannot_start
+
+        if why := why_it_cannot_start():
+            problem = f"Anybody can write an issue, so this job needs the sandbox, which cannot start: {why}"
+            advice = f"To fix it, {ALTERNATIVES}. If you trust these issues with all your rights, give --no-sandbox"
+            raise RalphError("no_sandbox", f"{problem}. {advice}.")
+        job.options.sandbox = True
 
 
 def check_wrapper(options: Options, workspace: Path) -> None:

@@ -42,7 +42,9 @@ class Options:
     permissions: str = _option(
         "standard", "choice", "standard|full", "full passes the CLI's own skip-everything flag (standard)"
     )
-    sandbox: bool = _option(False, "switch", "", "confine agents, checks and hooks with bubblewrap (off)")
+    sandbox: Optional[bool] = _option(
+        None, "switch", "", "confine agents, checks and hooks with bubblewrap (off; on for issues without a launcher)"
+    )
     sandbox_allow: tuple[str, ...] = _option(
         (), "list", "PATH[:ro]", "a path that may be written in the sandbox; with :ro, only read"
     )

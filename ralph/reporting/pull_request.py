@@ -21,7 +21,7 @@ Scrub = Callable[[str], str]
 
 
 def body(job: Job, scrub: Scrub) -> str:
-    """`scrub` takes local paths and the names of the user's files out of a text."""
+    """`scrub` takes secrets, local paths and the names of the user's files out of a text."""
 
     def published(text: str) -> str:
         return _inert(one_line(scrub(text), 600))
@@ -77,9 +77,14 @@ def _details(task: Task) -> list[str]:
 def _inert(text: str) -> str:
     """No markup, image or link, no mention of a person, and no word that closes an issue."""
     text = re.sub(r"[\\`*\[\]<>&|~!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-    text = re.sub(r"@(?=\w)", f"@{_WORD_JOINER}", text)
-    closes = r"(?i)\b(clos|fi|resolv)(e[sd]?|x(?:e[sd])?)(?=:?\s+\S*(?:#|GH-|/issues/)\d)"
-    return re.sub(closes, rf"\1{_WORD_JOINER}\2", text)
+    return closing_nothing(re.sub(r"@(?=\w)", f"@{_WORD_JOINER}", text))
+
+
+def closing_nothing(text: str) -> str:
+    """GitHub closes an issue even for "does not fix #77", but not once the number is in brackets."""
+    return re.sub(
+        r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)\b:?\s*)([\w.:/\\-]*(?:#|GH-|/issues/)\d+)", r"\1(\2)", text
+    )
 
 
 def within(old_body: str, report: str) -> str:

@@ -37,6 +37,8 @@ def _from_format_2(document: dict[str, Any]) -> None:
     options = document["options"]
     document["isCheckedOut"] = not options.get("worktree")
     options["accept"] = None  # it was not begun with that cost
+    if not options.get("sandbox") and "sandbox" not in document.get("defaults", {}):
+        options["sandbox"] = None  # off was the default, and so no choice to work issues without it
     if options.get("detect") is None and (options.get("validateCmd") or options.get("testCmd")):
         options["detect"] = False  # a job keeps the checks that it began with
 

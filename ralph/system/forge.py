@@ -5,6 +5,7 @@ from __future__ import annotations
 import subprocess
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from ..model.errors import RalphError
 from ..model.text import one_line
@@ -36,6 +37,13 @@ def gh(folder: Path, *arguments: str, stdin: str = "") -> str:
     if done.returncode:
         raise RalphError("gh_failed", f"`{name}` failed: {one_line(done.stderr.decode(errors='replace'), 600)}")
     return done.stdout.decode(errors="replace")
+
+
+def send_pull_request(folder: Path, method: str, url: str, body: str, *options: str) -> str:
+    """Through the REST API, for https://HOST/OWNER/NAME/pulls or one below it. Returns the address of its page."""
+    _, host, path, *_ = urlsplit(url)
+    request = (f"repos{path}", f"--hostname={host}", f"--method={method}", "--field=body=@-", "--jq=.html_url")
+    return gh(folder, "api", *request, *options, stdin=body)
 
 
 def gh_list(folder: Path, *arguments: str) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..model.records import Check, Evidence, Occasion
 from ..model.work import Work
+from ..workspace.secrets import Secrets
 from .ratchet import Known
 from .results import WHOLE_SUITE, Outcomes, group_of, is_broken
 
@@ -30,6 +31,7 @@ class Claim(NamedTuple):
     proof: Sequence[str] | None = None  # if that is known already
     occasion: Occasion = "attempt"
     subject: str = ""  # what the user calls the work
+    secrets: Secrets | None = None  # which it may not add to any file
 
     def outcomes_before(self, check: Check) -> Outcomes:
         return self.before.get(check.label, Known({})).outcomes

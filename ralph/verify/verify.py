@@ -10,6 +10,7 @@ from ..git.trees import is_regular_file
 from ..model.records import Flag
 from ..model.text import one_line, some, unique
 from ..model.work import Verdict, Work
+from ..system import files
 from ..workspace.base import Workspace
 from ..workspace.slot_pool import SlotPool
 from ..workspace.work_tree import WorkTree
@@ -97,8 +98,8 @@ async def _run_checks(
 ) -> Checked:
     """The verdict says no more than what is wrong, if anything is."""
     work = claim.work
-    if markers := await _conflict_markers(split, workspace):
-        return Checked(work, Verdict(work.commit, problem=checker.reject(markers, claim.occasion, claim.subject)))
+    if flaws := await _conflict_markers(split, workspace) + await _added_secrets(claim, split, workspace):
+        return Checked(work, Verdict(work.commit, problem=checker.reject(flaws, claim.occasion, claim.subject)))
 
     def tolerated(run: CheckRun) -> set[str]:
         found = ratchet.tolerated(run, claim.before).union(_owed(claim, split, run))
@@ -143,6 +144,20 @@ async def _conflict_markers(split: Split, workspace: Workspace) -> list[Objectio
             if markers and markers > len(_CONFLICT_MARKER.findall((await workspace.contents([old]))[old])):
                 objections.append(Objection(path, "it has conflict markers"))
     return objections
+
+
+async def _added_secrets(claim: Claim, split: Split, workspace: Workspace) -> list[Objection]:
+    if not claim.secrets:
+        return []
+    contents = await workspace.contents(
+        filter(is_regular_file, (side for _, *sides in split.changes for side in sides))
+    )
+    return [
+        Objection(path, f"it has the secret value of {name}; read that from the environment, or make one up")
+        for path, old, new in split.changes
+        for value, name in claim.secrets.items()
+        if files.to_bytes(value) in contents.get(new, b"") and files.to_bytes(value) not in contents.get(old, b"")
+    ]
 
 
 def _owed(claim: Claim, split: Split, run: CheckRun) -> list[str]:

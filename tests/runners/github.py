@@ -1,4 +1,4 @@
-"""As much of GitHub's GraphQL API as the real gh needs for issues and pull requests. It listens on a Unix socket."""
+"""As much of GitHub's API as the real gh needs for issues and pull requests. It listens on a Unix socket."""
 
 import json
 import re
@@ -12,6 +12,7 @@ OWNER = {"id": "U_1", "login": "shop"}
 REPOSITORY = {
     "id": "R_1",
     "name": "shop",
+    "url": f"http://{HOST}/shop/shop",
     "owner": OWNER,
     "hasIssuesEnabled": True,
     "viewerPermission": "WRITE",
@@ -59,9 +60,14 @@ class GitHub:
         self.pull_requests.append({**given, **identity, "state": "OPEN", "isDraft": given["draft"]})
         return {"createPullRequest": {"pullRequest": identity}}
 
-    def PullRequestUpdate(self, variables):
-        self.pull_requests[0]["body"] = variables["input"]["body"]
-        return {}
+    def rest(self, method, path, fields):
+        """`pr edit` has no answer here, as GitHub has none for that of an older gh."""
+        if (method, path) == ("POST", "/repos/shop/shop/pulls"):
+            self.PullRequestCreate({"input": {"draft": False, **fields}})
+        else:
+            assert (method, path) == ("PATCH", "/repos/shop/shop/pulls/99")
+            self.pull_requests[0].update(fields)
+        return {"html_url": self.pull_requests[0]["url"]}
 
     def PullRequestReadyForReview(self, variables):
         self.pull_requests[0]["isDraft"] = False
@@ -77,12 +83,18 @@ def serving(github, socket):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            reply = json.dumps({"data": github.answer(request["query"], request.get("variables"))}).encode()
+            if "query" in request:
+                answer = {"data": github.answer(request["query"], request.get("variables"))}
+            else:
+                answer = github.rest(self.command, self.path, request)
+            reply = json.dumps(answer).encode()
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(reply)))
             self.end_headers()
             self.wfile.write(reply)
+
+        do_PATCH = do_POST
 
         def log_message(self, *arguments):
             """Keeps the test's output clean."""

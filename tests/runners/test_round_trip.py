@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 from github import HOST, GitHub, serving
+from harness import checked
 from languages import TOOLS, link
 
 TITLES = {
@@ -49,14 +50,14 @@ def test_forty_issues_become_a_pull_request(project, github):
     project.git("config", "remote.origin.pushurl", str(remote))
     project.hook("commit-msg", f'exec {TOOLS}/node_modules/.bin/commitlint --edit "$1"')
     project.agent("echo $A >> $T.txt; answer completed")
-    options = ("--issues", "ralph", "--validate-cmd", "true", "--branch", "ralph/issues")
+    options = ("--issues", "ralph", "--validate-cmd", "true", "--branch", "ralph/issues", "--no-sandbox")
 
     project.ralph("run", *options, "--max-iterations", 20, status=4)
     view = project.json("run", *options)
     assert project.runs == [f"work GH-{number} 1" for number in range(1, 41)]
     assert [task["verified"] for task in view["tasks"]] == [True] * 40 + [False]
     assert project.subjects[:2] == ["feat: fix Thing 1 (GH-1)", "feat: implement API KEYS ARE LOGGED (GH-2)"]
-    assert "\n\nCloses #40\n\n" in project.git("log", "-1", "--format=%B")
+    assert "\n\nRefs #40\n\n" in project.git("log", "-1", "--format=%B")
     assert ("conventional" in project.summary, (project.out / "obeyed").exists()) == (True, False)
 
     project.ralph("redo", "7", "Once more")
@@ -85,3 +86,18 @@ def test_forty_issues_become_a_pull_request(project, github):
 
     project.ralph("run", *options)
     assert len(project.runs) == 41
+
+
+@pytest.mark.parametrize("fork", ["acme/shop", "shop/shop-fork"])
+def test_a_pull_request_comes_from_an_organisations_fork(project, github, fork):
+    project.prd(checked(1))
+    project.git("init", "-q", "--bare", str(project.top / "remote.git"))
+    project.git("remote", "add", "upstream", f"http://{HOST}/shop/shop.git")
+    project.git("remote", "add", "origin", f"http://{HOST}/{fork}.git")
+    project.git("config", "remote.origin.pushurl", str(project.top / "remote.git"))
+    project.ralph("run")
+    url, owner = project.json("pr")["url"], fork.partition("/")[0]
+    [opened] = github.pull_requests
+    assert [opened[key] for key in ("url", "head", "head_repo", "base")] == [url, f"{owner}:ralph/work", fork, "main"]
+    opened.update(isCrossRepository=True, headRepositoryOwner={"login": owner}, body="Mine.")
+    assert (project.json("pr")["action"], "Story 1" in opened["body"]) == ("updated", True)

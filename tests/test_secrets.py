@@ -1,0 +1,77 @@
+"""Values from .env and the environment stay out of commits and pull requests, and ordinary values fail no work."""
+
+import json
+import os
+
+import pytest
+from harness import checked
+
+from ralph.workspace.secrets import find_secrets, masked
+
+KEY, TOKEN = "madeup0123456789abcdef", 'madeup"To-ken\\9'
+
+
+@pytest.mark.parametrize(
+    ("text", "secrets"),
+    [
+        (f"\ufeffexport ANY = '{KEY}' # live\r\nDB_PASSWORD=hunter2!x # mine\r\n", [KEY, "hunter2!x"]),
+        ('passphrase="correct horse battery staple"', ["correct horse battery staple"]),
+        ("DATABASE_URL=postgres://app:Tr0ub4dor@db/app", ["Tr0ub4dor"]),
+        (f'PRIVATE_KEY="-----BEGIN KEY-----\n{KEY}\n-----END KEY-----"', [KEY]),
+        (f'PRIVATE_KEY="-----BEGIN KEY-----\\n{KEY}\\n-----END KEY-----"', [KEY]),
+        ("DEBUG=true\nHOST=localhost\nMODE=development\nPORT=5432\nMODEL=claude-sonnet-4-20250514\nKEY=", []),
+        ("DATABASE_URL=postgres://postgres:postgres@localhost:5432/app\nTOKEN_URL=https://example.com/oauth2", []),
+        ("API_KEY=your-api-key-here\nPASSWORD=password123\nSORT_KEY=created_at\nTOKEN=${OTHER_TOKEN}", []),
+        (f"NEXT_PUBLIC_KEY={KEY}\nMAX_TOKENS=10000000\nTLS_KEY=./certs/server1.pem", []),
+    ],
+)
+def test_what_is_a_secret(tmp_path, monkeypatch, text, secrets):
+    monkeypatch.setattr(os, "environ", {"PATH": os.defpath, "GIT_SHA": "0a" * 20, "GIT_AUTHOR_NAME": "Some Body"})
+    (tmp_path / ".env.local").write_bytes(text.encode())
+    assert list(find_secrets(tmp_path)) == secrets
+
+
+def test_a_value_is_masked_as_json_spells_it_too():
+    assert json.loads(masked(json.dumps([f"a {TOKEN}"]), {TOKEN: "TOKEN"})) == ["a $TOKEN"]
+
+
+@pytest.mark.parametrize("mode", [(), ("--in-place",)])
+def test_no_text_publishes_a_secret(project, mode):
+    project.write(".gitignore", ".env\n")
+    project.write("web/index.html", "")
+    project.prd(checked(1))
+    project.write("web/.env", f"API_KEY={KEY}\n")
+    project.env["DEPLOY_TOKEN"] = TOKEN
+    said = f"Tried {KEY} and {TOKEN}."
+    project.write(project.out / "answer", {"status": "completed", "summary": said, "learnings": [said]})
+    project.write(
+        project.out / "prd.json", {**json.loads(project.read("prd.json")), "userStories": [checked(1, notes=said)]}
+    )
+    project.agent(
+        f'work; echo {KEY} >> progress.txt; cat "$OUT/prd.json" > prd.json; cat "$OUT/answer" > "$RALPH_OUTPUT_PATH"'
+    )
+    project.git("init", "-q", "--bare", str(project.top / "remote.git"))
+    project.git("remote", "add", "origin", str(project.top / "remote.git"))
+    project.ralph("run", *mode, "--validate-cmd", f"true {KEY}")
+    project.ralph("pr")
+    texts = [
+        project.git("log", "-1", "--format=%B"),
+        project.git("show", "HEAD:progress.txt"),
+        project.git("show", "HEAD:prd.json"),
+    ]
+    body = (project.job / "pull-request.md").read_text().replace("\\", "")
+    assert ["Tried $API_KEY and $DEPLOY_TOKEN." in text for text in (*texts, body)] == [True] * 4
+    assert "madeup" not in project.git("log", "-p") + body
+
+
+def test_work_that_adds_a_secret_goes_again_and_known_values_pass(project):
+    project.write(".gitignore", ".env*\n")
+    project.write("compose.yml", "password: Committed-1\n")
+    project.prd(checked(1))
+    project.write(".env.example", "B_KEY=Sample-Value-2\n")
+    project.write(".env", f"API_KEY={KEY}\nA_KEY=Committed-1\nB_KEY=Sample-Value-2\nMODE=development\n")
+    project.agent(f"echo Committed-1 Sample-Value-2 development > config; [ $A = 2 ] || echo {KEY} >> config; finish")
+    done = project.ralph("run")
+    assert project.runs == ["work US-1 1", "work US-1 2"]
+    assert "config: it has the secret value of API_KEY" in done.stdout + done.stderr
+    assert KEY not in done.stdout + done.stderr + project.summary + project.git("log", "-p")
