@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from ralph.model import FORMAT_VERSION
+from ralph.state.migration import upgrade
 
 
 def test_a_job_folder_of_format_1_opens_whole_and_goes_on(project):
@@ -109,3 +110,10 @@ def test_a_task_of_an_older_job_can_be_reverted_sent_back_and_edited(project, ve
     assert (project.subjects[-1], view["unchecked_commits"]) == ("feat: US-2 - Reworded", [])
     assert project.git("status", "--porcelain") == " M mine.txt\nA  staged.txt\n?? untracked.txt"
     assert f"from {project.git('rev-parse', 'main')[:7]}" in project.summary
+
+
+@pytest.mark.parametrize(("defaults", "sandbox"), [({}, None), ({"sandbox": False}, False)])
+def test_an_older_default_is_no_choice_to_go_without_the_sandbox(defaults, sandbox):
+    document = {"formatVersion": 2, "tasks": [], "options": {"sandbox": False}, "defaults": defaults}
+    upgrade(document)
+    assert document["options"]["sandbox"] is sandbox

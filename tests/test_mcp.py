@@ -127,3 +127,15 @@ def test_without_the_extra_one_sentence_says_what_to_install(folder):
     error = folder.ralph("mcp", status=2).stderr
     assert error.count("\n") == 1
     assert ("pip install 'mcp>=" if sys.version_info >= (3, 10) else "Python 3.10") in error
+
+
+@needs_sdk
+def test_a_job_from_issues_needs_a_sandbox_or_the_choice_to_go_without(project):
+    project.write("issues.json", [{"number": 1, "title": "Bug", "body": "", "state": "OPEN"}])
+    project.commit()
+
+    async def start(call, client):
+        assert "no_sandbox" in await call("start_job", tasks_file="issues.json")
+        return await call("start_job", tasks_file="issues.json", sandbox=False)
+
+    assert with_server(project, start)["status"] == "planned"
