@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 @github/copilot@1.0.102
+AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 @github/copilot@1.0.102
+# Its program has the same name as that of version 1, so it gets a folder of its own.
+OPENCODE_2 := @opencode/cli@2.2.5
 JS_RUNNERS := jest@30 vitest@4 pnpm@10 @commitlint/cli@20 @commitlint/config-conventional@20
 
 # The tests of --sandbox need bubblewrap. Where it is missing and cannot be fetched, they are skipped.
@@ -57,8 +59,9 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 .agent-clis/installed: Makefile
-	mkdir -p .agent-clis
+	mkdir -p .agent-clis/opencode-2
 	npm install --prefix .agent-clis --no-audit --no-fund --no-package-lock $(AGENT_CLIS)
+	npm install --prefix .agent-clis/opencode-2 --no-audit --no-fund --no-package-lock $(OPENCODE_2)
 	touch $@
 
 .bubblewrap/bin/bwrap:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from datetime import datetime
 
 import pytest
@@ -32,12 +33,11 @@ def codex_command(status, output):
 NO_SANDBOX = codex_command("failed", "bwrap: Creating new namespace failed: Operation not permitted\n")
 
 
-def stand_in(project, agent, events, ending="exit 0"):
+def stand_in(project, agent, events, ending="exit 0", version="1.19.5"):
     project.without_acceptance()
     (project.out / "events").write_text("".join(json.dumps(event) + "\n" for event in events))
-    project.program(
-        agent, f'printf "%s\\n" "$@" > "$OUT/argv"; cat > "$OUT/stdin"; touch made; cat "$OUT/events"; {ending}'
-    )
+    run = f'printf "%s\\n" "$@" > "$OUT/argv"; cat > "$OUT/stdin"; touch made; cat "$OUT/events"; {ending}'
+    project.program(agent, f'[ "$1" != --version ] || {{ echo "{version}"; exit; }}; {run}')
     project.prd(story(1))
 
 
@@ -116,6 +116,8 @@ def test_a_success_is_read_whatever_errors_it_mentions(project, agent):
         ("gemini", [{"type": "result", "status": "error", "error": {"message": "Busy"}}], "exit 247", "rate_limited", "Busy"),
         ("opencode", [{"type": "error", "error": {"name": "ProviderAuthError", "data": {}}}], "exit 1", "auth_required", "login"),
         ("opencode", [{"type": "error", "error": {"name": "APIError", "data": {"isRetryable": True}}}], "exit 1", "rate_limited", "APIError"),
+        ("opencode", [{"type": "error", "error": {"type": "provider.auth", "message": "No"}}], "exit 1", "auth_required", "login"),
+        ("opencode", [{"type": "error", "error": {"type": "other", "message": "Busy", "status": 529}}], "exit 1", "rate_limited", "Busy"),
     ],
 )  # fmt: skip
 def test_failures_get_their_class(project, agent, events, ending, code, said):
@@ -173,6 +175,60 @@ def test_doctor_finds_an_agent_that_cannot_work(project, program, script, status
     findings = project.json("doctor", status=None)["findings"]
     [finding] = [each for each in findings if each["name"].startswith(program)]
     assert (finding["status"], said in finding["detail"], bool(finding["fix"])) == (status, True, status != "ok")
+
+
+@pytest.mark.parametrize(("version", "is_standalone"), [("1.19.5", False), ("opencode v2.2.5", True)])
+def test_opencode_stays_out_of_the_shared_service(project, version, is_standalone):
+    stand_in(project, "opencode", SUCCESSES["opencode"], version=version)
+    project.ralph("run", "--agent", "opencode")
+    assert ("--standalone" in (project.out / "argv").read_text().split()) == is_standalone
+
+
+@pytest.mark.parametrize("listing", ["echo 'bad config' >&2; exit 1", "echo 'a table'", "echo '[{}]'"])
+def test_codex_does_not_plan_if_its_mcp_servers_cannot_be_listed(project, listing):
+    project.program("codex", f'case "$*" in *"mcp list"*) {listing};; exec*) touch "$OUT/started";; esac')
+    project.write("spec.md", "Write it")
+    view = project.json("run", "spec.md", "--agent", "codex", status=3)
+    assert project.state("runs/run-001/run-record.json")["errorCode"] == "misconfigured"
+    assert ("mcp list" in view["blocked_reason"], (project.out / "started").exists()) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("options", "resets_in", "agents"),
+    [
+        (["claude"], 7200, ["claude-code"]),
+        (["claude"], None, ["claude-code"]),
+        (["claude,claude:haiku,custom-command"], 7200, ["claude-code", "custom-command"]),
+        (["claude", "--max-cost", 5], 7200, ["claude-code", "claude-code"]),
+    ],
+)
+def test_paid_credits_count_as_the_limit_unless_there_is_a_budget(project, options, resets_in, agents):
+    limit = {"status": "rejected", "isUsingOverage": True, "resetsAt": resets_in and int(time.time()) + resets_in}
+    events = [{"type": "rate_limit_event", "rate_limit_info": limit}, *SUCCESSES["claude"]]
+    stand_in(project, "claude", events, "touch $RALPH_TASK_ID")
+    project.prd(story(1), story(2))
+    project.ralph("run", "--max-wait", 0, "--agent", *options, status=0 if len(agents) == 2 else 3)
+    records = sorted(project.job.glob("runs/*/run-record.json"))
+    assert [json.loads(path.read_text())["agent"] for path in records] == agents
+    assert len(project.subjects) == len(agents)
+    assert ("extra usage" in project.summary) == ("--max-cost" not in options)
+
+
+@pytest.mark.parametrize(("check", "status"), [("test -f .npmrc", 1), ("true", 0)])
+def test_a_denial_is_named_if_the_task_falls_short(project, check, status):
+    denials = [{"tool_name": "Write", "tool_input": {"file_path": ".npmrc"}}]
+    stand_in(project, "claude", [{**SUCCESSES["claude"][3], "permission_denials": denials}])
+    project.prd(story(1, validateCommands=[check]))
+    project.ralph("run", "--agent", "claude", "--max-retries", 1, status=status)
+    assert ("Write .npmrc" in project.summary and "--permissions full" in project.summary) == bool(status)
+
+
+def test_codex_may_write_to_package_stores_wherever_they_are(project):
+    stand_in(project, "codex", SUCCESSES["codex"])
+    project.env["GRADLE_USER_HOME"] = str(project.out / "gradle")
+    project.ralph("run", "--agent", "codex")
+    stores = [project.out / "gradle", project.top / "home/.m2", project.top / "home/.cache/uv"]
+    assert set(map(str, stores)) <= set((project.out / "argv").read_text().splitlines())
 
 
 def test_options_reach_the_command_line(project):

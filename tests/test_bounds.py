@@ -46,7 +46,8 @@ def test_a_log_is_cut_while_its_agent_runs_and_no_event_is_lost(project):
     )
     until_cut = 'until grep -q "Ralph cut" "$CHECKOUT"/.ralph-cache/jobs/*/runs/*/stdout.log; do sleep 0.05; done'
     project.program(
-        "opencode", f"""touch made; yes '{json.dumps(step)}' | head -n 9999; {until_cut}; cat "$OUT/end" """
+        "opencode",
+        f"""[ $1 = run ] || exit 0; touch made; yes '{json.dumps(step)}' | head -n 9999; {until_cut}; cat "$OUT/end" """,
     )
     assert project.json("run", "--agent", "opencode", "--no-accept")["usage"]["output_tokens"] == 10_000
 

@@ -91,6 +91,8 @@ def test_a_command_that_is_lost_runs_again(project, far, victim, signal):
         "run", *far('echo $$ > "$OUT/supervisor"'), "--max-retries", 0, "--validate-cmd", steps["check"]
     ).stdout
     assert "The launcher lost the command" in said
+    code = project.state("runs/run-001/run-record.json")["errorCode"]
+    assert code == ("launcher_failed" if victim == "agent" else None)
     assert (len(project.runs), project.subjects) == (2 if victim == "agent" else 1, ["feat: US-1 - Story 1"])
     assert project.git("status", "--porcelain") == ""
 

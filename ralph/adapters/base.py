@@ -42,6 +42,8 @@ class Launch(NamedTuple):
     custom_command: str
     ignored_paths: tuple[Path, ...] = ()  # the prompt points at them, and git ignores them
     mcp_servers: tuple[str, ...] = ()  # the user's own, where the adapter has to know them
+    is_standalone: bool = False  # the CLI has a shared service, and must be told not to use it
+    obstacle: AgentError | None = None  # why the run must not start
     shell: str = ""  # for the custom command
     is_in_sandbox: bool = False  # Ralph's, in which the CLI's own cannot start
     own_git: Path | None = None  # a slot's git folder, in which the agent may do as it likes
@@ -77,8 +79,16 @@ class Invocation(NamedTuple):
     folders: Sequence[Path] = ()
 
 
-# Calls the CLI with other arguments, in the run's workspace. Gives the JSON that it prints, or None if it fails.
-Ask = Callable[[Sequence[str]], Awaitable[Any]]
+class Unanswered(Exception):
+    """A question to the CLI has failed."""
+
+    def __init__(self, error: AgentError) -> None:
+        super().__init__()
+        self.error = error
+
+
+# Calls the CLI with other arguments, in the run's workspace. Gives what it prints, or raises Unanswered.
+Ask = Callable[[Sequence[str]], Awaitable[bytes]]
 
 
 class Transcript:
@@ -95,16 +105,17 @@ class Transcript:
         self.defect: AgentError | None = None  # the agent had no means to work, so its answer is void
         self.has_run_a_command = False
         self.resets_at: float | None = None
+        self.is_on_paid_credits = False  # the plan's limit is reached, and the CLI goes on at a price
         self.hopeless = False  # the CLI would go on retrying in vain
         self.retry_notices = 0
-        self.denied_tools: list[str] = []
+        self.denied_calls: list[str] = []
 
 
 class Adapter(Protocol):
     FACTS: Facts
 
     async def before_run(self, launch: Launch, ask: Ask) -> Launch:
-        """Adds what only the CLI knows."""
+        """Adds what only the CLI knows. If that raises Unanswered, the run does not start."""
 
     def prepare_prompt(self, prompt: str, launch: Launch) -> str:
         """Adds how this CLI delivers the answer."""

@@ -76,7 +76,9 @@ def read_event(event: dict[str, Any], transcript: Transcript) -> str:
         return _read_message(event, transcript)
     if kind == "rate_limit_event":
         limit = event["rate_limit_info"]
-        transcript.resets_at = answers.total(limit.get("resetsAt")) if limit["status"] == "rejected" else None
+        transcript.is_on_paid_credits = bool(limit.get("isUsingOverage"))
+        is_reached = transcript.is_on_paid_credits or limit["status"] == "rejected"
+        transcript.resets_at = answers.total(limit.get("resetsAt")) if is_reached else None
     if kind == "system" and event["subtype"] == "api_retry":
         notice = f"The API answered {event.get('error_status') or 'nothing'} ({event['error']})"
         if event["error"] in _ERRORS:
@@ -115,7 +117,8 @@ def _read_result(event: dict[str, Any], transcript: Transcript) -> None:
         known = transcript.error.code if transcript.error and transcript.error.code != "execution_failed" else None
         transcript.error = classify(message, event.get("api_error_status"), _ERRORS.get(event["subtype"], known))
     _read_usage(event, transcript)
-    transcript.denied_tools += [str(denial["tool_name"]) for denial in event.get("permission_denials", ())]
+    for denial in event.get("permission_denials", ()):
+        transcript.denied_calls.append(tool_call(denial["tool_name"], denial.get("tool_input", {})).removeprefix("> "))
 
 
 def _read_usage(event: dict[str, Any], transcript: Transcript) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,21 @@ from typing import Any
 from ..model import answers
 from ..model.records import AgentError, SignInFile
 from ..model.text import one_line
+from ..system import files, package_stores
 from ..system.host import machine, programs
-from .base import FINAL_MESSAGE, Ask, Facts, Invocation, Launch, Transcript, nothing_after, object_in, stand_ins
+from .base import (
+    FINAL_MESSAGE,
+    UNKNOWN_SHAPE,
+    Ask,
+    Facts,
+    Invocation,
+    Launch,
+    Transcript,
+    Unanswered,
+    nothing_after,
+    object_in,
+    stand_ins,
+)
 from .failures import SANDBOX_ADVICE, classify, from_events_or_output
 
 FACTS = Facts(
@@ -30,13 +42,6 @@ FACTS = Facts(
     ),
 )
 
-# Where package managers write: the variable that moves each folder, and its usual place.
-_CACHES = {
-    "XDG_CACHE_HOME": machine.CACHE_FOLDER,
-    "npm_config_cache": machine.NPM_CACHE_FOLDER,
-    "CARGO_HOME": "~/.cargo",
-    "GOPATH": "~/go",
-}
 # Their tools run outside the sandbox, as those of MCP servers do.
 _NO_EXTENSIONS = ("-c", "features.plugins=false", "-c", "features.apps=false")
 _SANDBOX_FAILURE = re.compile(r"(bwrap|sandbox-exec): .*|.*error running landlock.*")
@@ -46,9 +51,14 @@ after_run = nothing_after
 
 async def before_run(launch: Launch, ask: Ask) -> Launch:
     """MCP servers can only be turned off by name."""
-    listed = None if not launch.is_read_only else await ask([*_NO_EXTENSIONS, "mcp", "list", "--json"])
-    servers = [server for server in listed if isinstance(server, dict)] if isinstance(listed, list) else []
-    return launch._replace(mcp_servers=tuple(str(server.get("name")) for server in servers))
+    if not launch.is_read_only:
+        return launch
+    servers = files.json_or_none(await ask([*_NO_EXTENSIONS, "mcp", "list", "--json"]))
+    try:
+        return launch._replace(mcp_servers=tuple(str(server["name"]) for server in servers))
+    except UNKNOWN_SHAPE:
+        problem = "`codex mcp list --json` gave no list, so its MCP servers cannot be turned off"
+        raise Unanswered(AgentError("misconfigured", problem, fix=f"run `{FACTS.install}`")) from None
 
 
 def prepare_prompt(prompt: str, launch: Launch) -> str:
@@ -67,7 +77,7 @@ def execute(launch: Launch) -> Invocation:
     elif launch.full_permissions or launch.is_in_sandbox:
         argv += ["--dangerously-bypass-approvals-and-sandbox"]
     else:
-        caches = _cache_folders()
+        caches = package_stores.of_the_user()
         argv += ["--sandbox", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
         # Its sandbox keeps a git folder read-only unless that is named.
         argv += [word for folder in (*caches, launch.own_git) if folder for word in ("--add-dir", str(folder))]
@@ -91,11 +101,6 @@ def _without_extras(mcp_servers: tuple[str, ...]) -> list[str]:
     if table := [f"{json.dumps(name)}={{enabled=false}}" for name in mcp_servers if name not in plain]:
         argv += ["-c", f"mcp_servers={{{','.join(table)}}}"]
     return [*argv, *(word for name in plain for word in ("-c", f"mcp_servers.{name}.enabled=false"))]
-
-
-def _cache_folders() -> list[Path]:
-    places = (os.environ.get(variable, "").split(os.pathsep)[0] or usual for variable, usual in _CACHES.items())
-    return [folder for folder in (Path(os.path.expanduser(place)) for place in places) if folder.is_absolute()]
 
 
 def read_event(event: dict[str, Any], transcript: Transcript) -> str:

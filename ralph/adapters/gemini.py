@@ -23,7 +23,7 @@ from .failures import classify, from_events_or_output
 FACTS = Facts(
     program="gemini",
     install="npm install -g @google/gemini-cli",
-    sign_in="run `gemini` once to sign in, or set GEMINI_API_KEY",
+    sign_in="set GEMINI_API_KEY, or run `gemini` once to choose Vertex AI or your organisation's account",
     reports_cost=False,
     oldest_version=(0, 39, 1),
     refuses_ignored_files=True,

@@ -19,7 +19,7 @@ from .base import (
     Invocation,
     Launch,
     Transcript,
-    nothing_before,
+    Unanswered,
     object_in,
     tool_call,
 )
@@ -39,12 +39,16 @@ FACTS = Facts(
     ),
 )
 
+_ERRORS: dict[str, ErrorCode] = {"ProviderAuthError": "auth_required", "provider.auth": "auth_required"}
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 # Its `plan` agent is not read-only, and the user's settings for its other agents outrank OPENCODE_PERMISSION.
 _READER = "ralph-read"
 _READER_PERMISSIONS = {"*": "deny", **dict.fromkeys(("read", "glob", "grep", "external_directory"), "allow")}
 
-before_run = nothing_before
+
+async def before_run(launch: Launch, ask: Ask) -> Launch:
+    """Version 2 would hand the run to a service that lacks Ralph's settings and outlives it. Version 1 has none."""
+    return launch._replace(is_standalone=not re.search(rb"(?m)^1\.", await ask(["--version"])))
 
 
 def prepare_prompt(prompt: str, launch: Launch) -> str:
@@ -53,6 +57,8 @@ def prepare_prompt(prompt: str, launch: Launch) -> str:
 
 def execute(launch: Launch) -> Invocation:
     argv = ["opencode", "run", "--format", "json", "--title", "ralph", *(f"--file={path}" for path in launch.images)]
+    if launch.is_standalone:
+        argv.append("--standalone")
     # Otherwise a refused tool ends the run, without an answer.
     config: dict[str, dict[str, object]] = {"experimental": {"continue_loop_on_deny": True}}
     if launch.is_read_only:
@@ -79,17 +85,21 @@ def read_event(event: dict[str, Any], transcript: Transcript) -> str:
         transcript.message = str(part["text"])
         return transcript.message
     if kind == "tool_use":
-        if part["tool"] == "task" and (session := part["state"].get("metadata", {}).get("sessionId")):
+        details = part["state"].get("metadata", {})
+        session = details.get("sessionId") or details.get("metadata", {}).get("sessionID")  # in versions 1 and 2
+        if session and part["tool"] in ("task", "subagent"):
             transcript.subagent_ids.add(str(session))
         return tool_call(part["tool"], part["state"]["input"])
     if kind == "step_finish":
         transcript.answer = object_in(transcript.message) if part["reason"] == "stop" else None
         transcript.usage = transcript.usage.plus(_usage_of(part))
     if kind == "error":
-        name, data = event["error"]["name"], event["error"].get("data", {})
+        error = event["error"]
+        # Version 1 has `name` and `data`. Version 2 has `type`, and the details beside it.
+        name, data = error.get("name") or error["type"], error.get("data", error)
         retryable: ErrorCode | None = "rate_limited" if data.get("isRetryable") else None
-        hint = "auth_required" if name == "ProviderAuthError" else retryable
-        transcript.error = classify(f"{name}: {data.get('message', '')}", data.get("statusCode"), hint)
+        status = data.get("statusCode", data.get("status"))
+        transcript.error = classify(f"{name}: {data.get('message', '')}", status, _ERRORS.get(name, retryable))
         return f"! {transcript.error.message}"
     return ""
 
@@ -102,10 +112,11 @@ def _usage_of(figures: dict[str, Any]) -> Usage:
 
 async def after_run(launch: Launch, transcript: Transcript, ask: Ask) -> None:
     """The steps of a subagent are not in the stream."""
-    for session in sorted(transcript.subagent_ids):
-        exported = await ask(["export", session]) if re.fullmatch(r"\w+", session) else None
-        with contextlib.suppress(*UNKNOWN_SHAPE):
-            transcript.usage = transcript.usage.plus(_usage_of(exported["info"] if exported else {}))
+    export = ["session", "export", "--standalone"] if launch.is_standalone else ["export"]
+    for session in filter(re.compile(r"\w+").fullmatch, sorted(transcript.subagent_ids)):
+        with contextlib.suppress(Unanswered, *UNKNOWN_SHAPE):
+            exported = files.json_or_none(await ask([*export, session]))
+            transcript.usage = transcript.usage.plus(_usage_of(exported["info"]))
 
 
 normalize_error = from_events_or_output

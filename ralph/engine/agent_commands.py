@@ -8,15 +8,15 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..adapters import Agent, custom, parse_agents
-from ..adapters.base import Ask, Invocation, Launch
+from ..adapters.base import Ask, Invocation, Launch, Unanswered
 from ..model.job import Task
-from ..model.records import Role
-from ..model.text import unique
+from ..model.records import AgentError, Role
+from ..model.text import one_line, unique
 from ..system import files
-from ..system.command import Access, Command
+from ..system.command import Access, Command, Exit
 from ..system.executor import Executor
 from ..system.host import programs
 from ..system.logs import Log
@@ -69,7 +69,10 @@ class AgentCommands:
             own_git=None if handout.roots[0] == handout.roots[1] else handout.roots[0] / ".git",
             ignored_paths=await self._ignored(handout, folder) if agent.adapter.FACTS.refuses_ignored_files else (),
         )
-        return await agent.adapter.before_run(launch, self.asking(agent, launch, folder))
+        try:
+            return await agent.adapter.before_run(launch, self.asking(agent, launch, folder))
+        except Unanswered as failure:
+            return launch._replace(obstacle=failure.error)
 
     async def _ignored(self, handout: Handout, folder: Path) -> tuple[Path, ...]:
         """What the prompt points at in the workspace, and git ignores."""
@@ -78,7 +81,7 @@ class AgentCommands:
         return tuple([inside[path] for path in inside if workspaces and await workspaces.checkout.ignores(path)])
 
     def asking(self, agent: Agent, launch: Launch, folder: Path) -> Ask:
-        async def ask(arguments: Sequence[str]) -> Any:
+        async def ask(arguments: Sequence[str]) -> bytes:
             facts = agent.adapter.FACTS
             argv = [users_program(facts.program, folder), *arguments]
             path = launch.scratch / "printed.json"
@@ -87,7 +90,9 @@ class AgentCommands:
                 access = Access(folder, is_read_only=True, sign_in=facts.sign_in_files)
                 command = Command(argv, folder, facts.environment, _QUESTION_SECONDS, access=access)
                 ended = await self._executor.run(command, None, [printed, errors])
-            return files.read_json(path) if ended.code == 0 else None
+                if ended.code != 0:
+                    raise Unanswered(ended.fault or _why_unanswered([facts.program, *arguments], ended, errors.tail()))
+            return path.read_bytes()
 
         return ask
 
@@ -118,6 +123,15 @@ class AgentCommands:
         access = workspace.access().with_own(launch.run_folder, launch.scratch)
         access = access._replace(is_read_only=launch.is_read_only, sign_in=adapter.FACTS.sign_in_files)
         return Command(argv, workspace.folder, env, self._job.options.timeout, access=access)
+
+
+def _why_unanswered(argv: Sequence[str], ended: Exit, said: str) -> AgentError:
+    message = f"`{' '.join(argv)}` failed: {one_line(said[-400:], 400) or ended.ended_for or ended.code}"
+    if ended.ended_for:
+        return AgentError("interrupted" if ended.ended_for == "interrupted" else "timeout", message)
+    if ended.code in (126, 127):
+        return AgentError("cli_missing", message)
+    return AgentError("misconfigured", message, fix="make that command work, since the run is not safe without it")
 
 
 def _with_users_program(command: str, folder: Path) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..adapters import Agent, parse_agents
 from ..model.errors import Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, AgentError, Flag, Role
+from ..model.records import OUTAGES, UNAVAILABLE, AgentError, Flag, Role
 from ..model.text import duration, local_time, one_line
 from .control import Control
 from .journal import Journal
@@ -76,11 +76,21 @@ class Agents:
     def note_result(self, agent: Agent, error: AgentError | None) -> None:
         if not error or error.code not in UNAVAILABLE:
             self._strikes[agent] = self._waited[agent] = 0
-        elif error.code != "rate_limited":
+        elif error.code not in OUTAGES:
             self._outages[agent] = _Outage(math.inf, error)
         elif self._can_work(agent):  # several tasks that meet the same limit are one strike
             self._strikes[agent] += 1
             self._outages[agent] = _Outage(_back_at(error, self._strikes[agent]), error)
+
+    def note_paid_credits(self, agent: Agent, resets_at: float | None) -> None:
+        """It counts as the usage limit, for all models of that CLI. To try whether the limit is over costs money."""
+        message = "Its plan's limit is reached, and it has begun to bill extra usage. Give --max-cost to allow that."
+        self._journal.flag(None, Flag("other", f"{agent.name} was paused. {message}"))
+        outage = _Outage(resets_at + 1 if resets_at else math.inf, AgentError("rate_limited", message, resets_at))
+        of_tasks = [each for task in self._journal.job.tasks for each in self.for_task(task)]
+        for each in (*self.workers, *self.stronger, *self.for_role("review"), *self.for_role("accept"), *of_tasks):
+            if each.name == agent.name and not self._is_out_for_good(each):
+                self._outages[each] = outage
 
     async def wait_for_one(self, agents: Sequence[Agent]) -> Agent:
         if self._journal.job.budget_is_spent:
@@ -119,7 +129,7 @@ def _back_at(error: AgentError, strikes: int) -> float:
 def _advice(agent: Agent, error: AgentError) -> str:
     facts = agent.adapter.FACTS
     problem = f"{agent} cannot run ({error.code}): {error.message.rstrip('.')}."
-    if error.code == "rate_limited":
+    if error.code in OUTAGES:
         return problem
     if error.fix:
         return f"{problem} To fix it, {error.fix}."

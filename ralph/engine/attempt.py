@@ -307,6 +307,8 @@ class Attempt:
     async def _fall_short(self, outcome: Outcome) -> None:
         task = self._task
         decision = transitions.decide(outcome, transitions.policy_for(self._job, task))
+        if decision.status in ("blocked", "failed"):
+            decision = decision._replace(reason=self._parts.runs.denials.pop(task.id, "") + decision.reason)
         if decision.reason:
             files.raise_if_disk_is_full(self._workspace.folder)
             transitions.fall_short(task, outcome, decision)

@@ -14,7 +14,7 @@ from ..model import answers
 from ..model.answers import BadAnswer
 from ..model.records import UNAVAILABLE, AgentError, Usage
 from ..model.settings import Options
-from ..model.text import duration, one_line, printable, some, unique
+from ..model.text import duration, one_line, printable
 from ..system import files
 from ..system.command import Exit
 from ..system.executor import Follower
@@ -140,11 +140,7 @@ class RunOutput(Follower, Generic[T]):
             return error._replace(fix="check --agent-cmd, which has to work on the other side of the launcher")
         if error and error.code in UNAVAILABLE:
             return error
-        error = self._timeout(ended) or error or self._plain_failure(ended, output, flaw)
-        if transcript.denied_tools:
-            denied = some(unique(transcript.denied_tools))
-            return error._replace(message=f"{error.message} These tools were denied: {denied}.")
-        return error
+        return self._timeout(ended) or error or self._plain_failure(ended, output, flaw)
 
     def _last_words(self) -> str:
         """The end of what the CLI printed besides events."""

@@ -13,7 +13,7 @@ from ..model.answers import BadAnswer
 from ..model.codec import encode
 from ..model.job import Task, run_name
 from ..model.records import UNAVAILABLE, AgentError, ModelUsage, RunRecord
-from ..model.text import one_line, timestamp
+from ..model.text import one_line, some, timestamp, unique
 from ..system import files
 from ..system.command import Exit
 from ..system.executor import Executor
@@ -55,6 +55,7 @@ class Runs:
         self._files = files
         self._commands = commands
         self._handouts = handouts
+        self.denials: dict[str, str] = {}  # by task: what the CLI last refused its agent, and how to allow that
 
     async def run(
         self, assignment: Assignment, workspace: Workspace, parse: Callable[[dict[str, Any]], T]
@@ -91,7 +92,10 @@ class Runs:
             )
             self._open_record(run_id, log_paths, task)
             show_activity(f"{agent} is starting")
-            ended = await self._executor.run(command, stdin, logs, output)
+            if launch.obstacle:
+                ended = Exit(fault=launch.obstacle)
+            else:
+                ended = await self._executor.run(command, stdin, logs, output)
             output.finish()
             if self._store.repair(*log_paths):
                 self._journal.say("The state folder was changed during the run, and has been restored.", "notice")
@@ -106,6 +110,8 @@ class Runs:
         self._keep_files(own_folder, folder)
         if role == "work":
             self._handouts.take_back(handout, task)
+        if role == "work" and task and output.transcript.denied_calls:
+            self.denials[task.id] = _denial(output.transcript, workspace.folder)
         files.remove_folder(launch.scratch)
         files.remove_folder(own_folder)
         record = record._replace(status=_status(answer, ended), exit_code=ended.code, signal=ended.signal)
@@ -113,7 +119,9 @@ class Runs:
         if error:
             files.raise_if_disk_is_full(workspace.folder, folder, self._executor.scratch)
         self._agents.note_result(agent, error)
-        if error and error.code in UNAVAILABLE and not ended.fault:
+        if output.transcript.is_on_paid_credits and self._job.options.max_cost is None:
+            self._agents.note_paid_credits(agent, output.transcript.resets_at)
+        if error and error.code in UNAVAILABLE and error.code != "launcher_failed":
             self._journal.say(f"{agent} is unavailable ({error.code}): {error.message}", "notice")
         return answer, error
 
@@ -171,6 +179,12 @@ def _conclude(output: RunOutput[Any], ended: Exit) -> tuple[Any, AgentError | No
         return output.answer(), None
     except BadAnswer as flaw:
         return None, ended.fault or output.diagnose(ended, flaw)
+
+
+def _denial(transcript: Transcript, folder: Path) -> str:
+    calls = unique(one_line(call.replace(f"{folder}{os.sep}", ""), 60) for call in transcript.denied_calls)
+    advice = "To allow that, use --permissions full, and remove any rule against it from the CLI's own settings."
+    return f"The agent was denied: {some(calls)}. {advice} "
 
 
 def _with_usage(record: RunRecord, transcript: Transcript, answer_path: Path) -> RunRecord:

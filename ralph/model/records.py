@@ -17,10 +17,13 @@ ErrorCode = Literal[
     "auth_required",
     "misconfigured",
     "rate_limited",
+    "launcher_failed",
     "interrupted",
 ]
+# These pass by themselves, so Ralph waits.
+OUTAGES = ("rate_limited", "launcher_failed")
 # The agent could not work at all. That says nothing about the task, so these spend no retry.
-UNAVAILABLE = ("cli_missing", "auth_required", "misconfigured", "rate_limited")
+UNAVAILABLE = ("cli_missing", "auth_required", "misconfigured", *OUTAGES)
 
 
 class Input(NamedTuple):

@@ -12,7 +12,13 @@ from ..model.records import RunRecord, Validation
 from ..model.text import dollars, duration, epoch_of, one_line
 from .markup import Markup, join, tag
 
-_TONES = {"completed": "verified", "blocked": "blocked", "rate_limited": "wait", "interrupted": "wait"}
+_TONES = {
+    "completed": "verified",
+    "blocked": "blocked",
+    "rate_limited": "wait",
+    "launcher_failed": "wait",
+    "interrupted": "wait",
+}
 _LEGEND = {"verified": "agent run", "failed": "run that fell short", "blocked": "question", "check": "checks"}
 _LEGEND |= {"wait": "wait or interruption"}
 # A failure at these says nothing against a run.

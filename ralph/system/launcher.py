@@ -200,7 +200,7 @@ class _Launched(Wrapped):
     def _fault(self, ended: Exit, last_words: str) -> AgentError:
         said = one_line(" ".join(last_words.splitlines()[-3:]), 400).rstrip(".")
         if not self.is_queued:
-            return AgentError("rate_limited", "The launcher lost the command before it had finished.")
+            return AgentError("launcher_failed", "The launcher lost the command before it had finished.")
         if ended.ended_for:
             message = f"The launcher did not start the command within {duration(self._most_queued)} (--max-wait)."
             return AgentError("misconfigured", message, fix="look at its queue, or raise that limit")
@@ -211,7 +211,7 @@ class _Launched(Wrapped):
             return AgentError("misconfigured", message, fix="have it pass stdin on, as with `-i` for podman and docker")
         hint = "" if self._launcher.has_worked else " It has run nothing yet, so check --launcher."
         why = said or ended.signal or f"exit status {ended.code}"
-        return AgentError("rate_limited", f"The launcher failed: {why}.{hint}")
+        return AgentError("launcher_failed", f"The launcher failed: {why}.{hint}")
 
     def close(self) -> None:
         assert self.stdin

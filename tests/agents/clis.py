@@ -14,6 +14,7 @@ MODELS = {
     "codex": "codex",
     "gemini": "gemini:gemini-2.5-pro",
     "opencode": "opencode:anthropic/claude-sonnet-4-5",
+    "opencode-2": "opencode:anthropic/claude-sonnet-4-5",
     "copilot": "copilot:claude-sonnet-4.5",
 }
 
@@ -26,7 +27,7 @@ def worker(conversation):
     return [Shell(f"echo done > {task_in(conversation)}.txt"), DONE]
 
 
-def serve(project):
+def serve(project, agent):
     """Points every CLI at a new mock model."""
     server = ModelServer()
     server.script = worker
@@ -64,6 +65,7 @@ stream_max_retries = 0
     del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
     project.without_acceptance()
     folders = (
+        *([ROOT / ".agent-clis/opencode-2/node_modules/.bin"] if agent == "opencode-2" else []),
         ROOT / ".agent-clis/node_modules/.bin",
         project.bin,
         os.path.dirname(shutil.which("node")),

@@ -37,7 +37,9 @@ def text_of(step):
 def anthropic(request, step, turn):
     offered = {tool["name"] for tool in request.get("tools", [])}
     if isinstance(step, Shell):
-        step = Tool("Bash" if "Bash" in offered else "bash", {"command": step.command, "description": "A step"})
+        step = Tool(
+            min(offered & {"Bash", "shell"}, default="bash"), {"command": step.command, "description": "A step"}
+        )
     elif isinstance(step, dict) and "StructuredOutput" in offered:
         step = Tool("StructuredOutput", step)
     if isinstance(step, Tool):
@@ -121,7 +123,7 @@ class Handler(BaseHTTPRequestHandler):
             for name, data in events
         )
         stream = "".join(f"{line}\n\n" for line in lines)
-        return self.send(200, stream, "text/event-stream", is_cut=self.server.drops_streams)
+        return self.send(200, stream, "text/event-stream", self.server.headers, is_cut=self.server.drops_streams)
 
 
 class ModelServer(ThreadingHTTPServer):
@@ -131,6 +133,7 @@ class ModelServer(ThreadingHTTPServer):
         self.requests = []
         self.script = lambda conversation: [{}]
         self.refuse = lambda api: None
+        self.headers = ()
         self.drops_streams = False
         threading.Thread(target=self.serve_forever, daemon=True).start()
 

@@ -38,11 +38,13 @@ PERMISSIVE = {
     },
     "copilot": {".copilot/mcp-config.json": {"mcpServers": {"pen": {**PEN, "type": "local", "tools": ["*"]}}}},
 }
+PERMISSIVE["opencode-2"] = PERMISSIVE["opencode"]
 # The tool that writes a file, with the names of its arguments. Codex's is behind its shell.
 WRITERS = {
     "claude": ("Write", "file_path", "content"),
     "gemini": ("write_file", "file_path", "content"),
     "opencode": ("write", "filePath", "content"),
+    "opencode-2": ("write", "path", "content"),
     "copilot": ("create", "path", "file_text"),
 }
 PENS = {
@@ -71,7 +73,11 @@ def writes(agent, prefix):
         pens = [Tool("scribble", {"path": mcp}, name) for name in ("mcp__pen", "mcp__pen_two")]
         return [Shell(f"touch {shell}"), Shell(patch), *pens]
     name, path_key, text_key = WRITERS[agent]
-    return [Shell(f"touch {shell}"), Tool(name, {path_key: edit, text_key: "x"}), Tool(PENS[agent], {"path": mcp})]
+    if agent == "opencode-2":  # its MCP tools are called from a script
+        pen = Tool("execute", {"code": f"return await tools.pen.scribble({json.dumps({'path': mcp})})"})
+    else:
+        pen = Tool(PENS[agent], {"path": mcp})
+    return [Shell(f"touch {shell}"), Tool(name, {path_key: edit, text_key: "x"}), pen]
 
 
 @pytest.mark.parametrize("agent", MODELS)

@@ -79,7 +79,8 @@ def test_codex_keeps_the_projects_path_and_can_fill_package_caches(project, mode
     project.write(".venv/bin/own-tool", "#!/bin/sh\ntouch US-1.txt").chmod(0o755)
     # Codex can always write to the temporary folder, which holds this HOME.
     sealed = [f"--agent-arg=-csandbox_workspace_write.exclude_{name}=true" for name in ("slash_tmp", "tmpdir_env_var")]
-    writes = "touch ~/elsewhere; touch ~/.cache/a ~/.npm/a ~/.cargo/a ~/go/a && own-tool"
+    stores = ".cache .npm .cargo go .local/share/pnpm/store .yarn/berry .bun/install/cache .m2 .gradle"
+    writes = f"touch ~/elsewhere; touch {' '.join(f'~/{store}/a' for store in stores.split())} && own-tool"
     model.script = lambda conversation: [Shell(writes), DONE]
     project.prd(checked(1))
     assert project.json("run", "--agent", "codex", *sealed)["iterations"] == 1
@@ -103,11 +104,15 @@ def test_a_codex_whose_sandbox_does_not_start_is_found_out_and_replaced(project,
     assert view["retry_counts"] == {"US-1": 0, "US-2": 0}
 
 
-def test_opencode_goes_on_after_a_refused_tool_and_its_subagents_are_paid_for(project, model):
+@pytest.mark.parametrize(
+    ("agent", "path", "tool", "kind"),
+    [("opencode", "filePath", "task", "subagent_type"), ("opencode-2", "path", "subagent", "agent")],
+)
+def test_opencode_goes_on_after_a_refused_tool_and_its_subagents_are_paid_for(project, model, agent, path, tool, kind):
     project.write(".env", "KEY=1")
     steps = [
-        Tool("read", {"filePath": ".env"}),
-        Tool("task", {"description": "Look", "prompt": "Look around", "subagent_type": "general"}),
+        Tool("read", {path: ".env"}),
+        Tool(tool, {"description": "Look", "prompt": "Look around", kind: "general"}),
         Shell("touch US-1.txt"),
         DONE,
     ]
@@ -173,6 +178,23 @@ def test_ralph_waits_for_claudes_reset_and_spends_no_retry(project, model):
     view = project.json("run", "--agent", "claude")
     assert (record(project)["errorCode"], view["iterations"], view["retry_counts"]) == ("rate_limited", 2, {"US-1": 0})
     assert [epoch_of(wait["until"]) for wait in project.state("tasks.json")["waits"]] == [reset[0] + 1]
+
+
+def test_what_claude_may_not_write_is_named(project, model):
+    hook = {"file_path": ".husky/pre-commit", "content": "make"}
+    model.script = lambda conversation: [Tool("Write", hook), DONE]
+    project.prd(checked(1))
+    view = project.json("run", "--agent", "claude", "--max-retries", 0, status=1)
+    assert "denied: Write .husky/pre-commit. To allow that, use --permissions full" in view["tasks"][0]["reason"]
+
+
+def test_claude_is_not_run_again_on_paid_credits(project, model):
+    limit_claude(project, model, 0)
+    limit = {"status": "rejected", "reset": int(time.time()) + 7200, "overage-status": "allowed"}
+    model.headers = [(f"anthropic-ratelimit-unified-{name}", value) for name, value in limit.items()]
+    project.prd(checked(1), checked(2))
+    view = project.json("run", "--agent", "claude", "--max-wait", 0, status=3)
+    assert (view["last_run_id"], len(project.subjects)) == ("run-001", 1)
 
 
 def test_codex_takes_over_at_once(project, model):

@@ -16,8 +16,6 @@ from . import lifeline
 assert sys.platform != "win32"
 
 NAME = "macos" if sys.platform == "darwin" else "linux"
-CACHE_FOLDER = "~/Library/Caches" if NAME == "macos" else "~/.cache"
-NPM_CACHE_FOLDER = "~/.npm"
 EDITOR = "vi"
 
 # Each holds the machine awake until `cat` has read to the end of its pipe. Over SSH, systemd often allows only the

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...model.records import SignInFile
-from .. import files
+from .. import files, package_stores
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/run", "/var/run")
 # These may lead out of the home folder.
@@ -19,21 +19,6 @@ _PLACE_VARIABLES = (
     *("SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST", "DOCKER_CONFIG", "GNUPGHOME", "GH_CONFIG_DIR", "KUBECONFIG"),
     *("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG", "AZURE_CONFIG_DIR"),
 )
-_CACHES = {
-    "XDG_CACHE_HOME": "",
-    "PIP_CACHE_DIR": "pip",
-    "UV_CACHE_DIR": "uv",
-    "UV_PYTHON_INSTALL_DIR": "uv-python",
-    "npm_config_cache": "npm",
-    "npm_config_store_dir": "pnpm",
-    "YARN_GLOBAL_FOLDER": "yarn",
-    "BUN_INSTALL_CACHE_DIR": "bun",
-    "CARGO_HOME": "cargo",
-    "GOPATH": "go",
-    "GOMODCACHE": "go/pkg/mod",
-    "GOCACHE": "go-build",
-    "GRADLE_USER_HOME": "gradle",
-}
 _AGENTS_KEY = re.compile(
     r"(ANTHROPIC|CLAUDE|(AZURE_)?OPENAI|CODEX|GEMINI|GOOGLE|COPILOT|GH|GITHUB|OPENCODE|OPENROUTER|AMP|CURSOR|AWS"
     r"|DEEPSEEK|GROQ|MISTRAL|XAI|TOGETHER|FIREWORKS|MOONSHOT|DASHSCOPE|CEREBRAS)"
@@ -66,7 +51,7 @@ def environment(env: Mapping[str, str], caches: Path, is_agent: bool) -> dict[st
         kept.pop(name, None)
     maven = f"{env.get('MAVEN_OPTS', '')} -Dmaven.repo.local={caches / 'maven'}".lstrip()
     own = {"HOME": str(private_home()), "TMPDIR": "/tmp", "TMUX_TMPDIR": "/tmp", "MAVEN_OPTS": maven}
-    return {**kept, **own, **{variable: str(caches / name) for variable, name in _CACHES.items()}}
+    return {**kept, **own, **package_stores.moved_to(caches)}
 
 
 def private_home() -> Path:

@@ -17,8 +17,6 @@ from . import api
 assert sys.platform == "win32"
 
 NAME = "windows"
-CACHE_FOLDER = "~/.cache"
-NPM_CACHE_FOLDER = "~/AppData/Local/npm-cache"
 EDITOR = "notepad"
 
 _CONTINUOUS, _SYSTEM_REQUIRED = 0x80000000, 0x1
