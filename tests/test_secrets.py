@@ -23,11 +23,24 @@ KEY, TOKEN = "madeup0123456789abcdef", 'madeup"To-ken\\9'
         ("DATABASE_URL=postgres://postgres:postgres@localhost:5432/app\nTOKEN_URL=https://example.com/oauth2", []),
         ("API_KEY=your-api-key-here\nPASSWORD=password123\nSORT_KEY=created_at\nTOKEN=${OTHER_TOKEN}", []),
         (f"NEXT_PUBLIC_KEY={KEY}\nMAX_TOKENS=10000000\nTLS_KEY=./certs/server1.pem", []),
+        ("DB_PASSWORD_PROD=Tr0ub4dor&3x\nDB_PW=sunshineflower", ["Tr0ub4dor&3x", "sunshineflower"]),
+        (
+            "CONN=Server=h;User Id=sa;Password=Str0ng!Pass;\nURL=redis://:Ab3/dEf9+xyz@h",
+            ["Str0ng!Pass", "Ab3/dEf9+xyz"],
+        ),
+        ("URL=postgres://u:p%40ssW0rd44@h/db", ["p%40ssW0rd44", "p@ssW0rd44"]),
+        ("A_KEY=Tabbed-666x\t# c\nB_KEY=Hash-101x#c", ["Tabbed-666x", "Hash-101x#c", "Hash-101x"]),
+        (f"spring.db.password=Dotted-1x\nPASSWORD: Colon-22x\n# OLD_KEY={KEY}", ["Dotted-1x", "Colon-22x", KEY]),
+        (f"\ufeffAPI_KEY={KEY}\r\n".encode("utf-16-le"), [KEY]),
+        (
+            "SORT_KEY=createdAt\nCACHE_KEY=user-profile-cache\nBUCKET=mycompanyassets2024\nURL=db://a:mysecretpassword@h",
+            [],
+        ),
     ],
 )
 def test_what_is_a_secret(tmp_path, monkeypatch, text, secrets):
     monkeypatch.setattr(os, "environ", {"PATH": os.defpath, "GIT_SHA": "0a" * 20, "GIT_AUTHOR_NAME": "Some Body"})
-    (tmp_path / ".env.local").write_bytes(text.encode())
+    (tmp_path / ".env.local").write_bytes(text if isinstance(text, bytes) else text.encode())
     assert list(find_secrets(tmp_path)) == secrets
 
 
@@ -65,13 +78,16 @@ def test_no_text_publishes_a_secret(project, mode):
 
 
 def test_work_that_adds_a_secret_goes_again_and_known_values_pass(project):
-    project.write(".gitignore", ".env*\n")
+    project.write(".gitignore", "*.env*\n")
     project.write("compose.yml", "password: Committed-1\n")
     project.prd(checked(1))
-    project.write(".env.example", "B_KEY=Sample-Value-2\n")
-    project.write(".env", f"API_KEY={KEY}\nA_KEY=Committed-1\nB_KEY=Sample-Value-2\nMODE=development\n")
-    project.agent(f"echo Committed-1 Sample-Value-2 development > config; [ $A = 2 ] || echo {KEY} >> config; finish")
+    project.write(".env.example", f"API_KEY={KEY}\n")
+    project.write("prod.env", f"API_KEY={KEY}\nA_KEY=Committed-1\nMODE=development\n")
+    project.agent(
+        f"rm -f cache-*; echo Committed-1 development > config; [ $A = 2 ] || echo {KEY} >> config 2> cache-{KEY}; finish"
+    )
     done = project.ralph("run")
     assert project.runs == ["work US-1 1", "work US-1 2"]
     assert "config: it has the secret value of API_KEY" in done.stdout + done.stderr
+    assert "cache-$API_KEY: it has" in done.stdout + done.stderr
     assert KEY not in done.stdout + done.stderr + project.summary + project.git("log", "-p")

@@ -285,6 +285,8 @@ def test_odd_files_do_not_crash(project, name):
         ([{**A, "prerequisites": ["B"]}, B], "did you mean dependsOn?"),
         ([{**A, "acceptanceCriteria": [{"text": "x", "testCommand": "x"}]}], "act on testCommand"),
         ({"tasks": [A], "qualityGates": {"test": "x"}}, "act on qualityGates"),
+        ({"tasks": [{**A, "checks": ["false"]}]}, "act on checks"),
+        ({"tasks": [{**A, "waitsFor": ["B"]}]}, "act on waitsFor"),
         ({"tasks": [A], "config": {"test_cmd": "x"}}, "act on test_cmd"),
         ({"phases": [{"tasks": [A], "validateCommands": ["x"]}]}, "act on validateCommands"),
     ],

@@ -35,10 +35,11 @@ GATES |= {"optional": (True, "optional")}
 GROUP_KEYS = ("parallelgroup", "wave")
 
 LIKE_CHECKS = {
-    "validateCommands": r"(validat|verif|check|test|lint|typecheck)[a-z]*(command|cmd|script)s?|verify|qualitygates",
+    "validateCommands": r"(validat|verif|accept|check|test|lint|typecheck)[a-z]*(command|cmd|script)s?"
+    r"|verify|verification|validate|validation|checks|qualitygates",
     "expectFiles": r"expect(ed)?files?",
 }
-_LIKE_DEPENDENCIES = {"dependsOn": r"depend(?!ents)[a-z]*|prereq[a-z]*|requires|needs|after"}
+_LIKE_DEPENDENCIES = {"dependsOn": r"depend(?!ents)[a-z]*|prereq[a-z]*|requires|needs|after|blockers|waits?for"}
 
 _LAST_WAVE = 1e12  # for a story without a priority
 

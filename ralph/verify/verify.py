@@ -12,6 +12,7 @@ from ..model.text import one_line, some, unique
 from ..model.work import Verdict, Work
 from ..system import files
 from ..workspace.base import Workspace
+from ..workspace.secrets import masked
 from ..workspace.slot_pool import SlotPool
 from ..workspace.work_tree import WorkTree
 from . import criteria, new_tests, old_tests, other_code, ratchet
@@ -152,11 +153,18 @@ async def _added_secrets(claim: Claim, split: Split, workspace: Workspace) -> li
     contents = await workspace.contents(
         filter(is_regular_file, (side for _, *sides in split.changes for side in sides))
     )
+
+    def has(value: str, path: str, side: str) -> bool:
+        return bool(side) and (value in path or files.to_bytes(value) in contents.get(side, b""))
+
     return [
-        Objection(path, f"it has the secret value of {name}; read that from the environment, or make one up")
+        Objection(
+            masked(path, claim.secrets),
+            f"it has the secret value of {name}; read that from the environment, or make one up",
+        )
         for path, old, new in split.changes
         for value, name in claim.secrets.items()
-        if files.to_bytes(value) in contents.get(new, b"") and files.to_bytes(value) not in contents.get(old, b"")
+        if has(value, path, new) and not has(value, path, old)
     ]
 
 

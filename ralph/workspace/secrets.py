@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from urllib.parse import unquote
 
 from ..system import files
 from ..system.repository import find_repository
@@ -15,50 +16,65 @@ from .exclusions import is_secret
 # Each value, with the name of its variable.
 Secrets = Mapping[str, str]
 
-_SETTING = re.compile(r"""^[ \t]*(?:export +)?(\w+) *= *(?:(["'`])((?s:\\.|[^\\])*?)\2|(.*?)(?: +#.*)?$)""", re.M)
-_SECRET_WORD = r"(?i)(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|_PWD|_PAT|CREDENTIAL|AUTH|DSN|WEBHOOK)S?"
-_PUBLIC_NAME = re.compile(r"PUBLIC|PUBLISHABLE")
-_PASSWORD_IN_URL = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
-_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
-# Honest work may well have these: anything short, a number, a few plain words, a placeholder or a reference.
+_OTHER_ENV_FILES = re.compile(r"\.env(rc)?$")
+# A setting that is commented out may still hold a live key.
+_SETTING = re.compile(
+    r"""^[^\w\n]*(?:export +)?([\w.]+)[ \t]*[=:][ \t]*(?:(["'`])((?s:\\.|[^\\])*?)\2|(.*?)(?:[ \t]+#.*)?$)""", re.M
+)
+_SURELY_SECRET = re.compile(r"(?i)(TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|_PWD?|_PAT|CREDENTIAL)S?$")
+_MAYBE_SECRET = re.compile(r"(?i)KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR)|DSN|WEBHOOK")
+_PUBLIC_NAME = re.compile(r"PUBLIC|PUBLISHABLE|GPG_KEY")
+_PASSWORD_INSIDE = re.compile(r"(?i)://[^\s:/@]*:(\S+)@|\b(?:password|pwd)=([^;&\s]+)")
+_HAS_A_DIGIT_AND_IS_NO_URL = re.compile(r"(?!.*://).*\d")
+_RANDOM = re.compile(r"(?=[A-Za-z\d]{16})[A-Za-z]*\d+[A-Za-z]+\d|[A-Za-z]\d{8}[A-Za-z\d]{7}")
+# Honest work may well have these: anything short, a number, a plain word, a reference or a placeholder.
 _ORDINARY = re.compile(
-    r".{,7}|\d{,15}|[a-z_. -]{,15}|(\$\{|<|\./).*"
-    r"|(?i:([a-z]+[_. -])*(change|your|example|dummy|test|dev|secret|password|x{3})[a-z_. -]*\d{,3})"
+    r".{,7}|\d{,15}|[a-z_. -]{,10}|(\$\{|<|\./).*"
+    r"|(?i:(my|[a-z]+[_. -])*(change|your|example|dummy|test|dev|secret|password|x{3})[a-z_. -]*\d{,3})"
 )
 
 
 def find_secrets(folder: Path) -> Secrets:
-    """What the checkout's commit or an example file has already is no secret."""
-    repository, paths = find_repository(folder), set(folder.glob(".env*"))
+    """What the checkout's commit has already is no secret."""
+    repository, paths = find_repository(folder), set(folder.glob("*.env*"))
     if repository:
         untracked = repository.ask("ls-files", "-z", "--others", "--directory").split("\0")
-        paths.update(repository.root / path for path in untracked if is_secret(path))
-    found, public = {}, ""
-    for name, value in os.environ.items():
-        found.update(dict.fromkeys(_secret_parts(name, value, in_file=False), name))
-    for path in sorted(path for path in paths if path.is_file() and os.access(path, os.R_OK)):
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        if is_secret(path.name):
-            for name, _, quoted, bare in _SETTING.findall(text):
-                found.update(dict.fromkeys(_secret_parts(name, quoted or bare, in_file=True), name))
-        elif path.name.startswith(".env."):
-            public += text
-    if repository and found:
-        public += repository.ask("grep", "-IhF", "-f", "-", "HEAD", "--", stdin=files.to_bytes("\n".join(found)))
-    return {value: name for value, name in found.items() if value not in public}
+        paths.update(repository.root / path for path in untracked)
+    settings = [(name, value) for name, value in os.environ.items() if _may_be_secret(name, value)]
+    for path in sorted(paths):
+        if (is_secret(path.name) or _OTHER_ENV_FILES.search(path.name)) and path.is_file() and os.access(path, os.R_OK):
+            settings += _settings_in(path)
+    found = {part: name for name, value in settings for part in _secret_parts(name, value)}
+    if not (repository and found):
+        return found
+    committed = repository.ask("grep", "-IhF", "-f", "-", "HEAD", "--", stdin=files.to_bytes("\n".join(found)))
+    return {value: name for value, name in found.items() if value not in committed}
 
 
-def _secret_parts(name: str, value: str, in_file: bool) -> Iterator[str]:
-    """A name that ends in a word such as TOKEN is enough. With any other, the value must look random."""
-    if _PUBLIC_NAME.search(name) or os.path.exists(os.path.expanduser(value.replace("\0", ""))):
-        return
+def _may_be_secret(name: str, value: str) -> bool:
+    return bool(_SURELY_SECRET.search(name) or _MAYBE_SECRET.search(name) or _PASSWORD_INSIDE.search(value))
+
+
+def _settings_in(path: Path) -> Iterator[tuple[str, str]]:
+    """Loaders differ on escapes and on a # inside a value, so a value is given as each would read it."""
+    text = path.read_text(encoding="utf-8", errors="replace").replace("\0", "")  # PowerShell writes UTF-16
+    for name, _, quoted, bare in _SETTING.findall(text):
+        unescaped = re.sub(r"\\([^n])", r"\1", quoted)
+        yield from ((name, value) for value in (quoted, unescaped, bare, bare.partition("#")[0]))
+
+
+def _secret_parts(name: str, value: str) -> list[str]:
+    """The less its name says, the more a value must look like a secret."""
+    if _PUBLIC_NAME.search(name) or os.path.exists(os.path.expanduser(value)):
+        return []
     lines = [line.strip() for line in value.strip().replace("\\n", "\n").split("\n")]
-    parts = _PASSWORD_IN_URL.findall(value)
-    if re.search(f"{_SECRET_WORD}$", name) and len(lines) == 1:
+    passwords = ["".join(groups) for groups in _PASSWORD_INSIDE.findall(value)]
+    parts = [*passwords, *map(unquote, passwords), *filter(_RANDOM.search, lines)]
+    if len(lines) == 1 and _SURELY_SECRET.search(name):
         parts += lines
-    elif in_file or re.search(_SECRET_WORD, name):
-        parts += filter(_RANDOM.search, lines)
-    yield from (part for part in parts if not _ORDINARY.fullmatch(part))
+    elif _MAYBE_SECRET.search(name):
+        parts += filter(_HAS_A_DIGIT_AND_IS_NO_URL.match, lines)
+    return [part for part in parts if not _ORDINARY.fullmatch(part)]
 
 
 def masked(text: str, secrets: Secrets) -> str:
