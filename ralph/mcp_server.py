@@ -12,12 +12,12 @@ from pydantic import BaseModel, Field
 
 from .job import control, reading, registering, review, rework, running
 from .job.location import Location
-from .model import VERSION
 from .model.errors import RalphError, refused_by
 from .model.settings import DEFINES_THE_WORK, SETTINGS, Call, convert, convert_all
 from .model.text import one_line
 from .reporting import views
 from .reporting.views import View
+from .system.install import VERSION
 
 MOST_TASKS = 50
 MOST_WAIT_SECONDS = 50  # some clients give up on a call after 60

@@ -7,8 +7,9 @@ from harness import ROOT
 
 from ralph.engine import transitions
 from ralph.engine.transitions import Outcome, Policy, decide
+from ralph.model.errors import AgentError
 from ralph.model.job import Job, Phase, Task
-from ralph.model.records import AgentError, WorkResult
+from ralph.model.records import WorkResult
 from ralph.model.settings import Options
 from ralph.model.story import Story
 

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple, Protocol
 
-from ..model.records import READ_ONLY_ROLES, AgentError, Input, Role, SignInFile, Usage
+from ..model.errors import AgentError
+from ..model.records import READ_ONLY_ROLES, Input, Role, Usage
 from ..system import files
+from ..system.command import SignInFile
 
 FINAL_MESSAGE = "End with a message that is only that JSON object, with no other text. Do not write it to a file."
 # What reading JSON of a shape that this version does not know raises. That must not end the night.

@@ -6,7 +6,9 @@ import json
 from typing import Any
 
 from ..model import answers
-from ..model.records import AgentError, ErrorCode, SignInFile, Usage
+from ..model.errors import AgentError, ErrorCode
+from ..model.records import Usage
+from ..system.command import SignInFile
 from .base import Facts, Invocation, Launch, Transcript, nothing_after, nothing_before, object_in, tool_call
 from .failures import classify, from_events_or_output
 

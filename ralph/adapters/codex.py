@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..model import answers
-from ..model.records import AgentError, SignInFile
+from ..model.errors import AgentError
 from ..model.text import one_line
 from ..system import files, package_stores
+from ..system.command import SignInFile
 from ..system.host import machine, programs
 from .base import (
     FINAL_MESSAGE,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..model import answers
-from ..model.records import ErrorCode
+from ..model.errors import ErrorCode
 from ..system import files
 from .base import (
     FINAL_MESSAGE,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..model.records import AgentError, ErrorCode
+from ..model.errors import AgentError, ErrorCode
 from ..model.text import one_line
 from ..system import shell
 from .base import Facts, Invocation, Launch, Transcript, nothing_after, nothing_before

@@ -6,7 +6,7 @@ import re
 import time
 from datetime import datetime, timedelta
 
-from ..model.records import AgentError, ErrorCode
+from ..model.errors import AgentError, ErrorCode
 from ..model.text import one_line
 from .base import Transcript
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..model import answers
-from ..model.records import AgentError, ErrorCode, SignInFile
+from ..model.errors import AgentError, ErrorCode
+from ..system.command import SignInFile
 from .base import (
     FINAL_MESSAGE,
     Facts,

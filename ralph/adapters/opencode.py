@@ -9,8 +9,10 @@ import re
 from typing import Any
 
 from ..model import answers
-from ..model.records import ErrorCode, SignInFile, Usage
+from ..model.errors import ErrorCode
+from ..model.records import Usage
 from ..system import files
+from ..system.command import SignInFile
 from .base import (
     FINAL_MESSAGE,
     UNKNOWN_SHAPE,

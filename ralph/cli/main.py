@@ -9,9 +9,9 @@ import os
 import sys
 
 from ..job import command, machine
-from ..model import VERSION
 from ..model.errors import RalphError, refused_by
 from ..model.text import printable
+from ..system.install import VERSION
 
 _BUG = 70
 _INTERRUPTED = 130

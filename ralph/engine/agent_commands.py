@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from ..adapters import Agent, custom, parse_agents
 from ..adapters.base import Ask, Invocation, Launch, Unanswered
+from ..model.errors import AgentError
 from ..model.job import Task
-from ..model.records import AgentError, Role
+from ..model.records import Role
 from ..model.text import one_line, unique
 from ..system import files
 from ..system.command import Access, Command, Exit

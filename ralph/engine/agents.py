@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..adapters import Agent, parse_agents
-from ..model.errors import Interrupted, JobBlocked
+from ..model.errors import OUTAGES, UNAVAILABLE, AgentError, Interrupted, JobBlocked
 from ..model.job import Task
-from ..model.records import OUTAGES, UNAVAILABLE, AgentError, Flag, Role
+from ..model.records import Flag, Role
 from ..model.text import duration, local_time, one_line
 from .control import Control
 from .journal import Journal

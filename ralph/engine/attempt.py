@@ -10,9 +10,9 @@ from pathlib import Path
 from ..adapters import Agent
 from ..git.commit import Passed, Refused
 from ..model.answers import work_result
-from ..model.errors import JobBlocked
+from ..model.errors import UNAVAILABLE, JobBlocked
 from ..model.job import Task
-from ..model.records import UNAVAILABLE, CheckResult, Flag, Landing, Occasion, WorkResult
+from ..model.records import CheckResult, Flag, Landing, Occasion, WorkResult
 from ..model.settings import DEFAULT_COMMIT_FORMAT
 from ..model.text import one_line, some, unique
 from ..model.work import Work

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from ..model import answers
-from ..model.errors import Interrupted, JobBlocked
+from ..model.errors import UNAVAILABLE, Interrupted, JobBlocked
 from ..model.job import SPARE_TASKS, Task
-from ..model.records import READ_ONLY_ROLES, UNAVAILABLE, CheckResult, Role
+from ..model.records import READ_ONLY_ROLES, CheckResult, Role
 from ..model.text import count, one_line
 from ..model.work import Work
 from ..tasks.plans import read_plan

@@ -12,7 +12,8 @@ from ..adapters import CUSTOM, Agent
 from ..adapters.base import Transcript, read_stream
 from ..model import answers
 from ..model.answers import BadAnswer
-from ..model.records import UNAVAILABLE, AgentError, Usage
+from ..model.errors import UNAVAILABLE, AgentError
+from ..model.records import Usage
 from ..model.settings import Options
 from ..model.text import duration, one_line, printable
 from ..system import files

@@ -15,7 +15,7 @@ from ..git.locks import index_lock_path
 from ..model import order
 from ..model.errors import Interrupted, RalphError, stopped_by
 from ..model.job import Watcher
-from ..model.records import Activity, Flag, ProcessId, Runner
+from ..model.records import Activity, Flag, Runner
 from ..model.settings import Call
 from ..reporting import announcements
 from ..state import requests
@@ -25,7 +25,7 @@ from ..system import files
 from ..system.executor import Executor
 from ..system.folder_lock import FolderLock
 from ..system.host import machine, proctable
-from ..system.processes import GRACE_SECONDS
+from ..system.processes import GRACE_SECONDS, ProcessId
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
 from ..verify.detect import detect

@@ -11,8 +11,9 @@ from ..adapters import parse_agents
 from ..adapters.base import Transcript, read_stream
 from ..model.answers import BadAnswer
 from ..model.codec import encode
+from ..model.errors import UNAVAILABLE, AgentError
 from ..model.job import Task, run_name
-from ..model.records import UNAVAILABLE, AgentError, ModelUsage, RunRecord
+from ..model.records import ModelUsage, RunRecord
 from ..model.text import one_line, some, timestamp, unique
 from ..system import files
 from ..system.command import Exit

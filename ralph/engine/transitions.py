@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..model import order
+from ..model.errors import UNAVAILABLE, AgentError
 from ..model.job import Job, JobStatus, Phase, Task, TaskStatus
-from ..model.records import UNAVAILABLE, Acceptance, AgentError, WorkResult
+from ..model.records import Acceptance, WorkResult
 from ..model.story import FileState
 from ..model.text import one_line
 

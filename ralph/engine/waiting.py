@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from ..model.errors import Interrupted, JobBlocked
-from ..model.records import AgentError, Wait
+from ..model.errors import AgentError, Interrupted, JobBlocked
+from ..model.records import Wait
 from ..model.text import duration, local_time, timestamp
 from ..system.steps import is_interrupted, pause, show_activity
 from .control import Control

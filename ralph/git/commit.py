@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.records import AgentError
+from ..model.errors import AgentError
 from ..model.text import printable
 from ..system import files
 from ..system.logs import Log

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..engine.wrappers import scratch_parent, wrapper_for
+from ..model.errors import AgentError
 from ..model.job import Job
-from ..model.records import AgentError
 from ..model.settings import Options
 from ..model.text import one_line
 from ..system import files, shell

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from ..git import history
 from ..git.client import Git
 from ..git.trees import Trees
-from ..model.errors import Interrupted, RalphError
+from ..model.errors import AgentError, Interrupted, RalphError
 from ..model.job import Watcher
-from ..model.records import AgentError, Check, CheckResult, Occasion
+from ..model.records import Check, CheckResult, Occasion
 from ..model.settings import Options
 from ..model.text import one_line, some, unique
 from ..model.work import Work

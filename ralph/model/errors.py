@@ -1,6 +1,30 @@
 """The ways in which an operation ends early."""
 
 import errno
+from typing import Literal, NamedTuple, Optional
+
+ErrorCode = Literal[
+    "malformed_result",
+    "timeout",
+    "execution_failed",
+    "cli_missing",
+    "auth_required",
+    "misconfigured",
+    "rate_limited",
+    "launcher_failed",
+    "interrupted",
+]
+# These pass by themselves, so Ralph waits.
+OUTAGES = ("rate_limited", "launcher_failed")
+# The agent could not work at all. That says nothing about the task, so these spend no retry.
+UNAVAILABLE = ("cli_missing", "auth_required", "misconfigured", *OUTAGES)
+
+
+class AgentError(NamedTuple):
+    code: ErrorCode
+    message: str
+    resets_at: Optional[float] = None
+    fix: str = ""  # where the usual advice for its code does not apply
 
 
 class RalphError(Exception):

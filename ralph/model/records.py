@@ -3,27 +3,15 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional
 
+from ..system.processes import ProcessId
+from .errors import ErrorCode
+
 Tone = Literal["plain", "good", "bad", "notice", "heading"]
 Role = Literal["work", "plan", "review", "accept"]
 READ_ONLY_ROLES = ("plan", "review")
 # Why something was checked. `baseline` is before any work of the job, and `before` is before that of a task. `queued`
 # is on top of work that may not land, so a failure there counts against nobody.
 Occasion = Literal["baseline", "before", "setup", "guard", "attempt", "queued", "combined", "review", "commit", "gate"]
-ErrorCode = Literal[
-    "malformed_result",
-    "timeout",
-    "execution_failed",
-    "cli_missing",
-    "auth_required",
-    "misconfigured",
-    "rate_limited",
-    "launcher_failed",
-    "interrupted",
-]
-# These pass by themselves, so Ralph waits.
-OUTAGES = ("rate_limited", "launcher_failed")
-# The agent could not work at all. That says nothing about the task, so these spend no retry.
-UNAVAILABLE = ("cli_missing", "auth_required", "misconfigured", *OUTAGES)
 
 
 class Input(NamedTuple):
@@ -50,23 +38,6 @@ class ModelUsage(NamedTuple):
 def _sum_of_reported(*amounts: Optional[float]) -> Optional[float]:
     reported = [amount for amount in amounts if amount is not None]
     return round(sum(reported), 8) if reported else None
-
-
-class AgentError(NamedTuple):
-    code: ErrorCode
-    message: str
-    resets_at: Optional[float] = None
-    fix: str = ""  # where the usual advice for its code does not apply
-
-
-class SignInFile(NamedTuple):
-    """A file by which an agent's CLI signs in."""
-
-    variable: str  # moves its folder
-    usual_folder: str
-    name: str
-    # For a file of settings: those that say where and how to sign in. Without any, the file holds only tokens.
-    keys: tuple[str, ...] = ()
 
 
 FlagKind = Literal[
@@ -247,13 +218,6 @@ class Wait(NamedTuple):
     started_at: str
     until: str
     reason: str
-
-
-class ProcessId(NamedTuple):
-    """The start time tells a process from a later one with the same pid."""
-
-    pid: int
-    started: str
 
 
 class Activity(NamedTuple):

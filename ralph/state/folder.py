@@ -11,17 +11,18 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ..model import FORMAT_VERSION
 from ..model.codec import decode
 from ..model.errors import RalphError
 from ..model.job import Job
-from ..model.records import ProcessId, Runner
+from ..model.records import Runner
 from ..model.text import one_line
 from ..system import files
 from ..system.folder_lock import holding
 from ..system.host import locks, proctable
 from ..system.paths import slashed
+from ..system.processes import ProcessId
 from . import migration
+from .migration import FORMAT_VERSION
 
 DEFAULT_STATE_FOLDER = ".ralph-cache"
 CURRENT_JOB = "current-job.txt"

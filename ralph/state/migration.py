@@ -6,6 +6,7 @@ import re
 import zlib
 from typing import Any
 
+FORMAT_VERSION = 3
 _WORK_FIELDS = ("baseline", "changes", "inFlight", "shelved", "parkedRef", "strays", "landing")
 _WORKTREE = re.compile(r".*/ralph-[0-9a-f]{16}-[0-9]+")
 

@@ -9,7 +9,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model import FORMAT_VERSION
 from ..model.codec import camel_case, encode, encode_fields
 from ..model.job import Job, Task
 from ..model.story import Story
@@ -17,6 +16,7 @@ from ..model.text import timestamp
 from ..system import files
 from ..system.folder_lock import FolderLock
 from .folder import CURRENT_JOB, JobFolder
+from .migration import FORMAT_VERSION
 
 _ALWAYS_WRITTEN = ("status", "phase_id", "verified")
 _DEFAULTS = {

@@ -7,8 +7,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ..model.records import AgentError, SignInFile
+from ..model.errors import AgentError
 from .repository import Repository
+
+
+class SignInFile(NamedTuple):
+    """A file by which an agent's CLI signs in."""
+
+    variable: str  # moves its folder
+    usual_folder: str
+    name: str
+    # For a file of settings: those that say where and how to sign in. Without any, the file holds only tokens.
+    keys: tuple[str, ...] = ()
 
 
 class Access(NamedTuple):

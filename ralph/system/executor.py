@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from ..model.records import ProcessId
 from . import processes
 from .command import Command, Exit, Wrapped, Wrapper
 from .host import families
 from .logs import Log
+from .processes import ProcessId
 from .steps import TICK_SECONDS, current_step, is_interrupted
 from .watchdog import Watchdog
 

@@ -11,6 +11,7 @@ from typing import Any
 from .host import programs
 from .paths import relative_path
 
+VERSION = "0.1.0"
 # In a slot, where it stands in for a Python environment outside the project. Linters leave nox's folder alone.
 OUTSIDE_VIRTUALENV = ".nox/ralph"
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from ..model.records import AgentError
+from ..model.errors import AgentError
 from ..model.text import duration, one_line
 from . import files, install
 from .command import Command, Exit, Wrapped, Wrapper

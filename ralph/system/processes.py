@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 GRACE_SECONDS = 2
 POLL_SECONDS = 0.02
@@ -19,3 +20,10 @@ def marker_name(token: str) -> str:
     """The variable that all descendants of a runner inherit."""
     # The token is in the name, so that a Ralph started by an agent adds its own marker and keeps ours.
     return f"RALPH_OWNER_{token}"
+
+
+class ProcessId(NamedTuple):
+    """The start time tells a process from a later one with the same pid."""
+
+    pid: int
+    started: str

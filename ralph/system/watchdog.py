@@ -13,9 +13,9 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..model.records import ProcessId
 from . import files, install
 from .host import background, families, machine
+from .processes import ProcessId
 
 
 class Watchdog:

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.records import AgentError, Check, CheckResult
+from ..model.errors import AgentError
+from ..model.records import Check, CheckResult
 from ..model.settings import Options
 from ..model.text import duration, printable, relocated
 from ..system import files, shell

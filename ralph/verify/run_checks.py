@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Callable, Protocol
 
-from ..model.records import AgentError, Check, CheckResult, Occasion, Tone
+from ..model.errors import AgentError
+from ..model.records import Check, CheckResult, Occasion, Tone
 from ..model.settings import Options
 from ..model.text import one_line, some, unique
 from ..system import files

@@ -12,8 +12,7 @@ import time
 from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Callable
 
-from ...model.records import ProcessId
-from ..processes import GRACE_SECONDS, POLL_SECONDS, marker_name
+from ..processes import GRACE_SECONDS, POLL_SECONDS, ProcessId, marker_name
 from . import proctable
 
 if TYPE_CHECKING:

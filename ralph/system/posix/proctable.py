@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...model.records import ProcessId
+from ..processes import ProcessId
 
 PROC = "/proc"
 PS = "/bin/ps"

@@ -12,9 +12,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import IO, Callable, NamedTuple
 
-from ...model.records import SignInFile
 from ...model.text import one_line, some
-from ..command import Access, Command, Wrapped, Wrapper
+from ..command import Access, Command, SignInFile, Wrapped, Wrapper
 from ..host import programs
 from ..repository import Repository
 from . import home

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ...model.records import SignInFile
 from .. import files, package_stores
+from ..command import SignInFile
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/run", "/var/run")
 # These may lead out of the home folder.

@@ -12,8 +12,7 @@ from collections.abc import Iterable, Iterator
 from ctypes.wintypes import DWORD
 from typing import TYPE_CHECKING, Any
 
-from ...model.records import ProcessId
-from ..processes import GRACE_SECONDS, POLL_SECONDS, marker_name
+from ..processes import GRACE_SECONDS, POLL_SECONDS, ProcessId, marker_name
 from . import api, proctable, programs
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import ctypes
 import sys
 from collections.abc import Iterator
 
-from ...model.records import ProcessId
+from ..processes import ProcessId
 from . import api
 
 assert sys.platform == "win32"
