@@ -10,14 +10,19 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from .job import control, reading, registering, review, rework, running
-from .job.location import Location
-from .model.errors import RalphError, refused_by
-from .model.settings import DEFINES_THE_WORK, SETTINGS, Call, convert, convert_all
-from .model.text import one_line
-from .reporting import views
-from .reporting.views import View
+from .commands import new_job as registering
+from .commands import rework
+from .commands import show_status as reading
+from .commands import show_work as review
+from .commands import start as running
+from .commands import steer as control
+from .commands.location import Location
+from .errors import RalphError, refused_by
+from .report import views
+from .report.views import View
+from .state.settings import DEFINES_THE_WORK, SETTINGS, Call, convert, convert_all
 from .system.install import VERSION
+from .text import one_line
 
 MOST_TASKS = 50
 MOST_WAIT_SECONDS = 50  # some clients give up on a call after 60

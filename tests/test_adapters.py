@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 from harness import story
 
-from ralph.adapters.failures import reset_time
+from ralph.agents.clis.failures import reset_time
 
 ANSWER = {"status": "completed", "summary": 'Handled "You\'ve hit your usage limit" and 401 Unauthorized.'}
 

@@ -8,7 +8,7 @@ import pytest
 from harness import checked, story
 
 CAP = 200_000
-SMALL_CAP = f"from ralph.system import logs; logs.MAX_LOG_BYTES = {CAP}; from ralph.engine import runs; runs.MAX_READABLE_LOG_BYTES = {CAP // 10}"
+SMALL_CAP = f"from ralph.system import logs; logs.MAX_LOG_BYTES = {CAP}; from ralph.agents import run as runs; runs.MAX_READABLE_LOG_BYTES = {CAP // 10}"
 FLOOD = "echo the-start; for i in 1 2 3; do yes retrying | head -c 1000000; sleep 0.1; done; echo; echo the-end"
 OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 

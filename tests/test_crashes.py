@@ -80,7 +80,7 @@ def test_a_closed_pipe_does_not_stop_the_job(project):
 def test_a_full_disk_that_several_steps_meet_is_said_once(project):
     project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))
     project.patch(
-        "from ralph.engine import loop\n"
+        "from ralph.loop import loop\n"
         "async def attempt(*arguments): raise OSError(28, 'No space left on device')\n"
         "loop.attempt_task = attempt"
     )

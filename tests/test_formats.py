@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ralph.state.migration import FORMAT_VERSION, upgrade
+from ralph.state.migrate import FORMAT_VERSION, upgrade
 
 
 def test_a_job_folder_of_format_1_opens_whole_and_goes_on(project):

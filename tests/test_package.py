@@ -12,18 +12,21 @@ import pytest
 from harness import ROOT, checked
 
 PACKAGE = ROOT / "ralph"
-BELOW = {"system", "model"}
-MAY_IMPORT = {
-    "model": set(),
-    "assets": set(),
-    "system": {"model", "assets"},
-    **dict.fromkeys(("state", "adapters", "tasks", "git", "reporting"), BELOW),
-    "verify": {"workspace", "git", *BELOW},
-    "workspace": {"git", *BELOW},
-    "engine": {"state", "adapters", "verify", "tasks", "git", "workspace", "reporting", *BELOW},
-    "job": {"engine", "state", "adapters", "verify", "tasks", "git", "workspace", "reporting", *BELOW},
-    "mcp_server": {"job", "reporting", "model"},
-    "cli": {"job", "reporting", "model", "mcp_server"},
+# Each imports only from those before it.
+ROOMS = "assets text errors system state report git workspace taskfile verify checks agents extras loop commands mcp_server cli"
+STILL_UPWARD = {
+    "checks/gates -> loop",
+    "checks/rehearsal -> loop",
+    "checks/side_by_side -> loop",
+    "extras/fetch_issues -> commands",
+    "extras/publish -> commands",
+    "state/job_lock -> git",
+    "state/journal -> report",
+    "state/journal -> workspace",
+    "system/command -> git",
+    "taskfile/adopt -> agents",
+    "taskfile/editing -> agents",
+    "workspace/prepare -> verify",
 }
 
 
@@ -49,14 +52,18 @@ def test_the_core_imports_only_the_standard_library():
 
 def test_the_platform_shows_only_in_the_system_room():
     signs = r"sys\.platform|os\.name|fcntl|ctypes|msvcrt|os\.(kill|gete?uid|path\.relpath)|shutil\.which|/bin/sh\""
-    outside = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] != "system"]
+    outside = [
+        path for path in PACKAGE.rglob("*.py") if not {"system", "sandbox"} & set(path.relative_to(PACKAGE).parts)
+    ]
     assert [path.name for path in outside if re.search(signs, path.read_text("utf-8"))] == []
 
 
 def test_imports_point_down():
-    inner = [(room, path, name) for room, path, relative, name in imports() if relative and name != room]
+    rank = ROOMS.split().index
+    inner = [(room, path, name) for room, path, relative, name in imports() if relative]
+    upward = {f"{room}/{path.stem} -> {name}" for room, path, name in inner if rank(name) > rank(room)}
     assert inner
-    assert [(path.name, name) for room, path, name in inner if name not in MAY_IMPORT[room]] == []
+    assert upward <= STILL_UPWARD
 
 
 def test_status_loads_neither_the_loop_nor_the_sdk(folder):
@@ -65,7 +72,7 @@ def test_status_loads_neither_the_loop_nor_the_sdk(folder):
     folder.launcher = list(folder.launcher)  # a new Python, in which nothing is preloaded
     loaded = folder.ralph("status").stderr.split()
     assert "ralph.state.folder" in loaded
-    assert not {"ralph.engine.loop", "ralph.adapters", "asyncio", "mcp"} & set(loaded)
+    assert not {"ralph.loop.loop", "ralph.agents.clis", "asyncio", "mcp"} & set(loaded)
 
 
 def test_every_command_has_help_with_an_example(folder):

@@ -7,10 +7,10 @@ import time
 import pytest
 from harness import APPROVE, checked, story, wait_for
 
-from ralph.model.text import epoch_of
+from ralph.text import epoch_of
 
 NO_PROC = "from ralph.system.posix import proctable; proctable.PROC = '/nonexistent'"
-QUICK_BACKOFF = "from ralph.engine import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.1"
+QUICK_BACKOFF = "from ralph.state import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.1"
 STRAYS = """
 sh -c 'trap "" TERM; echo $$ >> "$OUT/pids"; touch "$OUT/deaf"; while :; do sleep 1; done' &
 python3 -c "import os, time; os.fork() and os._exit(0); os.setsid(); print(os.getpid(), file=open(os.environ['OUT'] + '/pids', 'a'), flush=True); open(os.environ['OUT'] + '/alone', 'w'); time.sleep(600)"
@@ -69,7 +69,7 @@ def test_the_idle_timeout_spares_an_agent_that_keeps_talking(project):
 
 
 def test_an_agent_that_answers_and_then_hangs_is_ended_and_its_result_counts(project):
-    project.patch("from ralph.engine import run_output; run_output.SILENCE_AFTER_ANSWER_SECONDS = 0.3")
+    project.patch("from ralph.agents import output; output.SILENCE_AFTER_ANSWER_SECONDS = 0.3")
     project.prd(checked(1))
     project.agent("work; answer completed; hang")
     assert (project.json("run")["iterations"], project.survivors) == (1, [])

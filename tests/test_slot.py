@@ -6,7 +6,7 @@ import sys
 import pytest
 from harness import story
 
-from ralph.model.text import relocated
+from ralph.text import relocated
 
 CHECK = "sh check.sh"
 OLD_TEST, NEW_TEST = "tests/test_a.sh", "tests/test_b.sh"

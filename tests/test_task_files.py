@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import checked, story
 
-from ralph.tasks import taskfile
+from ralph.taskfile import read as taskfile
 
 A, B = {"id": "A", "title": "First"}, {"id": "B", "title": "Second"}
 

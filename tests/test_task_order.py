@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from harness import story
 
-from ralph.model.errors import RalphError
-from ralph.tasks import taskfile
+from ralph.errors import RalphError
+from ralph.taskfile import read as taskfile
 
 
 def read(text, name="tasks.md"):

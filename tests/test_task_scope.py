@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ralph.tasks import taskfile
+from ralph.taskfile import read as taskfile
 
 
 def read(text):

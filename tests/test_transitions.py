@@ -5,13 +5,13 @@ import ast
 import pytest
 from harness import ROOT
 
-from ralph.engine import transitions
-from ralph.engine.transitions import Outcome, Policy, decide
-from ralph.model.errors import AgentError
-from ralph.model.job import Job, Phase, Task
-from ralph.model.records import WorkResult
-from ralph.model.settings import Options
-from ralph.model.story import Story
+from ralph.errors import AgentError
+from ralph.state import transitions
+from ralph.state.job import Job, Phase, Task
+from ralph.state.records import WorkResult
+from ralph.state.settings import Options
+from ralph.state.story import Story
+from ralph.state.transitions import Outcome, Policy, decide
 
 
 def result(status, *follow_ups):

@@ -8,10 +8,10 @@ import json
 import os
 import sys
 
-from ..job import command, machine
-from ..model.errors import RalphError, refused_by
-from ..model.text import printable
+from ..commands import command, machine
+from ..errors import RalphError, refused_by
 from ..system.install import VERSION
+from ..text import printable
 
 _BUG = 70
 _INTERRUPTED = 130
@@ -44,7 +44,8 @@ def main() -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    from . import commands, parser
+    from . import handlers as commands
+    from . import parser
     from .terminal import Terminal
 
     if arguments[:1] == ["--json"]:

@@ -6,8 +6,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from ..model.errors import RalphError
-from ..model.settings import DEFINES_THE_WORK, SETTINGS, flag
+from ..errors import RalphError
+from ..state.settings import DEFINES_THE_WORK, SETTINGS, flag
 from ..system.install import VERSION
 
 Argument = tuple[str, dict[str, Any]]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import TextIO
 
-from ..job import machine
-from ..model.job import Job
-from ..model.records import Runner, Tone
-from ..model.text import printable
-from ..reporting.views import View, live_lines
+from ..commands import machine
+from ..report.views import View, live_lines
+from ..state.job import Job
+from ..state.records import Runner, Tone
+from ..text import printable
 
 _COLOURS = {"good": "32", "bad": "31", "notice": "33", "heading": "1"}
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.errors import AgentError
-from ..model.text import printable
+from ..errors import AgentError
 from ..system import files
 from ..system.logs import Log
 from ..system.paths import decoded, slashed
+from ..text import printable
 from .client import Git, raise_if_out_of_space
 
 _EVENTS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import subprocess
 from typing import Callable
 
-from ..model.diff import FileDiff
+from ..state.diff import FileDiff
 from ..system.processes import environment
-from ..system.repository import Repository, git_program
+from .repository import Repository, git_program
 
 # git takes a larger file for binary, and so never compares its lines.
 _COMMAND = ("-c", "core.bigFileThreshold=2m", "diff-tree", "-r", "--no-renames", "--no-ext-diff", "--no-color")

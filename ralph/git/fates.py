@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Callable, Literal
 
-from ..system.repository import Repository
 from .history import differing, paths_of
+from .repository import Repository
 
 Fate = Literal["there", "gone", "in doubt"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..system.repository import Repository
+from .repository import Repository
 
 _MOST_COMMITS_TO_COMPARE = 30
 

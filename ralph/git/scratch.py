@@ -11,11 +11,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.text import relocated
 from ..system import files
 from ..system.paths import encoded, slashed, spellings
-from ..system.repository import config_text
+from ..text import relocated
 from .client import Git
+from .repository import config_text
 
 # These describe the user's own git folder, lead to their remotes, or may hold a token.
 _NOT_COPIED = re.compile(

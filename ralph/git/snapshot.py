@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..system import files
-from . import disk
+from . import move_files as disk
 from .client import Git, records
 from .status import Status, read_status
 

@@ -13,10 +13,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Callable
 
-from ..model.work import Change, Work
+from ..state.work import Change, Work
 from ..system import files
-from ..system.repository import GitError
 from .client import Git, records
+from .repository import GitError
 
 SUBMODULE_MODE = "160000"
 _RAW_DIFF = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")

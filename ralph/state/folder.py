@@ -11,18 +11,18 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ..model.codec import decode
-from ..model.errors import RalphError
-from ..model.job import Job
-from ..model.records import Runner
-from ..model.text import one_line
+from ..errors import RalphError
 from ..system import files
+from ..system.codec import decode
 from ..system.folder_lock import holding
 from ..system.host import locks, proctable
 from ..system.paths import slashed
 from ..system.processes import ProcessId
-from . import migration
-from .migration import FORMAT_VERSION
+from ..text import one_line
+from . import migrate as migration
+from .job import Job
+from .migrate import FORMAT_VERSION
+from .records import Runner
 
 DEFAULT_STATE_FOLDER = ".ralph-cache"
 CURRENT_JOB = "current-job.txt"

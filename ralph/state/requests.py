@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..model.codec import encode
-from ..model.records import Request
 from ..system import files
+from ..system.codec import encode
 from .folder import JobFolder
+from .records import Request
 
 
 def new_id() -> str:

@@ -9,14 +9,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..model.codec import camel_case, encode, encode_fields
-from ..model.job import Job, Task
-from ..model.story import Story
-from ..model.text import timestamp
 from ..system import files
+from ..system.codec import camel_case, encode, encode_fields
 from ..system.folder_lock import FolderLock
+from ..text import timestamp
 from .folder import CURRENT_JOB, JobFolder
-from .migration import FORMAT_VERSION
+from .job import Job, Task
+from .migrate import FORMAT_VERSION
+from .story import Story
 
 _ALWAYS_WRITTEN = ("status", "phase_id", "verified")
 _DEFAULTS = {

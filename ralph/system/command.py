@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ..model.errors import AgentError
-from .repository import Repository
+from ..errors import AgentError
+from ..git.repository import Repository
 
 
 class SignInFile(NamedTuple):

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..model.codec import decode
-from ..model.errors import RalphError
+from ..errors import RalphError
+from .codec import decode
 from .host import disk
 
 TEMPORARY_SUFFIX = ".ralph-tmp"

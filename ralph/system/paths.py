@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path, PurePosixPath
 
-from ..model.text import slug
+from ..text import slug
 from .host import disk
 
 

@@ -11,8 +11,8 @@ import time
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from ..model.errors import Interrupted
-from ..model.text import one_line
+from ..errors import Interrupted
+from ..text import one_line
 
 TICK_SECONDS = 0.25
 

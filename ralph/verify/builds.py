@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..git import disk
-from ..model.records import Check
+from ..git import move_files as disk
+from ..state.records import Check
 from ..system.paths import relative_path
-from ..workspace.base import Workspace
 from ..workspace.slot import Slot
 from ..workspace.work_tree import WorkTree
+from ..workspace.workspace import Workspace
 from . import detect
 from .scripts import reach_in
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ..model.records import Check, Evidence, Occasion
-from ..model.work import Work
+from ..state.records import Check, Evidence, Occasion
+from ..state.work import Work
 from ..workspace.secrets import Secrets
 from .ratchet import Known
 from .results import WHOLE_SUITE, Outcomes, group_of, is_broken

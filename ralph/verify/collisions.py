@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from ..system.steps import pause, show_activity
-from ..verify.one_check import CheckRun
+from .one_check import CheckRun
 
 _POLL_SECONDS = 0.02
 _COLLISION = re.compile(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from ..model.records import Shown
-from ..model.text import unique
+from ..state.records import Shown
+from ..text import unique
 from . import ratchet
 from .claim import Claim
 from .one_check import CheckRun

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..model.text import one_line
+from ..text import one_line
 from .results import is_group, short_name
 
 # In a commit's message, this declares a change to tests to `ralph verify`.

@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Callable, NamedTuple
 
-from ..model.records import Check
-from ..model.settings import Options
+from ..state.records import Check
+from ..state.settings import Options
 from ..system import shell
 from ..system.host import programs
 from ..system.install import OUTSIDE_VIRTUALENV

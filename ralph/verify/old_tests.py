@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..model.records import Flag
-from ..model.text import one_line, some
+from ..state.records import Flag
+from ..text import one_line, some
 from . import ratchet
 from .claim import Claim
 from .conventions import linters_in, runs_no_tests

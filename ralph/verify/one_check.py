@@ -10,20 +10,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..model.errors import AgentError
-from ..model.records import Check, CheckResult
-from ..model.settings import Options
-from ..model.text import duration, printable, relocated
+from ..errors import AgentError
+from ..state.records import Check, CheckResult
+from ..state.settings import Options
 from ..system import files, shell
 from ..system.command import Access, Command, Exit
 from ..system.executor import Executor
 from ..system.logs import Log
 from ..system.paths import slashed, spellings
+from ..text import duration, printable, relocated
 from . import runners
 from .environment import project_environment
 from .results import Outcomes, Results, UnusableReport
 from .runners import junit
-from .runners.base import Recording, TestRunner
+from .runners.test_runner import Recording, TestRunner
 from .scripts import reach_in
 
 _ENVIRONMENT = {

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ..model.errors import JobBlocked
-from ..model.text import one_line
+from ..errors import JobBlocked
 from ..system.paths import folders_above, slashed
+from ..text import one_line
 from ..workspace.slot import Slot
 from .conventions import COLLECTED, SUPPORT
 from .one_check import CheckRun, Place, in_place

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Callable, NamedTuple
 
-from ..model.records import FailedTest, TestCounts
+from ..state.records import FailedTest, TestCounts
 from .one_check import CheckRun
 from .results import WHOLE_SUITE, Outcomes, Results, group_of, groups_of, having, is_broken, is_group, short_name
 

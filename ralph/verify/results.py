@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-from ..model.records import CheckResult
-from ..model.text import one_line, printable
+from ..state.records import CheckResult
+from ..text import one_line, printable
 
 TestOutcome = Literal["passed", "skipped", "failed"]
 Outcomes = Mapping[str, TestOutcome]

@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Callable, Protocol
 
-from ..model.errors import AgentError
-from ..model.records import Check, CheckResult, Occasion, Tone
-from ..model.settings import Options
-from ..model.text import one_line, some, unique
+from ..errors import AgentError
+from ..state.records import Check, CheckResult, Occasion, Tone
+from ..state.settings import Options
 from ..system import files
 from ..system.executor import Executor
 from ..system.logs import Log
 from ..system.steps import pause, raise_if_interrupted, show_activity
-from ..workspace.base import Workspace
+from ..text import one_line, some, unique
+from ..workspace.workspace import Workspace
 from . import ratchet
 from .builds import Builds
 from .collisions import Turns, looks_like_a_collision

@@ -6,8 +6,8 @@ import asyncio
 import posixpath
 from collections.abc import Mapping, Sequence
 
-from ..model.records import Check
-from ..model.work import Work
+from ..state.records import Check
+from ..state.work import Work
 from ..system import files
 from ..workspace.slot import Slot
 from ..workspace.slot_pool import SlotPool

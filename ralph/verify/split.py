@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Callable, Literal, NamedTuple, Union
 
-from ..model.work import Change, Work
-from ..workspace.base import Workspace
+from ..state.work import Change, Work
+from ..workspace.workspace import Workspace
 from . import runners, splicing
 from .claim import Claim
 from .conventions import COLLECTED, PROGRAM, SETTINGS, SHELL_ENDINGS, SUPPORT, is_named_like_a_check

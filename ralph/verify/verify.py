@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..git.trees import is_regular_file
-from ..model.records import Flag
-from ..model.text import one_line, some, unique
-from ..model.work import Verdict, Work
+from ..state.records import Flag
+from ..state.work import Verdict, Work
 from ..system import files
-from ..workspace.base import Workspace
+from ..text import one_line, some, unique
 from ..workspace.secrets import masked
 from ..workspace.slot_pool import SlotPool
 from ..workspace.work_tree import WorkTree
+from ..workspace.workspace import Workspace
 from . import criteria, new_tests, old_tests, other_code, ratchet
 from .claim import Claim
 from .conventions import MANIFEST

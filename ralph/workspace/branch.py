@@ -10,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
-from ..git import locks
+from ..errors import JobBlocked, RalphError
+from ..git import index_lock as locks
 from ..git.client import Git
-from ..git.disk import move_files
+from ..git.move_files import move_files
+from ..git.repository import find_repository
 from ..git.trees import as_arguments
-from ..model.errors import JobBlocked, RalphError
-from ..model.records import Flag, Landing
-from ..model.text import numbered, one_line, some
+from ..state.records import Flag, Landing
 from ..system import files
 from ..system.paths import decoded, encoded
-from ..system.repository import find_repository
 from ..system.steps import pause
+from ..text import numbered, one_line, some
 from .checkout import Checkout
 from .submodules import move_users_clones
 

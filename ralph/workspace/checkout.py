@@ -6,15 +6,15 @@ import asyncio
 from pathlib import Path
 
 from ..git.client import Git
-from ..git.disk import move_files
+from ..git.move_files import move_files
 from ..git.snapshot import Snapshots
 from ..git.status import Status, read_status
 from ..git.trees import Trees
-from ..model.records import Landing
+from ..state.records import Landing
 from ..system import files
-from .base import Rules
 from .exclusions import sort_out
 from .lending import Source
+from .workspace import Rules
 
 
 class Checkout:

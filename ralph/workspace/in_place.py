@@ -7,19 +7,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..git import disk, scratch
+from ..git import move_files as disk
+from ..git import scratch
 from ..git.client import Git
+from ..git.repository import Repository
 from ..git.trees import Trees
-from ..model.records import Flag
-from ..model.work import Work
+from ..state.records import Flag
+from ..state.work import Work
 from ..system import files
 from ..system.command import Access
-from ..system.repository import Repository
-from .base import Captured, Owner
 from .checkout import Checkout, Files
 from .exclusions import Differences, is_secret, treated_as_ignored
 from .kept import keep_blobs, same_file
 from .work_tree import WorkTree
+from .workspace import Captured, Owner
 
 MOST_FILES = 20_000
 MOST_BYTES = 500 * 1024 * 1024

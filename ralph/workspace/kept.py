@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Callable
 
 from ..git.trees import Trees, is_regular_file
-from ..model.text import numbered, one_line
 from ..system import files
 from ..system.paths import encoded
+from ..text import numbered, one_line
 
 _MOST_NAMED = 8
 _LONGEST_NAME_BYTES = 230

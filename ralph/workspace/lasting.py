@@ -6,7 +6,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from ..model.errors import JobBlocked
+from ..errors import JobBlocked
 from ..system.host import machine
 
 

@@ -6,8 +6,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from ..git.repository import GitError, Repository, call_git
 from ..system import files
-from ..system.repository import GitError, Repository, call_git
 from .lasting import lasting_folder
 from .workspaces import store_of
 

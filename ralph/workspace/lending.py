@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
-from ..git import disk
-from ..model.text import some
+from ..git import move_files as disk
 from ..system import files
 from ..system.paths import relative_path
+from ..text import some
 from .exclusions import CACHE_TAG, is_dependency_folder, is_rebuilt, is_secret, is_transient, is_within
 from .kept import same_file
 from .mirror import Mirror

@@ -8,11 +8,11 @@ import stat
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from ..model.text import relocated
 from ..system import files
 from ..system.host import disk
 from ..system.paths import decoded, encoded, relative_path, slashed, spellings
 from ..system.steps import raise_if_interrupted
+from ..text import relocated
 
 # Files that name the project's folder: scripts of a virtualenv, editable installs, package managers' shims, settings.
 _NAMES_ITS_FOLDER = re.compile(

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
+from ..git.repository import find_repository
 from ..system import files
-from ..system.repository import find_repository
 from .exclusions import is_secret
 
 # Each value, with the name of its variable.

@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..git import disk, scratch
+from ..git import move_files as disk
+from ..git import scratch
 from ..git.client import Git
 from ..git.merge import merge
 from ..git.trees import SUBMODULE_MODE, Trees, index_entries
-from ..model.codec import encode
-from ..model.records import Flag
-from ..model.text import some, unique
-from ..model.work import Work
+from ..state.records import Flag
+from ..state.work import Work
 from ..system import files
+from ..system.codec import encode
 from ..system.command import Access
 from ..system.install import OUTSIDE_VIRTUALENV
+from ..text import some, unique
 from . import lending
-from .base import Captured, Owner
 from .checkout import Checkout
 from .dependencies import Dependencies, Layers
 from .exclusions import Differences, is_secret, is_within, sort_out
@@ -30,6 +30,7 @@ from .slot_environment import cargo_target, slot_environment
 from .submodules import Submodules
 from .virtualenv import stand_in_for_virtualenv
 from .work_tree import WorkTree
+from .workspace import Captured, Owner
 
 _MOST_NAMED = 20
 

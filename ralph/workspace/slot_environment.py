@@ -7,11 +7,11 @@ import os
 import re
 from pathlib import Path
 
-from ..model.text import relocated, unique
 from ..system import processes
 from ..system.host import programs
 from ..system.install import OUTSIDE_VIRTUALENV
 from ..system.paths import relative_path, spellings
+from ..text import relocated, unique
 from .virtualenv import outer_programs
 
 # An agent's CLI keeps its sign-in and its settings in such places.

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..git.trees import Trees
-from ..model.text import slug
-from ..model.work import Work
+from ..state.work import Work
 from ..system import files
 from ..system.paths import decoded, encoded
-from .base import Owner
+from ..text import slug
 from .checkout import Checkout
 from .dependencies import Layers
 from .lasting import lasting_folder
 from .marks import RUN_RECORD, Before
 from .slot import Slot
+from .workspace import Owner
 
 _MOST_IDLE_SECONDS = 14 * 24 * 3600
 _PROJECT_NOTE = "project"

@@ -9,12 +9,12 @@ from typing import Callable
 
 from ..git.client import Git
 from ..git.trees import SUBMODULE_MODE, index_entries
-from ..model.records import Flag
-from ..model.text import one_line
-from ..model.work import Change
+from ..state.records import Flag
+from ..state.work import Change
 from ..system import files
-from .base import Owner
+from ..text import one_line
 from .dependencies import Layers
+from .workspace import Owner
 
 
 class Submodules:

@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from subprocess import DEVNULL
 
-from ..model.errors import JobBlocked
-from ..model.text import one_line
+from ..errors import JobBlocked
 from ..system import files, shell
 from ..system.command import Command
 from ..system.executor import Executor
@@ -17,6 +16,7 @@ from ..system.host import programs
 from ..system.install import OUTSIDE_VIRTUALENV, asset
 from ..system.paths import decoded, encoded, spellings
 from ..system.steps import raise_if_interrupted
+from ..text import one_line
 from .mirror import Mirror
 
 _PROGRAMS_NOTE = "outer-programs"

@@ -9,20 +9,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..git import commit, disk, scratch
+from ..git import commit, scratch
+from ..git import move_files as disk
 from ..git.client import Git, records
 from ..git.snapshot import Snapshots
 from ..git.trees import Trees
-from ..model.codec import encode
-from ..model.records import Flag
-from ..model.text import some
-from ..model.work import Change, Work
+from ..state.records import Flag
+from ..state.work import Change, Work
 from ..system import files
+from ..system.codec import encode
 from ..system.paths import decoded, relative_path
-from .base import Captured, Owner, Rules, Workspace
+from ..text import some
 from .exclusions import Differences, LeftOut, is_secret, is_within, sort_out
 from .lending import Source, sources_written_since, without_compiled
 from .marks import RUN_RECORD, Before
+from .workspace import Captured, Owner, Rules, Workspace
 
 
 class WorkTree(Workspace, ABC):

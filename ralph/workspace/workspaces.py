@@ -8,22 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..git.client import Git
-from ..git.disk import move_files
 from ..git.merge import stack
+from ..git.move_files import move_files
+from ..git.repository import Repository
 from ..git.trees import Trees
-from ..model.records import Flag
-from ..model.text import some
-from ..model.work import Work
+from ..state.records import Flag
+from ..state.work import Work
 from ..system import files
 from ..system.paths import encoded, slashed
-from ..system.repository import Repository
-from .base import Owner
+from ..text import some
 from .branch import Branch
 from .checkout import Checkout, Files
 from .dependencies import Layers
 from .in_place import InPlace
 from .lasting import lasting_folder
 from .slot_pool import SlotPool
+from .workspace import Owner
 
 
 def store_of(project: Path, job_key: str) -> Path:

@@ -12,7 +12,7 @@ from clis import DONE, MODELS, record, task_in, worker
 from harness import checked
 from model_server import Refusal, Shell, Text, Tool
 
-from ralph.model.text import epoch_of
+from ralph.text import epoch_of
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])

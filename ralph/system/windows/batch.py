@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ...model.text import one_line
+from ...text import one_line
 
 _OWN_FOLDER = re.compile(r"(%dp0%|%~dp0)\\?", re.IGNORECASE)
 _DOES_NOTHING = re.compile(r"echo off|rem\b.*|::.*|", re.IGNORECASE)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from .base import TestRunner
 from .cargo import CargoTest
 from .go import GoTest
 from .javascript import Jest, NodeTest, Vitest
 from .jvm import MavenOrGradle
 from .pytest import Pytest
+from .test_runner import TestRunner
 from .unittest import Unittest
 
 RUNNERS: tuple[TestRunner, ...] = (

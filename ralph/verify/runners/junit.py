@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Callable
 from xml.etree import ElementTree
 
-from ...model.text import one_line
 from ...system import files
+from ...text import one_line
 from ..results import Results, TestOutcome, UnusableReport
 
 MOST_REPORT_BYTES = 100 * 1024 * 1024

@@ -1,0 +1,95 @@
+"""What an agent must answer in each role: the schemas it is given, and the reading of its answer."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any
+
+from ..state.records import Evidence, Role, Usage, WorkResult
+from ..text import one_line
+
+MAX_ANSWER_BYTES = 1024 * 1024
+
+_STATUSES = ["completed", "partial", "blocked", "failed"]
+_LISTS = WorkResult._fields[2:-1]
+_TEXT = {"type": "string"}
+_TEXTS = {"type": "array", "items": _TEXT}
+
+
+class BadAnswer(Exception):
+    """The answer breaks the result contract. The message goes back to the agent."""
+
+
+def schema(role: Role, strict: bool) -> dict[str, Any]:
+    """`strict` is OpenAI's dialect: every key is required, and no other key is allowed."""
+
+    def record(required: list[str], **properties: object) -> dict[str, Any]:
+        rules = {"required": list(properties), "additionalProperties": False} if strict else {"required": required}
+        return {"type": "object", "properties": properties, **rules}
+
+    if role == "work":
+        status = {"type": "string", "enum": _STATUSES}
+        evidence = {
+            "type": "array",
+            "items": record(["criterion", "tests"], criterion={"type": "integer"}, tests=_TEXTS),
+        }
+        return record(
+            ["status", "summary"], status=status, summary=_TEXT, evidence=evidence, **dict.fromkeys(_LISTS, _TEXTS)
+        )
+    if role == "review":
+        return record(["approved"], approved={"type": "boolean"}, findings=_TEXTS)
+    if role == "accept":
+        gap = record(["title", "description"], title=_TEXT, description=_TEXT, acceptance_criteria=_TEXTS)
+        return record(["summary", "gaps"], summary=_TEXT, gaps={"type": "array", "items": gap}, user_checks=_TEXTS)
+    lists = dict.fromkeys(("acceptance_criteria", "depends_on", "validate_commands"), _TEXTS)
+    task = record(["id", "title"], id=_TEXT, title=_TEXT, description=_TEXT, **lists)
+    phase = record(["title", "tasks"], title=_TEXT, tasks={"type": "array", "items": task})
+    return record(["phases"], conventions=_TEXTS, assumptions=_TEXTS, phases={"type": "array", "items": phase})
+
+
+def strings(answer: dict[str, Any], key: str) -> tuple[str, ...]:
+    items = answer.get(key)
+    if items is not None and not (isinstance(items, list) and all(isinstance(item, str) for item in items)):
+        raise BadAnswer(f"`{key}` must be a list of strings")
+    return tuple(item.strip() for item in items or () if item.strip())
+
+
+def work_result(answer: dict[str, Any], task_id: str) -> WorkResult:
+    if answer.get("status") not in _STATUSES:
+        raise BadAnswer(f"`status` must be one of {', '.join(_STATUSES)}")
+    if not isinstance(answer.get("summary"), str):
+        raise BadAnswer("`summary` must be a string")
+    if answer.get("task_id") is not None and str(answer["task_id"]) != task_id:
+        raise BadAnswer(f"it is for task {one_line(str(answer['task_id']), 40)}, not {task_id}")
+    lists: dict[str, Any] = {key: strings(answer, key) for key in _LISTS}
+    result = WorkResult(answer["status"], answer["summary"].strip(), evidence=_evidence(answer), **lists)
+    if result.status == "blocked" and not result.blockers:
+        raise BadAnswer("`blocked` needs at least one entry in `blockers`")
+    return result
+
+
+def _evidence(answer: dict[str, Any]) -> tuple[Evidence, ...]:
+    """Evidence is a report and no gate, so an entry that cannot be read shows nothing, and costs no attempt."""
+    found, entries = [], answer.get("evidence")
+    for entry in entries[:200] if isinstance(entries, list) else ():
+        with contextlib.suppress(BadAnswer, LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            found.append(Evidence(int(entry["criterion"]), strings(entry, "tests")[:50]))
+    return tuple(found)
+
+
+def review_result(answer: dict[str, Any]) -> tuple[bool, tuple[str, ...]]:
+    if not isinstance(answer.get("approved"), bool):
+        raise BadAnswer("`approved` must be true or false")
+    return answer["approved"], strings(answer, "findings")
+
+
+def total(*amounts: Any) -> Any:
+    """The sum of those that are sane numbers, or None. A negative cost must not refill a budget."""
+    sane = [amount for amount in amounts if type(amount) in (int, float) and 0 <= amount < 1e15]
+    return math.fsum(sane) if sane else None
+
+
+def usage(cost: Any, input_tokens: Any, output_tokens: Any) -> Usage:
+    tokens = [None if amount is None else int(amount) for amount in (total(input_tokens), total(output_tokens))]
+    return Usage(total(cost), tokens[0], tokens[1])

@@ -1,0 +1,89 @@
+"""Reading the work: a task's diff, and the report as a page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import RalphError
+from ..git import diffs
+from ..git.repository import Repository, find_repository
+from ..report import html, summary, views
+from ..state.diff import Diff
+from ..state.job import Job, Task
+from ..state.records import RunRecord, Validation
+from ..system import files
+from ..taskfile.project_files import ProjectFiles
+from ..workspace.workspaces import store_of
+from .location import Location, absolute
+from .show_status import observe, observe_branch
+
+_MOST_DIFF_CHARACTERS_A_PAGE = 3_000_000
+_MOST_DIFF_CHARACTERS_A_TASK = 200_000
+
+
+def _repository(job: Job) -> Repository | None:
+    workspace = Path(job.workspace_path)
+    return find_repository(workspace) if workspace.is_dir() else None
+
+
+def _diffs_of(job: Job, task: Task, repository: Repository | None, room: int) -> list[Diff]:
+    """Its commits, and then its work that has not landed. Ralph's own files are left out."""
+    if not repository:
+        return []
+    wanted = [Diff(commit, (), base=f"{commit}^") for commit in task.commits_in_effect]
+    if task.work and task.work.paths and task.work.commit:
+        wanted.append(Diff(task.work.commit, (), has_landed=False, base=task.work.base))
+    is_ralphs = ProjectFiles(job, repository.root).is_ralphs
+    share = room // max(len(wanted), 1)
+    store = store_of(repository.root, job.key)
+    of_work = Repository(store, store, store, "") if store.is_dir() else repository
+    return [
+        each._replace(
+            files=diffs.read(repository if each.has_landed else of_work, each.base, each.commit, share, is_ralphs)
+        )
+        for each in wanted
+        if each.commit.isalnum() and each.base.rstrip("^").isalnum()
+    ]
+
+
+def task_diff(location: Location, task_id: str, room: int) -> dict[str, Any]:
+    job = observe_branch(observe(location.find())).job
+    task = job.task(task_id)
+    return {"task_id": task.id, **_as_json(_diffs_of(job, task, _repository(job), room))}
+
+
+def _as_json(found: Sequence[Diff]) -> dict[str, Any]:
+    return {
+        "commits": [each.commit for each in found if each.has_landed],
+        "files": [{**file._asdict(), "has_landed": each.has_landed} for each in found for file in each.files],
+        "commands": [each.command for each in found],
+    }
+
+
+def task_result(location: Location, task_id: str) -> tuple[dict[str, Any], str]:
+    """Returns one task's part of the report, as JSON and as text."""
+    job = observe_branch(observe(location.find())).job
+    task = job.task(task_id)
+    found = _diffs_of(job, task, _repository(job), _MOST_DIFF_CHARACTERS_A_TASK)
+    data = {**views.task_row(task), "summary": task.summary, "proof": list(task.proof), **_as_json(found)}
+    return data, summary.one_task(job, task, found)
+
+
+def write_html(location: Location, target: str) -> str:
+    path, folder = absolute(target), location.find()
+    if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
+        raise RalphError("exists", f"{path} exists and is not an .html file; name another for the report.")
+    job = observe_branch(observe(folder)).job
+    runs = (files.read_record(RunRecord, each) for each in folder.path.glob("runs/*/run-record.json"))
+    validations = (files.read_record(Validation, each) for each in folder.path.glob("validations/*.json"))
+    worked, repository = [task for task in job.tasks if task.runs], _repository(job)
+    room = min(_MOST_DIFF_CHARACTERS_A_TASK, _MOST_DIFF_CHARACTERS_A_PAGE // max(len(worked), 1))
+    evidence = html.Evidence(
+        runs=[run for run in runs if run],
+        validations={each.id: each for each in validations if each},
+        diffs={task.id: _diffs_of(job, task, repository, room) for task in worked},
+    )
+    files.write(path, html.report(job, evidence))
+    return str(path)

@@ -1,0 +1,127 @@
+"""stop, cancel, note and skip. Each is a request to the job's runner, or is applied here if there is none."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from ..errors import RalphError
+from ..git.repository import find_repository
+from ..loop import steering
+from ..report.views import View
+from ..report.write import write_reports
+from ..state import requests
+from ..state.folder import JobFolder
+from ..state.job_lock import LockedJob, end_leftovers, locking_work_tree
+from ..state.records import Request
+from ..state.store import Store
+from ..system import processes
+from ..system.host import families
+from .detach import LogWatcher
+from .location import Location
+from .show_status import observe
+
+MOST_NOTE_CHARACTERS = 100_000
+_PATIENCE_SECONDS = 10
+_CANCEL_PATIENCE_SECONDS = 3.5
+
+
+def stop(location: Location) -> View:
+    folder = location.find()
+    if not (folder.live_runner() or folder.last_runner()):
+        return observe(folder)
+    return send(folder, Request(requests.new_id(), "stop"))
+
+
+def cancel(location: Location) -> View:
+    folder = location.find()
+    if folder.load().status != "cancelled":
+        send(folder, Request(requests.new_id(), "cancel"))
+    deadline = time.monotonic() + 1
+    while folder.live_runner() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return observe(folder)
+
+
+def note(location: Location, text: str, task_id: str | None) -> View:
+    if not text.strip():
+        raise RalphError("bad_option", "A note needs text.")
+    check_length(text)
+    return send(location.find(), Request(requests.new_id(), "note", task_id, text.strip()))
+
+
+def check_length(note: str) -> None:
+    if len(note) > MOST_NOTE_CHARACTERS:
+        raise RalphError("bad_option", f"A note may have at most {MOST_NOTE_CHARACTERS:,} characters.")
+
+
+def refuse_agents(folder: JobFolder, action: str) -> None:
+    """Checks and hooks too, since they run an agent's code. All that a runner starts carries its marker."""
+    runner = folder.last_runner()
+    is_marked = runner is not None and processes.marker_name(runner.token) in os.environ
+    if is_marked or os.environ.get("RALPH_JOB_ID") == folder.path.name:
+        raise RalphError("not_allowed", f"Only the user can {action}. If that is needed, answer `blocked`.")
+
+
+def skip(location: Location, task_id: str, done: bool) -> View:
+    folder = location.find()
+    if os.environ.get("RALPH_JOB_ID") == folder.path.name:
+        raise RalphError("not_allowed", "Only the user can skip a task. If you cannot do it, answer `blocked`.")
+    return send(folder, Request(requests.new_id(), "accept" if done else "skip", task_id))
+
+
+def send(folder: JobFolder, request: Request) -> View:
+    job = folder.load()
+    steering.check(job, request)
+    if request.task_id is not None:
+        request = request._replace(task_id=job.task(request.task_id).id)
+    path, began = requests.send(folder, request), time.monotonic()
+    # Past the deadline the request stays on disk, for the runner to take when it can.
+    # The sender of an edit has to know how it fared.
+    while path.exists() and (request.action == "edit" or time.monotonic() - began < _PATIENCE_SECONDS):
+        live = folder.live_runner()
+        if not live:
+            _apply_here(folder, clean_up=request.action in ("stop", "cancel", "edit"))
+            continue
+        is_overdue = request.action == "cancel" and time.monotonic() - began > _CANCEL_PATIENCE_SECONDS
+        if is_overdue and folder.is_home_of(live):
+            families.end_all(live.token, [live.process, *live.children], grace=0)
+        time.sleep(0.02)
+    return observe(folder)
+
+
+def apply_waiting(folder: JobFolder) -> None:
+    """A redo or an edit whose sender was killed. No runner would come for it if the job is completed."""
+    if requests.are_waiting(folder):
+        _apply_here(folder, clean_up=True)
+
+
+def _apply_here(folder: JobFolder, clean_up: bool) -> None:
+    if clean_up:
+        clean_up_after_a_kill(folder)
+    with folder.editing():
+        if not folder.live_runner():
+            job, store = folder.load(), Store(folder)
+            for request in requests.receive(folder):
+                steering.apply_without_runner(job, store, request)
+                write_reports(store, job)
+
+
+def clean_up_after_a_kill(folder: JobFolder) -> None:
+    """A workspace that is busy or gone is left as it is."""
+    if not folder.last_runner():
+        return
+    from ..loop import runner
+
+    with folder.editing():
+        if folder.live_runner():
+            return
+        end_leftovers(folder)
+    with contextlib.suppress(RalphError, OSError):
+        workspace = Path(folder.load().workspace_path)
+        repository = find_repository(workspace)
+        with locking_work_tree(workspace, repository, folder.state) as lock:
+            locked = LockedJob(folder, repository, lock)
+        runner.clean_up(locked, LogWatcher())

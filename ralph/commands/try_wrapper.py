@@ -1,0 +1,76 @@
+"""For `doctor`: running commands in the sandbox or through the launcher, as a job would."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import AgentError
+from ..git.repository import Repository
+from ..loop.wrappers import scratch_parent, wrapper_for
+from ..state.job import Job
+from ..state.settings import Options
+from ..system import files, shell
+from ..system.command import Access, Command
+from ..system.executor import Executor
+from ..system.logs import Log
+from ..system.steps import Step, current_step
+from ..system.watchdog import Watchdog
+from ..text import one_line
+from .location import Location
+
+_SECONDS = 60
+
+
+class Trial(NamedTuple):
+    fault: AgentError | None
+    programs: list[str]  # those that start there
+    shown: list[Path]  # what the sandbox shows of the folders that it hides
+
+
+def try_wrapper(location: Location, repository: Repository | None, options: Options, programs: Sequence[str]) -> Trial:
+    with executor_without_a_job(location, repository, replace(options, max_wait=_SECONDS)) as executor:
+        return asyncio.run(_try(executor, Access(location.workspace, repository), programs))
+
+
+@contextlib.contextmanager
+def executor_without_a_job(location: Location, repository: Repository | None, options: Options) -> Iterator[Executor]:
+    """All that it has started ends with the block."""
+    folder, token = location.workspace, os.urandom(8).hex()
+    state = location.state if location.state.exists() else folder
+    job = Job("none", "", str(folder), str(state), "", "", replace(options, tasks=""), {}, [], [], "draft", token[:8])
+    scratch = scratch_parent(options, repository.root if repository else folder) / f"ralph-{token[:8]}"
+    scratch.mkdir(mode=0o700)
+    watchdog = Watchdog(token, scratch, None)
+    executor = Executor(token, scratch, watchdog, adopts_orphans=False)
+    try:
+        executor.wrapper = wrapper_for(job, repository, scratch, warn=lambda text: None)
+        yield executor
+    finally:
+        executor.end_everything()
+        watchdog.dismiss()
+        files.remove_folder(scratch)
+
+
+async def _try(executor: Executor, access: Access, programs: Sequence[str]) -> Trial:
+    current_step.set(Step("doctor"))
+    script = (
+        '[ -w . ] || { echo "$PWD is not writable there."; exit 1; }\n'
+        f'for name in {shlex.join(programs)}; do "$name" --version >/dev/null 2>&1 && echo "has $name"; done; exit 0'
+    )
+    with Log(executor.scratch / "log") as log:
+        ended = await executor.run(
+            Command(shell.argv("sh", script), access.folder, {}, _SECONDS, 0, access), None, [log]
+        )
+        output = log.tail()
+    fault = ended.fault
+    if ended.code != 0 and not fault:
+        fault = AgentError("misconfigured", one_line(output, 400) or "A command does not finish there.")
+    found = [name for name in programs if f"has {name}" in output.splitlines()]
+    return Trial(fault, found, executor.wrapper.shown)

@@ -1,0 +1,228 @@
+"""`ralph verify`: the verdict on the commits from a base to HEAD, with no job and no agent."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import AgentError, Interrupted, RalphError
+from ..extras.wrapping import check_wrapper
+from ..git import history
+from ..git.client import Git
+from ..git.repository import Repository, find_repository
+from ..git.trees import Trees
+from ..report.announcements import check_line
+from ..state.job import Watcher
+from ..state.records import Check, CheckResult, Occasion
+from ..state.settings import Options
+from ..state.work import Work
+from ..system import files
+from ..system.folder_lock import holding
+from ..system.logs import Log
+from ..system.steps import Step, current_step
+from ..text import one_line, some, unique
+from ..verify.claim import Claim
+from ..verify.declarations import DECLARING_TRAILER
+from ..verify.detect import detect
+from ..verify.one_check import CheckRun
+from ..verify.ratchet import Known
+from ..verify.results import failures, having
+from ..verify.run_checks import Checker
+from ..verify.verify import Checked, verify
+from ..workspace import slot_pool
+from ..workspace.checkout import Checkout
+from ..workspace.dependencies import Layers
+from ..workspace.kept import KeptFiles
+from ..workspace.slot import Slot
+from ..workspace.slot_pool import SlotPool
+from ..workspace.workspace import Owner, Rules
+from . import machine
+from .location import Location
+from .options import read_defaults, with_defaults
+from .try_wrapper import executor_without_a_job
+
+_HOW_TO_DECLARE = (
+    f"If that is intended, name the file or the test in a commit's message, as `{DECLARING_TRAILER}: NAME and why`, "
+    "or give --declare NAME."
+)
+
+
+class Verified(NamedTuple):
+    base: str
+    commit: str
+    verified: bool
+    proved: bool
+    reason: str  # why it is not verified
+    checks: list[dict[str, Any]]
+    proof: Sequence[str]
+    gone_tests: Sequence[str]
+    flags: Sequence[str]
+    notices: Sequence[str]
+
+
+def verify_branch(
+    location: Location, base: str, given: Mapping[str, Any], declared: Sequence[str], watcher: Watcher
+) -> Verified:
+    folder = location.workspace
+    repository = find_repository(folder)
+    if not repository:
+        raise RalphError("no_git", f"{folder} is in no git repository, so there are no commits to verify.")
+    options = Options(**with_defaults(read_defaults(folder), given, None))
+    check_wrapper(options, folder)
+    work = _work_since(base, repository)
+    messages = "\n".join(history.messages(repository, work.base, work.commit).values())
+    declared = [*declared, *re.findall(rf"(?im)^{DECLARING_TRAILER}:(.*)", messages)]
+    slots = slot_pool.folder_for_verify(repository.root)
+    slots.mkdir(exist_ok=True)
+    with holding(slots), executor_without_a_job(location, repository, options) as executor:
+        files.remove_folder(slots / "logs")
+        checker = Checker(executor, options, folder, _Recorder(slots / "logs", watcher))
+        git = Git(repository, executor, options.check_timeout)
+        try:
+            return asyncio.run(_verify(work, declared, options, git, checker))
+        except Interrupted:
+            raise KeyboardInterrupt from None
+
+
+def _work_since(base: str, repository: Repository) -> Work:
+    """What the base has gained since HEAD left it is no part of the work."""
+    named, head = (
+        repository.ask("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        for name in (base, "HEAD")
+    )
+    if not (named and head):
+        raise RalphError(
+            "no_commit", f"git knows no commit {one_line(base if head else 'HEAD')}; in CI, fetch it first."
+        )
+    if not (fork := repository.ask("merge-base", named, head)):
+        raise RalphError(
+            "no_commit", f"HEAD has no commit in common with {one_line(base)}; in CI, fetch the whole history."
+        )
+    return Work(fork, head, paths=tuple(history.differing(repository, fork, head)))
+
+
+async def _verify(work: Work, declared: Sequence[str], options: Options, git: Git, checker: Checker) -> Verified:
+    current_step.set(step := Step("verify"))
+    machine.on_interrupt(lambda number: step.interrupt())
+    recorder, folder = checker.recorder, slot_pool.folder_for_verify(git.root)
+    assert isinstance(recorder, _Recorder)
+    trees = Trees(await git.configured(), is_ralphs=lambda path: False)
+    rules = Rules(
+        "verify", lambda path: False, "refs/ralph/verify", options.copy, KeptFiles(folder / "logs", lambda path: None)
+    )
+    checkout = Checkout(trees, rules, job_branch="")
+    await checkout.read_refs()
+    if uncommitted := [path for paths in await checkout.uncommitted() for path in paths]:
+        recorder.remark(f"Only commits are verified, and not your changes to: {some(uncommitted)}.")
+    if work.base == work.commit:
+        recorder.remark("HEAD has no commit that the base lacks, so there is nothing new to verify.")
+    slots = SlotPool(checkout, trees, Layers(git, "verify"), folder)
+    owner = Owner("", folder / "logs", lambda flag: recorder.remark(flag.text))
+    source = (await checkout.source())._replace(untracked=())
+
+    async def load(slot: Slot, commit: str, is_warm: bool) -> list[Check]:
+        """Returns the checks of that commit."""
+        await slot.load(Work(commit, commit), owner, source, is_warm)
+        await slot.furnish(source)
+        setup = await checker.run_round("setup", [Check(options.setup_cmd)] if options.setup_cmd else [], slot)
+        if problem := failures([run.result for run in setup]):
+            raise RalphError("setup_failed", f"--setup-cmd {one_line(problem, 600)}")
+        await slot.take_stock(Work(commit, commit))
+        suites = [*map(Check, options.test_cmd), *detect(slot.folder, options)]
+        return [*map(Check, options.validate_cmd), *(check._replace(ratchet=True) for check in suites)]
+
+    try:
+        with slots.take("") as slot:
+            recorder.say(f"The base, {work.base[:7]}", "heading")
+            checks = await load(slot, work.base, await slots.is_warm(slot, work, owner))
+            before = await checker.run_round("baseline", checks, slot, lambda run: run.outcomes)
+            recorder.say(f"HEAD, {work.commit[:7]}", "heading")
+            claim = _claim(work, declared, before, await load(slot, work.commit, is_warm=True))
+            checked = await verify(claim, slot, checker, slots)
+    finally:
+        slots.put_away()
+        slots.remove_unused()
+    return _conclude(work, checked, recorder.remarks)
+
+
+def _claim(work: Work, declared: Sequence[str], before: Sequence[CheckRun], checks_now: Sequence[Check]) -> Claim:
+    """As in a job, a check of the base stays even if the work removes what it was detected by."""
+    old = [run.check._replace(enforced=run.can_be_enforced or not run.check.ratchet) for run in before]
+    kinds = {check.detected_as for check in old}
+    new = [check for check in checks_now if check.detected_as and check.detected_as not in kinds]
+    return Claim(
+        work=work,
+        checks=[*old, *new],
+        before={run.check.label: Known(run.outcomes, not run.exited_0) for run in before if run.is_per_test},
+        is_before_of_base=True,
+        passed_before=[run.check.label for run in before if run.result.passed],
+        new_checks=[check.label for check in new],
+        declared=declared,
+        subject="HEAD",
+    )
+
+
+def _conclude(work: Work, checked: Checked, notices: Sequence[str]) -> Verified:
+    verdict, reason = checked.verdict, checked.verdict.problem
+    if checked.undeclared:
+        reason = "\n".join([*unique(map(str, checked.undeclared)), _HOW_TO_DECLARE])
+    elif not (reason or verdict.passed):
+        advice = "If the checks need ignored files, name them with --copy, or make them with --setup-cmd."
+        reason = f"No test or check passed. {advice if checked.runs else 'Name one with --validate-cmd or --test-cmd.'}"
+    elif not reason and verdict.commit != work.commit:
+        reason = f"The checks change committed files. Run them, and commit that: `git diff HEAD {verdict.commit[:12]}`."
+    flags = [flag.text for flag in verdict.flags]
+    if any(os.path.basename(path) == "ralph.json" for path in work.paths):
+        flags.append("It changes ralph.json, which chooses the checks.")
+    checks = [
+        {
+            "command": run.check.label,
+            "passed": run.result.passed,
+            "enforced": run.check.enforced,
+            "passed_tests": having("passed", run.outcomes),
+            "failed_tests": having("failed", run.outcomes),
+        }
+        for run in checked.runs
+    ]
+    is_proved = not reason and bool(verdict.proof)
+    return Verified(
+        work.base, work.commit, not reason, is_proved, reason, checks, verdict.proof, verdict.gone_tests, flags, notices
+    )
+
+
+class _Recorder:
+    """It keeps only the logs, until the next call."""
+
+    def __init__(self, folder: Path, watcher: Watcher) -> None:
+        self._folder = folder
+        self.say = watcher.line
+        self.remarks: list[str] = []
+
+    def remark(self, text: str) -> None:
+        if text not in self.remarks:
+            self.remarks.append(text)
+
+    def begin_round(self) -> str:
+        return "checks"
+
+    def log(self, name: str) -> Log:
+        return Log(self._folder / f"{name}.log")
+
+    def log_of_spare(self, slot_number: int) -> Log:
+        return self.log("checks")
+
+    def show(self, occasion: Occasion, subject: str, run: CheckRun) -> None:
+        self.say(*check_line(occasion, "", run.check, run.result))
+
+    def record(self, occasion: Occasion, results: Sequence[CheckResult], subject: str, name: str = "") -> None:
+        """The verdict has all that matters."""
+
+    def agents_at_work(self) -> Collection[str]:
+        return ()
+
+    async def wait_for_launcher(self, fault: AgentError, strikes: int) -> None:
+        raise RalphError("launcher_failed", fault.message)

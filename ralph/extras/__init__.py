@@ -1,0 +1,1 @@
+"""The sandbox, the launcher and GitHub. A vendored copy may delete this folder."""

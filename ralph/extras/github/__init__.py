@@ -1,0 +1,1 @@
+"""Issues in, and a pull request out, through `gh`."""

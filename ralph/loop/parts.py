@@ -1,0 +1,173 @@
+"""The parts of a runner, and how they are put together. Each is given only the others that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from ..agents.budget import Budget
+from ..agents.fallbacks import Agents
+from ..agents.handout import Handouts
+from ..agents.launch import AgentCommands
+from ..agents.roles import ReadOnlyRuns
+from ..agents.run import Runs
+from ..checks.baseline import StartingPoint
+from ..checks.known_tests import KnownTests
+from ..checks.recorder import JobRecorder
+from ..checks.verifier import Verifier
+from ..git import index_lock as locks
+from ..git.client import Git
+from ..git.repository import Repository, git_program
+from ..git.trees import Trees
+from ..report.summary import how_to_catch_up
+from ..state.control import Control
+from ..state.journal import Journal
+from ..state.notifications import Notifier
+from ..state.waiting import Waits
+from ..state.work import Work
+from ..system.executor import Executor
+from ..taskfile.keeper import TaskFileKeeper
+from ..taskfile.project_files import ProjectFiles
+from ..taskfile.ticks import Records
+from ..verify import other_code
+from ..verify.one_check import CheckRun
+from ..verify.run_checks import Checker
+from ..verify.spare import Spare
+from ..workspace.branch import Branch
+from ..workspace.checkout import Checkout
+from ..workspace.in_place import InPlace, is_small_enough_to_watch
+from ..workspace.kept import KeptFiles
+from ..workspace.prepare import Slots
+from ..workspace.protected import from_workspace, matches
+from ..workspace.slot import Slot
+from ..workspace.workspace import Rules, Workspace
+from ..workspace.workspaces import Workspaces, open_store, store_of
+from . import migrate_work as migration
+from .land import Lander
+from .merge_queue import MergeQueue
+
+
+class Parts(NamedTuple):
+    journal: Journal
+    control: Control
+    notifier: Notifier
+    files: ProjectFiles
+    workspaces: Workspaces | None  # None where Ralph cannot see what changes
+    task_file: TaskFileKeeper
+    records: Records
+    waits: Waits
+    agents: Agents
+    runs: Runs
+    read_only_runs: ReadOnlyRuns
+    known_tests: KnownTests
+    checker: Checker
+    starting_point: StartingPoint
+    verifier: Verifier
+    budget: Budget
+    slots: Slots
+    queue: MergeQueue
+    lander: Lander
+
+    @property
+    def watched(self) -> Workspaces:
+        assert self.workspaces
+        return self.workspaces
+
+    @property
+    def branch(self) -> Branch:
+        """For what only a job with commits does."""
+        assert self.watched.branch
+        return self.watched.branch
+
+    async def refuse_servers(self, runs: Sequence[CheckRun], workspace: Workspace, work: Work) -> None:
+        if isinstance(workspace, Slot):
+            await other_code.refuse_servers(runs, Spare(self.watched.slots, workspace, self.checker), work.commit)
+
+
+async def _find_workspaces(
+    journal: Journal, files: ProjectFiles, executor: Executor, repository: Repository | None
+) -> Workspaces | None:
+    job, options, folder = journal.job, journal.job.options, Path(journal.job.workspace_path)
+    job.is_in_place |= not repository
+    if not git_program():
+        return None
+    if not (repository or is_small_enough_to_watch(folder)):
+        journal.say(
+            "This folder is too large to watch without git, so old tests are not run, and --protect is off.", "notice"
+        )
+        return None
+    protected = [from_workspace(glob, folder) for glob in options.protect]
+    rules = Rules(
+        job_key=job.key,
+        is_protected=lambda path: path in files.always_protected or matches(path, protected),
+        ref_prefix=job.ref_prefix,
+        copy_globs=options.copy,
+        kept=KeptFiles(journal.folder.path / "kept", on_kept=journal.store.keep),
+    )
+    git = await Git(repository or Repository(folder, folder, folder, ""), executor, options.check_timeout).configured()
+    trees = users_trees = Trees(git, files.is_ralphs)
+    if job.older_work is not None and not repository:
+        migration.take_over_store(folder, job.key)
+    if job.is_in_place or not options.commit:
+        trees = Trees(await open_store(git, store_of(files.root, job.key), repository), files.is_ralphs)
+    checkout = Checkout(users_trees if repository else trees, rules, options.branch if options.commit else "")
+    if repository:
+        locks.remove_dead_runners_locks(repository, job.ref_prefix)
+
+    def on_step_off(side_branch: str, why: str) -> None:
+        job.side_branch, job.catch_up_notice = side_branch, how_to_catch_up(job, side_branch, why)
+        journal.say(f"  {job.catch_up_notice}", "notice")
+        journal.save()
+
+    branch = Branch(checkout, partial(journal.flag, None), on_step_off) if options.commit else None
+    in_place = InPlace(checkout, trees, store_of(files.root, job.key) / "run", repository) if job.is_in_place else None
+    return Workspaces(checkout, trees, branch, in_place)
+
+
+async def assemble(journal: Journal, control: Control, executor: Executor, repository: Repository | None) -> Parts:
+    job = journal.job
+    files = ProjectFiles(job, root=repository.root if repository else Path(job.workspace_path))
+    workspaces = await _find_workspaces(journal, files, executor, repository)
+    branch = workspaces.branch if workspaces else None
+    notifier = Notifier(journal, executor)
+    task_file = TaskFileKeeper(journal, files.task_file, branch)
+    records = Records(journal, files, task_file, branch)
+    await records.find_what_is_committed()
+    waits = Waits(journal, control, notifier)
+    agents = Agents(journal, control, waits)
+    budget = Budget(job, control)
+    runs = Runs(
+        journal,
+        budget,
+        executor,
+        agents,
+        files,
+        AgentCommands(journal, executor, workspaces),
+        Handouts(job, files, records),
+    )
+    known_tests = KnownTests(journal)
+    checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, waits))
+    queue = MergeQueue(job, workspaces)
+    return Parts(
+        journal=journal,
+        control=control,
+        notifier=notifier,
+        files=files,
+        workspaces=workspaces,
+        task_file=task_file,
+        records=records,
+        waits=waits,
+        agents=agents,
+        runs=runs,
+        read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, known_tests),
+        known_tests=known_tests,
+        checker=checker,
+        starting_point=StartingPoint(journal, workspaces, checker, known_tests),
+        verifier=Verifier(journal, checker, workspaces.slots if workspaces else None, known_tests),
+        budget=budget,
+        slots=Slots(journal, workspaces, checker),
+        queue=queue,
+        lander=Lander(journal, workspaces, records, notifier, known_tests),
+    )

@@ -1,1 +1,0 @@
-"""Typed records, settings and errors. Nothing here touches the platform."""

@@ -1,0 +1,170 @@
+"""What a runner prints about the job and its checks, and what a dry run prints in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ..state import order
+from ..state.job import Job, Task
+from ..state.records import Check, CheckResult, Occasion, Tone
+from ..state.settings import Call, Options
+from ..text import count, dollars, duration, epoch_of, one_line, some, unique
+from .summary import test_figures
+
+
+def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
+    return list(unique([*(check.label for check in job.shared_checks), *detected]))
+
+
+def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
+    unchecked = "none yet, so tasks will be unverified; add --validate-cmd" if job.tasks else "those of the plan"
+    rows = {
+        "agent": f"{job.agent}; retries go to {job.options.escalate}" if job.options.escalate else job.agent,
+        "tasks": f"{job.remaining_task_count} of {len(job.tasks)} to do" if job.tasks else "to be planned",
+        "checks": f"\n{'':10}".join(_checks(job, detected)) or unchecked,
+        "branch": _branch(job.options),
+        "limits": ", ".join(_limits(job.options, call)),
+    }
+    if job.acceptance_status == "pending":
+        rows["accept"] = f"at the end, {job.acceptor} tries the product against the request; --no-accept turns that off"
+    if job.options.sandbox:
+        allowed = job.options.sandbox_allow
+        rows["runs"] = f"in the sandbox, which also allows {some(allowed)}" if allowed else "in the sandbox"
+    elif job.options.launcher:
+        rows["runs"] = f"through {one_line(job.options.launcher)}"
+    return "\n".join([f"{one_line(job.title)} ({job.id})", *(f"  {name:8}{text}" for name, text in rows.items())])
+
+
+def on_uncommitted(edited: Sequence[str], untracked: Sequence[str]) -> str:
+    sentences = [f"Tasks do not see your uncommitted changes to {some(edited)}."] if edited else []
+    if untracked:
+        sentences.append(f"Tasks can read your untracked files, but not change them: {some(untracked)}.")
+    return " ".join([*sentences, "Commit what they should build on."]) if sentences else ""
+
+
+def on_working_in_place(has_repository: bool) -> str:
+    text = "Agents work in your own folder. Whatever changes there during a run is the task's, and nothing is repaired."
+    without_git = (
+        "Without git there are no commits, a file that an agent deletes is gone, and the job stops at the first task "
+        "that is stuck. `git init` and a first commit mend that."
+    )
+    return text if has_repository else f"{text} {without_git}"
+
+
+def _branch(options: Options) -> str:
+    if options.worktree:
+        return f"{options.branch}, which your checkout does not switch to"
+    return options.branch if options.commit else "none: commits are off"
+
+
+def _checks(job: Job, detected: Iterable[str]) -> Iterator[str]:
+    yield from shared_check_labels(job, detected)
+    if with_own := [task for task in job.tasks if task.story.own_checks]:
+        yield f"the own checks of {count(len(with_own), 'task')}"
+    for check in job.final_checks:
+        yield f"at the end: {check.label}"
+    if job.options.review is not None:
+        yield f"a review by {job.options.review or job.agent}"
+
+
+def _limits(options: Options, call: Call) -> Iterator[str]:
+    yield f"{options.max_retries} {'retry' if options.max_retries == 1 else 'retries'} a task"
+    if options.timeout:
+        yield f"{duration(options.timeout)} a run"
+    if options.max_cost is not None:
+        yield f"{dollars(options.max_cost)} in all"
+    if call.max_iterations is not None:
+        yield f"{count(call.max_iterations, 'run')} this call"
+    if call.max_time:
+        yield f"{duration(call.max_time)} this call"
+    if options.parallel > 1:
+        yield f"{options.parallel} tasks at once"
+
+
+def preview(job: Job, call: Call, detected: Iterable[str], agent_command: str) -> str:
+    lines = [introduction(job, call, detected), ""]
+    upcoming = order.next_task(job)
+    phase_id = job.phases[0].id if len(job.phases) == 1 else ""
+    numbers = {phase.id: number for number, phase in enumerate(job.phases)}
+    for task in sorted(job.tasks, key=lambda task: numbers[task.story.phase_id]):
+        if task.story.phase_id != phase_id:
+            phase_id = task.story.phase_id
+            lines.append(job.phase(phase_id).title)
+        status = "next" if task is upcoming else task.status
+        lines.append(f"  {status:11}{task.label}{_order_remarks(task)}")
+        lines += [f"{'':13}check: {check.label}" for check in task.story.own_checks]
+    if not job.options.tasks and job.source_path:
+        lines.append(f"{job.source_path} is read as a spec, not as a task file.")
+    lines += ["", *job.notices, *warnings(job), f"Agent command: {agent_command}", "Nothing was written."]
+    return "\n".join(lines)
+
+
+def _order_remarks(task: Task) -> str:
+    remarks = []
+    if task.story.priority is not None:
+        remarks.append(f"priority {task.story.priority}")
+    if task.story.depends_on:
+        remarks.append(f"after {some(task.story.depends_on)}")
+    if task.story.model:
+        remarks.append(f"model {task.story.model}")
+    if task.story.hold:
+        remarks.append(task.reason)
+    return f" ({'; '.join(remarks)})" if remarks else ""
+
+
+def warnings(job: Job) -> Iterator[str]:
+    options = job.options
+    if options.parallel > 1 and _has_one_task_a_wave(job):
+        yield (
+            "Nothing can run side by side: the file states no dependencies, so each task waits for the earlier ones. "
+            "Add dependsOn, give tasks the same priority, or mark neighbours [P]."
+        )
+    if (
+        options.agent_cmd
+        and "custom-command" not in f"{job.agent} {options.review} {options.escalate} {options.accept}"
+    ):
+        yield "--agent-cmd is not used, because --agent does not name custom-command."
+    if options.sandbox_allow and not options.sandbox:
+        yield "--sandbox-allow does nothing without --sandbox: agents and checks are not confined."
+    origin = job.tasks[0].story.origin if job.tasks else ""
+    if origin == "request" and job.inputs and options.plan is None:
+        yield "With custom-command the inputs are one task. To have them split into tasks, add --plan."
+    spec = Path(job.source_path)
+    if origin == "plan" and spec.is_file() and spec.stat().st_mtime > epoch_of(job.created_at) + 1:
+        yield f"{spec.name} has changed, and the plan has not. For a new one, cancel this job and run again."
+
+
+def _has_one_task_a_wave(job: Job) -> bool:
+    waves = [task.story.wave for task in job.tasks if not task.finished]
+    return len(waves) > 1 and None not in waves and len(set(waves)) == len(waves)
+
+
+def check_line(occasion: Occasion, subject: str, check: Check, result: CheckResult) -> tuple[str, Tone]:
+    verdict, tone = _check_verdict(occasion, check, result)
+    names = {"setup": "setup", "queued": "check on top of newer work", "combined": "check on the combined tree"}
+    name = f"{subject} {names.get(occasion, 'check')}".lstrip()
+    figures = ", ".join([*test_figures(result), duration(result.duration_seconds)])
+    lines = [f"  {name} {verdict}: {one_line(result.command)} ({figures})"]
+    if tone == "bad":
+        printed = [text for text in result.output_tail.splitlines() if text.strip()][-5:]
+        lines += [f"      {one_line(text)}" for text in [test.name for test in result.failed_tests[:5]] or printed]
+    return "\n".join(lines), tone
+
+
+def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tuple[str, Tone]:
+    if occasion == "before":
+        return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
+    if occasion == "baseline" and check.ratchet and result.exit_code and result.tests and result.tests.passed:
+        return "is red before any work, so tasks are held to the tests that pass", "notice"
+    if result.passed and result.tests and not (result.tests.passed or result.tests.failed):
+        return "ran no test", "notice"
+    if result.passed:
+        return "passed", "good"
+    if occasion == "baseline" and not check.ratchet:
+        return "is red before any work, and must pass; --test-cmd would tolerate old failures", "notice"
+    if occasion == "baseline" or not result.enforced:
+        return "was red before any work, so it counts only once it has passed", "notice"
+    if occasion == "queued":
+        return "did not pass, which may be other work's doing", "notice"
+    return "FAILED", "bad"

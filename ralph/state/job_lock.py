@@ -1,0 +1,58 @@
+"""Who may work in a work tree: one runner at a time."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import RalphError
+from ..git.repository import Repository
+from ..system.host import families, locks
+from ..system.paths import decoded
+from .folder import JobFolder, job_folders
+
+# In the git folder. It names the job folder of the last runner, for the message that refuses a second one.
+HOLDER_NOTE = "ralph/holder"
+
+
+class LockedJob(NamedTuple):
+    """A job, and the lock on its work tree. The runner releases the lock."""
+
+    folder: JobFolder
+    repository: Repository | None
+    lock: locks.Lock
+
+
+@contextlib.contextmanager
+def locking_work_tree(workspace: Path, repository: Repository | None, state: Path) -> Iterator[locks.Lock]:
+    """Takes the workspace's lock, and keeps it beyond the block unless that fails."""
+    root = repository.root if repository else workspace
+    lock = locks.try_lock(root)
+    if lock is None:
+        who = _holder(repository, state)
+        raise RalphError("busy", f"Another runner is working in {root} ({who}); wait for it, or use `ralph stop`.")
+    try:
+        yield lock
+    except BaseException:
+        lock.release()
+        raise
+
+
+def _holder(repository: Repository | None, state: Path) -> str:
+    folders = job_folders(state)
+    if repository and (note := repository.folder / HOLDER_NOTE).is_file():
+        path = Path(decoded(note.read_bytes()))
+        folders.insert(0, JobFolder(path.parent.parent, path.name))
+    for folder in folders:
+        if (live := folder.live_runner()) and live.token:
+            return f"job {folder.path.name}, pid {live.process.pid}"
+    return "it is just starting, or has another state folder"
+
+
+def end_leftovers(folder: JobFolder) -> None:
+    """Of a runner that died together with its watchdog, or whose watchdog is not through yet."""
+    dead = folder.last_runner()
+    if dead and folder.is_home_of(dead):
+        families.end_all(dead.token, dead.children)

@@ -1,0 +1,84 @@
+"""What `ralph edit` opens, and what comes of the user's text. A job without a task file shows its plan as JSON."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..agents import plans
+from ..git.repository import find_repository
+from ..state import transitions
+from ..state.folder import TASK_FILE_COPY, JobFolder
+from ..state.job import Job, Task
+from ..state.records import Request
+from ..state.store import Store
+from ..system import files
+from . import adopt as stories
+from .entries import TaskFile
+from .merging import merge_edit
+from .read import parse_task_file, with_ticks
+
+
+def file_name(job: Job) -> str:
+    return Path(job.options.tasks).name if job.options.tasks else "plan.json"
+
+
+def current_text(job: Job, folder: JobFolder) -> str:
+    if not job.options.tasks:
+        planned = [task.story for task in job.tasks if task.is_of_the_plan]
+        return files.to_json(plans.as_document(job.phases, planned, job.conventions))
+    path = _checkouts_file(job)
+    if path and not folder.last_runner():
+        return files.read_user_text(path)
+    accepted = _parse(job, files.read_user_text(folder.path / TASK_FILE_COPY))
+    return with_ticks(accepted, [task.story.key for task in job.tasks if task.ticked])
+
+
+def _parse(job: Job, text: str) -> TaskFile:
+    return parse_task_file(text, Path(job.options.tasks), job.file_tag)
+
+
+def _checkouts_file(job: Job) -> Path | None:
+    """None if that is another branch's. Then Ralph's own text is edited, and the next commit has it."""
+    path, options = Path(job.options.tasks), job.options
+    repository = find_repository(Path(job.workspace_path)) if options.commit and job.run_count else None
+    if repository and repository.has_branch(options.branch) and repository.branch() != options.branch:
+        return path if path.exists() and not repository.tracks(path) else None
+    return path
+
+
+def validate(job: Job, text: str, path: Path) -> None:
+    if job.options.tasks:
+        parse_task_file(text, path, job.file_tag)
+    else:
+        plans.read_edited(text, str(path))
+
+
+def changed_tasks(job: Job, original: str, edited: str) -> list[Task]:
+    """Those for which the edit asks something else, or nothing any more."""
+    if job.options.tasks:
+        before, after = (_asked_by(_parse(job, text)) for text in (original, edited))
+        return [task for task in job.tasks if before.get(task.story.key) != after.get(task.story.key)]
+    demands = {story.id: story.demands for story in plans.read_edited(edited, "the plan").stories}
+    return [task for task in job.tasks if task.is_of_the_plan and demands.get(task.id) != task.story.demands]
+
+
+def _asked_by(task_file: TaskFile) -> dict[str, object]:
+    return {entry.story.key: (entry.story.demands, entry.state) for entry in task_file.entries}
+
+
+def take_plan(job: Job, request: Request) -> None:
+    stories.adopt_plan(job, plans.read_edited(request.text, "the plan"))
+
+
+def take_without_runner(job: Job, store: Store, request: Request) -> None:
+    if job.options.tasks:
+        path, current = _checkouts_file(job), current_text(job, store.folder)
+        text = merge_edit(request.original, request.text, current, Path(job.options.tasks), job.file_tag)
+        if path:
+            files.remove_temporaries(path.parent)  # of a sender that was killed
+            files.rewrite(path, text)
+        stories.adopt(job, _parse(job, text), ids_hold=True)
+        store.hold(store.folder.path / TASK_FILE_COPY, text)
+    else:
+        take_plan(job, request)
+    transitions.reopen_job(job)  # even without a task to do, a check may have changed

@@ -1,0 +1,199 @@
+"""Stories that stand under headings: `US-001`, `Task 1`, or a stage with a status."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container, Iterator
+
+from ...state.story import Story
+from ...text import one_line, some
+from .. import scope_words, vocabulary
+from ..entries import Edit, Entry, Marker, check_count
+from . import scope as markdown_scope
+from .lines import BULLET, HEADING, Line, box_marker
+
+NUMBER = r"\d+(?:\.\d+)*[a-z]?"
+# Headings that are tasks as they stand; those that need a box, a status or criteria; those that need a status.
+STORY_IDS = (
+    rf"(?:US|STORY|TASK)(?:-[A-Z]+){{0,8}}-?{NUMBER}|(?:User\s)?Story\s#?{NUMBER}|(?:Task|Iteration)\s#?{NUMBER}"
+)
+OTHER_IDS = rf"(?-i:(?!PHASE|STAGE|STEP|AC-)[A-Z]{{1,12}}(?:-[A-Z]+){{0,8}}-{NUMBER})"
+STAGE_IDS = rf"(?:Stage|Phase|Step|Milestone)\s{NUMBER}"
+
+
+def heading_with(ids: str) -> re.Pattern[str]:
+    return re.compile(rf"[\W_]{{0,6}}({ids})(?![\w-]|\.\d)[\]*_]*\s*[:.\-\u2013\u2014)]?[\s*]*(.*)", re.IGNORECASE)
+
+
+def _is_story_id(name: str) -> bool:
+    return bool(re.fullmatch(STORY_IDS, name, re.IGNORECASE))
+
+
+def _sections(lines: list[Line], ids: str) -> Iterator[tuple[re.Match[str], list[Line]]]:
+    pattern = heading_with(ids)
+    current: tuple[re.Match[str], list[Line]] | None = None
+    for line in lines:
+        found = pattern.match(line.heading) if line.level else None
+        nested = found and current and line.level > current[1][0].level
+        if found and current and nested and _is_story_id(current[0][1]) and not _is_story_id(found[1]):
+            found = None  # a numbered requirement within a story
+        if current and (found or 0 < line.level <= current[1][0].level):
+            # A heading with tasks below it is a group, unless it has boxes of its own.
+            if not nested or any(own.box for own in current[1]):
+                yield current
+            current = None
+        if found:
+            current = found, []
+        if current:
+            current[1].append(line)
+    if current:
+        yield current
+
+
+def status_word(value: str) -> str:
+    said = re.split(r"\s[-\u2013\u2014(]|[,;|]", value)[0]
+    emphasised = re.match(r"[^\w*`]*[*`]{1,3}([^*`]+)[*`]", said)
+    return (emphasised[1] if emphasised else said).strip("*_` ")
+
+
+def status_marker(line: Line, value: str, done_words: list[str], untick: str) -> Marker:
+    """`value` is the part of the line that begins with the status."""
+    word = status_word(value)
+    start = line.start + line.text.rfind(value) + value.index(word)
+    tick = Edit(start, start + len(word), vocabulary.done_word(done_words, word))
+    return Marker(one_line(word, 40).lower(), vocabulary.state_of(word), tick, untick)
+
+
+def story_of(heading: re.Match[str]) -> Story:
+    title = heading[2].strip("* ") or heading[1]
+    return Story(one_line(heading[1]), title, hold=scope_words.in_title(title))
+
+
+def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
+    """Ids, and in a plain list such as "Tasks 1 and 2" also bare numbers, which take the form of the story's id."""
+    ids = re.compile(rf"\b(?:{STORY_IDS}|{OTHER_IDS}|{STAGE_IDS})", re.IGNORECASE)
+    rest, own = ids.sub("", value), re.fullmatch(rf"(.*?)({NUMBER})", own_id, re.IGNORECASE)
+    is_list = not re.sub(rf"(?i){NUMBER}|tasks|stories|stages|and|[\s,;&#.]", "", rest)
+    numbers = re.findall(NUMBER, rest) if is_list else []
+    width = len(own[2]) if own and own[2].startswith("0") else 0
+    return (*map(one_line, ids.findall(value)), *(own[1] + number.zfill(width) for number in numbers if own))
+
+
+def _rules_itself_out(line: Line, box: re.Match[str]) -> bool:
+    return bool(markdown_scope.tag_of(box, box["text"].strip())) or box_marker(line).state == "skipped"
+
+
+class Section:
+    """Reads the lines under a story's heading."""
+
+    def __init__(
+        self, story: Story, lines: list[Line], done_words: list[str], newline: str, asides: Container[int] = ()
+    ) -> None:
+        """`asides` are the numbers of lines whose boxes and labels are only text."""
+        head = lines[0]
+        end = next(line.end for line in reversed(lines) if line.text.strip())
+        new_marker = Edit(head.end, head.end, f"{newline}**Status:** done")
+        self.entry = Entry(story, head.number, (head.start, end), [], new_marker)
+        self.entry.notes_edit = Edit(end, end, ""), f"{newline}{newline}**Notes:** "
+        if (own := HEADING.match(head.text)) and own[2]:
+            self.entry.markers.append(box_marker(head))
+        self._done_words = done_words
+        self._body: list[str] = []
+        self._criteria: list[str] = []
+        self._under = ""  # the label that the lines so far stand under
+        self.boxes_left_out: list[Line] = []
+        ruled_out = markdown_scope.ruled_out([head._replace(level=1), *lines[1:]])
+        for line in lines[1:]:
+            if line.number in asides or (line.box and (line.number in ruled_out or _rules_itself_out(line, line.box))):
+                self._body.append(line.text.rstrip())
+                self.boxes_left_out += [line] if line.box else []
+            else:
+                self._read(line)
+        self.entry.revise(
+            description="\n".join(self._body).strip().removesuffix("---").strip(),
+            acceptance_criteria=tuple(filter(None, self._criteria)),
+        )
+
+    def _read(self, line: Line) -> None:
+        label, value = line.label
+        bullet = None if line.literal else BULLET.match(line.text)
+        if bullet and value and self._describes_the_feature(bullet[1], label):
+            label = ""
+        if label not in ("", "model") or line.level or (line.text.startswith("**") and not line.literal):
+            self._under = label
+        if line.box:
+            self.entry.markers.append(box_marker(line))
+            self._criteria.append(line.box["text"].rstrip())
+        elif not (value and self._read_field(line, label, value)):
+            self._read_text(line, label, value, bullet)
+
+    def _describes_the_feature(self, item: str, label: str) -> bool:
+        """In a list, "status: completed" is more likely a field of the feature than of the story."""
+        if item.startswith(("*", "_")) or not (self._body or self._under == "criteria"):
+            return False
+        return item[0].islower() or (self._under, label) == ("criteria", "status")
+
+    def _read_field(self, line: Line, label: str, value: str) -> bool:
+        """Returns whether the line is one of the story's own fields."""
+        entry = self.entry
+        if label == "status":
+            entry.markers.append(status_marker(line, value, self._done_words, untick="todo"))
+        elif label == "model":
+            # A name with a capital, or that of a file, is more likely a data model's.
+            name = status_word(value)
+            if vocabulary.is_model_name(name) and name.islower() and not re.search(r"\.[a-z]+$", name):
+                entry.revise(model=name)
+            return False
+        elif label == "priority" and vocabulary.priority_of(value) is not None:
+            entry.revise(priority=vocabulary.priority_of(value))
+        elif label == "depends":
+            entry.revise(depends_on=entry.story.depends_on + _dependencies(value, entry.story.id))
+            if not entry.story.depends_on:
+                self._body.append(line.text)
+        elif label == "notes" and not entry.story.notes:
+            start = line.start + line.text.rfind(value)
+            entry.revise(notes=value)
+            entry.notes_edit = Edit(start, start + len(value), ""), ""
+        else:
+            return False
+        return True
+
+    def _read_text(self, line: Line, label: str, value: str, bullet: re.Match[str] | None) -> None:
+        if label == "criteria":
+            self._criteria.append(value)
+        elif self._under == "criteria" and bullet:
+            self._criteria.append(bullet[1].rstrip())
+        elif self._body or line.text.strip():
+            self._body.append(value if label == "description" else line.text.rstrip())
+
+
+def entries(lines: list[Line], name: str, newline: str, notices: list[str]) -> list[Entry]:
+    statuses = [status_word(value) for label, value in (line.label for line in lines) if label == "status"]
+    done_words = [word for word in statuses if vocabulary.state_of(word) == "done"][:1]
+    found: list[Section] = []
+    for heading, section in _sections(lines, f"{STORY_IDS}|{OTHER_IDS}"):
+        read = Section(story_of(heading), section, done_words, newline)
+        entry = read.entry
+        # The document's own title may carry a ticket's number.
+        looks_like_a_story = section[0].level > 1 and (entry.markers or entry.story.acceptance_criteria)
+        if _is_story_id(heading[1]) or looks_like_a_story:
+            found.append(read)
+            check_count(name, len(found))
+    found = found or _stages(lines, done_words, newline)
+    name_open_boxes(
+        "A story rules some of its checkboxes out", [box for each in found for box in each.boxes_left_out], notices
+    )
+    return [section.entry for section in found]
+
+
+def name_open_boxes(why: str, lines: list[Line], notices: list[str]) -> None:
+    if numbers := [str(line.number) for line in lines if line.box and box_marker(line).state != "done"]:
+        notices.append(f"{why}. These are not worked: line {some(numbers)}.")
+
+
+def _stages(lines: list[Line], done_words: list[str], newline: str) -> list[Section]:
+    """Stages are tasks only if each has a status."""
+    sections = list(_sections(lines, STAGE_IDS))
+    if not all(any(line.label[0] == "status" for line in section) for _, section in sections):
+        return []
+    return [Section(story_of(heading), section, done_words, newline) for heading, section in sections]
