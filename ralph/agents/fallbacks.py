@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ..errors import OUTAGES, UNAVAILABLE, AgentError, Interrupted, JobBlocked
 from ..state.control import Control
-from ..state.job import Task
 from ..state.journal import Journal
 from ..state.records import Flag, Role
+from ..state.task import Task
 from ..state.waiting import Waits, backoff
 from ..text import duration, local_time, one_line
 from .clis import Agent, parse_agents

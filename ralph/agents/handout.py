@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..state.job import Job, Task
+from ..state.job import Job
+from ..state.task import Task
 from ..system import files
 from ..system.paths import spellings
 from ..taskfile.project_files import ProjectFiles

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import AgentError
-from ..state.job import Task
 from ..state.journal import Journal
 from ..state.records import Role
+from ..state.task import Task
 from ..system import files
 from ..system.command import Access, Command, Exit
 from ..system.executor import Executor

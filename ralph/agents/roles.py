@@ -9,9 +9,10 @@ from typing import Any, Callable, TypeVar
 
 from ..checks.known_tests import KnownTests
 from ..errors import UNAVAILABLE, Interrupted, JobBlocked
-from ..state.job import SPARE_TASKS, Task
+from ..state.job import SPARE_TASKS
 from ..state.journal import Journal
 from ..state.records import READ_ONLY_ROLES, CheckResult, Role
+from ..state.task import Task
 from ..state.work import Work
 from ..text import count, one_line
 from ..workspace.workspace import Workspace

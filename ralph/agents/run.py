@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Callable, TypeVar
 
 from ..errors import UNAVAILABLE, AgentError
-from ..state.job import Task, run_name
+from ..state.job import run_name
 from ..state.journal import Journal
 from ..state.records import ModelUsage, RunRecord
+from ..state.task import Task
 from ..system import files
 from ..system.codec import encode
 from ..system.command import Exit

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..state.job import Job, Phase, Task
+from ..state.job import Job, Phase
 from ..state.records import Check
+from ..state.task import Task
 from ..verify.detect import detect
 
 

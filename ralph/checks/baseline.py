@@ -6,9 +6,9 @@ import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from ..state.job import Task
 from ..state.journal import Journal
 from ..state.records import Check, Flag, Standing
+from ..state.task import Task
 from ..state.work import Work
 from ..text import one_line
 from ..verify import runners

@@ -5,9 +5,10 @@ from __future__ import annotations
 from ..errors import JobBlocked
 from ..loop.parts import Parts
 from ..state import transitions
-from ..state.job import Job, Phase, Task
+from ..state.job import Job, Phase
 from ..state.records import Check, Flag, Standing
 from ..state.story import Story
+from ..state.task import Task
 from ..state.work import Work
 from ..text import one_line, some
 from ..verify.one_check import CheckRun

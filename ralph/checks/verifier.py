@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..errors import JobBlocked
-from ..state.job import Task
 from ..state.journal import Journal
 from ..state.records import Check, Occasion
+from ..state.task import Task
 from ..state.work import Verdict, Work
 from ..text import one_line
 from ..verify.claim import Claim

@@ -14,9 +14,10 @@ from ..extras.wrapping import check_wrapper, confine_issues
 from ..git.repository import Repository
 from ..state import transitions
 from ..state.folder import DEFAULT_STATE_FOLDER
-from ..state.job import Job, Phase, Task
+from ..state.job import Job, Phase
 from ..state.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
 from ..state.story import Story
+from ..state.task import Task
 from ..system import files, install
 from ..system.host import machine, programs
 from ..taskfile import json_text

@@ -10,8 +10,9 @@ from ..agents.clis import parse_agents
 from ..agents.clis.adapter import Transcript, read_stream
 from ..errors import RalphError
 from ..state.folder import JobFolder
-from ..state.job import Task, run_name
+from ..state.job import run_name
 from ..state.records import RunRecord
+from ..state.task import Task
 from ..system import files
 from ..system.logs import LineReader
 from ..text import one_line

@@ -11,8 +11,9 @@ from ..git import diffs
 from ..git.repository import Repository, find_repository
 from ..report import html, summary, views
 from ..state.diff import Diff
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import RunRecord, Validation
+from ..state.task import Task
 from ..system import files
 from ..taskfile.project_files import ProjectFiles
 from ..workspace.workspaces import store_of

@@ -8,8 +8,8 @@ from functools import partial
 from ..agents import prompts
 from ..agents.plans import Tried, read_acceptance
 from ..state import transitions
-from ..state.job import Task
 from ..state.records import Acceptance
+from ..state.task import Task
 from ..state.work import Work
 from ..text import count
 from .parts import Parts

@@ -14,9 +14,9 @@ from ..agents.launch import Assignment
 from ..errors import UNAVAILABLE, JobBlocked
 from ..git.commit import Passed, Refused
 from ..state import transitions
-from ..state.job import Task
 from ..state.records import CheckResult, Flag, Landing, Occasion, WorkResult
 from ..state.settings import DEFAULT_COMMIT_FORMAT
+from ..state.task import Task
 from ..state.transitions import Outcome
 from ..state.work import Work
 from ..system import files

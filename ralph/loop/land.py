@@ -7,11 +7,12 @@ from ..errors import JobBlocked
 from ..git.commit import Passed, Refused
 from ..report.summary import commit_label, done_as
 from ..state import transitions
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.journal import Journal, layer_of
 from ..state.notifications import Notifier
 from ..state.records import Landing, Standing, WorkResult
 from ..state.story import Story
+from ..state.task import Task
 from ..state.work import Verdict, Work
 from ..system.steps import pause, raise_if_interrupted, show_activity
 from ..taskfile.ticks import Records

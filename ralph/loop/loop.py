@@ -13,8 +13,8 @@ from ..checks.rehearsal import Rehearsal
 from ..errors import Interrupted, JobBlocked, RalphError
 from ..git.repository import GitError
 from ..state import order, requests, transitions
-from ..state.job import Task
 from ..state.records import Request
+from ..state.task import Task
 from ..system import files
 from ..system.steps import TICK_SECONDS, Step, current_step
 from ..taskfile import editing

@@ -14,8 +14,9 @@ from typing import Literal
 
 from ..git.merge import stack
 from ..git.trees import Trees
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.journal import layer_of
+from ..state.task import Task
 from ..state.work import Work
 from ..system.steps import TICK_SECONDS, raise_if_interrupted, show_activity
 from ..text import unique

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..report.summary import restore_command
-from ..state.job import Task
 from ..state.journal import Journal
+from ..state.task import Task
 from ..text import some
 from ..workspace.workspaces import Workspaces
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..state.job import Task
+from ..state.task import Task
 from ..state.work import Work
 from ..workspace.slot import Slot
 from .merge_queue import Placement

@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..state import transitions
-from ..state.job import Task
 from ..state.journal import Journal
 from ..state.records import Flag, Landing
+from ..state.task import Task
 from ..state.work import Work
 from ..text import some
 from ..workspace.workspaces import Workspaces

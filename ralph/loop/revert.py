@@ -6,8 +6,8 @@ from ..errors import RalphError
 from ..git.commit import Refused
 from ..git.merge import inverse
 from ..state import transitions
-from ..state.job import Task
 from ..state.records import Landing
+from ..state.task import Task
 from ..state.work import Work
 from ..system import files
 from ..text import one_line, some

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from ..errors import RalphError
 from ..state import transitions
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import Note, Request
 from ..state.store import Store
+from ..state.task import Task
 from ..text import some
 
 

@@ -9,8 +9,9 @@ from ..git import history
 from ..git.fates import Fates
 from ..git.repository import Repository
 from ..state import order, transitions
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import Flag
+from ..state.task import Task
 from ..taskfile.project_files import ProjectFiles
 from ..text import count, some
 

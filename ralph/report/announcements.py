@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ..state import order
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import Check, CheckResult, Occasion, Tone
 from ..state.settings import Call, Options
+from ..state.task import Task
 from ..text import count, dollars, duration, epoch_of, one_line, some, unique
 from .summary import test_figures
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ..state.job import Job, Task
+from ..state.job import Job
+from ..state.task import Task
 from ..text import one_line, printable
 
 

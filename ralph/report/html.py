@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from ..state import order
 from ..state.diff import Diff, FileDiff
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import CheckResult, RunRecord, Validation
+from ..state.task import Task
 from ..system.host import programs
 from ..system.install import asset
 from ..text import count, duration, one_line

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..state.job import Job, Task
+from ..state.job import Job
+from ..state.task import Task
 from ..text import one_line, printable, some, unique
 
 

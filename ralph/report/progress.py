@@ -6,8 +6,9 @@ import re
 import time
 from collections.abc import Iterable
 
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import WorkResult
+from ..state.task import Task
 from ..text import one_line, unique
 
 MOST_PATTERNS = 20

@@ -8,8 +8,9 @@ from pathlib import PurePath
 
 from ..state import order
 from ..state.diff import Diff
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import CheckResult, Usage
+from ..state.task import Task
 from ..state.work import Work
 from ..system.host import programs
 from ..text import count, dollars, duration, one_line, printable, some

@@ -6,8 +6,9 @@ import time
 from typing import Any, NamedTuple
 
 from ..state import order
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import Activity, Runner
+from ..state.task import Task
 from ..text import dollars, duration, local_time, one_line, timestamp
 from . import summary
 

@@ -11,7 +11,6 @@ from ..text import one_line, some, unique
 from .records import (
     Acceptance,
     Check,
-    Evidence,
     Flag,
     Input,
     Landing,
@@ -19,8 +18,6 @@ from .records import (
     Note,
     Runner,
     RunRecord,
-    Setback,
-    Shown,
     Standing,
     Tone,
     Usage,
@@ -28,129 +25,14 @@ from .records import (
     checks_from,
 )
 from .settings import BY_AGENT, Options
-from .story import Story
-from .work import Work
+from .task import Task
 
 JobStatus = Literal["draft", "planned", "running", "blocked", "completed", "failed", "cancelled"]
-TaskStatus = Literal["pending", "running", "completed", "partial", "blocked", "failed", "cancelled"]
 GateStatus = Literal["pending", "failed", "passed"]
 
 # A job accepts as many new tasks as it started with, and this many more.
 SPARE_TASKS = 10
 _TEST_CMD = "--test-cmd"
-_MOST_SETBACKS = 8
-
-
-@dataclass(eq=False)
-class Task:
-    """A story and its progress. Every field holds an immutable value, so the store sees which tasks have changed."""
-
-    story: Story
-    status: TaskStatus = "pending"
-    reason: str = ""  # why it is blocked, failed or cancelled
-    settled_by: Literal["", "ralph", "file", "user"] = ""  # on whose word it is finished
-    verified: bool = False
-    proof: tuple[str, ...] = ()  # the first of the tests or checks that failed without its work and pass with it
-    evidence: tuple[Evidence, ...] = ()  # the last that an agent gave
-    shown: tuple[Shown, ...] = ()
-    gone_tests: tuple[str, ...] = ()
-    owed_tests: tuple[str, ...] = ()  # it added them failing, and they have yet to pass
-    ticked: bool = False
-
-    work: Optional[Work] = None  # from its first attempt until it lands
-    attempts: int = 0
-    retries: int = 0
-    returns: int = 0  # how often it was sent back because it failed on top of newer work
-    last_failure: str = ""
-    setbacks: tuple[Setback, ...] = ()  # since it last landed
-    findings: tuple[str, ...] = ()  # of the review that approved it
-    prechecked: bool = False  # its own checks have been tried before any work
-    failed_before: tuple[str, ...] = ()  # those of them that failed then
-    red_before: tuple[str, ...] = ()  # and the first of the tests that did
-    # Project checks that its work brought or turned green, which become the job's when it lands.
-    gained_checks: tuple[Check, ...] = ()
-    awaits_follow_ups: bool = False
-
-    summary: str = ""
-    commit: str = ""
-    commits: tuple[str, ...] = ()  # all that Ralph has made for it; one that was partly done has several
-    commits_taken_out: int = 0  # how many of those, from the first on, have been reverted or dropped
-    revert_commit: str = ""  # the last that `ralph revert` made
-    tick_is_stale: bool = False  # the task file may still say done, although the task was sent back or reverted
-    is_sent_back: bool = False  # by `redo`, and not landed since
-    was_verified: Optional[bool] = None  # when it was sent back; None unless it was completed then
-    diff_stat: str = ""
-    has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
-    flags: tuple[Flag, ...] = ()
-    user_checks: tuple[str, ...] = ()
-    hints: tuple[str, ...] = ()
-    runs: tuple[str, ...] = ()
-    validations: tuple[str, ...] = ()
-    usage: Usage = field(default=Usage())
-    seconds: float = 0
-
-    @property
-    def id(self) -> str:
-        return self.story.id
-
-    @property
-    def label(self) -> str:
-        return f"{self.id} - {one_line(self.story.title)}"
-
-    @property
-    def finished(self) -> bool:
-        return self.status in ("completed", "cancelled")
-
-    @property
-    def criteria(self) -> list[Shown]:
-        """Returns all its acceptance criteria, also those that nothing shows."""
-        shown = {each.text: each for each in self.shown}
-        return [shown.get(text, Shown(text)) for text in self.story.acceptance_criteria]
-
-    @property
-    def proved(self) -> bool:
-        return self.verified and bool(self.proof) and all(each.by for each in self.criteria)
-
-    @property
-    def all_commits(self) -> tuple[str, ...]:
-        """Earlier releases noted only `commit`."""
-        return self.commits or tuple(filter(None, [self.commit]))
-
-    @property
-    def commits_in_effect(self) -> tuple[str, ...]:
-        return self.all_commits[self.commits_taken_out :]
-
-    @property
-    def is_reverted(self) -> bool:
-        return self.status == "cancelled" and bool(self.all_commits) and not self.commits_in_effect
-
-    @property
-    def is_of_the_plan(self) -> bool:
-        """A job's one task counts too. A story that an edit has removed does not."""
-        return self.story.origin == "plan" or (self.story.origin == "request" and self.status != "cancelled")
-
-    @property
-    def stuck(self) -> bool:
-        return self.status in ("blocked", "failed")
-
-    @property
-    def is_under_way(self) -> bool:
-        return self.work is not None and bool(self.work.paths)
-
-    @property
-    def needs_agent(self) -> bool:
-        """Not once an agent has claimed success, nor to close a `partial` task."""
-        has_claim = self.work is not None and self.work.stage != "working"
-        return not (has_claim or self.awaits_follow_ups)
-
-    def note_setback(self, summary: str, failure: str) -> None:
-        """It replaces an earlier note on the same attempt, whose work may have fallen short at a later stage."""
-        validation_id = self.validations[-1] if failure == self.last_failure and self.validations else ""
-        setback = Setback(self.attempts, self.runs[-1], summary[:1000], _in_brief(failure), validation_id)
-        self.setbacks = (*(each for each in self.setbacks if each.attempt != self.attempts), setback)[-_MOST_SETBACKS:]
-
-    def flag(self, *flags: Flag) -> None:
-        self.flags = unique((*self.flags, *flags))
 
 
 @dataclass
@@ -391,11 +273,6 @@ class Watcher(Protocol):
     def line(self, text: str, tone: Tone = "plain") -> None: ...
 
     def tick(self, job: Job, runner: Runner) -> None: ...
-
-
-def _in_brief(failure: str) -> str:
-    """What failed comes first, and the names of the tests last."""
-    return failure if len(failure) <= 800 else f"{failure[:200]}\n...\n{failure[-600:]}"
 
 
 def run_name(number: int) -> str:

@@ -15,9 +15,10 @@ from ..system.paths import file_name
 from ..text import timestamp
 from ..workspace.secrets import Secrets, find_secrets
 from ..workspace.workspace import Owner
-from .job import Job, Task, Watcher, validation_name
+from .job import Job, Watcher, validation_name
 from .records import CheckResult, Flag, Occasion, Runner, Tone, Validation
 from .store import Store
+from .task import Task
 
 _PLAN_REFRESH_SECONDS = 1
 _MOST_REMARKS = 200

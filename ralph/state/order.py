@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..text import some
-from .job import Job, Phase, Task
+from .job import Job, Phase
+from .task import Task
 
 
 def chosen(job: Job, ids: Sequence[str]) -> list[Task]:

@@ -14,9 +14,10 @@ from ..system.codec import camel_case, encode, encode_fields
 from ..system.folder_lock import FolderLock
 from ..text import timestamp
 from .folder import CURRENT_JOB, JobFolder
-from .job import Job, Task
+from .job import Job
 from .migrate import FORMAT_VERSION
 from .story import Story
+from .task import Task
 
 _ALWAYS_WRITTEN = ("status", "phase_id", "verified")
 _DEFAULTS = {

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ..errors import UNAVAILABLE, AgentError
 from ..text import one_line
 from . import order
-from .job import Job, JobStatus, Phase, Task, TaskStatus
+from .job import Job, JobStatus, Phase
 from .records import Acceptance, WorkResult
 from .story import FileState
+from .task import Task, TaskStatus
 
 _TOO_MANY_FOLLOW_UPS = "It needs more follow-up tasks than the job accepts; they are in user-checks.md."
 _STATUS_BY_FILE_STATE: dict[FileState, TaskStatus] = {

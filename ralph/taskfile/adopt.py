@@ -7,8 +7,9 @@ from dataclasses import replace
 from ..agents.plans import Plan
 from ..errors import RalphError
 from ..state import transitions
-from ..state.job import Job, Phase, Task, free_ids
+from ..state.job import Job, Phase, free_ids
 from ..state.story import Story
+from ..state.task import Task
 from ..text import some, unique
 from .entries import Entry, TaskFile
 

@@ -8,9 +8,10 @@ from ..agents import plans
 from ..git.repository import find_repository
 from ..state import transitions
 from ..state.folder import TASK_FILE_COPY, JobFolder
-from ..state.job import Job, Task
+from ..state.job import Job
 from ..state.records import Request
 from ..state.store import Store
+from ..state.task import Task
 from ..system import files
 from . import adopt as stories
 from .entries import TaskFile

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from ..errors import RalphError
 from ..state.folder import TASK_FILE_COPY, TASK_FILE_SEEN
-from ..state.job import Task
 from ..state.journal import Journal
 from ..state.records import Flag, Request
+from ..state.task import Task
 from ..system import files
 from ..text import count, some
 from ..workspace.branch import Branch

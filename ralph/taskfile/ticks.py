@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..report import progress
 from ..state.folder import TASK_FILE_COPY, JobFolder
-from ..state.job import Task
 from ..state.journal import Journal
 from ..state.records import WorkResult
+from ..state.task import Task
 from ..system import files
 from ..text import numbered, slug
 from ..workspace.branch import Branch

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..errors import JobBlocked
 from ..state.folder import readable_jobs
-from ..state.job import Task
 from ..state.journal import Journal, layer_of
 from ..state.records import Check, Landing
+from ..state.task import Task
 from ..state.work import Work
 from ..system.steps import current_step, show_activity
 from ..text import one_line, some, unique

@@ -9,7 +9,8 @@ import re
 from typing import Callable
 
 from ...report import summary
-from ...state.job import Job, Task
+from ...state.job import Job
+from ...state.task import Task
 from ...text import count, one_line, some
 
 _START, _END = "<!-- ralph: report -->", "<!-- ralph: end of report -->"
