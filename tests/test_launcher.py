@@ -10,7 +10,7 @@ from harness import checked, count_running, together, wait_for
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the other side needs /proc and setsid")
 
 QUICK = (
-    "from ralph.state import waiting; waiting.FIRST_BACKOFF_SECONDS = 1\n"
+    "from ralph.state import control; control.FIRST_BACKOFF_SECONDS = 1\n"
     "from ralph.extras import launcher; launcher.LOST_AFTER_SECONDS = 5"
 )
 # As ssh does, it joins its arguments, and passes on neither the folder nor the environment.
@@ -103,7 +103,7 @@ def test_a_node_that_goes_silent_is_given_up_though_its_client_hangs(project, fa
     cut_off = (
         '[ $n = 1 ] && { while read -r line; do echo "$line"; [ "$line" != beat ] || sleep 600; done | sh; sleep 600; }'
     )
-    project.patch("from ralph.state import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.1")
+    project.patch("from ralph.state import control; control.FIRST_BACKOFF_SECONDS = 0.1")
     assert "lost the command" in project.ralph("run", *far(cut_off), "--max-retries", 0).stdout
 
 

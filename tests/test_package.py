@@ -21,7 +21,6 @@ STILL_UPWARD = {
     "extras/fetch_issues -> commands",
     "extras/publish -> commands",
     "state/job_lock -> git",
-    "state/journal -> report",
     "state/journal -> workspace",
     "system/command -> git",
     "taskfile/adopt -> agents",

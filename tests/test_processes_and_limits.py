@@ -10,7 +10,7 @@ from harness import APPROVE, checked, story, wait_for
 from ralph.text import epoch_of
 
 NO_PROC = "from ralph.system.posix import proctable; proctable.PROC = '/nonexistent'"
-QUICK_BACKOFF = "from ralph.state import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.1"
+QUICK_BACKOFF = "from ralph.state import control; control.FIRST_BACKOFF_SECONDS = 0.1"
 STRAYS = """
 sh -c 'trap "" TERM; echo $$ >> "$OUT/pids"; touch "$OUT/deaf"; while :; do sleep 1; done' &
 python3 -c "import os, time; os.fork() and os._exit(0); os.setsid(); print(os.getpid(), file=open(os.environ['OUT'] + '/pids', 'a'), flush=True); open(os.environ['OUT'] + '/alone', 'w'); time.sleep(600)"

@@ -117,7 +117,7 @@ def test_a_background_runners_refusal_reaches_the_caller(project):
 
 
 def test_notifications_come_as_json_and_their_failure_is_harmless(project):
-    project.patch("from ralph.state import waiting; waiting.FIRST_BACKOFF_SECONDS = 0.5")
+    project.patch("from ralph.state import control; control.FIRST_BACKOFF_SECONDS = 0.5")
     project.prd(checked(1), checked(2))
     project.agent("once limit && exit 75; [ $T = US-2 ] && block; finish")
     project.ralph("run", "--notify-cmd", 'cat >> "$OUT/events"; exit 1', status=3)

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import OUTAGES, UNAVAILABLE, AgentError, Interrupted, JobBlocked
-from ..state.control import Control
+from ..state.control import Control, backoff
 from ..state.journal import Journal
 from ..state.records import Flag, Role
 from ..state.task import Task
-from ..state.waiting import Waits, backoff
 from ..text import duration, local_time, one_line
 from .clis import Agent, parse_agents
 
@@ -24,13 +23,12 @@ class _Outage(NamedTuple):
 
 
 class Agents:
-    def __init__(self, journal: Journal, control: Control, waits: Waits) -> None:
+    def __init__(self, journal: Journal, control: Control) -> None:
         job = journal.job
         self.workers = parse_agents(job.agent)
         self.stronger = parse_agents(job.options.escalate) if job.options.escalate else []
         self._journal = journal
         self._control = control
-        self._waits = waits
         self._outages: dict[Agent, _Outage] = {}
         self._strikes = Counter[Agent]()
         self._waited: dict[Agent, float] = defaultdict(float)
@@ -97,7 +95,7 @@ class Agents:
             self._control.halt("max_cost")
             raise Interrupted
         while not (agent := self.pick(agents)):
-            await self._waits.until(*self._plan_wait(agents))
+            await self._control.wait_until(*self._plan_wait(agents))
         return agent
 
     def _plan_wait(self, agents: Sequence[Agent]) -> tuple[float, str]:

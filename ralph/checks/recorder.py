@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ..report.announcements import check_line
+from ..state.control import Control
 from ..state.job import validation_name
 from ..state.journal import Journal
 from ..state.records import CheckResult, Occasion
-from ..state.waiting import Waits
 from ..system.logs import Log
 from ..verify.one_check import CheckRun
 
@@ -16,12 +16,12 @@ from ..verify.one_check import CheckRun
 class JobRecorder:
     """A `Recorder` whose subjects are the ids of tasks."""
 
-    def __init__(self, journal: Journal, waits: Waits) -> None:
+    def __init__(self, journal: Journal, control: Control) -> None:
         self._journal = journal
         self.say = journal.say
         self.remark = journal.remark
         self.begin_round = journal.next_validation_id
-        self.wait_for_launcher = waits.for_launcher
+        self.wait_for_launcher = control.wait_for_launcher
 
     def log(self, name: str) -> Log:
         path = self._journal.folder.validation(name).with_suffix(".log")

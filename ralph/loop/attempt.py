@@ -259,7 +259,7 @@ class Attempt:
             self._passed = outcome._replace(tree=self._work.commit)
         elif isinstance(outcome, Refused) and outcome.fault:
             self._launcher_strikes += 1
-            await self._parts.waits.for_launcher(outcome.fault, self._launcher_strikes)
+            await self._parts.control.wait_for_launcher(outcome.fault, self._launcher_strikes)
         elif isinstance(outcome, Refused):
             await self._on_refusal(outcome)
 
@@ -341,4 +341,4 @@ class Attempt:
         control.failures_in_a_row = 0 if has_asked else control.failures_in_a_row + 1
         self._journal.say(f"  {task.id} {task.status}: {headline}", "bad")
         self._parts.records.note_outcome(task, f"{task.status}: {headline}", result)
-        self._parts.notifier.send(f"task_{task.status}", task_id=task.id, reason=task.reason)
+        self._journal.notify(f"task_{task.status}", task_id=task.id, reason=task.reason)

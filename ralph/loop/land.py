@@ -9,7 +9,6 @@ from ..report.summary import commit_label, done_as
 from ..state import transitions
 from ..state.job import Job
 from ..state.journal import Journal, layer_of
-from ..state.notifications import Notifier
 from ..state.records import Landing, Standing, WorkResult
 from ..state.story import Story
 from ..state.task import Task
@@ -35,18 +34,12 @@ class Lander:
     """Tasks never land at the same time: one works in place alone, or is the first in the queue."""
 
     def __init__(
-        self,
-        journal: Journal,
-        workspaces: Workspaces | None,
-        records: Records,
-        notifier: Notifier,
-        known_tests: KnownTests,
+        self, journal: Journal, workspaces: Workspaces | None, records: Records, known_tests: KnownTests
     ) -> None:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
         self._records = records
-        self._notifier = notifier
         self._known_tests = known_tests
         self.is_busy = False
 
@@ -157,7 +150,7 @@ class Lander:
             state = "partly done, with follow-ups"
         else:
             state = done_as(task)
-            self._notifier.send("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)
+            self._journal.notify("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)
         commit = f", {commit_label(task)}" if task.commit else ""
         self._journal.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")
 

@@ -85,7 +85,7 @@ class Loop:
         return "only" if self._has_done_the_chosen and self._job.remaining_task_count else ""
 
     def _look_at_limits(self) -> None:
-        self._control.look_at_the_clock()
+        self._control.halt_if_out_of_time()
         if self._control.failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
             self._control.halt("too_many_failures")
 

@@ -24,8 +24,6 @@ from ..git.trees import Trees
 from ..report.summary import how_to_catch_up
 from ..state.control import Control
 from ..state.journal import Journal
-from ..state.notifications import Notifier
-from ..state.waiting import Waits
 from ..state.work import Work
 from ..system.executor import Executor
 from ..taskfile.keeper import TaskFileKeeper
@@ -52,12 +50,10 @@ from .merge_queue import MergeQueue
 class Parts(NamedTuple):
     journal: Journal
     control: Control
-    notifier: Notifier
     files: ProjectFiles
     workspaces: Workspaces | None  # None where Ralph cannot see what changes
     task_file: TaskFileKeeper
     records: Records
-    waits: Waits
     agents: Agents
     runs: Runs
     read_only_runs: ReadOnlyRuns
@@ -131,12 +127,10 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     files = ProjectFiles(job, root=repository.root if repository else Path(job.workspace_path))
     workspaces = await _find_workspaces(journal, files, executor, repository)
     branch = workspaces.branch if workspaces else None
-    notifier = Notifier(journal, executor)
     task_file = TaskFileKeeper(journal, files.task_file, branch)
     records = Records(journal, files, task_file, branch)
     await records.find_what_is_committed()
-    waits = Waits(journal, control, notifier)
-    agents = Agents(journal, control, waits)
+    agents = Agents(journal, control)
     budget = Budget(job, control)
     runs = Runs(
         journal,
@@ -148,17 +142,15 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         Handouts(job, files, records),
     )
     known_tests = KnownTests(journal)
-    checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, waits))
+    checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, control))
     queue = MergeQueue(job, workspaces)
     return Parts(
         journal=journal,
         control=control,
-        notifier=notifier,
         files=files,
         workspaces=workspaces,
         task_file=task_file,
         records=records,
-        waits=waits,
         agents=agents,
         runs=runs,
         read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, known_tests),
@@ -169,5 +161,5 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         budget=budget,
         slots=Slots(journal, workspaces, checker),
         queue=queue,
-        lander=Lander(journal, workspaces, records, notifier, known_tests),
+        lander=Lander(journal, workspaces, records, known_tests),
     )

@@ -13,7 +13,7 @@ from typing import Callable
 
 from ..errors import Interrupted, RalphError, stopped_by
 from ..git.index_lock import index_lock_path
-from ..report import announcements
+from ..report import announcements, documents
 from ..report.write import write_reports
 from ..state import order, requests, transitions
 from ..state.control import Control
@@ -25,6 +25,7 @@ from ..state.records import Activity, Flag, Runner
 from ..state.settings import Call
 from ..state.store import Store
 from ..system import files
+from ..system.codec import encode
 from ..system.executor import Executor
 from ..system.folder_lock import FolderLock
 from ..system.host import machine, proctable
@@ -32,6 +33,7 @@ from ..system.processes import GRACE_SECONDS, ProcessId
 from ..system.steps import TICK_SECONDS, current_step
 from ..system.watchdog import Watchdog
 from ..verify.detect import detect
+from ..workspace.secrets import find_secrets
 from ..workspace.workspaces import store_of
 from . import recovery, steering
 from . import revert as reverting
@@ -44,26 +46,25 @@ from .wrappers import scratch_parent, wrapper_for
 
 def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
     """Works the job. Returns the signal that ended the call, or 0."""
-    control = Control(call)
     with machine.staying_awake():
-        asyncio.run(_Runner(locked, control, watcher, owns_process=True).work(on_start))
-    return control.signal
+        return asyncio.run(_Runner(locked, call, watcher, owns_process=True).work(on_start))
 
 
 def clean_up(locked: LockedJob, watcher: Watcher) -> None:
     """Recovers from a killed runner and applies the waiting requests, without working the job."""
-    asyncio.run(_Runner(locked, Control(Call()), watcher, owns_process=False).clean_up())
+    asyncio.run(_Runner(locked, Call(), watcher, owns_process=False).clean_up())
 
 
 def revert(locked: LockedJob, task_id: str, watcher: Watcher) -> None:
-    asyncio.run(_Runner(locked, Control(Call()), watcher, owns_process=False).revert(task_id))
+    asyncio.run(_Runner(locked, Call(), watcher, owns_process=False).revert(task_id))
 
 
 class _Runner:
-    def __init__(self, locked: LockedJob, control: Control, watcher: Watcher, owns_process: bool) -> None:
+    def __init__(self, locked: LockedJob, call: Call, watcher: Watcher, owns_process: bool) -> None:
         """Without `owns_process`, it may be one thread of a server whose other children are not its own."""
         self._locked = locked
-        self._control = control
+        self._watcher = watcher
+        self._plan_written_at = 0.0
         self._token = os.urandom(8).hex()
         self._process = proctable.identify(os.getpid()) or ProcessId(os.getpid(), "")
         self._has_begun = False
@@ -75,19 +76,21 @@ class _Runner:
         with folder.editing():
             self._job_lock = FolderLock(folder.path)
             self._dead = folder.last_runner()
-            self._journal = Journal(folder.load(), Store(folder, self._job_lock), watcher)
-        job = self._journal.job
+            job = folder.load()
         root = locked.repository.root if locked.repository else Path(job.workspace_path)
         self._scratch = scratch_parent(job.options, root) / f"ralph-{self._token[:8]}"
         index_lock = index_lock_path(locked.repository) if locked.repository else None
         self._watchdog = Watchdog(self._token, self._scratch, index_lock)
         adopts_orphans = owns_process and not job.options.launcher  # those would be the launcher's own daemons
         self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans)
+        secrets = find_secrets(Path(job.workspace_path))
+        self._journal = Journal(job, Store(folder, self._job_lock), watcher, self._executor, secrets)
+        self._control = Control(call, self._journal)
         self._executor.wrapper = wrapper_for(
             job, locked.repository, self._scratch, lambda text: self._journal.flag(None, Flag("other", text))
         )
 
-    async def work(self, on_start: Callable[[], None]) -> None:
+    async def work(self, on_start: Callable[[], None]) -> int:
         self._control.listen()
         async with self._taking_over() as parts:
             self._journal.job.refuse_if_over()
@@ -96,6 +99,7 @@ class _Runner:
             on_start()
             await stopping_on_obstacles(parts, Loop(parts, lambda: self._tick(parts)).run())
             await self._end(parts)
+        return self._control.signal
 
     async def clean_up(self) -> None:
         async with self._taking_over() as parts:
@@ -140,12 +144,12 @@ class _Runner:
         is_whole = False
         try:
             self._scratch.mkdir(mode=0o700)
-            self._journal.publish(self._description())
+            self._publish(self._description())
             parts = await assemble(self._journal, self._control, self._executor, self._locked.repository)
             yield parts
             is_whole = True
             self._leave(is_whole)
-            await parts.notifier.finish()
+            await self._journal.finish_notifying()
         except OSError as error:
             raise stopped_by(error) from error
         except Interrupted:
@@ -186,8 +190,14 @@ class _Runner:
             self._ticked_at = time.monotonic()
             self._journal.store.repair()
             description = self._description(parts.queue.task_ids)
-            self._journal.publish(description)
-            self._journal.show(description)
+            self._publish(description)
+            self._watcher.tick(self._journal.job, description)
+        if time.monotonic() - self._plan_written_at >= 1:
+            self._plan_written_at = time.monotonic()
+            self._journal.store.hold(self._locked.folder.path / "plan.md", documents.plan(self._journal.job))
+
+    def _publish(self, runner: Runner) -> None:
+        self._journal.store.hold(self._locked.folder.path / "runner.json", files.to_json(encode(runner)))
 
     async def _recover(self, parts: Parts) -> None:
         folder, dead = self._locked.folder, self._dead
@@ -253,7 +263,7 @@ class _Runner:
         parts.task_file.save_copy()
         write_reports(store, job)
         self._tidy(parts)
-        parts.notifier.send("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
+        self._journal.notify("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
 
     def _tidy(self, parts: Parts) -> None:
         """What this leaves behind is harmless."""

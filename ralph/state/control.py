@@ -1,33 +1,45 @@
-"""What one call of `run` or `resume` has in flight, and why it stops."""
+"""One call of `run` or `resume`: what it has in flight, what it waits for, and why it stops."""
 
 from __future__ import annotations
 
 import asyncio
 import time
 
+from ..errors import AgentError, Interrupted, JobBlocked
 from ..system.host import machine
-from ..system.steps import Step
+from ..system.steps import Step, is_interrupted, pause, show_activity
+from ..text import duration, local_time, timestamp
+from .journal import Journal
+from .records import Wait
 from .settings import Call
 
-# The first reason to stop stands, unless a later one outranks it. Those that are not listed rank 1.
+FIRST_BACKOFF_SECONDS = 5
+LONGEST_BACKOFF_SECONDS = 600
+# The first reason to stop stands, unless a later one outranks it. Reasons that are not listed rank 1.
 _RANKS = {"": 0, "interrupted": 2, "cancelled": 3}
 
 
+def backoff(strikes: int) -> float:
+    """Returns the seconds to wait after that many failures in a row."""
+    return float(min(FIRST_BACKOFF_SECONDS * 2 ** (strikes - 1), LONGEST_BACKOFF_SECONDS))
+
+
 class Control:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, journal: Journal) -> None:
         self.call = call
         self.started_at = time.time()
         self.own_step = Step("runner")  # what the runner does between steps, such as recovery
         self.steps: list[Step] = []
-        self.only: list[str] = []  # the tasks that the call names, by their own ids
         self.stop_reason = ""
         self.signal = 0
         self.iterations = 0  # work runs, except those that a limit or a sign-in turned away
+        self.only: list[str] = []
         self.failures_in_a_row = 0
         self.waiting_until: float | None = None
+        self._journal = journal
 
     def halt(self, reason: str, at_once: bool = False) -> None:
-        """Starts nothing new. `at_once` also ends what is in flight."""
+        """Lets no new step start. `at_once` also ends the steps that are in flight."""
         if _RANKS.get(reason, 1) > _RANKS.get(self.stop_reason, 1):
             self.stop_reason = reason
         if at_once:
@@ -35,16 +47,43 @@ class Control:
                 step.interrupt()
 
     def listen(self) -> None:
-        """For signals and --max-time, which must also end a git command that hangs before the loop has begun."""
+        """Halts on a signal or at --max-time, even if a git command hangs before the loop has begun."""
         machine.on_interrupt(self._on_signal)
         if self.call.max_time:
             asyncio.get_running_loop().call_later(self.call.max_time, self.halt, "max_time", True)
 
-    def look_at_the_clock(self) -> None:
-        """The timer stands still while a laptop sleeps, and the clock does not."""
+    def halt_if_out_of_time(self) -> None:
+        """Goes by the clock, since the timer of `listen` stands still while a laptop sleeps."""
         if self.call.max_time and time.time() - self.started_at >= self.call.max_time:
             self.halt("max_time", at_once=True)
 
     def _on_signal(self, number: int) -> None:
         self.signal = self.signal or int(number)
         self.halt("interrupted", at_once=True)
+
+    async def wait_until(self, until: float, reason: str) -> None:
+        """Waits for a usage limit or an outage to pass, so that `status` and the report say so."""
+        journal, job, wait = self._journal, self._journal.job, Wait(timestamp(), timestamp(until), reason)
+        job.waits += (wait,)
+        self.waiting_until = until
+        journal.save()
+        journal.say(f"Waiting {duration(until - time.time())}, until {local_time(until)}. {reason}", "notice")
+        journal.notify("waiting", waiting_until=timestamp(until), reason=reason)
+        show_activity(f"waiting until {local_time(until)}")
+        # Short naps by the wall clock let a laptop that has slept wake on time.
+        while time.time() < until and not (self.stop_reason or is_interrupted()):
+            await pause()
+        self.waiting_until = None
+        if time.time() < until:
+            job.waits = tuple(each._replace(until=timestamp()) if each is wait else each for each in job.waits)
+            raise Interrupted
+
+    async def wait_for_launcher(self, fault: AgentError, strikes: int) -> None:
+        """Waits before a check or a commit is tried again. `strikes` is how often the launcher has failed it."""
+        if fault.fix:
+            raise JobBlocked(f"{fault.message} To fix it, {fault.fix}. Then resume.")
+        max_wait = self._journal.job.options.max_wait
+        if sum(map(backoff, range(1, strikes + 1))) > max_wait:
+            advice = "Resume later, or raise that limit."
+            raise JobBlocked(f"{fault.message} The wait would pass --max-wait ({duration(max_wait)}). {advice}")
+        await self.wait_until(time.time() + backoff(strikes), fault.message)

@@ -2,76 +2,98 @@
 
 from __future__ import annotations
 
-import time
+import asyncio
+import json
+import tempfile
 import zlib
-from collections.abc import Sequence
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from ..report import documents
-from ..system import files
+from ..system import files, shell
 from ..system.codec import encode
+from ..system.command import Command
+from ..system.executor import Executor, users_tmux
+from ..system.logs import Log
 from ..system.paths import file_name
+from ..system.steps import Step, current_step
 from ..text import timestamp
-from ..workspace.secrets import Secrets, find_secrets
 from ..workspace.workspace import Owner
 from .job import Job, Watcher, validation_name
-from .records import CheckResult, Flag, Occasion, Runner, Tone, Validation
+from .records import CheckResult, Flag, Occasion, Tone, Validation
 from .store import Store
 from .task import Task
 
-_PLAN_REFRESH_SECONDS = 1
+_NOTIFY_SECONDS = 30
 _MOST_REMARKS = 200
 _BEFORE_ANY_WORK = ("baseline", "before", "setup")
 
 
 class Journal:
-    def __init__(self, job: Job, store: Store, watcher: Watcher) -> None:
+    def __init__(
+        self, job: Job, store: Store, watcher: Watcher, executor: Executor, secrets: Mapping[str, str]
+    ) -> None:
         self.job = job
         self.store = store
         self.folder = store.folder
+        self.secrets = secrets  # the values that nothing may publish, each with its variable's name
         self._watcher = watcher
-        self._plan_is_stale = False
-        self._plan_written_at = 0.0
+        self._executor = executor
+        self._events: list[dict[str, object]] = []  # that --notify-cmd has yet to get
+        self._delivery: asyncio.Task[None] | None = None
 
-    @cached_property
-    def secrets(self) -> Secrets:
-        return find_secrets(Path(self.job.workspace_path))
+    def save(self) -> None:
+        self.store.save(self.job)
 
     def say(self, text: str, tone: Tone = "plain") -> None:
         self._watcher.line(text, tone)
 
     def flag(self, task: Task | None, flag: Flag) -> None:
-        """Says it now, and puts it in the report."""
+        """Says something about a task or the job now, and puts it under "For you to check" in the report."""
         holder = task or self.job
         if flag not in holder.flags:
             holder.flags += (flag,)
             self.say(f"  {flag.text}", "notice")
 
     def remark(self, text: str) -> None:
-        """On the checks rather than on a task. It is said once, and goes in the report."""
+        """Says something that needs no action once, and puts it in the report."""
         if text not in self.job.remarks and len(self.job.remarks) < _MOST_REMARKS:
             self.job.remarks += (text,)
             self.say(f"  {text}", "notice")
 
-    def save(self) -> None:
-        self.store.save(self.job)
-        self._plan_is_stale = True
-        self._refresh_plan()
+    def notify(self, event: str, **details: object) -> None:
+        """Sends an event to --notify-cmd. Events go out in order, beside the work, and a failure harms nothing."""
+        job = self.job
+        if job.options.notify_cmd:
+            self._events.append({"event": event, "job_id": job.id, "title": job.title, **details, "time": timestamp()})
+            if len(self._events) == 1:
+                self._delivery = asyncio.create_task(self._deliver_events())
 
-    def _refresh_plan(self) -> None:
-        # It lists every task, so writing it at each save would make a long job quadratic.
-        if self._plan_is_stale and time.monotonic() > self._plan_written_at + _PLAN_REFRESH_SECONDS:
-            self.store.hold(self.folder.path / "plan.md", documents.plan(self.job))
-            self._plan_is_stale, self._plan_written_at = False, time.monotonic()
+    async def finish_notifying(self) -> None:
+        if self._delivery:
+            await self._delivery
 
-    def publish(self, runner: Runner) -> None:
-        """Tells other processes what the runner is doing."""
-        self.store.hold(self.folder.path / "runner.json", files.to_json(encode(runner)))
+    async def _deliver_events(self) -> None:
+        current_step.set(Step("notify"))  # Stopping the job does not interrupt a step of its own.
+        log = self.folder.path / "notify.log"
+        while self._events:
+            is_delivered = await self._run_notify_command(self._events[0], log)
+            del self._events[0]
+            if not is_delivered:
+                self.say(f"--notify-cmd failed; see {log}", "notice")
+                if self.job.status != "running":
+                    del self._events[:-1]  # A command that hangs must not hold up the exit once per event.
 
-    def show(self, runner: Runner) -> None:
-        self._refresh_plan()
-        self._watcher.tick(self.job, runner)
+    async def _run_notify_command(self, event: dict[str, object], log_path: Path) -> bool:
+        argv = shell.argv(self.job.options.shell, self.job.options.notify_cmd)
+        command = Command(argv, Path(self.job.workspace_path), users_tmux(), _NOTIFY_SECONDS)
+        try:
+            with tempfile.TemporaryFile() as stdin, Log(log_path) as log:
+                stdin.write(json.dumps(event).encode() + b"\n")
+                stdin.seek(0)
+                return (await self._executor.run(command, stdin, [log])).code == 0
+        except OSError:
+            return False
 
     def next_validation_id(self) -> str:
         self.job.validation_count += 1
