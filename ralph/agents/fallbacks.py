@@ -22,7 +22,7 @@ class _Outage(NamedTuple):
     error: AgentError
 
 
-class Agents:
+class Fallbacks:
     def __init__(self, journal: Journal, control: Control) -> None:
         job = journal.job
         self.workers = parse_agents(job.agent)

@@ -1,4 +1,4 @@
-"""Runs that give an answer and no work: planning, review and the acceptance run. Whatever one changes is dropped."""
+"""What the loop asks of agents: to plan, to work a task, to review the work, and to try the finished product."""
 
 from __future__ import annotations
 
@@ -9,38 +9,107 @@ from typing import Any, Callable, TypeVar
 
 from ..checks.known_tests import KnownTests
 from ..errors import UNAVAILABLE, Interrupted, JobBlocked
+from ..state.control import Control
 from ..state.job import SPARE_TASKS
 from ..state.journal import Journal
 from ..state.records import READ_ONLY_ROLES, CheckResult, Role
 from ..state.task import Task
+from ..state.transitions import Outcome
 from ..state.work import Work
-from ..text import count, one_line
+from ..system.executor import Executor
+from ..taskfile.project_files import ProjectFiles
+from ..taskfile.ticks import Records
+from ..text import count, one_line, unique
 from ..workspace.workspace import Workspace
+from ..workspace.workspaces import Workspaces
 from . import answers, prompts
 from .budget import Budget
-from .fallbacks import Agents
-from .launch import Assignment
-from .plans import read_plan
+from .clis import Agent
+from .fallbacks import Fallbacks
+from .handout import Handouts
+from .launch import AgentCommands, Assignment
+from .plans import Tried, read_acceptance, read_plan
 from .run import Runs
 
-REVIEW_TRIES = 2
+_TRIES = 2  # for a usable answer from a review or an acceptance run
 
 T = TypeVar("T")
 
 
-class ReadOnlyRuns:
-    def __init__(self, journal: Journal, agents: Agents, runs: Runs, budget: Budget, known_tests: KnownTests) -> None:
+class Agents:
+    def __init__(
+        self,
+        journal: Journal,
+        control: Control,
+        executor: Executor,
+        files: ProjectFiles,
+        records: Records,
+        workspaces: Workspaces | None,
+        known_tests: KnownTests,
+    ) -> None:
         self._journal = journal
         self._job = journal.job
-        self._agents = agents
-        self._runs = runs
-        self._budget = budget
+        self._control = control
+        self._files = files
         self._known_tests = known_tests
+        self._fallbacks = Fallbacks(journal, control)
+        self._budget = Budget(journal.job, control)
+        commands, handouts = AgentCommands(journal, executor, workspaces), Handouts(journal.job, files, records)
+        self._runs = Runs(journal, self._budget, executor, self._fallbacks, files, commands, handouts)
 
-    async def make_plan(self, workspace: Workspace, found: Work) -> None:
+    def available_for(self, task: Task) -> Agent | None:
+        """Returns the best agent that can work the task now."""
+        return self._fallbacks.pick(self._fallbacks.for_task(task))
+
+    async def wait_for(self, task: Task) -> None:
+        """Waits until an agent can work the task. Raises JobBlocked if none will be back in time."""
+        await self._fallbacks.wait_for_one(self._fallbacks.for_task(task))
+
+    def close_abandoned_runs(self) -> None:
+        """Finishes the records of runs that a killed runner left open, and counts what they cost."""
+        self._runs.close_abandoned()
+
+    def take_denials(self, task: Task) -> str:
+        """Returns what the CLI last refused the task's agent and how to allow it, or an empty string."""
+        return self._runs.denials.pop(task.id, "")
+
+    async def work(self, agent: Agent, task: Task, workspace: Workspace) -> Outcome:
+        """Runs the agent on the task once. What it changes stays in the workspace, for the caller to capture."""
+        assert task.work
+        async with self._budget.share() as share:
+            task.attempts += 1
+            self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
+            workspace.owner = self._journal.owner(task)
+            task.work = await workspace.begin_run(task.work)
+            prompt = prompts.work(self._job, task, workspace, self._files, self._known_tests.red())
+            records = [log for each in task.setbacks for log in prompts.logs_of(each, self._files.job_folder)]
+            records += [Path(task.work.conflict_patch)] if task.work.conflict_patch else []
+            assignment = Assignment(agent, "work", task, task.attempts, prompt, share, records)
+            result, error = await self._runs.run(assignment, workspace, partial(answers.work_result, task_id=task.id))
+        if error and error.code in UNAVAILABLE:
+            self._control.iterations -= 1
+        else:
+            self._fallbacks.note_choice(task, agent)
+        if result:
+            task.summary = result.summary[:4000]
+            task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
+            task.evidence = result.evidence or task.evidence
+            task.hints = tuple(text[:500] for text in result.validation_hints[:20])
+        return Outcome(result, error)
+
+    async def accept(self, workspace: Workspace, tip: Work) -> tuple[Tried | None, str]:
+        """Has an agent try the product against the request. Returns what it found, or why it gave no answer."""
+        # A Markdown file may ask for more than its stories. A JSON one adds only ticks and agents' notes.
+        task_file = None if self._files.json_folder else self._files.task_file
+        prompt = partial(prompts.accept, self._job, workspace.folder, task_file)
+        parse = partial(read_acceptance, phase=self._job.phases[-1])
+        tried, failure = await self._ask("accept", None, workspace, tip, _TRIES, prompt, parse)
+        return tried, f"The acceptance run gave no usable answer. {failure}"
+
+    async def plan(self, workspace: Workspace, found: Work) -> None:
         job, tries = self._job, self._job.options.max_retries + 1
         prompt = partial(prompts.plan, job, workspace.folder, self._known_tests.red())
-        plan, failure = await self.ask("plan", None, workspace, found, tries, prompt, read_plan)
+        plan, failure = await self._ask("plan", None, workspace, found, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(
                 f"No usable plan after {count(tries, 'attempt')}. {failure} Clarify the inputs, then resume."
@@ -64,8 +133,8 @@ class ReadOnlyRuns:
         def prompt(failure: str) -> str:
             return prompts.review(self._job, task, workspace.folder, patch, failure)
 
-        answer, failure = await self.ask(
-            "review", task, workspace, work, REVIEW_TRIES, prompt, answers.review_result, [patch]
+        answer, failure = await self._ask(
+            "review", task, workspace, work, _TRIES, prompt, answers.review_result, [patch]
         )
         approved, findings = answer or (False, (f"The reviewer gave no verdict. {failure}",))
         result = CheckResult("review", approved, "\n".join(f"- {one_line(finding, 2000)}" for finding in findings[:20]))
@@ -85,7 +154,7 @@ class ReadOnlyRuns:
         family = [other for other in self._job.tasks if task.id in (other.id, other.story.parent_id)]
         return [(f"{other.commit}^", other.commit) for other in family if other.commit]
 
-    async def ask(
+    async def _ask(
         self,
         role: Role,
         task: Task | None,
@@ -99,7 +168,7 @@ class ReadOnlyRuns:
         """Returns the answer, or what was wrong with the last try."""
         failure, failed_tries, attempt = "", 0, 0
         while failed_tries < tries:
-            agent = await self._agents.wait_for_one(self._agents.for_role(role))
+            agent = await self._fallbacks.wait_for_one(self._fallbacks.for_role(role))
             async with self._budget.share() as share:
                 before = await workspace.open(work, self._journal.owner(task))
                 attempt += 1

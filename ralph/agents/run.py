@@ -25,7 +25,7 @@ from .answers import BadAnswer
 from .budget import Budget
 from .clis import parse_agents
 from .clis.adapter import Transcript, read_stream
-from .fallbacks import Agents
+from .fallbacks import Fallbacks
 from .handout import HANDOUTS, Handouts
 from .launch import AgentCommands, Assignment
 from .output import RunOutput, usage_of
@@ -42,7 +42,7 @@ class Runs:
         journal: Journal,
         budget: Budget,
         executor: Executor,
-        agents: Agents,
+        fallbacks: Fallbacks,
         files: ProjectFiles,
         commands: AgentCommands,
         handouts: Handouts,
@@ -53,7 +53,7 @@ class Runs:
         self._secrets = journal.secrets
         self._budget = budget
         self._executor = executor
-        self._agents = agents
+        self._fallbacks = fallbacks
         self._files = files
         self._commands = commands
         self._handouts = handouts
@@ -120,9 +120,9 @@ class Runs:
         self._close_record(_with_usage(record, output.transcript, folder / "result.json"), error, task)
         if error:
             files.raise_if_disk_is_full(workspace.folder, folder, self._executor.scratch)
-        self._agents.note_result(agent, error)
+        self._fallbacks.note_result(agent, error)
         if output.transcript.is_on_paid_credits and self._job.options.max_cost is None:
-            self._agents.note_paid_credits(agent, output.transcript.resets_at)
+            self._fallbacks.note_paid_credits(agent, output.transcript.resets_at)
         if error and error.code in UNAVAILABLE and error.code != "launcher_failed":
             self._journal.say(f"{agent} is unavailable ({error.code}): {error.message}", "notice")
         return answer, error

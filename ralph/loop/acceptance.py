@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
-from ..agents import prompts
-from ..agents.plans import Tried, read_acceptance
+from ..agents.plans import Tried
 from ..state import transitions
 from ..state.records import Acceptance
 from ..state.task import Task
@@ -14,7 +12,6 @@ from ..state.work import Work
 from ..text import count
 from .parts import Parts
 
-_TRIES = 2
 _ROUNDS_OF_MENDING = 2
 
 
@@ -48,8 +45,4 @@ async def _try_the_product(parts: Parts) -> tuple[Tried | None, str]:
     with workspaces.slots.take("") as slot:
         await parts.slots.load(slot, Work(tip, tip), None, job.dependency_layers)
         slot.forget_builds()
-        # A Markdown file may ask for more than its stories. A JSON one adds only ticks and agents' notes.
-        prompt = partial(prompts.accept, job, slot.folder, None if parts.files.json_folder else parts.files.task_file)
-        parse = partial(read_acceptance, phase=job.phases[-1])
-        tried, failure = await parts.read_only_runs.ask("accept", None, slot, Work(tip, tip), _TRIES, prompt, parse)
-    return tried, f"The acceptance run gave no usable answer. {failure}"
+        return await parts.agents.accept(slot, Work(tip, tip))

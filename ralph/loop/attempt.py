@@ -5,13 +5,9 @@ from __future__ import annotations
 import contextlib
 import time
 from dataclasses import replace
-from pathlib import Path
 
-from ..agents import prompts
-from ..agents.answers import work_result
 from ..agents.clis import Agent
-from ..agents.launch import Assignment
-from ..errors import UNAVAILABLE, JobBlocked
+from ..errors import JobBlocked
 from ..git.commit import Passed, Refused
 from ..state import transitions
 from ..state.records import CheckResult, Flag, Landing, Occasion, WorkResult
@@ -137,7 +133,7 @@ class Attempt:
             raise FellShort(_NEEDS_AN_AGENT)
         if await self._parts.starting_point.refresh(self._work, self._workspace):
             await self._open_again()
-        outcome = await self._ask_agent(self._agent)
+        outcome = await self._parts.agents.work(self._agent, self._task, self._workspace)
         work, violations, blocker = await self._workspace.capture(self._work, by_checks=False)
         work = await self._hold(replace(work, conflict_notice="", conflict_patch="") if outcome.result else work)
         if violations:
@@ -150,31 +146,6 @@ class Attempt:
         await self._parts.task_file.undo_edits_in_place(self._task)
         if not is_claimed:
             raise FellShort(_blocked(blocker) if blocker else outcome)
-
-    async def _ask_agent(self, agent: Agent) -> Outcome:
-        task, parts = self._task, self._parts
-        async with parts.budget.share() as share:
-            task.attempts += 1
-            self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
-            self._workspace.owner = self._journal.owner(task)
-            task.work = await self._workspace.begin_run(self._work)
-            prompt = prompts.work(self._job, task, self._workspace, parts.files, parts.known_tests.red())
-            records = [log for each in task.setbacks for log in prompts.logs_of(each, parts.files.job_folder)]
-            records += [Path(task.work.conflict_patch)] if task.work.conflict_patch else []
-            assignment = Assignment(agent, "work", task, task.attempts, prompt, share, records)
-            result, error = await parts.runs.run(
-                assignment, self._workspace, lambda answer: work_result(answer, task.id)
-            )
-        if error and error.code in UNAVAILABLE:
-            self._parts.control.iterations -= 1
-        else:
-            parts.agents.note_choice(task, agent)
-        if result:
-            task.summary = result.summary[:4000]
-            task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
-            task.evidence = result.evidence or task.evidence
-            task.hints = tuple(text[:500] for text in result.validation_hints[:20])
-        return Outcome(result, error)
 
     async def _verify_claim(self) -> None:
         """Work that has failed before is checked by itself first, so that it does not hold others up again."""
@@ -213,7 +184,7 @@ class Attempt:
             self._save(replace(self._work, stage="approved"))
             return
         self._parts.queue.leave(self._task)
-        review = await self._parts.read_only_runs.review(self._task, self._work, self._workspace)
+        review = await self._parts.agents.review(self._task, self._work, self._workspace)
         if not review.passed:
             raise FellShort(Outcome(self._work.result, problem=failures([review])))
         if self._has_changed_nothing:
@@ -310,7 +281,7 @@ class Attempt:
         task = self._task
         decision = transitions.decide(outcome, transitions.policy_for(self._job, task))
         if decision.status in ("blocked", "failed"):
-            decision = decision._replace(reason=self._parts.runs.denials.pop(task.id, "") + decision.reason)
+            decision = decision._replace(reason=self._parts.agents.take_denials(task) + decision.reason)
         if decision.reason:
             files.raise_if_disk_is_full(self._workspace.folder)
             transitions.fall_short(task, outcome, decision)

@@ -199,7 +199,7 @@ class Loop:
 
     async def _make_plan(self) -> None:
         async with self._parts.slots.workspace_for(None) as (workspace, found):
-            await self._parts.read_only_runs.make_plan(workspace, found)
+            await self._parts.agents.plan(workspace, found)
 
     def _start_tasks(self, ready: list[Task]) -> None:
         self._reached_limit, job = "", self._job
@@ -217,11 +217,10 @@ class Loop:
             self._reached_limit = self._limit_on_runs()
             if self._reached_limit:
                 return False
-            candidates = agents.for_task(task)
-            agent = agents.pick(candidates)
+            agent = agents.available_for(task)
             if not agent:
                 if not self._control.steps:
-                    self._start("agent", agents.wait_for_one(candidates))
+                    self._start("agent", agents.wait_for(task))
                 return False
             self._control.iterations += 1
         self._announce(task)

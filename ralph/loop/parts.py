@@ -7,12 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..agents.budget import Budget
-from ..agents.fallbacks import Agents
-from ..agents.handout import Handouts
-from ..agents.launch import AgentCommands
-from ..agents.roles import ReadOnlyRuns
-from ..agents.run import Runs
+from ..agents.roles import Agents
 from ..checks.baseline import StartingPoint
 from ..checks.known_tests import KnownTests
 from ..checks.recorder import JobRecorder
@@ -55,13 +50,10 @@ class Parts(NamedTuple):
     task_file: TaskFileKeeper
     records: Records
     agents: Agents
-    runs: Runs
-    read_only_runs: ReadOnlyRuns
     known_tests: KnownTests
     checker: Checker
     starting_point: StartingPoint
     verifier: Verifier
-    budget: Budget
     slots: Slots
     queue: MergeQueue
     lander: Lander
@@ -130,17 +122,6 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     task_file = TaskFileKeeper(journal, files.task_file, branch)
     records = Records(journal, files, task_file, branch)
     await records.find_what_is_committed()
-    agents = Agents(journal, control)
-    budget = Budget(job, control)
-    runs = Runs(
-        journal,
-        budget,
-        executor,
-        agents,
-        files,
-        AgentCommands(journal, executor, workspaces),
-        Handouts(job, files, records),
-    )
     known_tests = KnownTests(journal)
     checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, control))
     queue = MergeQueue(job, workspaces)
@@ -151,14 +132,11 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         workspaces=workspaces,
         task_file=task_file,
         records=records,
-        agents=agents,
-        runs=runs,
-        read_only_runs=ReadOnlyRuns(journal, agents, runs, budget, known_tests),
+        agents=Agents(journal, control, executor, files, records, workspaces, known_tests),
         known_tests=known_tests,
         checker=checker,
         starting_point=StartingPoint(journal, workspaces, checker, known_tests),
         verifier=Verifier(journal, checker, workspaces.slots if workspaces else None, known_tests),
-        budget=budget,
         slots=Slots(journal, workspaces, checker),
         queue=queue,
         lander=Lander(journal, workspaces, records, known_tests),

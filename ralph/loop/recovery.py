@@ -26,7 +26,7 @@ async def recover(parts: Parts) -> None:
     """For the start of a call."""
     journal, job, workspaces = parts.journal, parts.journal.job, parts.workspaces
     running = [task for task in job.tasks if task.status == "running"]
-    parts.runs.close_abandoned()
+    parts.agents.close_abandoned_runs()
     if workspaces and job.older_work is not None:
         job.has_unchecked_edits |= bool(running) and not job.options.worktree
         await _take_over_older_work(parts, workspaces, job.older_work)
