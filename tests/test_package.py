@@ -15,9 +15,6 @@ PACKAGE = ROOT / "ralph"
 # Each imports only from those before it.
 ROOMS = "assets text errors system state report git workspace taskfile verify checks agents extras loop commands mcp_server cli"
 STILL_UPWARD = {
-    "checks/gates -> loop",
-    "checks/rehearsal -> loop",
-    "checks/side_by_side -> loop",
     "extras/fetch_issues -> commands",
     "extras/publish -> commands",
     "state/job_lock -> git",

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
-from ..checks.known_tests import KnownTests
+from ..checks.job_checks import Checks
 from ..errors import UNAVAILABLE, Interrupted, JobBlocked
 from ..state.control import Control
 from ..state.job import SPARE_TASKS
@@ -45,13 +45,13 @@ class Agents:
         files: ProjectFiles,
         records: Records,
         workspaces: Workspaces | None,
-        known_tests: KnownTests,
+        checks: Checks,
     ) -> None:
         self._journal = journal
         self._job = journal.job
         self._control = control
         self._files = files
-        self._known_tests = known_tests
+        self._checks = checks
         self._fallbacks = Fallbacks(journal, control)
         self._budget = Budget(journal.job, control)
         commands, handouts = AgentCommands(journal, executor, workspaces), Handouts(journal.job, files, records)
@@ -81,7 +81,7 @@ class Agents:
             self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
             workspace.owner = self._journal.owner(task)
             task.work = await workspace.begin_run(task.work)
-            prompt = prompts.work(self._job, task, workspace, self._files, self._known_tests.red())
+            prompt = prompts.work(self._job, task, workspace, self._files, self._checks.already_red())
             records = [log for each in task.setbacks for log in prompts.logs_of(each, self._files.job_folder)]
             records += [Path(task.work.conflict_patch)] if task.work.conflict_patch else []
             assignment = Assignment(agent, "work", task, task.attempts, prompt, share, records)
@@ -108,7 +108,7 @@ class Agents:
 
     async def plan(self, workspace: Workspace, found: Work) -> None:
         job, tries = self._job, self._job.options.max_retries + 1
-        prompt = partial(prompts.plan, job, workspace.folder, self._known_tests.red())
+        prompt = partial(prompts.plan, job, workspace.folder, self._checks.already_red())
         plan, failure = await self._ask("plan", None, workspace, found, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(

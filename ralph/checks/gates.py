@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ..errors import JobBlocked
-from ..loop.parts import Parts
 from ..state import transitions
 from ..state.job import Job, Phase
 from ..state.records import Check, Flag, Standing
@@ -19,6 +20,10 @@ from ..workspace.workspace import Workspace
 from .applicable import distinct, gate_checks
 from .side_by_side import pass_side_by_side
 
+if TYPE_CHECKING:
+    from .job_checks import Checks
+
+
 _REPAIR = (
     "Checks that must hold at this point of the job are failing, most likely because later work broke "
     "earlier work. Find the cause and fix it, keeping the behaviour that both were meant to have."
@@ -30,7 +35,7 @@ _REVERTED = (
 
 
 class Gates:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Checks) -> None:
         self._parts = parts
         self._journal = parts.journal
         self._job = parts.journal.job
@@ -108,7 +113,7 @@ class Gates:
         if not (shared and workspace.uncommitted and self._job.options.commit and isinstance(workspace, WorkTree)):
             return
         spare, tolerance = Spare(self._parts.watched.slots, workspace, self._parts.checker), self._known.tolerated
-        title, tip = "The branch, without your uncommitted files", self._parts.branch.tip
+        title, tip = "The branch, without your uncommitted files", self._parts.watched.target.tip
         runs = [await spare.run(title, check, tip, tolerance=tolerance, with_untracked=False) for check in shared]
         self._journal.say(f"  The shared checks ran on {self._job.options.branch} without your uncommitted files")
         for check in (run.check for run in runs if not run.result.passed):

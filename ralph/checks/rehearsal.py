@@ -7,9 +7,9 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import JobBlocked
-from ..loop.parts import Parts
 from ..state.records import Check
 from ..state.work import Work
 from ..system import files
@@ -24,13 +24,17 @@ from ..workspace.lending import TRIAL_FACTOR, is_small
 from ..workspace.slot import Slot
 from .applicable import distinct
 
+if TYPE_CHECKING:
+    from .job_checks import Checks
+
+
 _MOST_LINES_OF_OUTPUT = 15
 _IN_PLACE = "To work in your own folder instead, use `resume --in-place`."
 _RELATIVE_PATH = re.compile(r"(?<![\w./:-])[\w.@-]+(?:/[\w.@-]+)*")
 
 
 class Rehearsal:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Checks) -> None:
         self._parts = parts
         self._journal = parts.journal
         self._job = parts.journal.job

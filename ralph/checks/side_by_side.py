@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from ..loop.parts import Parts
 from ..state.records import Check
 from ..verify.one_check import CheckRun
 
+if TYPE_CHECKING:
+    from .job_checks import Checks
 
-async def pass_side_by_side(parts: Parts, checks: Sequence[Check]) -> bool:
+
+async def pass_side_by_side(parts: Checks, checks: Sequence[Check]) -> bool:
     """A failure here says little, since checks may disturb or need each other. So only a success is recorded."""
     journal, checker = parts.journal, parts.checker
     if not checks:

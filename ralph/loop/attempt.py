@@ -18,7 +18,6 @@ from ..state.work import Work
 from ..system import files
 from ..system.steps import raise_if_interrupted
 from ..text import one_line, some, unique
-from ..verify.declarations import for_protected
 from ..verify.results import failures
 from ..workspace.slot import Slot
 from ..workspace.work_tree import WorkTree
@@ -116,12 +115,8 @@ class Attempt:
         self._task.work = await self._workspace.open(self._work, self._journal.owner(self._task))
 
     async def _try_own_checks_first(self) -> None:
-        task = self._task
-        if task.story.own_checks and not (task.prechecked or task.attempts or task.is_under_way):
-            runs = await self._parts.starting_point.try_own_checks(task, self._workspace)
-            await self._parts.refuse_servers(runs, self._workspace, self._work)
+        if await self._parts.checks.before_task(self._task, self._work, self._workspace):
             await self._open_again()
-        task.prechecked = True
 
     async def _run_agent(self) -> None:
         if self._task.awaits_follow_ups:
@@ -131,15 +126,13 @@ class Attempt:
             return
         if not self._agent:
             raise FellShort(_NEEDS_AN_AGENT)
-        if await self._parts.starting_point.refresh(self._work, self._workspace):
+        if await self._parts.checks.before_attempt(self._work, self._workspace):
             await self._open_again()
         outcome = await self._parts.agents.work(self._agent, self._task, self._workspace)
         work, violations, blocker = await self._workspace.capture(self._work, by_checks=False)
         work = await self._hold(replace(work, conflict_notice="", conflict_patch="") if outcome.result else work)
         if violations:
-            outcome = outcome._replace(
-                problem=self._parts.checker.reject(for_protected(violations), "attempt", self._task.id)
-            )
+            outcome = outcome._replace(problem=self._parts.checks.reject_protected(self._task, violations))
         is_claimed = not (outcome.problem or blocker) and outcome.result is not None and outcome.result.claims_success
         self._save(replace(work, stage="claimed", result=outcome.result) if is_claimed else work)
         self._workspace.end_run()
@@ -157,7 +150,7 @@ class Attempt:
     async def _verify(self, is_combined: bool = False) -> None:
         """`is_combined`: the work has passed before, and now stands on other people's newer commits or edits."""
         occasion: Occasion = "combined" if is_combined else "attempt"
-        work, verdict = await self._parts.verifier.verify(self._task, self._work, self._workspace, occasion)
+        work, verdict = await self._parts.checks.verify(self._task, self._work, self._workspace, occasion)
         self._task.work = await self._hold(replace(work, verdict=verdict))
         if verdict.missing_program:
             self._task.work = self._work.back_to("claimed")
@@ -212,7 +205,7 @@ class Attempt:
         if self._passage and (conflicts := await self._passage.reach_the_tip()):
             problem = f"It conflicts with work that landed in the meantime, in {some(conflicts)}."
             raise FellShort(Outcome(self._work.result, problem=problem, conflicts=True))
-        if not await self._parts.verifier.still_holds(self._task, self._work, self._workspace):
+        if not await self._parts.checks.still_holds(self._task, self._work, self._workspace):
             await self._verify(is_combined=True)
         else:
             has_passed = self._passed and await self._workspace.is_same_tree(self._passed.tree, self._work.commit)

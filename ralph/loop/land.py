@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..checks.known_tests import KnownTests
+from ..checks.job_checks import Checks
 from ..errors import JobBlocked
 from ..git.commit import Passed, Refused
 from ..report.summary import commit_label, done_as
 from ..state import transitions
 from ..state.job import Job
 from ..state.journal import Journal, layer_of
-from ..state.records import Landing, Standing, WorkResult
+from ..state.records import Landing, WorkResult
 from ..state.story import Story
 from ..state.task import Task
 from ..state.work import Verdict, Work
@@ -33,14 +33,12 @@ class Behind:
 class Lander:
     """Tasks never land at the same time: one works in place alone, or is the first in the queue."""
 
-    def __init__(
-        self, journal: Journal, workspaces: Workspaces | None, records: Records, known_tests: KnownTests
-    ) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces | None, records: Records, checks: Checks) -> None:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
         self._records = records
-        self._known_tests = known_tests
+        self._checks = checks
         self.is_busy = False
 
     async def land(
@@ -126,7 +124,7 @@ class Lander:
             job.held_progress, job.branch_read_at = (), landing.commit
             if not task.awaits_follow_ups:
                 task.commit, task.diff_stat = landing.commit, landing.diff_stat
-        self._take_over_results(task, verdict, landing.commit or work.base)
+        self._checks.take_over_results(task, verdict, landing.commit or work.base)
         transitions.land(task, result, verified=bool(verdict.passed) or work.reviewed)
         transitions.reopen_acceptance(job, is_mending=task.story.origin in ("gap", "follow_up", "repair"))
         task.flag(*verdict.flags)
@@ -137,13 +135,6 @@ class Lander:
         self._journal.save()
         self._announce(task)
         await self._records.task_file.publish()
-
-    def _take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
-        self._known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results), verdict.owed)
-        owed_already = set(self._job.owed_tests)  # in the queue, it was checked with the new tests of those ahead
-        task.owed_tests += tuple(test for test in verdict.owed if test not in owed_already)
-        task.proof, task.shown = verdict.proof or task.proof, verdict.criteria
-        task.gone_tests = unique((*task.gone_tests, *verdict.gone_tests))
 
     def _announce(self, task: Task) -> None:
         if task.status == "partial":

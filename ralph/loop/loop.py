@@ -8,8 +8,6 @@ from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any, Callable
 
-from ..checks.gates import Gates
-from ..checks.rehearsal import Rehearsal
 from ..errors import Interrupted, JobBlocked, RalphError
 from ..git.repository import GitError
 from ..state import order, requests, transitions
@@ -35,7 +33,7 @@ class Loop:
         self._job = parts.journal.job
         self._control = parts.control
         self._on_tick = on_tick
-        self._gates = Gates(parts)
+        self._checks = parts.checks
         self._in_flight: set[asyncio.Task[None]] = set()
         self._working: list[Task] = []
         self._has_tried_detected_checks = False
@@ -183,8 +181,8 @@ class Loop:
         elif phase := job.current_phase:
             if not self._has_done_the_chosen:
                 self._start_tasks(order.ready(job, phase, job.options.parallel > 1, self._only))
-            if not steps and self._gates.is_due(phase):
-                self._start(_GATE, self._gates.run(phase))
+            if not steps and self._checks.is_gate_due(phase):
+                self._start(_GATE, self._checks.run_gate(phase))
         elif job.is_acceptance_due and not steps:
             self._start(_GATE, accept(self._parts))
 
@@ -192,9 +190,8 @@ class Loop:
         if self._has_tried_detected_checks:
             return False
         self._has_tried_detected_checks = True
-        rehearsal = Rehearsal(self._parts)
-        if is_due := rehearsal.is_due:
-            self._start("checks", rehearsal.run())
+        if is_due := self._checks.is_rehearsal_due():
+            self._start("checks", self._checks.rehearse())
         return is_due
 
     async def _make_plan(self) -> None:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ..agents.roles import Agents
-from ..checks.baseline import StartingPoint
-from ..checks.known_tests import KnownTests
-from ..checks.recorder import JobRecorder
-from ..checks.verifier import Verifier
+from ..checks.job_checks import Checks
 from ..git import index_lock as locks
 from ..git.client import Git
 from ..git.repository import Repository, git_program
@@ -19,23 +15,17 @@ from ..git.trees import Trees
 from ..report.summary import how_to_catch_up
 from ..state.control import Control
 from ..state.journal import Journal
-from ..state.work import Work
 from ..system.executor import Executor
 from ..taskfile.keeper import TaskFileKeeper
 from ..taskfile.project_files import ProjectFiles
 from ..taskfile.ticks import Records
-from ..verify import other_code
-from ..verify.one_check import CheckRun
-from ..verify.run_checks import Checker
-from ..verify.spare import Spare
 from ..workspace.branch import Branch
 from ..workspace.checkout import Checkout
 from ..workspace.in_place import InPlace, is_small_enough_to_watch
 from ..workspace.kept import KeptFiles
 from ..workspace.prepare import Slots
 from ..workspace.protected import from_workspace, matches
-from ..workspace.slot import Slot
-from ..workspace.workspace import Rules, Workspace
+from ..workspace.workspace import Rules
 from ..workspace.workspaces import Workspaces, open_store, store_of
 from . import migrate_work as migration
 from .land import Lander
@@ -50,10 +40,7 @@ class Parts(NamedTuple):
     task_file: TaskFileKeeper
     records: Records
     agents: Agents
-    known_tests: KnownTests
-    checker: Checker
-    starting_point: StartingPoint
-    verifier: Verifier
+    checks: Checks
     slots: Slots
     queue: MergeQueue
     lander: Lander
@@ -68,10 +55,6 @@ class Parts(NamedTuple):
         """For what only a job with commits does."""
         assert self.watched.branch
         return self.watched.branch
-
-    async def refuse_servers(self, runs: Sequence[CheckRun], workspace: Workspace, work: Work) -> None:
-        if isinstance(workspace, Slot):
-            await other_code.refuse_servers(runs, Spare(self.watched.slots, workspace, self.checker), work.commit)
 
 
 async def _find_workspaces(
@@ -122,8 +105,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     task_file = TaskFileKeeper(journal, files.task_file, branch)
     records = Records(journal, files, task_file, branch)
     await records.find_what_is_committed()
-    known_tests = KnownTests(journal)
-    checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, control))
+    checks = Checks(journal, control, executor, files, workspaces)
     queue = MergeQueue(job, workspaces)
     return Parts(
         journal=journal,
@@ -132,12 +114,9 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         workspaces=workspaces,
         task_file=task_file,
         records=records,
-        agents=Agents(journal, control, executor, files, records, workspaces, known_tests),
-        known_tests=known_tests,
-        checker=checker,
-        starting_point=StartingPoint(journal, workspaces, checker, known_tests),
-        verifier=Verifier(journal, checker, workspaces.slots if workspaces else None, known_tests),
-        slots=Slots(journal, workspaces, checker),
+        agents=Agents(journal, control, executor, files, records, workspaces, checks),
+        checks=checks,
+        slots=checks.slots,
         queue=queue,
-        lander=Lander(journal, workspaces, records, known_tests),
+        lander=Lander(journal, workspaces, records, checks),
     )

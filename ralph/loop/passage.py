@@ -84,11 +84,11 @@ class Passage:
         return not self._shown and await self._slot.is_same_tree(self._work.base, placement.onto)
 
     async def _check(self, placement: Placement) -> None:
-        task, verifier = self._task, self._parts.verifier
+        task, checks = self._task, self._parts.checks
         shown = self._as_it_stands(await self._show(placement.work, placement.layers))
         verdict = shown.verdict
-        if not (verdict and await verifier.still_holds(task, shown, self._slot)):
-            self._shown, verdict = await verifier.verify(task, shown, self._slot, "queued")
+        if not (verdict and await checks.still_holds(task, shown, self._slot)):
+            self._shown, verdict = await checks.verify(task, shown, self._slot, "queued")
         if verdict.problem:
             placement.state, self._is_spoiled = "failed", True
         else:
