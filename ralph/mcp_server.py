@@ -10,11 +10,11 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from .commands import new_job as registering
 from .commands import rework
+from .commands import run_job as running
 from .commands import show_status as reading
 from .commands import show_work as review
-from .commands import start as running
+from .commands import start_job as registering
 from .commands import steer as control
 from .commands.location import Location
 from .errors import RalphError, refused_by

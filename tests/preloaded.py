@@ -87,7 +87,7 @@ def _become_ralph(code, arguments, folder, env, stdout, stderr):
 
 
 def _serve():
-    for module in ("cli.main", "cli.handlers", "cli.parser", "loop.runner", "commands.start", "commands.steer"):
+    for module in ("cli.main", "cli.handlers", "cli.parser", "loop.runner", "commands.run_job", "commands.steer"):
         __import__(f"ralph.{module}")
     gc.freeze()  # or each fork would copy all that the collector looks at
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

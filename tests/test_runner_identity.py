@@ -107,7 +107,7 @@ def test_simultaneous_starts_leave_whole_jobs(project):
     project.prd(checked(1))
     # Each has chosen its id before any has written its job.
     project.patch(
-        "import os, time; from ralph.commands import new_job as registering; register = registering.register; out = os.environ['OUT']\n"
+        "import os, time; from ralph.commands import start_job as registering; register = registering.register; out = os.environ['OUT']\n"
         "def together(*arguments):\n"
         "    open(f'{out}/ready-{os.getpid()}', 'w').close()\n"
         "    while sum(name.startswith('ready') for name in os.listdir(out)) < 3: time.sleep(0.01)\n"

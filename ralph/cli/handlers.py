@@ -19,7 +19,7 @@ from .terminal import Terminal
 
 if TYPE_CHECKING:
     from ..commands.init import Written
-    from ..commands.start import Ended
+    from ..commands.run_job import Ended
 
 _EXIT_STATUS = {"completed": 0, "failed": 1, "blocked": 3, "cancelled": 5}
 _WORK_LEFT = 4
@@ -92,7 +92,7 @@ def _exit_status(ended: Ended) -> int:
 
 
 def run(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import start as running
+    from ..commands import run_job as running
     from ..report import announcements
 
     given, call = _given(args), _call(args)
@@ -110,7 +110,7 @@ def run(args: Namespace, progress: Terminal) -> Reply:
 
 
 def resume(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import start as running
+    from ..commands import run_job as running
 
     return _ended(
         running.resume(_location(args), _given(args), _call(args), None if args.detach else progress), args.detach
@@ -118,7 +118,7 @@ def resume(args: Namespace, progress: Terminal) -> Reply:
 
 
 def start(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import new_job as registering
+    from ..commands import start_job as registering
 
     given = _given(args)
     view = registering.start(_location(args), args.file, given)

@@ -16,12 +16,12 @@ from ..state.records import Note
 from ..state.settings import Call
 from ..state.story import Story
 from ..text import some
-from . import new_job as registering
 from . import options
+from . import start_job as registering
 from .earlier_jobs import earlier_jobs, is_same_work
 from .location import Location
-from .new_job import Draft
 from .show_status import observe_branch
+from .start_job import Draft
 
 _REVERTS = "reverts"
 

@@ -12,9 +12,9 @@ from ..state.job import Watcher
 from ..state.settings import Call
 from ..system import files, install
 from ..system.host import programs
-from . import start as running
+from . import run_job as running
 from .location import Location
-from .start import Ended
+from .run_job import Ended
 
 
 def demo(watcher: Watcher) -> tuple[Ended, str]:

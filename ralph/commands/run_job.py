@@ -22,8 +22,8 @@ from ..state.store import Store
 from ..taskfile import adopt as stories
 from ..verify.detect import detect
 from . import detach as background
-from . import new_job as registering
 from . import options
+from . import start_job as registering
 from . import steer as control
 from .choose_job import choose
 from .location import Location
