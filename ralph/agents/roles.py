@@ -17,6 +17,7 @@ from ..state.task import Task
 from ..state.transitions import Outcome
 from ..state.work import Work
 from ..system.executor import Executor
+from ..taskfile.plan import Tried, read_acceptance, read_plan
 from ..taskfile.project_files import ProjectFiles
 from ..taskfile.ticks import Records
 from ..text import count, one_line, unique
@@ -28,7 +29,6 @@ from .clis import Agent
 from .fallbacks import Fallbacks
 from .handout import Handouts
 from .launch import AgentCommands, Assignment
-from .plans import Tried, read_acceptance, read_plan
 from .run import Runs
 
 _TRIES = 2  # for a usable answer from a review or an acceptance run

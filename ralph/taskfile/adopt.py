@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..agents.plans import Plan
 from ..errors import RalphError
 from ..state import transitions
 from ..state.job import Job, Phase, free_ids
@@ -12,6 +11,7 @@ from ..state.story import Story
 from ..state.task import Task
 from ..text import some, unique
 from .entries import Entry, TaskFile
+from .plan import Plan
 
 
 def adopt(job: Job, task_file: TaskFile, ids_hold: bool = False) -> None:

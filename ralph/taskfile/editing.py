@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..agents import plans
 from ..git.repository import find_repository
 from ..state import transitions
 from ..state.folder import TASK_FILE_COPY, JobFolder
@@ -14,6 +13,7 @@ from ..state.store import Store
 from ..state.task import Task
 from ..system import files
 from . import adopt as stories
+from . import plan as plans
 from .entries import TaskFile
 from .merging import merge_edit
 from .read import parse_task_file, with_ticks

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..agents.answers import BadAnswer, strings
 from ..errors import RalphError
 from ..state.job import Phase, free_ids
 from ..state.story import Story
-from ..taskfile import graph, json_text
-from ..taskfile.entries import MAX_TASKS
 from ..text import one_line, some, unique
-from .answers import BadAnswer, strings
+from . import graph, json_text
+from .entries import MAX_TASKS
 
 _MOST_LINES = 40
 _MOST_GAPS = 20
