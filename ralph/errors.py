@@ -43,6 +43,10 @@ class JobBlocked(RalphError):
         super().__init__("blocked", message, 3)
 
 
+class BadAnswer(Exception):
+    """An agent's answer breaks the contract of its role. The message goes back to the agent."""
+
+
 class Interrupted(Exception):
     """The step in flight was told to end: by a signal, a request or a limit."""
 

@@ -20,8 +20,6 @@ STILL_UPWARD = {
     "state/job_lock -> git",
     "state/journal -> workspace",
     "system/command -> git",
-    "taskfile/adopt -> agents",
-    "taskfile/editing -> agents",
     "workspace/prepare -> verify",
 }
 

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+from ..errors import BadAnswer
+from ..state.job import Phase
 from ..state.records import Evidence, Role, Usage, WorkResult
+from ..state.story import Story
+from ..taskfile.plan import objects, read_story, short_lines, strings
 from ..text import one_line
 
 MAX_ANSWER_BYTES = 1024 * 1024
 
+_MOST_GAPS = 20
 _STATUSES = ["completed", "partial", "blocked", "failed"]
 _LISTS = WorkResult._fields[2:-1]
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
-
-
-class BadAnswer(Exception):
-    """The answer breaks the result contract. The message goes back to the agent."""
 
 
 def schema(role: Role, strict: bool) -> dict[str, Any]:
@@ -48,13 +50,6 @@ def schema(role: Role, strict: bool) -> dict[str, Any]:
     return record(["phases"], conventions=_TEXTS, assumptions=_TEXTS, phases={"type": "array", "items": phase})
 
 
-def strings(answer: dict[str, Any], key: str) -> tuple[str, ...]:
-    items = answer.get(key)
-    if items is not None and not (isinstance(items, list) and all(isinstance(item, str) for item in items)):
-        raise BadAnswer(f"`{key}` must be a list of strings")
-    return tuple(item.strip() for item in items or () if item.strip())
-
-
 def work_result(answer: dict[str, Any], task_id: str) -> WorkResult:
     if answer.get("status") not in _STATUSES:
         raise BadAnswer(f"`status` must be one of {', '.join(_STATUSES)}")
@@ -82,6 +77,23 @@ def review_result(answer: dict[str, Any]) -> tuple[bool, tuple[str, ...]]:
     if not isinstance(answer.get("approved"), bool):
         raise BadAnswer("`approved` must be true or false")
     return answer["approved"], strings(answer, "findings")
+
+
+class Tried(NamedTuple):
+    """What an acceptance run found. Its gaps have yet to get their ids."""
+
+    summary: str
+    gaps: list[Story]
+    user_checks: tuple[str, ...]
+
+
+def acceptance_result(answer: dict[str, Any], phase: Phase) -> Tried:
+    if not isinstance(summary := answer.get("summary"), str) or not summary.strip():
+        raise BadAnswer("`summary` must say what you tried")
+    if len(entries := objects(answer, "gaps")) > _MOST_GAPS:
+        raise BadAnswer(f"`gaps` has over {_MOST_GAPS} entries; join those that have one cause")
+    gaps = [replace(read_story(entry, phase), origin="gap", depends_on=(), validate_commands=()) for entry in entries]
+    return Tried(summary.strip()[:4000], gaps, short_lines(answer, "user_checks"))
 
 
 def total(*amounts: Any) -> Any:

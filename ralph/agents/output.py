@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Callable, Generic, TypeVar
 
-from ..errors import UNAVAILABLE, AgentError
+from ..errors import UNAVAILABLE, AgentError, BadAnswer
 from ..state.records import Usage
 from ..state.settings import Options
 from ..system import files
@@ -18,7 +18,6 @@ from ..system.logs import LineReader, Log
 from ..system.steps import show_activity
 from ..text import duration, one_line, printable
 from . import answers
-from .answers import BadAnswer
 from .clis import CUSTOM, Agent
 from .clis.adapter import Transcript, read_stream
 

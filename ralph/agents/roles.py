@@ -17,7 +17,7 @@ from ..state.task import Task
 from ..state.transitions import Outcome
 from ..state.work import Work
 from ..system.executor import Executor
-from ..taskfile.plan import Tried, read_acceptance, read_plan
+from ..taskfile.plan import read_plan
 from ..taskfile.project_files import ProjectFiles
 from ..taskfile.ticks import Records
 from ..text import count, one_line, unique
@@ -97,12 +97,12 @@ class Agents:
             task.hints = tuple(text[:500] for text in result.validation_hints[:20])
         return Outcome(result, error)
 
-    async def accept(self, workspace: Workspace, tip: Work) -> tuple[Tried | None, str]:
+    async def accept(self, workspace: Workspace, tip: Work) -> tuple[answers.Tried | None, str]:
         """Has an agent try the product against the request. Returns what it found, or why it gave no answer."""
         # A Markdown file may ask for more than its stories. A JSON one adds only ticks and agents' notes.
         task_file = None if self._files.json_folder else self._files.task_file
         prompt = partial(prompts.accept, self._job, workspace.folder, task_file)
-        parse = partial(read_acceptance, phase=self._job.phases[-1])
+        parse = partial(answers.acceptance_result, phase=self._job.phases[-1])
         tried, failure = await self._ask("accept", None, workspace, tip, _TRIES, prompt, parse)
         return tried, f"The acceptance run gave no usable answer. {failure}"
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any, Callable, TypeVar
 
-from ..errors import UNAVAILABLE, AgentError
+from ..errors import UNAVAILABLE, AgentError, BadAnswer
 from ..state.job import run_name
 from ..state.journal import Journal
 from ..state.records import ModelUsage, RunRecord
@@ -21,7 +21,6 @@ from ..system.steps import show_activity
 from ..taskfile.project_files import ProjectFiles
 from ..text import one_line, some, timestamp, unique
 from ..workspace.workspace import Workspace
-from .answers import BadAnswer
 from .budget import Budget
 from .clis import parse_agents
 from .clis.adapter import Transcript, read_stream

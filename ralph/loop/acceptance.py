@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..agents.answers import Tried
 from ..state import transitions
 from ..state.records import Acceptance
 from ..state.task import Task
 from ..state.work import Work
-from ..taskfile.plan import Tried
 from ..text import count
 from .parts import Parts
 

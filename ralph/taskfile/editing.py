@@ -13,7 +13,7 @@ from ..state.store import Store
 from ..state.task import Task
 from ..system import files
 from . import adopt as stories
-from . import plan as plans
+from . import plan
 from .entries import TaskFile
 from .merging import merge_edit
 from .read import parse_task_file, with_ticks
@@ -26,7 +26,7 @@ def file_name(job: Job) -> str:
 def current_text(job: Job, folder: JobFolder) -> str:
     if not job.options.tasks:
         planned = [task.story for task in job.tasks if task.is_of_the_plan]
-        return files.to_json(plans.as_document(job.phases, planned, job.conventions))
+        return files.to_json(plan.as_document(job.phases, planned, job.conventions))
     path = _checkouts_file(job)
     if path and not folder.last_runner():
         return files.read_user_text(path)
@@ -51,7 +51,7 @@ def validate(job: Job, text: str, path: Path) -> None:
     if job.options.tasks:
         parse_task_file(text, path, job.file_tag)
     else:
-        plans.read_edited(text, str(path))
+        plan.read_edited(text, str(path))
 
 
 def changed_tasks(job: Job, original: str, edited: str) -> list[Task]:
@@ -59,7 +59,7 @@ def changed_tasks(job: Job, original: str, edited: str) -> list[Task]:
     if job.options.tasks:
         before, after = (_asked_by(_parse(job, text)) for text in (original, edited))
         return [task for task in job.tasks if before.get(task.story.key) != after.get(task.story.key)]
-    demands = {story.id: story.demands for story in plans.read_edited(edited, "the plan").stories}
+    demands = {story.id: story.demands for story in plan.read_edited(edited, "the plan").stories}
     return [task for task in job.tasks if task.is_of_the_plan and demands.get(task.id) != task.story.demands]
 
 
@@ -68,7 +68,7 @@ def _asked_by(task_file: TaskFile) -> dict[str, object]:
 
 
 def take_plan(job: Job, request: Request) -> None:
-    stories.adopt_plan(job, plans.read_edited(request.text, "the plan"))
+    stories.adopt_plan(job, plan.read_edited(request.text, "the plan"))
 
 
 def take_without_runner(job: Job, store: Store, request: Request) -> None:
