@@ -23,7 +23,7 @@ from . import runners
 from .environment import project_environment
 from .results import Outcomes, Results, UnusableReport
 from .runners import junit
-from .runners.test_runner import Recording, TestRunner
+from .runners.interface import Recording, TestRunner
 from .scripts import reach_in
 
 _ENVIRONMENT = {

@@ -6,10 +6,10 @@ import re
 
 from .cargo import CargoTest
 from .go import GoTest
+from .interface import TestRunner
 from .javascript import Jest, NodeTest, Vitest
 from .jvm import MavenOrGradle
-from .pytest import Pytest
-from .test_runner import TestRunner
+from .python import Pytest
 from .unittest import Unittest
 
 RUNNERS: tuple[TestRunner, ...] = (

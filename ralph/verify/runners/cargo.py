@@ -6,7 +6,7 @@ import re
 
 from ...system.paths import slashed
 from ..results import WHOLE_SUITE, Results, TestOutcome, short_name
-from .test_runner import Recording, TestRunner
+from .interface import Recording, TestRunner
 
 _PLAIN_CALL = re.compile(r"(cd [\w./-]+ && )?cargo test(?P<options>( [\w=,.-]+)*)")
 _TARGET = re.compile(

@@ -13,7 +13,7 @@ from ...system import files, shell
 from ...system.host import programs
 from ...system.paths import decoded
 from ..results import Results, TestOutcome
-from .test_runner import Recording, TestRunner
+from .interface import Recording, TestRunner
 
 _TEST = re.compile(r"\s*--- (PASS|FAIL|SKIP): (\S+) \(\d")
 _PACKAGE = re.compile(r"(ok  |FAIL|\?   )\t(\S+)[\t ](?:[\d.]+s|\(cached\)|\[)")

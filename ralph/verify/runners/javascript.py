@@ -9,8 +9,8 @@ from pathlib import Path
 from ...system import files, install
 from ...system.paths import relative_path
 from ..results import OUTCOMES, Results, UnusableReport, group_of
+from .interface import Recording, TestRunner
 from .junit import MOST_REPORT_BYTES
-from .test_runner import Recording, TestRunner
 
 _SCRIPTS = ("hook.cjs", "jest.cjs", "vitest.mjs", "node-test.cjs")
 

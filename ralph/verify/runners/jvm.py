@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from .test_runner import Recording, TestRunner
+from .interface import Recording, TestRunner
 
 _REPORTS = (
     "**/target/surefire-reports/TEST-*.xml",

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 
 from ..results import Results, TestOutcome, is_group, short_name
-from .test_runner import Recording, TestRunner
+from .interface import Recording, TestRunner
 
 _PLAIN_CALL = re.compile(r"""(cd [\w./-]+ && )?((uv|poetry) run )?[^&|;]*python[^\s&|;]* -m unittest( [\w=,./-]+)*""")
 _TEST = re.compile(

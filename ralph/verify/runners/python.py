@@ -12,7 +12,7 @@ from ...system.host import disk
 from ...system.paths import slashed
 from ..results import Results, group_of, is_group, short_name
 from . import junit
-from .test_runner import Recording, TestRunner
+from .interface import Recording, TestRunner
 
 # pytest fills this in for a pytest that a test starts, whose results are not the suite's. Elsewhere it stays as it is.
 # Its value has colons. Where no name may, both write the same file, and the suite does so last.
