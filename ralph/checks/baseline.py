@@ -15,7 +15,7 @@ from ..verify import runners
 from ..verify.one_check import CheckRun
 from ..verify.results import having
 from ..verify.run_checks import Checker
-from ..verify.scripts import reach_in
+from ..verify.scripts import expand_command
 from ..workspace.workspace import Workspace
 from ..workspace.workspaces import Workspaces
 from .applicable import distinct, undetected
@@ -51,7 +51,7 @@ class StartingPoint:
         return [*untried, *job.in_force(found)]
 
     def _may_report_tests(self, check: Check, folder: Path) -> bool:
-        return bool(self._job.options.test_report or runners.called_in(reach_in(folder, check.target)))
+        return bool(self._job.options.test_report or runners.called_in(expand_command(folder, check.target)))
 
     def along_with_the_known(self, checks: Sequence[Check]) -> list[Check]:
         """So that all results are of one tree."""
@@ -88,7 +88,7 @@ class StartingPoint:
 
     def _remark_if_it_stops_early(self, run: CheckRun, workspace: Workspace) -> None:
         if "failed" in run.outcomes.values() and runners.has_more_after_a_call(
-            reach_in(workspace.folder, run.check.target)
+            expand_command(workspace.folder, run.check.target)
         ):
             self._journal.remark(
                 f"`{one_line(run.check.label)}` may stop at its old red tests, and then its later steps check nothing. "

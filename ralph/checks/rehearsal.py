@@ -18,7 +18,7 @@ from ..text import one_line, some, unique
 from ..verify import other_code
 from ..verify.one_check import CheckRun, scratch_of_checks
 from ..verify.results import having, is_broken
-from ..verify.scripts import reach_in
+from ..verify.scripts import expand_command
 from ..workspace.exclusions import is_transient
 from ..workspace.lending import TRIAL_FACTOR, is_small
 from ..workspace.slot import Slot
@@ -123,7 +123,7 @@ class Rehearsal:
 
     def _named_and_missing(self, run: CheckRun, slot: Slot) -> list[str]:
         """The paths that a check or its output names, and that exist only for the checkout. They are from its root."""
-        own, text = self._parts.files, f"{reach_in(slot.folder, run.check.target)}\n{run.result.output_tail}"
+        own, text = self._parts.files, f"{expand_command(slot.folder, run.check.target)}\n{run.result.output_tail}"
         names = {relative_path(slot.folder / name.rstrip("."), slot.root) for name in _RELATIVE_PATH.findall(text)}
         missing = (name for name in names if os.path.exists(own.root / name) and not os.path.exists(slot.root / name))
         return sorted(

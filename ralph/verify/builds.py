@@ -12,7 +12,7 @@ from ..workspace.slot import Slot
 from ..workspace.work_tree import WorkTree
 from ..workspace.workspace import Workspace
 from . import detect
-from .scripts import reach_in
+from .scripts import expand_command
 
 _OUTPUTS = ("dist/", "build/", "lib/", "out/")
 
@@ -44,7 +44,7 @@ class Builds:
             ]
             for path in (*outputs, *await workspace.ignored(notes)):
                 disk.remove(folder, path)
-        first = reach_in(folder, checks[0].target)
+        first = expand_command(folder, checks[0].target)
         return [] if all(script in first for script in scripts.values()) else detect.builds(folder)
 
     def note_built(self, folder: Path) -> None:

@@ -8,19 +8,19 @@ SCRIPT_ENDINGS = r"[cm]?[jt]sx?"
 SHELL_ENDINGS = "sh|bash|cmd|bat|ps1"
 
 # Files that a test runner picks up by their name.
-COLLECTED = re.compile(
+TEST_FILE = re.compile(
     rf"(^|/)(test_[^/]*\.(py|sh|rb)|[^/]*_test\.(py|go|sh|rb|exs|dart)|[^/]*_spec\.(rb|sh)|tests?\.py"
     rf"|[^/]*Tests?\.(java|kt|cs|php|swift|scala)|[^/]*\.(test|spec)\.{SCRIPT_ENDINGS}"
     rf"|__tests__/.*\.{SCRIPT_ENDINGS}|test/[^/]*\.{SCRIPT_ENDINGS}|tests?/[^/]*\.(sh|rs))$"
 )
 # Helpers, data and expected output, and tests that a runner finds by other rules.
-SUPPORT = re.compile(
+TEST_SUPPORT = re.compile(
     r"(^|/)(tests?|__tests__|spec|testdata|__snapshots__|__fixtures__|goldens?|expected|snapshots|[^/]+\.Tests?)/"
     rf"|\.(snap|bats|feature|golden|expected|approved\.\w+)$"
     rf"|(^|/|[-_])test\.(c|cc|cpp|{SCRIPT_ENDINGS})$|(^|/)test[-_][^/]*\.(c|cc|cpp|{SCRIPT_ENDINGS})$"
 )
 # Files that change how tests run or what a linter accepts, even by being added.
-SETTINGS = re.compile(
+TEST_SETTINGS = re.compile(
     r"(^|/)(conftest\.py|\.?pytest\.(ini|toml|py)|tox\.(ini|toml)|noxfile\.py|\.coveragerc|(site|user)customize\.py"
     r"|(jest|vitest|ava|playwright|karma|eslint)\.(config|conf|setup|workspace)\.[\w.]+|setupTests\.\w+|__mocks__/.*"
     r"|\.(mocharc|nycrc|c8rc|eslintrc|oxlintrc|prettierrc|golangci|rubocop)(\.\w+)?|\.(eslint|prettier)ignore"

@@ -21,7 +21,7 @@ from ..system.paths import relative_path
 from . import runners
 from .conventions import linters_in
 from .environment import users_program, virtualenv_in
-from .scripts import MAKEFILES, folders_entered, make_recipe, package_scripts, reach_in, read_script
+from .scripts import MAKEFILES, expand_command, folders_entered, make_recipe, package_scripts, read_script
 
 _DEEPEST_SUBPROJECT = 3
 # Only a plain name may become part of a command.
@@ -258,7 +258,7 @@ def detect(workspace: Path, options: Options) -> list[Check]:
 
 
 def is_replaced(detected: Check, workspace: Path, options: Options) -> bool:
-    given = (reach_in(workspace, command) for command in (*options.validate_cmd, *options.test_cmd))
+    given = (expand_command(workspace, command) for command in (*options.validate_cmd, *options.test_cmd))
     return any(_does_its_work(each, detected, workspace) for each in given)
 
 
@@ -293,7 +293,7 @@ def _does_its_work(given: str, detected: Check, workspace: Path) -> bool:
     folder = detected.detected_as.rpartition("/")[0]
     if folder not in ({posixpath.normpath(each) for each in folders_entered(given)} or {""}):
         return False
-    commands = reach_in(workspace, detected.target)
+    commands = expand_command(workspace, detected.target)
     tools = _tools_in(commands)
     is_the_same_call = re.search(rf"(?<![\w-]){re.escape(detected.target.rpartition(' && ')[2])}(?![\w:-])", given)
     return bool(is_the_same_call or (tools and tools <= _tools_in(given)))

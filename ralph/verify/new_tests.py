@@ -11,7 +11,7 @@ from .claim import Claim
 from .conventions import PROGRAM, runs_no_tests
 from .one_check import CheckRun
 from .results import function_name, having, is_broken
-from .scripts import reach_in
+from .scripts import expand_command
 from .spare import Spare
 from .split import Edit, Split
 
@@ -55,7 +55,7 @@ async def _by_exit_status(claim: Claim, split: Split, run: CheckRun, spare: Spar
     if not split.edits:  # then the old code with the new tests is what was seen before the work
         return [label] if claim.work.paths and label in claim.failed_before else []
     if label not in claim.failed_before:
-        commands = reach_in(split.folder, run.check.target)
+        commands = expand_command(split.folder, run.check.target)
         is_a_suite = not runs_no_tests(commands) and re.search("test|spec|check", commands)
         if not (is_a_suite and any(map(_adds_more_than_imports, split.edits))):
             return []

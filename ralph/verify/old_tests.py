@@ -15,7 +15,7 @@ from .conventions import linters_in, runs_no_tests
 from .declarations import Objection, is_declared
 from .one_check import CheckRun
 from .results import group_of, groups_of, having, is_broken, is_group
-from .scripts import reach_in
+from .scripts import expand_command
 from .spare import Spare
 from .split import Split
 
@@ -71,7 +71,7 @@ async def compare(claim: Claim, split: Split, runs: Sequence[CheckRun], spare: S
 async def _run_as_it_was(claim: Claim, split: Split, now: CheckRun, spare: Spare) -> CheckRun | None:
     """Returns None if the work changes nothing that the check depends on."""
     check, only = now.check, list[str]()
-    commands = reach_in(split.folder, check.target)
+    commands = expand_command(split.folder, check.target)
     if runs_no_tests(commands):  # a linter is meant to judge the new tests
         versions = split.old_versions("script", "settings") if linters_in(commands) else split.old_versions("script")
     elif split.of_existing_tests:

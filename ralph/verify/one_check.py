@@ -23,8 +23,8 @@ from . import runners
 from .environment import project_environment
 from .results import Outcomes, Results, UnusableReport
 from .runners import junit
-from .runners.interface import Recording, TestRunner
-from .scripts import reach_in
+from .runners.interface import Invocation, TestRunner
+from .scripts import expand_command
 
 _ENVIRONMENT = {
     "CI": "true",  # it keeps test runners out of watch mode
@@ -114,7 +114,7 @@ class CheckRunner:
         log.write(files.to_bytes(f"$ {check.target}\n"))
         start, began = log.written, time.monotonic()
         command = in_place(check.target, place)
-        recording = Recording(command, place.folder, reports, only, lambda: log.lines(start), check.ratchet)
+        recording = Invocation(command, place.folder, reports, only, lambda: log.lines(start), check.ratchet)
         globs = [*self._report_globs, *(glob for runner in usable for glob in runner.report_globs(recording))]
         stale = junit.find_reports(globs, place.folder)
         ended = await self._execute(recording, place, log, usable)
@@ -136,7 +136,7 @@ class CheckRunner:
             return run._replace(no_report=str(flaw))
         return run._replace(tests=tests, no_report=_why_no_report(run._replace(tests=tests), place.folder))
 
-    async def _execute(self, recording: Recording, place: Place, log: Log, usable: Sequence[TestRunner]) -> Exit:
+    async def _execute(self, recording: Invocation, place: Place, log: Log, usable: Sequence[TestRunner]) -> Exit:
         env = {**_ENVIRONMENT, **project_environment(place.folder, place.env)}
         for name, value in dict.fromkeys(each for runner in usable for each in runner.environment(recording).items()):
             env[name] = f"{env.get(name, os.environ.get(name, ''))} {value}".lstrip()
@@ -175,14 +175,16 @@ def scratch_of_checks(executor: Executor) -> Path:
     return folder
 
 
-def _read(recording: Recording, usable: Sequence[TestRunner], reports: Sequence[Path], has_all_output: bool) -> Results:
+def _read(
+    recording: Invocation, usable: Sequence[TestRunner], reports: Sequence[Path], has_all_output: bool
+) -> Results:
     """`reports` is the JUnit XML that the check has written in the project."""
     results = Results()
     for runner in (runner for runner in usable if not runner.reads_output):
         runner.read(recording, results)
     for report in () if results.is_reported else reports:
         junit.read_report(report, results)
-    text, had_reports = reach_in(recording.folder, recording.command), results.is_reported
+    text, had_reports = expand_command(recording.folder, recording.command), results.is_reported
     for runner in (runner for runner in usable if runner.reads_output):
         if not had_reports or re.search(runner.call, text):  # a test may print what looks like another runner's output
             runner.read(recording, results)
@@ -205,6 +207,6 @@ def _why_no_report(run: CheckRun, folder: Path) -> str:
         return ""
     if run.tests.is_reported:
         return "its output does not show every test"
-    called = runners.called_in(reach_in(folder, run.check.target)) if run.result.passed else []
+    called = runners.called_in(expand_command(folder, run.check.target)) if run.result.passed else []
     called = [runner for runner in called if runner.always_reports]
     return f"{called[0].name} left no report" if called else ""

@@ -10,9 +10,9 @@ from ..errors import JobBlocked
 from ..system.paths import folders_above, slashed
 from ..text import one_line
 from ..workspace.slot import Slot
-from .conventions import COLLECTED, SUPPORT
+from .conventions import TEST_FILE, TEST_SUPPORT
 from .one_check import CheckRun, Place, in_place
-from .scripts import reach_in
+from .scripts import expand_command
 from .spare import Spare
 
 _SERVER = re.compile(r"\b(docker|podman|kubectl|localhost|127\.0\.0\.1)\b")
@@ -26,7 +26,7 @@ async def refuse_servers(runs: Sequence[CheckRun], spare: Spare, commit: str) ->
     """A check that passes against a server or a container which runs from the checkout says nothing of a slot."""
     workspace, cleared = spare.workspace, spare.checker.need_the_code
     for check in (run.check for run in runs if run.exited_0 and isinstance(workspace, Slot)):
-        commands = reach_in(workspace.folder, check.target)
+        commands = expand_command(workspace.folder, check.target)
         if check.label in cleared or not _SERVER.search(commands):
             continue
         if code := _code_among(await workspace.paths(commit), commands):
@@ -42,7 +42,7 @@ async def refuse_servers(runs: Sequence[CheckRun], spare: Spare, commit: str) ->
 def _code_among(paths: Collection[str], commands: str) -> list[str]:
     """All but the tests, the settings, and the files that the commands name."""
     named = {word.removeprefix("./") for word in re.findall(r"[\w./@+-]+", commands)}
-    others = (_NOT_CODE, COLLECTED, SUPPORT)
+    others = (_NOT_CODE, TEST_FILE, TEST_SUPPORT)
     return [path for path in paths if path not in named and not any(kind.search(path) for kind in others)]
 
 
@@ -65,6 +65,6 @@ def named_by(run: CheckRun, place: Place, checkout: Path, tracked: Collection[st
     def named_in(text: str) -> set[str]:
         return {path.strip("/") for path in naming.findall(slashed(text))}
 
-    in_scripts = named_in(reach_in(place.folder, in_place(run.check.target, place)))
+    in_scripts = named_in(expand_command(place.folder, in_place(run.check.target, place)))
     folders = {"", *(folder[:-1] for path in tracked for folder in folders_above(path))} if in_scripts else set()
     return sorted((named_in(run.result.output_tail) | in_scripts).intersection(tracked) | (in_scripts & folders))

@@ -128,6 +128,6 @@ def _one_step(text: str, folder: str, read: Callable[[str], str]) -> tuple[dict[
     return named, lines
 
 
-def reach_in(folder: Path, command: str) -> str:
+def expand_command(folder: Path, command: str) -> str:
     """The command, and every line that it leads to in this folder as it is now."""
     return reach([command], lambda path: read_script(folder / path)).text

@@ -14,9 +14,9 @@ from ..state.work import Change, Work
 from ..workspace.workspace import Workspace
 from . import runners, splicing
 from .claim import Claim
-from .conventions import COLLECTED, PROGRAM, SETTINGS, SHELL_ENDINGS, SUPPORT, is_named_like_a_check
+from .conventions import PROGRAM, SHELL_ENDINGS, TEST_FILE, TEST_SETTINGS, TEST_SUPPORT, is_named_like_a_check
 from .results import function_name, group_of, is_group, is_same_file
-from .scripts import MAKEFILES, Reach, reach, reach_in, read_script
+from .scripts import MAKEFILES, Reach, expand_command, reach, read_script
 
 # What a path holds in a mixed tree: one of git's entries, or new content.
 Version = Union[str, bytes]
@@ -125,7 +125,7 @@ class Split:
         scripts, found = [edit.path for edit in self.edits if edit.kind == "script" and not edit.is_new], []
         for command in commands if scripts else ():
             before = self.reach_before([command])
-            runs_other_lines = before.text not in (command, reach_in(self.folder, command))
+            runs_other_lines = before.text not in (command, expand_command(self.folder, command))
             for path in scripts:
                 if posixpath.basename(path) in ("package.json", *MAKEFILES):
                     found += [path] if runs_other_lines else []
@@ -152,9 +152,12 @@ def _definitions(text: str) -> set[str]:
 
 def _is_worth_reading(change: Change, commands: str) -> bool:
     path = change.path
-    if _MIXED_OR_SCRIPT.search(path) or COLLECTED.search(path) or (is_named_like_a_check(path) and path in commands):
+    if _MIXED_OR_SCRIPT.search(path) or TEST_FILE.search(path) or (is_named_like_a_check(path) and path in commands):
         return True
-    return bool(PROGRAM.search(path) and (SUPPORT.search(path) or SETTINGS.search(path) or is_named_like_a_check(path)))
+    return bool(
+        PROGRAM.search(path)
+        and (TEST_SUPPORT.search(path) or TEST_SETTINGS.search(path) or is_named_like_a_check(path))
+    )
 
 
 async def split_work(claim: Claim, workspace: Workspace) -> Split:
@@ -170,7 +173,7 @@ async def split_work(claim: Claim, workspace: Workspace) -> Split:
     split = Split(changes, contents, workspace.folder)
     reached = split.reach_before(commands)
     scripts = _check_scripts(reached.files, changes)
-    samples = _samples(changes, "\n".join(text(change.new) for change in changes if COLLECTED.search(change.path)))
+    samples = _samples(changes, "\n".join(text(change.new) for change in changes if TEST_FILE.search(change.path)))
     for change in changes:
         path, old, new = change
         kind = "support" if path in samples else _kind(path, text(new), is_script=path in scripts)
@@ -196,7 +199,7 @@ def _samples(changes: Sequence[Change], tests: str) -> set[str]:
 async def _had_tests(workspace: Workspace, work: Work, settings: str) -> bool:
     folder = re.sub(r"(\.cargo/|__mocks__/.*)?[^/]*$", "", settings, count=1)
     below = (path for path in await workspace.paths(work.base) if path.startswith(folder))
-    return any(COLLECTED.search(path) or SUPPORT.search(path) or path.endswith(".rs") for path in below)
+    return any(TEST_FILE.search(path) or TEST_SUPPORT.search(path) or path.endswith(".rs") for path in below)
 
 
 def _check_scripts(found: Mapping[str, str], changes: Sequence[Change]) -> set[str]:
@@ -214,13 +217,13 @@ def _calls_tests(path: str, script: str) -> bool:
 
 
 def _kind(path: str, new_text: str, is_script: bool) -> Kind | None:
-    if SETTINGS.search(path) or (path.endswith("_test.go") and _GO_SET_UP.search(new_text)):
+    if TEST_SETTINGS.search(path) or (path.endswith("_test.go") and _GO_SET_UP.search(new_text)):
         return "settings"
-    if COLLECTED.search(path):
+    if TEST_FILE.search(path):
         return "tests"
     if is_script:
         return "script"
-    return "support" if SUPPORT.search(path) or path.endswith("/tests.rs") else None
+    return "support" if TEST_SUPPORT.search(path) or path.endswith("/tests.rs") else None
 
 
 def _spliced(change: Change, old: str, new: str, commands: Sequence[str]) -> Edit | None:

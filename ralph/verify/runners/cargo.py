@@ -6,7 +6,7 @@ import re
 
 from ...system.paths import slashed
 from ..results import WHOLE_SUITE, Results, TestOutcome, short_name
-from .interface import Recording, TestRunner
+from .interface import Invocation, TestRunner
 
 _PLAIN_CALL = re.compile(r"(cd [\w./-]+ && )?cargo test(?P<options>( [\w=,.-]+)*)")
 _TARGET = re.compile(
@@ -23,18 +23,18 @@ class CargoTest(TestRunner):
     call = r"\bcargo test\b"
     reads_output = True
 
-    def arguments(self, recording: Recording) -> list[str]:
+    def arguments(self, run: Invocation) -> list[str]:
         """By itself, cargo stops at the first target in which a test fails."""
-        call = _PLAIN_CALL.fullmatch(recording.command)
+        call = _PLAIN_CALL.fullmatch(run.command)
         if not call or {"--", "--no-fail-fast"} & set(call["options"].split()):
             return []
-        names = sorted(set(map(short_name, recording.only)))
+        names = sorted(set(map(short_name, run.only)))
         wanted = names if all(name.isidentifier() for name in names) else []
         return ["--no-fail-fast", "--", *wanted]
 
-    def read(self, recording: Recording, results: Results) -> None:
+    def read(self, run: Invocation, results: Results) -> None:
         group, seen, failed_test = "cargo test", 0, ""
-        for line in recording.output():
+        for line in run.output():
             if target := _TARGET.match(line):
                 group = f"{target['crate']}/{slashed(target['file'])}" if target["file"] else f"{target[3]}/doc-tests"
             elif test := _TEST.match(line):
@@ -48,12 +48,12 @@ class CargoTest(TestRunner):
             elif failed_test and results.outcomes.get(f"{group}::{failed_test}") == "failed":
                 details = results.details.get(f"{group}::{failed_test}", "")
                 results.details[f"{group}::{failed_test}"] = f"{details}{line}\n"[:600]
-            elif line.startswith("error: could not compile `") and "test" in recording.command:
+            elif line.startswith("error: could not compile `") and "test" in run.command:
                 results.add(WHOLE_SUITE, "", "failed")
 
 
 def _close_target(results: Results, group: str, is_complete: bool, verdict: str) -> None:
-    """With -q or --nocapture, not every test has a line of its own."""
+    """Ends one test program. Its results are incomplete under -q or --nocapture, where tests lack their lines."""
     results.is_reported = True
     if not is_complete:
         results.is_whole = False

@@ -13,7 +13,7 @@ from ...system import files, shell
 from ...system.host import programs
 from ...system.paths import decoded
 from ..results import Results, TestOutcome
-from .interface import Recording, TestRunner
+from .interface import Invocation, TestRunner
 
 _TEST = re.compile(r"\s*--- (PASS|FAIL|SKIP): (\S+) \(\d")
 _PACKAGE = re.compile(r"(ok  |FAIL|\?   )\t(\S+)[\t ](?:[\d.]+s|\(cached\)|\[)")
@@ -25,19 +25,19 @@ class GoTest(TestRunner):
     call = r"\bgo test\b"
     reads_output = True
 
-    def environment(self, recording: Recording) -> Mapping[str, str]:
+    def environment(self, run: Invocation) -> Mapping[str, str]:
         # With `test.` in front, the flags mean nothing to `go build`, whose own -v would make it talk.
-        names = sorted({test.partition("::")[2].partition("/")[0] for test in recording.only})
+        names = sorted({test.partition("::")[2].partition("/")[0] for test in run.only})
         flags = [_stored_flags(), "-test.v"]
         if names and all(name.isidentifier() for name in names):
             flags.append(f"-test.run=^({'|'.join(names)})$")
         return {"GOFLAGS": " ".join(flags).strip()}
 
-    def read(self, recording: Recording, results: Results) -> None:
+    def read(self, run: Invocation, results: Results) -> None:
         # A package is named only after its tests, and a test's verdict comes after what it printed.
         tests: list[tuple[str, TestOutcome, str]] = []
         printed = deque[str](maxlen=12)
-        for line in _plain_lines(recording):
+        for line in _plain_lines(run):
             if test := _TEST.match(line):
                 outcome = _OUTCOMES[test[1]]
                 tests.append((test[2], outcome, "\n".join(printed) if outcome == "failed" else ""))
@@ -60,10 +60,10 @@ def _add_package(
         results.add(package, "", "failed", printed)
 
 
-def _plain_lines(recording: Recording) -> Iterator[str]:
-    """With -json, each line comes wrapped in an event, and the packages come mixed."""
+def _plain_lines(run: Invocation) -> Iterator[str]:
+    """Yields the output as it is without -json, which wraps each line in an event and mixes the packages."""
     by_package: dict[str, list[str]] = {}
-    for line in recording.output():
+    for line in run.output():
         event = files.json_or_none(line) if line.startswith('{"Time":') else None
         if not isinstance(event, dict):
             yield line
@@ -75,7 +75,7 @@ def _plain_lines(recording: Recording) -> Iterator[str]:
 
 @cache
 def _stored_flags() -> str:
-    """Returns those of `go env -w`, which the variable would hide."""
+    """Returns the flags that `go env -w` has stored, since setting GOFLAGS hides them."""
     if os.environ.get("GOFLAGS") or not programs.find("go"):
         return ""
     done = shell.run_program(["go", "env", "GOFLAGS"], cwd=os.sep, stdin=subprocess.DEVNULL, capture_output=True)

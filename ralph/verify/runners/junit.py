@@ -1,10 +1,11 @@
-"""JUnit XML, which most test runners can write."""
+"""JUnit XML, which most test runners can write, and which Maven and Gradle write by themselves."""
 
 from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Callable
 from xml.etree import ElementTree
@@ -12,19 +13,41 @@ from xml.etree import ElementTree
 from ...system import files
 from ...text import one_line
 from ..results import Results, TestOutcome, UnusableReport
+from .interface import Invocation, TestRunner
 
 MOST_REPORT_BYTES = 100 * 1024 * 1024
+_JVM_REPORTS = (
+    "**/target/surefire-reports/TEST-*.xml",
+    "**/target/failsafe-reports/TEST-*.xml",
+    "**/build/test-results/*/TEST-*.xml",
+)
 
-# From the attributes of a <testcase> to its group and its name.
+# Takes the attributes of a <testcase>, and returns the test's group and name.
 Naming = Callable[[Mapping[str, str]], tuple[str, str]]
 
 
-def by_class(case: Mapping[str, str]) -> tuple[str, str]:
+class MavenOrGradle(TestRunner):
+    name = "Maven or Gradle"
+    call = r"\b(mvnw?|gradlew?)\b[^&|;\n]* (test|check|verify)\b"
+    # A Maven that ignores failures, and writes its reports elsewhere, would pass whatever happens.
+    refusal = r"There are test failures"
+
+    def environment(self, run: Invocation) -> Mapping[str, str]:
+        """By itself, Maven stops at the first module in which a test fails."""
+        is_needed = run.goes_past_failures and self.report_globs(run)
+        return {"MAVEN_OPTS": "-Dmaven.test.failure.ignore=true"} if is_needed else {}
+
+    def report_globs(self, run: Invocation) -> Sequence[str]:
+        # Searching the whole project is too slow for every check.
+        return _JVM_REPORTS if re.search(self.call, run.command) else ()
+
+
+def _by_class(case: Mapping[str, str]) -> tuple[str, str]:
     return case.get("classname") or case.get("file") or "tests", case.get("name") or "(no name)"
 
 
-def read_report(path: Path, results: Results, naming: Naming = by_class) -> None:
-    """Piece by piece, so that memory does not grow with what the tests printed."""
+def read_report(path: Path, results: Results, naming: Naming = _by_class) -> None:
+    """Adds the tests of one report. The file is read piece by piece, since it may hold all that they printed."""
     try:
         if path.stat().st_size > MOST_REPORT_BYTES:
             raise UnusableReport(f"{one_line(path.name)} is over the limit of 100 MB")
@@ -51,7 +74,7 @@ def _outcome(case: ElementTree.Element) -> tuple[TestOutcome, str]:
 
 
 def find_reports(globs: Iterable[str], folder: Path) -> dict[Path, files.Signature]:
-    """With their signatures, which tell a new report from one that an earlier run left."""
+    """Returns the reports with their signatures, which tell a new one from one that an earlier run left."""
     patterns = (os.path.join(glob.escape(str(folder)), pattern) for pattern in globs)
     paths = (Path(name) for pattern in patterns for name in glob.glob(pattern, recursive=True))
     return {path: files.signature(path) for path in sorted(paths) if path.is_file()}
