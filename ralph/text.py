@@ -85,3 +85,10 @@ def duration(seconds: float) -> str:
 
 def dollars(amount: float) -> str:
     return f"${amount:.2f}" if amount >= 0.01 or not amount else f"${amount:.4f}"
+
+
+def closing_nothing(text: str) -> str:
+    """GitHub closes an issue even for "does not fix #77", but not once the number is in brackets."""
+    return re.sub(
+        r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)\b:?\s*)([\w.:/\\-]*(?:#|GH-|/issues/)\d+)", r"\1(\2)", text
+    )

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from harness import checked, story
 
-from ralph.extras.github.pull_request import closing_nothing
+from ralph.text import closing_nothing
 
 CONVENTIONAL = """grep -qE '^(feat|revert): [a-z]' "$1" || { echo subject-case; exit 1; }"""
 

@@ -44,8 +44,8 @@ needs_lsof = pytest.mark.skipif(not shutil.which("lsof"), reason="lsof is not in
 def use_ps(project, script):
     project.program("ps", script)
     project.patch(
-        "from ralph.system.posix import proctable\n"
-        f"proctable.PROC, proctable.PS, proctable.LSOF = '/nonexistent', '{project.bin}/ps', {shutil.which('lsof')!r}"
+        "from ralph.system.posix import processes\n"
+        f"processes.PROC, processes.PS, processes.LSOF = '/nonexistent', '{project.bin}/ps', {shutil.which('lsof')!r}"
     )
 
 

@@ -9,7 +9,7 @@ from harness import APPROVE, checked, story, wait_for
 
 from ralph.text import epoch_of
 
-NO_PROC = "from ralph.system.posix import proctable; proctable.PROC = '/nonexistent'"
+NO_PROC = "from ralph.system.posix import processes; processes.PROC = '/nonexistent'"
 QUICK_BACKOFF = "from ralph.state import control; control.FIRST_BACKOFF_SECONDS = 0.1"
 STRAYS = """
 sh -c 'trap "" TERM; echo $$ >> "$OUT/pids"; touch "$OUT/deaf"; while :; do sleep 1; done' &

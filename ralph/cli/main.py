@@ -8,7 +8,7 @@ import json
 import os
 import sys
 
-from ..commands import command, machine
+from ..commands import command, disk
 from ..errors import RalphError, refused_by
 from ..system.install import VERSION
 from ..text import printable
@@ -18,7 +18,7 @@ _INTERRUPTED = 130
 
 
 def main() -> int:
-    machine.prepare_process()
+    disk.allow_long_paths()
     arguments = sys.argv[1:]
     as_json = "--json" in arguments
     for stream in (sys.stdout, sys.stderr):

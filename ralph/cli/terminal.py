@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TextIO
 
-from ..commands import machine
+from ..commands import programs
 from ..report.views import View, live_lines
 from ..state.job import Job
 from ..state.records import Runner, Tone
@@ -32,7 +32,7 @@ class Terminal:
     def __init__(self, stream: TextIO, quiet: bool = False) -> None:
         self._stream = stream
         self._quiet = quiet
-        self.is_live = not quiet and machine.understands_escapes(stream)
+        self.is_live = not quiet and programs.understands_escapes(stream)
         self._colours = self.is_live and not os.environ.get("NO_COLOR")
         self.is_closed = False
         self._view: list[str] = []

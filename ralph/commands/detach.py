@@ -19,7 +19,7 @@ from ..state.job_lock import LockedJob
 from ..state.records import Runner, Tone
 from ..state.settings import Call
 from ..system import files, install
-from ..system.host import background, locks, machine
+from ..system.host import disk, programs
 from ..text import printable
 
 _NOT_ON_ITS_OWN = (
@@ -35,7 +35,7 @@ def launch(locked: LockedJob, call: Call) -> tuple[str, ...]:
     try:
         with open(log_path, "ab") as log:
             argv = [*install.python_calling("commands.detach"), order]
-            child, is_on_its_own = background.start_runner(argv, log, locked.lock)
+            child, is_on_its_own = programs.start_runner(argv, log, locked.lock)
         assert child.stdout
         with child.stdout as replies:
             reply = files.json_or_none(replies.readline())
@@ -61,7 +61,7 @@ class LogWatcher:
 def main() -> int:
     from ..loop import runner
 
-    machine.prepare_process()
+    disk.allow_long_paths()
     state, job_id, lock_number, call = json.loads(sys.argv[1])
     folder, watcher = JobFolder(Path(state), job_id), LogWatcher()
 
@@ -73,7 +73,7 @@ def main() -> int:
     try:
         workspace = Path(folder.load().workspace_path)
         repository = find_repository(workspace)
-        lock = locks.inherited(lock_number, repository.root if repository else workspace)
+        lock = disk.inherited_lock(lock_number, repository.root if repository else workspace)
         runner.work(LockedJob(folder, repository, lock), Call(*call), watcher, on_start=reply)
     except (RalphError, OSError) as failure:
         error = stopped_by(failure) if isinstance(failure, OSError) else failure

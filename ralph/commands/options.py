@@ -19,7 +19,7 @@ from ..state.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
 from ..state.story import Story
 from ..state.task import Task
 from ..system import files, install
-from ..system.host import machine, programs
+from ..system.host import processes, programs
 from ..taskfile import json_text
 from ..text import one_line, some
 from ..verify.detect import is_replaced
@@ -139,7 +139,7 @@ def _check_agents(options: Options, workers: list[Agent]) -> None:
                 f"{agent.name} reports no cost, so --max-cost cannot hold; use --max-time or --max-iterations"
             )
     is_confined = options.sandbox or options.launcher or os.environ.get("IS_SANDBOX") == "1"
-    is_plain_root = machine.is_root() and not is_confined
+    is_plain_root = processes.is_root() and not is_confined
     for agent in workers:
         if options.permissions == "full" and agent.adapter.FACTS.full_refuses_root and is_plain_root:
             raise _conflict(f"{agent.name} refuses --permissions full as root; use standard, or run as another user")

@@ -16,7 +16,7 @@ from ..state.job_lock import LockedJob, locking_work_tree
 from ..state.records import Request
 from ..state.store import Store
 from ..system import files, shell
-from ..system.host import machine, programs
+from ..system.host import programs
 from ..system.paths import decoded
 from ..taskfile import editing
 from ..text import one_line, some
@@ -123,7 +123,7 @@ def _submit(folder: JobFolder, draft: Path, original: str) -> View | None:
 
 def _open_editor(path: Path, workspace: Path) -> None:
     """As in git, the editor is a shell command, which may have arguments of its own. A whole path works too."""
-    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or _editor_of_git(workspace) or machine.EDITOR
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or _editor_of_git(workspace) or programs.EDITOR
     command = programs.quoted(editor) if os.path.isabs(editor) and os.path.isfile(editor) else editor
     status = shell.run_program(shell.argv("", command, [str(path)])).returncode
     if status:

@@ -17,8 +17,8 @@ from ..state.folder import JobFolder
 from ..state.job_lock import LockedJob, end_leftovers, locking_work_tree
 from ..state.records import Request
 from ..state.store import Store
-from ..system import processes
-from ..system.host import families
+from ..system.command import marker_name
+from ..system.host import processes
 from .detach import LogWatcher
 from .location import Location
 from .show_status import observe
@@ -60,7 +60,7 @@ def check_length(note: str) -> None:
 def refuse_agents(folder: JobFolder, action: str) -> None:
     """Checks and hooks too, since they run an agent's code. All that a runner starts carries its marker."""
     runner = folder.last_runner()
-    is_marked = runner is not None and processes.marker_name(runner.token) in os.environ
+    is_marked = runner is not None and marker_name(runner.token) in os.environ
     if is_marked or os.environ.get("RALPH_JOB_ID") == folder.path.name:
         raise RalphError("not_allowed", f"Only the user can {action}. If that is needed, answer `blocked`.")
 
@@ -87,7 +87,7 @@ def send(folder: JobFolder, request: Request) -> View:
             continue
         is_overdue = request.action == "cancel" and time.monotonic() - began > _CANCEL_PATIENCE_SECONDS
         if is_overdue and folder.is_home_of(live):
-            families.end_all(live.token, [live.process, *live.children], grace=0)
+            processes.end_all(live.token, [live.process, *live.children], grace=0)
         time.sleep(0.02)
     return observe(folder)
 

@@ -18,10 +18,9 @@ from ..state.job import Job
 from ..state.settings import Options
 from ..system import files, shell
 from ..system.command import Access, Command
-from ..system.executor import Executor
+from ..system.executor import Executor, Watchdog
 from ..system.logs import Log
 from ..system.steps import Step, current_step
-from ..system.watchdog import Watchdog
 from ..text import one_line
 from .location import Location
 
@@ -36,7 +35,7 @@ class Trial(NamedTuple):
 
 def try_wrapper(location: Location, repository: Repository | None, options: Options, programs: Sequence[str]) -> Trial:
     with executor_without_a_job(location, repository, replace(options, max_wait=_SECONDS)) as executor:
-        return asyncio.run(_try(executor, Access(location.workspace, repository), programs))
+        return asyncio.run(_try(executor, Access(location.workspace, is_checkout=True), programs))
 
 
 @contextlib.contextmanager

@@ -21,7 +21,8 @@ from ..state.records import Check, CheckResult, Occasion
 from ..state.settings import Options
 from ..state.work import Work
 from ..system import files
-from ..system.folder_lock import holding
+from ..system.files import holding
+from ..system.host import processes
 from ..system.logs import Log
 from ..system.steps import Step, current_step
 from ..text import one_line, some, unique
@@ -40,7 +41,6 @@ from ..workspace.kept import KeptFiles
 from ..workspace.slot import Slot
 from ..workspace.slot_pool import SlotPool
 from ..workspace.workspace import Owner, Rules
-from . import machine
 from .location import Location
 from .options import read_defaults, with_defaults
 from .try_wrapper import executor_without_a_job
@@ -107,7 +107,7 @@ def _work_since(base: str, repository: Repository) -> Work:
 
 async def _verify(work: Work, declared: Sequence[str], options: Options, git: Git, checker: Checker) -> Verified:
     current_step.set(step := Step("verify"))
-    machine.on_interrupt(lambda number: step.interrupt())
+    processes.on_interrupt(lambda number: step.interrupt())
     recorder, folder = checker.recorder, slot_pool.folder_for_verify(git.root)
     assert isinstance(recorder, _Recorder)
     trees = Trees(await git.configured(), is_ralphs=lambda path: False)

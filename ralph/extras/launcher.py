@@ -21,9 +21,8 @@ from typing import IO
 
 from ..errors import AgentError
 from ..system import files, install
-from ..system.command import Command, Exit, Wrapped, Wrapper
+from ..system.command import POLL_SECONDS, Command, Exit, Wrapped, Wrapper
 from ..system.paths import encoded, slashed
-from ..system.processes import POLL_SECONDS
 from ..system.steps import current_step, show_activity
 from ..text import duration, one_line
 

@@ -6,7 +6,7 @@ import subprocess
 from typing import Callable
 
 from ..state.diff import FileDiff
-from ..system.processes import environment
+from ..system.shell import environment
 from .repository import Repository, git_program
 
 # git takes a larger file for binary, and so never compares its lines.

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import RalphError
 from ..system.host import programs
 from ..system.paths import decoded, relative_path
-from ..system.processes import environment
+from ..system.shell import environment
 from ..text import one_line
 
 _TIMEOUT_SECONDS = 60

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 import textwrap
 
-from ..extras.github.pull_request import closing_nothing
 from ..state.job import Job
 from ..state.records import WorkResult
 from ..state.settings import DEFAULT_COMMIT_FORMAT
 from ..state.task import Task
-from ..text import one_line, unique
+from ..text import closing_nothing, one_line, unique
 from ..verify.declarations import DECLARING_TRAILER
 
 _LONGEST_CONVENTIONAL_SUBJECT = 100

@@ -26,12 +26,11 @@ from ..state.settings import Call
 from ..state.store import Store
 from ..system import files
 from ..system.codec import encode
-from ..system.executor import Executor
-from ..system.folder_lock import FolderLock
-from ..system.host import machine, proctable
-from ..system.processes import GRACE_SECONDS, ProcessId
+from ..system.command import GRACE_SECONDS, ProcessId
+from ..system.executor import Executor, Watchdog
+from ..system.files import FolderLock
+from ..system.host import processes, programs
 from ..system.steps import TICK_SECONDS, current_step
-from ..system.watchdog import Watchdog
 from ..verify.detect import detect
 from ..workspace.secrets import find_secrets
 from ..workspace.workspaces import store_of
@@ -46,7 +45,7 @@ from .wrappers import scratch_parent, wrapper_for
 
 def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
     """Works the job. Returns the signal that ended the call, or 0."""
-    with machine.staying_awake():
+    with programs.staying_awake():
         return asyncio.run(_Runner(locked, call, watcher, owns_process=True).work(on_start))
 
 
@@ -66,7 +65,7 @@ class _Runner:
         self._watcher = watcher
         self._plan_written_at = 0.0
         self._token = os.urandom(8).hex()
-        self._process = proctable.identify(os.getpid()) or ProcessId(os.getpid(), "")
+        self._process = processes.identify(os.getpid()) or ProcessId(os.getpid(), "")
         self._has_begun = False
         self._ticked_at = 0.0
         folder = locked.folder

@@ -6,7 +6,7 @@ import asyncio
 import time
 
 from ..errors import AgentError, Interrupted, JobBlocked
-from ..system.host import machine
+from ..system.host import processes
 from ..system.steps import Step, is_interrupted, pause, show_activity
 from ..text import duration, local_time, timestamp
 from .journal import Journal
@@ -48,7 +48,7 @@ class Control:
 
     def listen(self) -> None:
         """Halts on a signal or at --max-time, even if a git command hangs before the loop has begun."""
-        machine.on_interrupt(self._on_signal)
+        processes.on_interrupt(self._on_signal)
         if self.call.max_time:
             asyncio.get_running_loop().call_later(self.call.max_time, self.halt, "max_time", True)
 

@@ -14,10 +14,10 @@ from typing import Any
 from ..errors import RalphError
 from ..system import files
 from ..system.codec import decode
-from ..system.folder_lock import holding
-from ..system.host import locks, proctable
+from ..system.command import ProcessId
+from ..system.files import holding
+from ..system.host import disk, processes
 from ..system.paths import slashed
-from ..system.processes import ProcessId
 from ..text import one_line
 from . import migrate as migration
 from .job import Job
@@ -99,15 +99,15 @@ class JobFolder:
 
     def live_runner(self) -> Runner | None:
         """A runner is alive if it holds the job folder's lock. Its pid means nothing in a container or in a copy."""
-        if locks.is_held(self.path):
+        if disk.is_locked(self.path):
             return self.last_runner() or Runner(ProcessId(0, ""), "", "", time.time())  # it has yet to say who it is
         runner = self.last_runner()
         is_of_format_1 = runner is not None and not runner.folder_id  # those held no such lock
-        return runner if runner and is_of_format_1 and proctable.is_alive(runner.process) else None
+        return runner if runner and is_of_format_1 and processes.is_alive(runner.process) else None
 
     def is_home_of(self, runner: Runner) -> bool:
         """False in a copy of the folder, whose runner.json names processes that work on the original."""
-        return bool(runner.token) and runner.folder_id in ("", locks.folder_id(self.path))
+        return bool(runner.token) and runner.folder_id in ("", disk.folder_id(self.path))
 
     def editing(self) -> AbstractContextManager[None]:
         """Held to change a job that has no runner, and by a runner as it comes and goes."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import RalphError
 from ..git.repository import Repository
-from ..system.host import families, locks
+from ..system.host import disk, processes
 from ..system.paths import decoded
 from .folder import JobFolder, job_folders
 
@@ -22,14 +22,14 @@ class LockedJob(NamedTuple):
 
     folder: JobFolder
     repository: Repository | None
-    lock: locks.Lock
+    lock: disk.Lock
 
 
 @contextlib.contextmanager
-def locking_work_tree(workspace: Path, repository: Repository | None, state: Path) -> Iterator[locks.Lock]:
+def locking_work_tree(workspace: Path, repository: Repository | None, state: Path) -> Iterator[disk.Lock]:
     """Takes the workspace's lock, and keeps it beyond the block unless that fails."""
     root = repository.root if repository else workspace
-    lock = locks.try_lock(root)
+    lock = disk.try_lock(root)
     if lock is None:
         who = _holder(repository, state)
         raise RalphError("busy", f"Another runner is working in {root} ({who}); wait for it, or use `ralph stop`.")
@@ -55,4 +55,4 @@ def end_leftovers(folder: JobFolder) -> None:
     """Of a runner that died together with its watchdog, or whose watchdog is not through yet."""
     dead = folder.last_runner()
     if dead and folder.is_home_of(dead):
-        families.end_all(dead.token, dead.children)
+        processes.end_all(dead.token, dead.children)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, Optional
 
 from ..errors import ErrorCode
-from ..system.processes import ProcessId
+from ..system.command import ProcessId
 
 Tone = Literal["plain", "good", "bad", "notice", "heading"]
 Role = Literal["work", "plan", "review", "accept"]

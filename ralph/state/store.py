@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..system import files
 from ..system.codec import camel_case, encode, encode_fields
-from ..system.folder_lock import FolderLock
+from ..system.files import FolderLock
 from ..text import timestamp
 from .folder import CURRENT_JOB, JobFolder
 from .job import Job

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from ..errors import AgentError
-from ..git.repository import Repository
 
 
 class SignInFile(NamedTuple):
@@ -25,7 +24,7 @@ class Access(NamedTuple):
     """What an agent, a check or a hook works on."""
 
     folder: Path
-    repository: Repository | None = None  # the user's, if it works in that. A slot has none but its own.
+    is_checkout: bool = False  # the user's own, so that it needs their git folder too
     own: tuple[Path, ...] = ()  # files and folders that it writes for Ralph to read
     is_read_only: bool = False  # apart from those
     needed: tuple[Path, ...] = ()  # what else it has to read
@@ -109,3 +108,20 @@ class Wrapper:
     def shown(self) -> list[Path]:
         """What it lets commands see of the folders that it hides."""
         return []
+
+
+GRACE_SECONDS = 2
+POLL_SECONDS = 0.02
+
+
+def marker_name(token: str) -> str:
+    """The variable that all descendants of a runner inherit."""
+    # The token is in the name, so that a Ralph started by an agent adds its own marker and keeps ours.
+    return f"RALPH_OWNER_{token}"
+
+
+class ProcessId(NamedTuple):
+    """The start time tells a process from a later one with the same pid."""
+
+    pid: int
+    started: str

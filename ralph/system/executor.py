@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from . import processes
-from .command import Command, Exit, Wrapped, Wrapper
-from .host import families
+from . import files, install, shell
+from .command import POLL_SECONDS, Command, Exit, ProcessId, Wrapped, Wrapper
+from .host import disk, processes, programs
 from .logs import Log
-from .processes import ProcessId
 from .steps import TICK_SECONDS, current_step, is_interrupted
-from .watchdog import Watchdog
 
 _FIRST_LOOK_SECONDS = 0.02
 
@@ -40,7 +41,7 @@ class Follower:
 
 @dataclass
 class _Child:
-    family: families.Family
+    family: processes.Family
     wrapped: Wrapped
     ended: asyncio.Future[tuple[bytes, bytes]]
     started_at: float = field(default_factory=time.monotonic)
@@ -59,9 +60,9 @@ class Executor:
         self.scratch = scratch
         self.wrapper = Wrapper()  # for commands that have an `Access`
         self._watchdog = watchdog
-        self._families = families.Families(token, adopts_orphans)
+        self._families = processes.Families(token, adopts_orphans)
         # A child that starts tmux gets a server of its own. On the user's, ending it would end their sessions too.
-        self._environment = {**processes.environment(), "TMUX_TMPDIR": str(scratch)}
+        self._environment = {**shell.environment(), "TMUX_TMPDIR": str(scratch)}
         self._environment.pop("TMUX", None)
 
     @property
@@ -136,7 +137,7 @@ class Executor:
 
 async def _end_family(child: _Child) -> None:
     for _ in child.family.ending():
-        await asyncio.sleep(processes.POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
     await asyncio.wait([child.ended], timeout=1)
 
 
@@ -169,3 +170,40 @@ def _follow(child: _Child, logs: Sequence[Log], follower: Follower) -> str:
 def users_tmux() -> dict[str, str]:
     """The environment that lets a command of the user's own reach their tmux after all."""
     return {"TMUX": os.environ.get("TMUX", ""), "TMUX_TMPDIR": os.environ.get("TMUX_TMPDIR", "/tmp")}
+
+
+class Watchdog:
+    """`scratch` is removed too, and so is `lock_file` if it names this runner's token."""
+
+    def __init__(self, token: str, scratch: Path, lock_file: Path | None) -> None:
+        self._orders = [token, str(scratch), str(lock_file or "")]
+        self._last_line = ""
+        self._pipe = programs.start_watchdog(install.python_calling("system.executor"))
+        self.watch(())
+
+    def watch(self, known: Iterable[ProcessId]) -> None:
+        """The rest of the runner's descendants are found by the marker in their environment."""
+        self._send(json.dumps([*self._orders, list(known)]))
+
+    def dismiss(self) -> None:
+        self._send("done")
+        os.close(self._pipe)
+
+    def _send(self, line: str) -> None:
+        if line != self._last_line:
+            self._last_line = line
+            with contextlib.suppress(OSError):  # without a watchdog, the next call does its job
+                os.write(self._pipe, f"{line}\n".encode())
+
+
+def main() -> None:
+    disk.allow_long_paths()
+    last_line = "".join(deque(sys.stdin, maxlen=1))
+    if not (orders := files.json_or_none(last_line)):
+        return
+    token, scratch, lock_file, known = orders
+    processes.end_all(token, [ProcessId(*process) for process in known])
+    with contextlib.suppress(OSError):
+        if token.encode() in Path(lock_file).read_bytes():
+            files.unlink(Path(lock_file))
+    files.remove_folder(Path(scratch))

@@ -3,8 +3,8 @@
 import sys
 
 if sys.platform == "win32":
-    from .windows import background, disk, families, locks, machine, proctable, programs
+    from .windows import disk, processes, programs
 else:
-    from .posix import background, disk, families, locks, machine, proctable, programs
+    from .posix import disk, processes, programs
 
-__all__ = ["background", "disk", "families", "locks", "machine", "proctable", "programs"]
+__all__ = ["disk", "processes", "programs"]

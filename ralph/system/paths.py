@@ -7,7 +7,7 @@ import sys
 from pathlib import Path, PurePosixPath
 
 from ..text import slug
-from .host import disk
+from .host import disk, programs
 
 
 def slashed(path: str | Path) -> str:
@@ -45,3 +45,36 @@ def encoded(text: str) -> bytes:
 def file_name(text: str) -> str:
     """Its slug, unless this system forbids that, as Windows does `con` and `nul`."""
     return f"{slug(text)}_" if disk.is_reserved(slug(text)) else slug(text)
+
+
+_CACHE = {"macos": "~/Library/Caches"}.get(programs.NAME, "~/.cache")
+_NPM = {"windows": "~/AppData/Local/npm-cache"}.get(programs.NAME, "~/.npm")
+_DATA = {"macos": "~/Library", "windows": "~/AppData/Local"}.get(programs.NAME, "~/.local/share")
+# The variable that moves a store, its name in Ralph's sandbox, and its usual place unless that is inside another.
+_STORES = (
+    ("XDG_CACHE_HOME", "", _CACHE),
+    ("PIP_CACHE_DIR", "pip", ""),
+    ("UV_CACHE_DIR", "uv", "~/.cache/uv"),
+    ("UV_PYTHON_INSTALL_DIR", "uv-python", "~/.local/share/uv/python"),
+    ("npm_config_cache", "npm", _NPM),
+    ("npm_config_store_dir", "pnpm", f"{_DATA}/pnpm/store"),
+    ("YARN_GLOBAL_FOLDER", "yarn", "~/.yarn/berry"),
+    ("BUN_INSTALL_CACHE_DIR", "bun", "~/.bun/install/cache"),
+    ("CARGO_HOME", "cargo", "~/.cargo"),
+    ("GOPATH", "go", "~/go"),
+    ("GOMODCACHE", "go/pkg/mod", ""),
+    ("GOCACHE", "go-build", ""),
+    ("GRADLE_USER_HOME", "gradle", "~/.gradle"),
+    ("MAVEN_USER_HOME", "maven", "~/.m2"),
+    ("NUGET_PACKAGES", "nuget", "~/.nuget/packages"),
+)
+
+
+def package_stores() -> list[Path]:
+    places = (os.environ.get(variable, "").split(os.pathsep)[0] or usual for variable, _, usual in _STORES)
+    return [folder for folder in (Path(os.path.expanduser(place)) for place in places) if folder.is_absolute()]
+
+
+def package_stores_in(folder: Path) -> dict[str, str]:
+    """The variables that put every store in that folder."""
+    return {variable: str(folder / name) for variable, name, _ in _STORES}

@@ -11,6 +11,9 @@ from typing import Any
 
 from .host import programs
 
+# Set when Ralph is called from a git hook or alias. They would point every git command at the wrong repository.
+_GIT_LOCATION = ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTORY", "PREFIX", "NAMESPACE")
+
 
 def argv(shell: str, script: str, arguments: Sequence[str] = ()) -> list[str]:
     """`shell` is the value of --shell. The `arguments` are added to the script's last command, as they are."""
@@ -29,3 +32,8 @@ def run_program(
     """`subprocess.run`, for a program that is started outside the executor."""
     line, env = programs.command_line(argv, env)
     return subprocess.run(line, env=env, **options)
+
+
+def environment() -> dict[str, str]:
+    dropped = {f"GIT_{name}" for name in _GIT_LOCATION}
+    return {name: value for name, value in os.environ.items() if name not in dropped}

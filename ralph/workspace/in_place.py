@@ -37,7 +37,7 @@ class InPlace(WorkTree):
         self._repository = repository
 
     def access(self) -> Access:
-        return Access(self.folder, self._repository)
+        return Access(self.folder, is_checkout=True)
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
         self.owner, now = owner, await self.files.refresh()

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from ..system import processes
+from ..system import shell
 from ..system.host import programs
 from ..system.install import OUTSIDE_VIRTUALENV
 from ..system.paths import relative_path, spellings
@@ -23,7 +23,7 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
     moves = spellings(checkout, root)
     env = {
         name: relocated(value, moves)
-        for name, value in processes.environment().items()
+        for name, value in shell.environment().items()
         if any(old in value for old in moves)
         and name not in ("HOME", "PWD")
         and not (for_agent and _OF_THE_AGENTS_CLI.search(name))

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import AgentError
-from ...system import files, package_stores
+from ...system import files
 from ...system.command import SignInFile
-from ...system.host import machine, programs
+from ...system.host import programs
+from ...system.paths import package_stores
 from ...text import one_line
 from .. import answers
 from .adapter import (
@@ -36,7 +37,10 @@ FACTS = Facts(
     oldest_version=(0, 122, 0),
     sign_in_check=("login", "status"),
     unseen_key="CODEX_API_KEY",
-    sandbox_checks=(("sandbox", "--", *programs.DOES_NOTHING), ("sandbox", machine.NAME, "--", *programs.DOES_NOTHING)),
+    sandbox_checks=(
+        ("sandbox", "--", *programs.DOES_NOTHING),
+        ("sandbox", programs.NAME, "--", *programs.DOES_NOTHING),
+    ),
     sign_in_files=(
         SignInFile("CODEX_HOME", "~/.codex", "auth.json"),
         SignInFile("CODEX_HOME", "~/.codex", "config.toml", ("model_providers", "profiles", "features", "analytics")),
@@ -78,7 +82,7 @@ def execute(launch: Launch) -> Invocation:
     elif launch.full_permissions or launch.is_in_sandbox:
         argv += ["--dangerously-bypass-approvals-and-sandbox"]
     else:
-        caches = package_stores.of_the_user()
+        caches = package_stores()
         argv += ["--sandbox", "workspace-write", "-c", "sandbox_workspace_write.network_access=true"]
         # Its sandbox keeps a git folder read-only unless that is named.
         argv += [word for folder in (*caches, launch.own_git) if folder for word in ("--add-dir", str(folder))]

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from ...errors import RalphError
 from ...system import files, shell
 from ...system.host import programs
-from ...system.processes import environment
+from ...system.shell import environment
 from ...text import one_line
 
 _TIMEOUT_SECONDS = 300

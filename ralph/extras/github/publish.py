@@ -18,8 +18,8 @@ from ...report.views import View
 from ...state.folder import readable_jobs
 from ...state.job import Job
 from ...system import files
-from ...system.processes import environment
-from ...text import one_line, some
+from ...system.shell import environment
+from ...text import closing_nothing, one_line, some
 from . import gh as forge
 from . import pull_request
 from .scrub import scrubber
@@ -60,7 +60,7 @@ def pull_request_for(location: Location) -> Published:
             left_to_do=f"`gh` is not installed, so open {kind} yourself. Its text is in {body_path}"
         )
     try:
-        title = pull_request.closing_nothing(one_line(scrub(job.title)))  # a merge puts it in a commit
+        title = closing_nothing(one_line(scrub(job.title)))  # a merge puts it in a commit
         return _open_or_update(published, job, repository, title, body)
     except RalphError as error:
         raise RalphError(

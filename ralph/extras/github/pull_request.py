@@ -11,7 +11,7 @@ from typing import Callable
 from ...report import summary
 from ...state.job import Job
 from ...state.task import Task
-from ...text import count, one_line, some
+from ...text import closing_nothing, count, one_line, some
 
 _START, _END = "<!-- ralph: report -->", "<!-- ralph: end of report -->"
 # GitHub takes 65,536, and the user may have written around the report.
@@ -79,13 +79,6 @@ def _inert(text: str) -> str:
     """No markup, image or link, no mention of a person, and no word that closes an issue."""
     text = re.sub(r"[\\`*\[\]<>&|~!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     return closing_nothing(re.sub(r"@(?=\w)", f"@{_WORD_JOINER}", text))
-
-
-def closing_nothing(text: str) -> str:
-    """GitHub closes an issue even for "does not fix #77", but not once the number is in brackets."""
-    return re.sub(
-        r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)\b:?\s*)([\w.:/\\-]*(?:#|GH-|/issues/)\d+)", r"\1(\2)", text
-    )
 
 
 def within(old_body: str, report: str) -> str:

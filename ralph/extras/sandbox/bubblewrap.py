@@ -140,7 +140,7 @@ class Sandbox(Wrapper):
 
     def _view_for(self, access: Access) -> tuple[View, Traps]:
         """From the outside in, since only what is writable by then can be protected."""
-        view, repository = self._view.copy(), access.repository
+        view, repository = self._view.copy(), self._project.repository if access.is_checkout else None
         protected = self._in_work_tree(self._project.protected, access)
         written = self._in_work_tree(self._project.written_by_ralph, access)
         work_folders = [access.folder, *([repository.common] if repository else [])]
@@ -163,7 +163,7 @@ class Sandbox(Wrapper):
         return view, Traps([redirection(repository)] if repository else [], at_risk, access.own)
 
     def _root_of(self, access: Access) -> Path:
-        return access.repository.root if access.repository else access.folder
+        return self._root if access.is_checkout else access.folder
 
     def _in_work_tree(self, paths: Sequence[Path], access: Access) -> list[Path]:
         root = self._root_of(access)

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ...system import files, package_stores
+from ...system import files
 from ...system.command import SignInFile
+from ...system.paths import package_stores_in
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/run", "/var/run")
 # These may lead out of the home folder.
@@ -51,7 +52,7 @@ def environment(env: Mapping[str, str], caches: Path, is_agent: bool) -> dict[st
         kept.pop(name, None)
     maven = f"{env.get('MAVEN_OPTS', '')} -Dmaven.repo.local={caches / 'maven'}".lstrip()
     own = {"HOME": str(private_home()), "TMPDIR": "/tmp", "TMUX_TMPDIR": "/tmp", "MAVEN_OPTS": maven}
-    return {**kept, **own, **package_stores.moved_to(caches)}
+    return {**kept, **own, **package_stores_in(caches)}
 
 
 def private_home() -> Path:

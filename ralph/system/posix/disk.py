@@ -9,7 +9,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Callable, TypeVar
+from typing import Callable, NamedTuple, TypeVar
 
 assert sys.platform != "win32"
 
@@ -86,3 +86,69 @@ def free_bytes(folder: Path) -> float:
 def is_reserved(slug: str) -> bool:
     """Whether no file may have that name."""
     return False
+
+
+def allow_long_paths() -> None:
+    """Called once, before Ralph touches a file."""
+
+
+def state_folders() -> tuple[Path, Path]:
+    """Where programs keep the user's state, and a folder for Ralph's if that cannot be used."""
+    return Path(os.path.expanduser("~/.local/state")), Path(f"/var/tmp/ralph-{os.getuid()}")
+
+
+def is_users(path: Path) -> bool:
+    return path.stat().st_uid == os.getuid()
+
+
+class Lock(NamedTuple):
+    number: int  # its descriptor
+
+    @property
+    def folder_id(self) -> str:
+        return folder_id(self.number)
+
+    def release(self) -> None:
+        os.close(self.number)
+
+
+def try_lock(folder: Path) -> Lock | None:
+    """None if someone else has it."""
+    return _take(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def wait_for_lock(folder: Path) -> Lock:
+    lock = _take(folder, fcntl.LOCK_EX)
+    assert lock
+    return lock
+
+
+def inherited_lock(number: int, folder: Path) -> Lock:
+    """The parent's, which has to hold it until this returns."""
+    return Lock(number)
+
+
+def is_locked(folder: Path) -> bool:
+    try:
+        lock = _take(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)  # shared, so that two who ask do not block each other
+    except FileNotFoundError:
+        return False
+    if lock:
+        lock.release()
+    return not lock
+
+
+def _take(folder: Path, kind: int) -> Lock | None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, kind)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return Lock(descriptor)
+
+
+def folder_id(folder: Path | int) -> str:
+    """Stays the same while the folder is locked, even if it is renamed, and differs for a copy of it."""
+    status = os.stat(folder)
+    return f"{status.st_dev}:{status.st_ino}"

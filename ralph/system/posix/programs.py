@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import shutil
+import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, TextIO
+
+from . import disk
+
+assert sys.platform != "win32"
 
 SH = "/bin/sh"
 DOES_NOTHING = ("true",)
@@ -42,3 +49,70 @@ def quoted_word(word: str) -> str:
 def own_python() -> str:
     """What the user types for the Python that runs Ralph."""
     return os.path.basename(sys.executable)
+
+
+NAME = "macos" if sys.platform == "darwin" else "linux"
+EDITOR = "vi"
+
+# Each holds the machine awake until `cat` has read to the end of its pipe. Over SSH, systemd often allows only the
+# weaker of its two locks.
+_INHIBIT = "systemd-inhibit --what={} --who=Ralph --why='A job is running' cat"
+_COMMANDS = {
+    "caffeinate": "caffeinate -i -s cat",
+    "systemd-inhibit": f"{_INHIBIT.format('idle:sleep')} || {_INHIBIT.format('idle')}",
+}
+
+
+@contextlib.contextmanager
+def staying_awake() -> Iterator[None]:
+    """Keeps the machine from going to sleep, where it has a program for that and allows it."""
+    command = next((command for program, command in _COMMANDS.items() if shutil.which(program)), None)
+    if not command:
+        yield
+        return
+    pipe = _start_lifeline(command)
+    try:
+        yield
+    finally:
+        os.close(pipe)
+
+
+def understands_escapes(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+_WAIT = 'while IFS= read -r line; do last=$line; done; [ "$last" = done ] || printf "%s\\n" "$last" | "$@"'
+
+
+def start_watchdog(argv: Sequence[str]) -> int:
+    """Returns the pipe to its stdin. A shell waits in its place, which costs less."""
+    return _start_lifeline(_WAIT, "ralph-watchdog", *argv)
+
+
+def start_runner(argv: Sequence[str], log: IO[bytes], lock: disk.Lock) -> tuple[subprocess.Popen[bytes], bool]:
+    """Its stdout is a pipe, and it gets the lock with `locks.inherited`. Also returns whether it is on its own."""
+    runner = subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=log,
+        pass_fds=[lock.number],
+        start_new_session=True,
+    )
+    return runner, True
+
+
+def _start_lifeline(command: str, *arguments: str) -> int:
+    """Returns the end to write to. The command's `arguments` begin with $0."""
+    reader, writer = os.pipe()
+    # It goes into the background at once, so that it is not the runner's child.
+    subprocess.run(
+        [SH, "-c", f"exec 3<&0\n({command}) <&3 &", *arguments],
+        cwd="/",
+        stdin=reader,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    os.close(reader)
+    return writer

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import errno
+import hashlib
 import os
 import re
 import shutil
@@ -11,7 +13,10 @@ import stat
 import sys
 import time
 from pathlib import Path
-from typing import Callable, TypeVar
+from typing import Callable, NamedTuple, TypeVar
+
+from ..command import POLL_SECONDS
+from . import api
 
 assert sys.platform == "win32"
 
@@ -21,6 +26,7 @@ NAMES_MAY_HAVE_COLONS = False
 PATIENCE_SECONDS = 10
 _PATIENCE_WITH_FOLDERS_SECONDS = 2
 _POLL_SECONDS = 0.05
+_OFFSET_OF_FLAGS, _IS_LONG_PATH_AWARE = 3, 0x80
 
 T = TypeVar("T")
 
@@ -96,3 +102,76 @@ def free_bytes(folder: Path) -> float:
 
 def is_reserved(slug: str) -> bool:
     return bool(re.fullmatch(r"con|prn|aux|nul|(com|lpt)\d", slug))
+
+
+def allow_long_paths() -> None:
+    """Lifts the limit of 260 characters on a path, for this process alone, as every Go program does.
+
+    The documented way needs an administrator. Without it, a file deep in a project would look deleted.
+    """
+    ctypes.c_ubyte.from_address(api.GetProcessEnvironmentBlock() + _OFFSET_OF_FLAGS).value |= _IS_LONG_PATH_AWARE
+
+
+def state_folders() -> tuple[Path, Path]:
+    import tempfile
+
+    usual = os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/AppData/Local")
+    return Path(usual), Path(tempfile.gettempdir(), "ralph")
+
+
+def is_users(path: Path) -> bool:
+    """Both of `state_folders` are in the user's profile."""
+    return True
+
+
+_ACCESS_DENIED = 5  # it is another user's
+_ALREADY_EXISTS = 183
+
+
+class Lock(NamedTuple):
+    number: int  # its handle
+    folder_id: str
+
+    def release(self) -> None:
+        api.CloseHandle(self.number)
+
+
+def try_lock(folder: Path) -> Lock | None:
+    name = folder_id(folder)
+    ctypes.set_last_error(0)
+    event = api.CreateEvent(None, False, False, _event_name(name))
+    if ctypes.get_last_error() not in (_ALREADY_EXISTS, _ACCESS_DENIED):
+        return Lock(api.checked(event), name)
+    if event:
+        api.CloseHandle(event)
+    return None
+
+
+def wait_for_lock(folder: Path) -> Lock:
+    while not (lock := try_lock(folder)):
+        time.sleep(POLL_SECONDS)
+    return lock
+
+
+def inherited_lock(number: int, folder: Path) -> Lock:
+    """By name, since a virtualenv's python.exe would keep an inherited handle open until the real one has exited."""
+    return Lock(api.checked(_open(folder)), folder_id(folder))
+
+
+def is_locked(folder: Path) -> bool:
+    if event := _open(folder):
+        return bool(api.CloseHandle(event))
+    return ctypes.get_last_error() == _ACCESS_DENIED
+
+
+def _open(folder: Path) -> int:
+    return api.OpenEvent(api.SYNCHRONIZE, False, _event_name(folder_id(folder))) or 0
+
+
+def _event_name(folder_id: str) -> str:
+    return f"Global\\ralph-{folder_id}"  # for all sessions, such as one over ssh
+
+
+def folder_id(folder: Path) -> str:
+    """By its path, since Windows does not rename a folder that is in use."""
+    return hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(folder)))).hexdigest()[:32]

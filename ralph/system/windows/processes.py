@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from ctypes.wintypes import DWORD
-from typing import TYPE_CHECKING, Any
+from typing import Any, Callable
 
-from ..processes import GRACE_SECONDS, POLL_SECONDS, ProcessId, marker_name
-from . import api, proctable, programs
-
-if TYPE_CHECKING:
-    from ..command import Wrapped
+from ..command import GRACE_SECONDS, POLL_SECONDS, ProcessId, Wrapped, marker_name
+from . import api, programs
 
 assert sys.platform == "win32"
 
@@ -50,7 +48,7 @@ def _job_around(pid: int) -> int:
     job = api.checked(api.CreateJobObject(None, None))
     limits = _Limits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
     api.checked(api.SetInformationJobObject(job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)))
-    with proctable.opened(pid, _MAY_JOIN_A_JOB) as process:
+    with opened(pid, _MAY_JOIN_A_JOB) as process:
         api.checked(api.AssignProcessToJobObject(job, process))
     return job
 
@@ -77,7 +75,7 @@ class Families:
             process.kill()
             raise
         self.living.add(family)
-        with proctable.opened(process.pid, _MAY_SUSPEND) as handle:
+        with opened(process.pid, _MAY_SUSPEND) as handle:
             api.ResumeProcess(handle)
         return family
 
@@ -120,7 +118,7 @@ class Family:
     def suspended(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for pid in self._members():
-                process = stack.enter_context(proctable.opened(pid, _MAY_SUSPEND))
+                process = stack.enter_context(opened(pid, _MAY_SUSPEND))
                 api.SuspendProcess(process)
                 stack.callback(api.ResumeProcess, process)
             yield
@@ -133,7 +131,44 @@ class Family:
 def end_all(token: str, known: Iterable[ProcessId], grace: float = 0) -> None:
     """Only a runner can be among the `known`, and its children end with it."""
     for process in known:
-        with proctable.opened(process.pid, _MAY_TERMINATE) as handle:
-            if handle and proctable.is_alive(process):
+        with opened(process.pid, _MAY_TERMINATE) as handle:
+            if handle and is_alive(process):
                 api.TerminateProcess(handle, 1)
                 api.WaitForSingleObject(handle, GRACE_SECONDS * 1000)
+
+
+def on_interrupt(handler: Callable[[int], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGBREAK):
+        signal.signal(number, lambda *_: handler(signal.SIGINT))
+
+
+def is_root() -> bool:
+    return False
+
+
+_QUERY_LIMITED_INFORMATION = 0x1000
+_STILL_RUNS = 0x102
+
+
+@contextlib.contextmanager
+def opened(pid: int, rights: int = 0) -> Iterator[int]:
+    """Its handle, or 0 if it is gone or someone else's. Meanwhile no other process can get that pid."""
+    handle = api.OpenProcess(rights | _QUERY_LIMITED_INFORMATION | api.SYNCHRONIZE, False, pid)
+    try:
+        yield handle or 0
+    finally:
+        if handle:
+            api.CloseHandle(handle)
+
+
+def identify(pid: int) -> ProcessId | None:
+    created, unused = ctypes.c_uint64(), ctypes.c_uint64()
+    with opened(pid) as process:
+        if not process or api.WaitForSingleObject(process, 0) != _STILL_RUNS:
+            return None
+        api.GetProcessTimes(process, *map(ctypes.byref, (created, unused, unused, unused)))
+    return ProcessId(pid, str(created.value))
+
+
+def is_alive(process: ProcessId) -> bool:
+    return identify(process.pid) == process
