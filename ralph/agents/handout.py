@@ -12,8 +12,8 @@ from ..state.job import Job
 from ..state.task import Task
 from ..system import files
 from ..system.paths import spellings
+from ..taskfile.progress_file import Records
 from ..taskfile.project_files import ProjectFiles
-from ..taskfile.ticks import Records
 from ..text import relocated
 from ..workspace.kept import same_file
 from ..workspace.mirror import Mirror

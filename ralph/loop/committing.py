@@ -15,7 +15,7 @@ from ..git.trees import SUBMODULE_MODE
 from ..state.journal import Journal
 from ..state.records import Landing
 from ..state.work import Work
-from ..taskfile.ticks import Records
+from ..taskfile.progress_file import Records
 from ..text import one_line
 from ..verify.environment import project_environment
 from ..workspace.work_tree import WorkTree

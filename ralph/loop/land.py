@@ -14,7 +14,7 @@ from ..state.story import Story
 from ..state.task import Task
 from ..state.work import Verdict, Work
 from ..system.steps import pause, raise_if_interrupted, show_activity
-from ..taskfile.ticks import Records
+from ..taskfile.progress_file import Records
 from ..text import one_line, unique
 from ..workspace.work_tree import WorkTree
 from ..workspace.workspace import Workspace

@@ -16,9 +16,9 @@ from ..report.summary import how_to_catch_up
 from ..state.control import Control
 from ..state.journal import Journal
 from ..system.executor import Executor
-from ..taskfile.keeper import TaskFileKeeper
+from ..taskfile.job_files import TaskFileKeeper
+from ..taskfile.progress_file import Records
 from ..taskfile.project_files import ProjectFiles
-from ..taskfile.ticks import Records
 from ..workspace.branch import Branch
 from ..workspace.checkout import Checkout
 from ..workspace.in_place import InPlace, is_small_enough_to_watch

@@ -15,7 +15,7 @@ from ..system import files
 from ..text import numbered, slug
 from ..workspace.branch import Branch
 from ..workspace.secrets import masked
-from .keeper import TaskFileKeeper
+from .job_files import TaskFileKeeper
 from .project_files import ProjectFiles
 
 
