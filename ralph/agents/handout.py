@@ -12,8 +12,7 @@ from ..state.job import Job
 from ..state.task import Task
 from ..system import files
 from ..system.paths import spellings
-from ..taskfile.progress_file import Records
-from ..taskfile.project_files import ProjectFiles
+from ..taskfile.job_files import JobFiles
 from ..text import relocated
 from ..workspace.kept import same_file
 from ..workspace.mirror import Mirror
@@ -42,14 +41,14 @@ class Handout(NamedTuple):
 
 
 class Handouts:
-    def __init__(self, job: Job, own: ProjectFiles, records: Records) -> None:
+    def __init__(self, job: Job, job_files: JobFiles) -> None:
         self._job = job
-        self._files = own
-        self._records = records
+        self._files = job_files.paths
+        self._job_files = job_files
 
     def give(self, workspace: Workspace, copies: Path, records: Sequence[Path], with_progress: bool) -> Handout:
         """`copies` is the folder for what the workspace lacks."""
-        own, keeper = self._files, self._records.task_file
+        own = self._files
         places, roots = {own.root: workspace.root}, (workspace.root, own.root)
         inputs = [Path(item.path) for item in self._job.inputs]
         progress = [own.job_folder / "plan.md", own.progress] if with_progress else []
@@ -60,7 +59,7 @@ class Handouts:
                 places[path] = self._place(path, workspace, copies)
         if not (own.task_file and isinstance(workspace, Slot)):
             return Handout(places, roots)
-        place, text = self._twin(own.task_file, workspace), keeper.text()
+        place, text = self._twin(own.task_file, workspace), self._job_files.text()
         replaced = _content(place) if place else None
         if place:
             workspace.lend_text(own.from_root(own.task_file), files.to_bytes(text))
@@ -73,7 +72,7 @@ class Handouts:
         place, replaced = handout.task_file, handout.replaced_task_file
         # An agent that undoes its changes with git brings the slot's own version back, which is no edit.
         if place and (replaced is None or _content(place) != replaced):
-            self._records.task_file.take_agents_edits(place, handout.task_file_text, task)
+            self._job_files.take_agent_edits(place, handout.task_file_text, task)
 
     def _twin(self, path: Path, workspace: Workspace) -> Path | None:
         """Its place in the workspace, if it is one of the project's files."""
@@ -87,7 +86,7 @@ class Handouts:
         if twin and (twin == path or twin.is_dir() or same_file(twin, path)):
             return twin
         if twin and path == self._files.progress and isinstance(workspace, Slot):
-            if not twin.exists() or self._records.is_progress_in_the_checkout:
+            if not twin.exists() or self._job_files.progress.is_in_the_checkout:
                 workspace.lend_text(self._files.from_root(path), path.read_bytes())
             return twin
         if path.is_dir() and not twin:

@@ -17,9 +17,9 @@ from ..state.task import Task
 from ..state.transitions import Outcome
 from ..state.work import Work
 from ..system.executor import Executor
+from ..taskfile.job_files import JobFiles
 from ..taskfile.plan import read_plan
 from ..taskfile.project_files import ProjectFiles
-from ..taskfile.ticks import Records
 from ..text import count, one_line, unique
 from ..workspace.workspace import Workspace
 from ..workspace.workspaces import Workspaces
@@ -43,7 +43,7 @@ class Agents:
         control: Control,
         executor: Executor,
         files: ProjectFiles,
-        records: Records,
+        job_files: JobFiles,
         workspaces: Workspaces | None,
         checks: Checks,
     ) -> None:
@@ -54,7 +54,7 @@ class Agents:
         self._checks = checks
         self._fallbacks = Fallbacks(journal, control)
         self._budget = Budget(journal.job, control)
-        commands, handouts = AgentCommands(journal, executor, workspaces), Handouts(journal.job, files, records)
+        commands, handouts = AgentCommands(journal, executor, workspaces), Handouts(journal.job, job_files)
         self._runs = Runs(journal, self._budget, executor, self._fallbacks, files, commands, handouts)
 
     def available_for(self, task: Task) -> Agent | None:

@@ -136,7 +136,7 @@ class Attempt:
         is_claimed = not (outcome.problem or blocker) and outcome.result is not None and outcome.result.claims_success
         self._save(replace(work, stage="claimed", result=outcome.result) if is_claimed else work)
         self._workspace.end_run()
-        await self._parts.task_file.undo_edits_in_place(self._task)
+        await self._parts.job_files.undo_edits_in_place(self._task)
         if not is_claimed:
             raise FellShort(_blocked(blocker) if blocker else outcome)
 
@@ -304,5 +304,5 @@ class Attempt:
         has_asked = result is not None and result.status == "blocked"
         control.failures_in_a_row = 0 if has_asked else control.failures_in_a_row + 1
         self._journal.say(f"  {task.id} {task.status}: {headline}", "bad")
-        self._parts.records.note_outcome(task, f"{task.status}: {headline}", result)
+        self._parts.job_files.progress.add(task, f"{task.status}: {headline}", result)
         self._journal.notify(f"task_{task.status}", task_id=task.id, reason=task.reason)

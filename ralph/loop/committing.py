@@ -15,7 +15,7 @@ from ..git.trees import SUBMODULE_MODE
 from ..state.journal import Journal
 from ..state.records import Landing
 from ..state.work import Work
-from ..taskfile.progress_file import Records
+from ..taskfile.job_files import JobFiles
 from ..text import one_line
 from ..verify.environment import project_environment
 from ..workspace.work_tree import WorkTree
@@ -55,24 +55,22 @@ async def make_commit(
 
 
 async def move_to(
-    landing: Landing, texts: Mapping[str, bytes], journal: Journal, workspaces: Workspaces, records: Records
+    landing: Landing, texts: Mapping[str, bytes], journal: Journal, workspaces: Workspaces, job_files: JobFiles
 ) -> bool:
     """False if the branch has moved on. Else the caller notes what follows from it, and clears `job.landing`."""
     journal.job.landing = landing
     journal.save()
-    if not await workspaces.target.advance(landing, lambda: records.expendable(texts)):
+    if not await workspaces.target.advance(landing, lambda: job_files.expendable(texts)):
         journal.job.landing = None
         return False
     return True
 
 
-async def has_arrived(landing: Landing, journal: Journal, workspaces: Workspaces, records: Records) -> bool:
+async def has_arrived(landing: Landing, journal: Journal, workspaces: Workspaces, job_files: JobFiles) -> bool:
     """For a move that was cut off: finishes it if that can still be done."""
-    git, trees = workspaces.trees.git, workspaces.trees
+    git = workspaces.trees.git
     if workspaces.branch and await git.is_ancestor(landing.commit, await workspaces.branch.refresh()):
         return True
     if not await git.commit_of(landing.commit):
         return False
-    names = filter(None, [records.task_file.name, records.progress_name])
-    texts = {name: await trees.read_file(landing.commit, name) or b"" for name in names}
-    return await move_to(landing, texts, journal, workspaces, records)
+    return await move_to(landing, await job_files.texts_in(landing.commit), journal, workspaces, job_files)

@@ -14,7 +14,7 @@ from ..state.story import Story
 from ..state.task import Task
 from ..state.work import Verdict, Work
 from ..system.steps import pause, raise_if_interrupted, show_activity
-from ..taskfile.progress_file import Records
+from ..taskfile.job_files import JobFiles
 from ..text import one_line, unique
 from ..workspace.work_tree import WorkTree
 from ..workspace.workspace import Workspace
@@ -33,11 +33,11 @@ class Behind:
 class Lander:
     """Tasks never land at the same time: one works in place alone, or is the first in the queue."""
 
-    def __init__(self, journal: Journal, workspaces: Workspaces | None, records: Records, checks: Checks) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces | None, job_files: JobFiles, checks: Checks) -> None:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
-        self._records = records
+        self._job_files = job_files
         self._checks = checks
         self.is_busy = False
 
@@ -45,7 +45,7 @@ class Lander:
         self, task: Task, workspace: Workspace, passed: Passed | None
     ) -> Landing | Behind | Refused | Passed:
         """Hooks that have `passed` this very work do not run again."""
-        await self._records.task_file.undo_edits_in_place(task)
+        await self._job_files.undo_edits_in_place(task)
         while self._has_news:
             await pause(0.02)  # the loop takes them in, and interrupts this task if they are about it
         raise_if_interrupted()
@@ -65,13 +65,13 @@ class Lander:
 
     @property
     def _has_news(self) -> bool:
-        return not self._job.is_in_place and self._records.task_file.has_news
+        return not self._job.is_in_place and self._job_files.has_user_edits
 
     async def _move(
         self, task: Task, workspace: Workspace, passed: Passed | None
     ) -> Landing | Behind | Refused | Passed:
         workspaces, work = self._workspaces, _work_of(task)
-        has_tick_to_commit = task.story.origin == "file" and bool(self._records.task_file.name)
+        has_tick_to_commit = task.story.origin == "file" and bool(self._job_files.name)
         is_in_the_folder_already = work.is_in_place and not self._job.options.commit
         if (
             not workspaces
@@ -86,37 +86,21 @@ class Lander:
             if not (work.is_in_place or await workspace.is_same_tree(work.base, tip)):
                 return Behind()
             assert isinstance(workspace, WorkTree)
-            moved_to, _ = await self._moved_plan(task)
-            texts = await self._records.texts(task, _result_of(task), moved_to)
+            texts = await self._job_files.texts_for_task(task, _result_of(task))
             message = passed.message if passed else ""
             draft = Draft(work, message or messages.of_task(self._job, task, _result_of(task)), texts)
             made = await make_commit(workspaces, draft, tip, None if message else workspace, passed is not None)
-            await self._records.task_file.undo_edits_in_place(task)
+            await self._job_files.undo_edits_in_place(task)
             if not isinstance(made, Landing) or self._has_news:
                 return Behind() if isinstance(made, Landing) else made
             landing = made
         landing = landing._replace(task_id=task.id)
-        return landing if await move_to(landing, texts, self._journal, workspaces, self._records) else Behind()
-
-    async def _moved_plan(self, task: Task) -> tuple[str, bytes]:
-        """If its agent removed a Markdown task file and added one with the same stories, the path and text of that."""
-        keeper, work = self._records.task_file, _work_of(task)
-        if not (self._workspaces and keeper.removals_by(task)):
-            return "", b""
-        trees = self._workspaces.trees
-        changes = await trees.changes(work.base, work.commit)
-        added = {path: new for path, old, new in changes if not old and path.lower().endswith((".md", ".markdown"))}
-        contents = await trees.contents(added.values())
-        copies = ((path, contents[new]) for path, new in added.items() if keeper.has_same_stories(contents[new]))
-        return next(copies, ("", b""))
+        return landing if await move_to(landing, texts, self._journal, workspaces, self._job_files) else Behind()
 
     async def complete(self, task: Task, landing: Landing) -> None:
         """Its work has arrived."""
         job, work, result, verdict = self._job, _work_of(task), _result_of(task), _verdict_of(task)
-        moved_to, agents_version = await self._moved_plan(task)
-        self._records.note_landed(task, result)
-        if moved_to:
-            self._records.follow_move(task, moved_to, agents_version)
+        await self._job_files.note_landed(task, result)
         if self._workspaces and not job.is_in_place and self._workspaces.layers.has(layer_of(task)):
             job.dependency_layers = unique((*job.dependency_layers, layer_of(task)))
         if landing.commit and job.options.commit:
@@ -134,7 +118,7 @@ class Lander:
         task.work = job.landing = None
         self._journal.save()
         self._announce(task)
-        await self._records.task_file.publish()
+        await self._job_files.write_ticks()
 
     def _announce(self, task: Task) -> None:
         if task.status == "partial":

@@ -108,11 +108,7 @@ class Loop:
     async def _take_edit(self, request: Request) -> None:
         if request.id != self._job.last_edit_id:
             with steering.answering_edit(self._job, request):
-                if self._job.options.tasks:
-                    await self._parts.task_file.undo_edits_in_place(None)
-                    self._parts.task_file.take_edit(request)
-                else:
-                    editing.take_plan(self._job, request)
+                await self._parts.job_files.apply_edit(request)
             self._journal.say(self._job.edit_refusal or f"Got an edit of {editing.file_name(self._job)}", "notice")
 
     def _make_way_for(self, request: Request) -> bool:
@@ -144,27 +140,13 @@ class Loop:
 
     async def _put_away_settled(self) -> None:
         await parking.put_away_settled(self._journal, self._parts.workspaces)
-        self._parts.task_file.settle_ticks()
-        await self._parts.task_file.publish()
+        await self._parts.job_files.write_ticks()
 
     async def _follow_task_file(self) -> bool:
         """Takes in the user's edits, and gives them Ralph's. False while that has to wait."""
-        keeper, steps = self._parts.task_file, self._control.steps
-        if self._parts.lander.is_busy or (steps and self._job.is_in_place):
+        if self._parts.lander.is_busy or (self._control.steps and self._job.is_in_place):
             return True
-        try:
-            if keeper.has_news:
-                edits = await keeper.read_edits(is_settled=self._job.is_in_place)
-                changed = editing.changed_tasks(self._job, keeper.text(), edits.text) if edits and steps else []
-                if not (edits and self._end_steps([task.id for task in changed])):
-                    return False
-                keeper.take(edits)
-            await keeper.publish()
-        except Interrupted:
-            pass
-        except RalphError:
-            keeper.pass_over()
-        return True
+        return await self._parts.job_files.follow_user_edits(lambda tasks: self._end_steps([task.id for task in tasks]))
 
     async def _start_steps(self) -> None:
         job, steps = self._job, self._control.steps
@@ -248,8 +230,8 @@ class Loop:
         current_step.set(step)
         await stopping_on_obstacles(self._parts, work)
         # Checks run the agent's code too.
-        await stopping_on_obstacles(self._parts, self._parts.task_file.undo_edits_in_place(task))
-        self._job.has_unchecked_edits &= not self._parts.task_file.is_as_seen
+        await stopping_on_obstacles(self._parts, self._parts.job_files.undo_edits_in_place(task))
+        self._job.has_unchecked_edits &= not self._parts.job_files.is_as_seen
         if task:
             transitions.pause(task)
             self._working.remove(task)

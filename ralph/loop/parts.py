@@ -16,8 +16,7 @@ from ..report.summary import how_to_catch_up
 from ..state.control import Control
 from ..state.journal import Journal
 from ..system.executor import Executor
-from ..taskfile.job_files import TaskFileKeeper
-from ..taskfile.progress_file import Records
+from ..taskfile.job_files import JobFiles, open_job_files
 from ..taskfile.project_files import ProjectFiles
 from ..workspace.branch import Branch
 from ..workspace.checkout import Checkout
@@ -37,8 +36,7 @@ class Parts(NamedTuple):
     control: Control
     files: ProjectFiles
     workspaces: Workspaces | None  # None where Ralph cannot see what changes
-    task_file: TaskFileKeeper
-    records: Records
+    job_files: JobFiles
     agents: Agents
     checks: Checks
     slots: Slots
@@ -101,10 +99,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
     job = journal.job
     files = ProjectFiles(job, root=repository.root if repository else Path(job.workspace_path))
     workspaces = await _find_workspaces(journal, files, executor, repository)
-    branch = workspaces.branch if workspaces else None
-    task_file = TaskFileKeeper(journal, files.task_file, branch)
-    records = Records(journal, files, task_file, branch)
-    await records.find_what_is_committed()
+    job_files = await open_job_files(journal, files, workspaces)
     checks = Checks(journal, control, executor, files, workspaces)
     queue = MergeQueue(job, workspaces)
     return Parts(
@@ -112,11 +107,10 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         control=control,
         files=files,
         workspaces=workspaces,
-        task_file=task_file,
-        records=records,
-        agents=Agents(journal, control, executor, files, records, workspaces, checks),
+        job_files=job_files,
+        agents=Agents(journal, control, executor, files, job_files, workspaces, checks),
         checks=checks,
         slots=checks.slots,
         queue=queue,
-        lander=Lander(journal, workspaces, records, checks),
+        lander=Lander(journal, workspaces, job_files, checks),
     )

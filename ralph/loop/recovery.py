@@ -41,7 +41,7 @@ async def recover(parts: Parts) -> None:
         ):
             _forget_work(journal, task, task.work)
     await bring_work_to_rest(parts)
-    await parts.task_file.undo_edits_in_place(running[0] if running else None)
+    await parts.job_files.undo_edits_in_place(running[0] if running else None)
 
 
 async def bring_work_to_rest(parts: Parts) -> None:
@@ -63,7 +63,7 @@ async def _finish_landing(parts: Parts) -> None:
     journal, landing = parts.journal, parts.journal.job.landing
     if not landing:
         return
-    if not await committing.has_arrived(landing, journal, parts.watched, parts.records):
+    if not await committing.has_arrived(landing, journal, parts.watched, parts.job_files):
         journal.job.landing = None
         if landing.is_revert:
             journal.flag(

@@ -9,7 +9,6 @@ from ..state import transitions
 from ..state.records import Landing
 from ..state.task import Task
 from ..state.work import Work
-from ..system import files
 from ..text import one_line, some
 from ..workspace.work_tree import WorkTree
 from . import messages, parking
@@ -19,8 +18,8 @@ from .parts import Parts
 
 async def revert(parts: Parts, task: Task) -> None:
     """The job's branch has been entered."""
-    keeper, work = parts.task_file, await plan(parts, task)
-    texts = {keeper.name: files.to_bytes(keeper.text_without_tick(task))} if keeper.name else {}
+    work = await plan(parts, task)
+    texts = parts.job_files.texts_for_revert(task)
     await _commit(parts, Draft(work, messages.of_revert(parts.journal.job, task), texts), task)
     await parking.put_away_settled(parts.journal, parts.workspaces)
 
@@ -58,10 +57,8 @@ async def _later_tasks_in(parts: Parts, task: Task, paths: list[str]) -> list[st
 
 async def commit_task_file(parts: Parts) -> None:
     """For an edit or a tick that came after the last landing."""
-    keeper, tip = parts.task_file, await parts.branch.refresh()
-    await keeper.honour_edits()
-    if keeper.name and await parts.branch.checkout.trees.read_file(tip, keeper.name) != files.to_bytes(keeper.text()):
-        texts = {keeper.name: files.to_bytes(keeper.text())}
+    tip = await parts.branch.refresh()
+    if texts := await parts.job_files.texts_missing_from(tip):
         await _commit(parts, Draft(Work(tip, tip), messages.of_records(parts.journal.job), texts), None)
 
 
@@ -77,7 +74,7 @@ async def _commit(parts: Parts, draft: Draft, reverted: Task | None) -> None:
     if reverted:
         made = made._replace(task_id=reverted.id, is_revert=True)
         transitions.reopen_job(journal.job)  # a completed job would get no runner to finish the move
-    if not await move_to(made, draft.texts, journal, workspaces, parts.records):
+    if not await move_to(made, draft.texts, journal, workspaces, parts.job_files):
         raise RalphError("git_busy", "The branch or the checkout changed meanwhile, so nothing was done. Try again.")
     await finish(parts, made)
 
@@ -91,15 +88,14 @@ async def finish(parts: Parts, landing: Landing) -> None:
     else:
         job.task_file_commits += (landing.commit,)
     job.landing, job.branch_read_at = None, landing.commit
-    parts.task_file.settle_ticks()
+    await parts.job_files.write_ticks()
     parts.journal.save()
-    await parts.task_file.publish()
 
 
 def _take_out(parts: Parts, task: Task, commit: str) -> None:
     parts.journal.job.has_unchecked_steering = True
     transitions.reopen_acceptance(parts.journal.job)
-    parts.records.note_outcome(task, "reverted by the user", None)
+    parts.job_files.progress.add(task, "reverted by the user", None)
     task.commits, task.revert_commit = (*task.all_commits, commit), commit
     transitions.take_out(task, f"you reverted it, in commit {commit[:7]}")
     for other in parts.journal.job.tasks:

@@ -105,7 +105,7 @@ class _Runner:
             job = self._journal.job
             await stopping_on_obstacles(parts, self._recover(parts))
             transitions.lose_runner(job)
-            parts.task_file.save_copy()
+            parts.job_files.save_copy()
             for request in requests.receive(self._locked.folder):
                 steering.apply_without_runner(job, self._journal.store, request)
                 self._journal.save()
@@ -128,7 +128,7 @@ class _Runner:
                     branch.notice_commits(parts)
             except RalphError as error:
                 refusal = error
-            parts.task_file.save_copy()
+            parts.job_files.save_copy()
             self._tidy(parts)
             write_reports(self._journal.store, job)
         if refusal:
@@ -227,9 +227,7 @@ class _Runner:
         self._control.only = [job.task(name).id for name in self._control.call.only]
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True
-        if job.archive_from and not job.options.worktree:
-            parts.records.archive_previous_job()
-        job.archive_from = ""
+        parts.job_files.archive_previous_job()
         transitions.reopen_for_call(job, order.chosen(job, self._control.only), self._control.call.retry)
         transitions.start_job(job)
         if job.is_in_place:
@@ -259,7 +257,7 @@ class _Runner:
             await stopping_on_obstacles(parts, branch.leave(parts))
         transitions.end_call(job, self._control.stop_reason)
         store.repair()
-        parts.task_file.save_copy()
+        parts.job_files.save_copy()
         write_reports(store, job)
         self._tidy(parts)
         self._journal.notify("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)

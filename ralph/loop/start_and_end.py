@@ -25,12 +25,12 @@ async def enter(parts: Parts) -> None:
     job = parts.journal.job
     if job.options.commit:
         if job.run_count and await parts.branch.look() and not (parts.branch.is_checked_out or job.has_unchecked_edits):
-            await parts.task_file.honour_edits()  # before the switch takes that version away
+            await parts.job_files.take_user_edits()  # before the switch takes that version away
         await _get_onto(job, parts.branch, parts.files.task_file)
         await parts.slots.inherit_dependencies(parts.watched, parts.branch.tip)
-    await parts.task_file.undo_edits_in_place(None)
+    await parts.job_files.undo_edits_in_place(None)
     job.has_unchecked_edits = False
-    await parts.task_file.honour_edits()
+    await parts.job_files.take_user_edits()
 
 
 def notice_commits(parts: Parts) -> None:

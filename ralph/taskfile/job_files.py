@@ -1,30 +1,34 @@
-"""Keeping the task file. Ralph holds the text that counts, and merges into it what others write.
+"""A running job's task file and progress.txt. Ralph holds the text that counts, and merges in what others write.
 
-The user may edit it at any time, in the checkout or by a commit to the job's branch. Of an agent's edits, only notes
-and new stories count.
+The user may edit the task file at any time, in the checkout or by a commit to the job's branch. Of an agent's edits,
+only notes and new stories count.
 """
 
 from __future__ import annotations
 
 import asyncio
 import itertools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import RalphError
+from ..errors import Interrupted, RalphError
 from ..state.folder import TASK_FILE_COPY, TASK_FILE_SEEN
 from ..state.journal import Journal
-from ..state.records import Flag, Request
+from ..state.records import Flag, Request, WorkResult
 from ..state.task import Task
 from ..system import files
 from ..text import count, some
 from ..workspace.branch import Branch
 from ..workspace.kept import KeptFiles
 from ..workspace.secrets import masked
-from . import adopt as stories
+from ..workspace.workspaces import Workspaces
+from . import adopt, editing
 from .edits import accept_edits
 from .entries import TaskFile
 from .merging import merge_edit
+from .progress_file import ProgressFile, archive_previous_job
+from .project_files import ProjectFiles
 from .read import parse_task_file, with_ticks, without_ticks
 
 # A `git switch` changes the file before it changes HEAD, and an editor may save in two steps.
@@ -44,14 +48,36 @@ class Edits(NamedTuple):
     is_beside_the_branch: bool = False  # the checkout's file has changed, and is not the branch's
 
 
-class TaskFileKeeper:
-    def __init__(self, journal: Journal, path: Path | None, branch: Branch | None) -> None:
-        """In a job without a task file, `path` is None and there is nothing to do."""
-        self.path = path
-        self.name = ""  # its path in the repository, if the job's commits have it
+async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Workspaces | None) -> JobFiles:
+    """Finds out which of the two files the job's commits have: a tracked task file, and the progress.txt beside it."""
+    branch = workspaces.branch if workspaces else None
+    name, commits_progress = "", False
+    if branch and paths.task_file:
+        name, checkout = paths.from_root(paths.task_file), branch.checkout
+        if await checkout.tracks(paths.task_file) or await checkout.trees.read_file(await branch.look(), name):
+            commits_progress = bool(paths.json_folder) and not await checkout.ignores(paths.progress)
+        else:
+            name = ""
+    if journal.job.options.worktree and not commits_progress:
+        paths.keep_progress_in_the_job_folder()
+    progress = ProgressFile(journal, paths, branch if commits_progress else None)
+    return JobFiles(journal, paths, workspaces, name, progress)
+
+
+class JobFiles:
+    """In a job without a task file, only progress.txt is kept, and the other methods do nothing."""
+
+    def __init__(
+        self, journal: Journal, paths: ProjectFiles, workspaces: Workspaces | None, name: str, progress: ProgressFile
+    ) -> None:
+        self.paths = paths
+        self.progress = progress
+        self.path = paths.task_file
+        self.name = name  # the task file's path in the repository, if the job's commits have it
         self._journal = journal
         self._job = journal.job
-        self._branch = branch
+        self._workspaces = workspaces
+        self._branch = workspaces.branch if workspaces else None
         self._copy = journal.folder.path / TASK_FILE_COPY
         self._seen_copy = journal.folder.path / TASK_FILE_SEEN
         self._accepted: TaskFile | None = None
@@ -65,7 +91,7 @@ class TaskFileKeeper:
             self._accepted = self._parse(files.read_user_text(self._copy if self._copy.exists() else self.path))
         return with_ticks(self._accepted, [task.story.key for task in self._job.tasks if task.ticked or task is done])
 
-    def text_without_tick(self, task: Task) -> str:
+    def _text_without_tick(self, task: Task) -> str:
         return without_ticks(self._parse(self.text()), [task.story.key])
 
     def _parse(self, text: str) -> TaskFile:
@@ -74,7 +100,7 @@ class TaskFileKeeper:
 
     def _accept(self, text: str, ids_hold: bool = False) -> None:
         self._accepted, self._is_published = self._parse(text), False
-        stories.adopt(self._job, self._accepted, ids_hold)
+        adopt.adopt(self._job, self._accepted, ids_hold)
         self._journal.store.hold(self._copy, text)
 
     def save_copy(self) -> None:
@@ -84,7 +110,7 @@ class TaskFileKeeper:
     # The user's edits
 
     @property
-    def has_news(self) -> bool:
+    def has_user_edits(self) -> bool:
         if not self.path:
             return False
         has_moved = bool(self.name and self._branch and self._branch.tip != self._job.branch_read_at)
@@ -99,7 +125,7 @@ class TaskFileKeeper:
         """Whether the checkout's file has nothing that Ralph's text lacks."""
         return self.path is not None and _read(self.path) == self._seen
 
-    async def read_edits(self, is_settled: bool = False) -> Edits | None:
+    async def _read_edits(self, is_settled: bool = False) -> Edits | None:
         """None if the file is changing just now. Raises RalphError if it cannot be read."""
         assert self.path
         signature = files.signature(self.path)
@@ -143,7 +169,7 @@ class TaskFileKeeper:
         except RalphError:
             return edits._replace(text=with_ticks(edited, self._parse(edits.text).done_keys()), has_clashed=True)
 
-    def take(self, edits: Edits) -> None:
+    def _take(self, edits: Edits) -> None:
         assert self.path
         if edits.has_clashed:
             self.save_copy()
@@ -162,38 +188,130 @@ class TaskFileKeeper:
         self._journal.store.hold(self._seen_copy, edits.seen)
         self._signature, self._is_published = edits.signature, False
 
-    def pass_over(self) -> None:
+    def _pass_over(self) -> None:
         """The file is unreadable just now, so the job goes on with the last good version."""
         assert self.path
         self._signature = files.signature(self.path)
         if self.name and self._branch:
             self._job.branch_read_at = self._branch.tip
 
-    async def honour_edits(self) -> None:
+    async def take_user_edits(self) -> None:
         """For when no step is in flight."""
-        while self.has_news:
-            if edits := await self.read_edits(is_settled=True):
-                self.take(edits)
+        while self.has_user_edits:
+            if edits := await self._read_edits(is_settled=True):
+                self._take(edits)
 
-    def take_edit(self, request: Request) -> None:
-        """From `ralph edit`."""
-        assert self.path
+    async def follow_user_edits(self, make_way: Callable[[list[Task]], bool]) -> bool:
+        """Takes in the user's edits while steps are in flight. Returns False while that has to wait.
+
+        `make_way` gets the tasks that an edit changes, and says whether their steps have ended.
+        """
+        try:
+            if self.has_user_edits:
+                edits = await self._read_edits(is_settled=self._job.is_in_place)
+                if not (edits and make_way(editing.changed_tasks(self._job, self.text(), edits.text))):
+                    return False
+                self._take(edits)
+            await self._publish()
+        except Interrupted:
+            pass
+        except RalphError:
+            self._pass_over()
+        return True
+
+    async def apply_edit(self, request: Request) -> None:
+        """Applies a `ralph edit` to the task file, or to the plan of a job that has none."""
+        if not self.path:
+            editing.take_plan(self._job, request)
+            return
+        await self.undo_edits_in_place(None)
         self._accept(merge_edit(request.original, request.text, self.text(), self.path, self._job.file_tag), True)
+
+    # Commits
+
+    async def texts_for_task(self, task: Task, result: WorkResult) -> dict[str, bytes]:
+        """Returns the files for a task's commit, by their paths in the repository. An empty one is to be removed."""
+        texts = {}
+        moved_to, _ = await self._find_move(task)
+        if moved_to and self.name:
+            texts[self.name] = b""
+        if name := moved_to or self.name:
+            done = task if result.status == "completed" and task.story.origin == "file" else None
+            texts[name] = files.to_bytes(self.text(done))
+        if self.progress.name:
+            texts[self.progress.name] = await self.progress.text_for_commit(task, result)
+        return texts
+
+    def texts_for_revert(self, task: Task) -> dict[str, bytes]:
+        return {self.name: files.to_bytes(self._text_without_tick(task))} if self.name else {}
+
+    async def texts_missing_from(self, commit: str) -> dict[str, bytes]:
+        """Returns the task file if an edit or a tick came after this commit."""
+        await self.take_user_edits()
+        if not (self.name and self._branch):
+            return {}
+        text = files.to_bytes(self.text())
+        return {} if await self._branch.checkout.trees.read_file(commit, self.name) == text else {self.name: text}
+
+    async def texts_in(self, commit: str) -> dict[str, bytes]:
+        assert self._workspaces
+        names = filter(None, [self.name, self.progress.name])
+        return {name: await self._workspaces.trees.read_file(commit, name) or b"" for name in names}
+
+    def expendable(self, texts: Mapping[str, bytes]) -> list[str]:
+        """Returns the checkout's files that these texts may replace, since they have all that the user wrote."""
+        log = self.progress.name
+        found = {self.name: self.is_as_seen, log: self.progress.is_contained_in(texts.get(log, b""))}
+        return [name for name in texts if found.get(name, self._job.is_in_place)]  # in place, a plan has moved already
+
+    async def note_landed(self, task: Task, result: WorkResult) -> None:
+        """Ticks a task whose work has arrived, and follows the task file if the task has moved it."""
+        moved_to, agents_version = await self._find_move(task)
+        if not self.progress.name:
+            self.progress.add(task, result.status, result)
+        if result.status == "completed" and task.story.origin == "file":
+            self._tick(task)
+        if moved_to:
+            self._keep(agents_version, task)
+            self.paths.move_task_file(self._job, self.paths.root / moved_to)
+            self._follow_move(task, self.paths.root / moved_to, moved_to if self._branch else "")
+            self._journal.remark(f"{task.id} moved the task file to {moved_to}.")
+
+    async def _find_move(self, task: Task) -> tuple[str, bytes]:
+        """Returns the path and text of a Markdown file that the task's agent added in place of the task file."""
+        if not (self._workspaces and task.work and self._removals_by(task)):
+            return "", b""
+        trees = self._workspaces.trees
+        changes = await trees.changes(task.work.base, task.work.commit)
+        added = {path: new for path, old, new in changes if not old and path.lower().endswith((".md", ".markdown"))}
+        contents = await trees.contents(added.values())
+        copies = ((path, contents[new]) for path, new in added.items() if self._has_same_stories(contents[new]))
+        return next(copies, ("", b""))
+
+    def archive_previous_job(self) -> None:
+        if self._job.archive_from and not self._job.options.worktree:
+            archive_previous_job(self._journal, self.paths)
+        self._job.archive_from = ""
 
     # Ralph's ticks
 
-    def tick(self, task: Task) -> None:
+    async def write_ticks(self) -> None:
+        """Brings the checkout's task file up to date with what is done."""
+        self._settle_ticks()
+        await self._publish()
+
+    def _tick(self, task: Task) -> None:
         task.ticked, self._is_published = True, False
 
-    def settle_ticks(self) -> None:
+    def _settle_ticks(self) -> None:
         """Ticks what the user has declared done, and unticks what they have reverted."""
         for task in [task for task in self._job.tasks if task.settled_by == "user" and task.story.origin == "file"]:
             if task.status == "completed" and not task.ticked:
-                self.tick(task)
+                self._tick(task)
             elif task.tick_is_stale and not task.commits_in_effect:
-                self._accept(self.text_without_tick(task), ids_hold=True)
+                self._accept(self._text_without_tick(task), ids_hold=True)
 
-    async def publish(self) -> None:
+    async def _publish(self) -> None:
         """Writes the text to the checkout's file, unless that is another branch's or has edits yet to be read."""
         if not self.path or self._is_published:
             return
@@ -212,7 +330,7 @@ class TaskFileKeeper:
 
     # An agent's edits
 
-    def take_agents_edits(self, path: Path, given: str, task: Task | None) -> None:
+    def take_agent_edits(self, path: Path, given: str, task: Task | None) -> None:
         """`path` is the file that the agent had, with the text `given`."""
         assert self.path
         job, edited = self._job, _read(path)
@@ -226,7 +344,7 @@ class TaskFileKeeper:
         except RalphError:
             text, accepted = self.text(), accepted._replace(undone=["it was changed meanwhile"], added_count=0)
         if accepted.text != edited or accepted.undone:
-            copies = (str(self.keep(path.read_bytes(), task)),) if path.is_file() else ()
+            copies = (str(self._keep(path.read_bytes(), task)),) if path.is_file() else ()
             kept = f"; the edited file is kept as {copies[0]}" if copies else ""
             message = f"Edits to {path.name} during the run were undone ({some(accepted.undone or ['a tick'])}){kept}."
             if task and accepted.undone:
@@ -238,24 +356,24 @@ class TaskFileKeeper:
         if accepted.added_count:
             self._journal.say(f"Accepted {count(accepted.added_count, 'new task')} from {path.name}.", "notice")
 
-    def removals_by(self, task: Task) -> list[Flag]:
+    def _removals_by(self, task: Task) -> list[Flag]:
         """The flags that say that its agent removed the file. Any other edit that was undone has a kept copy."""
         return [flag for flag in task.flags if self.path and (flag.kind, flag.paths) == ("left_out", (self.path.name,))]
 
-    def has_same_stories(self, content: bytes) -> bool:
+    def _has_same_stories(self, content: bytes) -> bool:
         try:
             return set(self._parse(content.decode(errors="replace")).by_key()) == set(self._parse(self.text()).by_key())
         except RalphError:
             return False
 
-    def follow_move(self, task: Task, path: Path, name: str) -> None:
+    def _follow_move(self, task: Task, path: Path, name: str) -> None:
         """That task has landed. Where git tracked the file, its commit has removed the old one."""
         assert self.path
         if not self.name and self.is_as_seen:
             files.rewrite(self.path, self.text())
             if path.exists():  # with --worktree, only the branch has it
                 files.unlink(self.path)
-        task.flags = tuple(flag for flag in task.flags if flag not in self.removals_by(task))
+        task.flags = tuple(flag for flag in task.flags if flag not in self._removals_by(task))
         self.path, self.name, self._is_published = path, name, False
         self._journal.store.hold(self._seen_copy, _read(path))
 
@@ -266,12 +384,12 @@ class TaskFileKeeper:
         if _read(self.path) != self.text():
             if self.name and self._branch and await self._branch.look() and not self._branch.is_checked_out:
                 return
-            self.take_agents_edits(self.path, self.text(), task)
+            self.take_agent_edits(self.path, self.text(), task)
             files.rewrite(self.path, self.text())
             self._journal.store.hold(self._seen_copy, self.text())
             self._signature = files.signature(self.path)
 
-    def keep(self, content: bytes, task: Task | None) -> Path:
+    def _keep(self, content: bytes, task: Task | None) -> Path:
         """Copies a version that does not count into the run's folder."""
         assert self.path
         journal, name = self._journal, self.path.name
