@@ -1,5 +1,7 @@
 """--in-place, and a folder without git: whatever changes during a run is the task's, and nothing is repaired."""
 
+from pathlib import Path
+
 import pytest
 from harness import checked, story
 
@@ -62,6 +64,18 @@ def test_an_agent_cannot_tick_or_loosen_a_story(project, deed):
     project.agent(f"""[ $T = US-1 ] && edit_json prd.json "{deed}" && finish; answer completed""")
     project.ralph("run", "--in-place", "--max-retries", 0, status=1)
     assert project.ticks() == [True, False]
+
+
+def test_a_job_runs_where_git_is_not_installed(folder):
+    folder.prd(checked(1), checked(2), commit=False)
+    programs = folder.out / "bin"
+    programs.mkdir()
+    for each in (path for name in folder.env["PATH"].split(":") for path in Path(name).glob("*")):
+        if each.name != "git" and not (programs / each.name).is_symlink():
+            (programs / each.name).symlink_to(each)
+    folder.env["PATH"] = str(programs)
+    folder.ralph("run")
+    assert (folder.has("US-2.txt"), folder.ticks()) == (True, [True, True])
 
 
 def test_without_git_it_says_what_is_given_up(folder):

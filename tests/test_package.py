@@ -19,7 +19,6 @@ STILL_UPWARD = {
     "extras/publish -> commands",
     "state/job_lock -> git",
     "state/journal -> workspace",
-    "workspace/prepare -> verify",
 }
 
 

@@ -41,7 +41,7 @@ class Assignment(NamedTuple):
 
 
 class AgentCommands:
-    def __init__(self, journal: Journal, executor: Executor, workspaces: Workspaces | None) -> None:
+    def __init__(self, journal: Journal, executor: Executor, workspaces: Workspaces) -> None:
         self._journal = journal
         self._job = journal.job
         self._executor = executor
@@ -78,8 +78,7 @@ class AgentCommands:
     async def _ignored(self, handout: Handout, folder: Path) -> tuple[Path, ...]:
         """What the prompt points at in the workspace, and git ignores."""
         inside = {path: place for path, place in handout.places.items() if folder in place.parents}
-        workspaces = self._workspaces
-        return tuple([inside[path] for path in inside if workspaces and await workspaces.checkout.ignores(path)])
+        return tuple([inside[path] for path in inside if await self._workspaces.ignores(path)])
 
     def asking(self, agent: Agent, launch: Launch, folder: Path) -> Ask:
         async def ask(arguments: Sequence[str]) -> bytes:

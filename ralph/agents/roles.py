@@ -21,7 +21,7 @@ from ..taskfile.job_files import JobFiles
 from ..taskfile.plan import read_plan
 from ..taskfile.project_files import ProjectFiles
 from ..text import count, one_line, unique
-from ..workspace.workspace import Workspace
+from ..workspace.workspace import Workspace, owner_of
 from ..workspace.workspaces import Workspaces
 from . import answers, prompts
 from .budget import Budget
@@ -44,7 +44,7 @@ class Agents:
         executor: Executor,
         files: ProjectFiles,
         job_files: JobFiles,
-        workspaces: Workspaces | None,
+        workspaces: Workspaces,
         checks: Checks,
     ) -> None:
         self._journal = journal
@@ -79,7 +79,7 @@ class Agents:
         async with self._budget.share() as share:
             task.attempts += 1
             self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
-            workspace.owner = self._journal.owner(task)
+            workspace.owner = owner_of(self._journal, task)
             task.work = await workspace.begin_run(task.work)
             prompt = prompts.work(self._job, task, workspace, self._files, self._checks.already_red())
             records = [log for each in task.setbacks for log in prompts.logs_of(each, self._files.job_folder)]
@@ -170,7 +170,7 @@ class Agents:
         while failed_tries < tries:
             agent = await self._fallbacks.wait_for_one(self._fallbacks.for_role(role))
             async with self._budget.share() as share:
-                before = await workspace.open(work, self._journal.owner(task))
+                before = await workspace.open(work, owner_of(self._journal, task))
                 attempt += 1
                 doing = (
                     f"  {task.id} review by" if task else "Planning with" if role == "plan" else "  Acceptance run by"

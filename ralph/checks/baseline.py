@@ -25,7 +25,7 @@ _MOST_RED_TESTS_NOTED = 100
 
 
 class StartingPoint:
-    def __init__(self, journal: Journal, workspaces: Workspaces | None, checker: Checker, known: KnownTests) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces, checker: Checker, known: KnownTests) -> None:
         self._journal = journal
         self._job = journal.job
         self._checker = checker
@@ -101,7 +101,7 @@ class StartingPoint:
         if not checks or work.paths:
             return False
         async with self._measuring:
-            is_behind = self._workspaces and not work.is_in_place and work.base != self._workspaces.target.tip
+            is_behind = not work.is_in_place and work.base != self._workspaces.target.tip
             if is_behind or await self._known.are_of(work, workspace):
                 return False
             self._journal.say("  The project has changed since the tests last ran, so they run again first")

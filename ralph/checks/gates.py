@@ -75,7 +75,7 @@ class Gates:
         own = [check for check in checks if check not in job.final_checks]
         if job.options.parallel > 1 and await pass_side_by_side(self._parts, own):
             checks = [check for check in checks if check not in own]
-        async with self._parts.slots.workspace_for(None) as (workspace, found):
+        async with self._parts.workspaces.workspace_for(None) as (workspace, found):
             if shared:
                 await self._parts.starting_point.refresh(found, workspace)
             due = [] if await self._has_passed(shared, workspace, found) else shared
@@ -112,8 +112,8 @@ class Gates:
         """The checks pass in the workspace, which has uncommitted files of the user's."""
         if not (shared and workspace.uncommitted and self._job.options.commit and isinstance(workspace, WorkTree)):
             return
-        spare, tolerance = Spare(self._parts.watched.slots, workspace, self._parts.checker), self._known.tolerated
-        title, tip = "The branch, without your uncommitted files", self._parts.watched.target.tip
+        spare, tolerance = Spare(self._parts.workspaces.slots, workspace, self._parts.checker), self._known.tolerated
+        title, tip = "The branch, without your uncommitted files", self._parts.workspaces.target.tip
         runs = [await spare.run(title, check, tip, tolerance=tolerance, with_untracked=False) for check in shared]
         self._journal.say(f"  The shared checks ran on {self._job.options.branch} without your uncommitted files")
         for check in (run.check for run in runs if not run.result.passed):

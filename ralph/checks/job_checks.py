@@ -19,7 +19,6 @@ from ..verify.declarations import for_protected
 from ..verify.one_check import CheckRun
 from ..verify.run_checks import Checker
 from ..verify.spare import Spare
-from ..workspace.prepare import Slots
 from ..workspace.slot import Slot
 from ..workspace.workspace import Workspace
 from ..workspace.workspaces import Workspaces
@@ -33,17 +32,17 @@ from .verifier import Verifier
 
 class Checks:
     def __init__(
-        self, journal: Journal, control: Control, executor: Executor, files: ProjectFiles, workspaces: Workspaces | None
+        self, journal: Journal, control: Control, executor: Executor, files: ProjectFiles, workspaces: Workspaces
     ) -> None:
         self.journal = journal
         self.files = files
         self.workspaces = workspaces
         self._job = job = journal.job
         self.checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, control))
-        self.slots = Slots(journal, workspaces, self.checker)
+        workspaces.run_setup = self.run_setup
         self.known_tests = KnownTests(journal)
         self.starting_point = StartingPoint(journal, workspaces, self.checker, self.known_tests)
-        self._verifier = Verifier(journal, self.checker, workspaces.slots if workspaces else None, self.known_tests)
+        self._verifier = Verifier(journal, self.checker, workspaces.slots, self.known_tests)
         self._gates = Gates(self)
 
     # Before any agent is paid
@@ -108,10 +107,5 @@ class Checks:
         await self._gates.run(phase)
 
     async def refuse_servers(self, runs: Sequence[CheckRun], workspace: Workspace, work: Work) -> None:
-        if self.workspaces and isinstance(workspace, Slot):
+        if isinstance(workspace, Slot):
             await other_code.refuse_servers(runs, Spare(self.workspaces.slots, workspace, self.checker), work.commit)
-
-    @property
-    def watched(self) -> Workspaces:
-        assert self.workspaces
-        return self.workspaces

@@ -58,7 +58,7 @@ class Rehearsal:
     async def run(self) -> None:
         """Its results are those that tasks are then held to."""
         job, starting_point = self._job, self._starting_point
-        async with self._parts.slots.workspace_for(None) as (workspace, found):
+        async with self._parts.workspaces.workspace_for(None) as (workspace, found):
             untried = starting_point.untried_checks(workspace.folder)
             checks = distinct([*untried, *self._unrehearsed])
             if checks:
@@ -99,7 +99,7 @@ class Rehearsal:
 
     async def _refuse_what_the_slot_causes(self, red: list[CheckRun], slot: Slot, found: Work) -> None:
         """What is red even with all that the checkout has is the project's own state."""
-        checkout = self._parts.watched.checkout
+        checkout = self._parts.workspaces.checkout
         if await checkout.git.commit_of("HEAD") != found.commit and self._job.options.commit:
             return  # the checkout has other code, so nothing can be learned from it
         paths, _ = await checkout.uncommitted() if self._job.options.commit else ([], [])

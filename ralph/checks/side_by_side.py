@@ -22,7 +22,7 @@ async def pass_side_by_side(parts: Checks, checks: Sequence[Check]) -> bool:
     runs: dict[Check, CheckRun] = {}
 
     async def work_through(number: int) -> None:
-        async with parts.slots.workspace_for(None) as (slot, _):
+        async with parts.workspaces.workspace_for(None) as (slot, _):
             with checker.recorder.log(f"{validation_id}-slot-{number}") as log:
                 place = await checker.prepare(slot, checks, log)
                 while waiting and all(run.result.passed for run in runs.values()):

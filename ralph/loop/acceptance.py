@@ -39,10 +39,10 @@ async def accept(parts: Parts) -> None:
 async def _try_the_product(parts: Parts) -> tuple[Tried | None, str]:
     """It gets a slot even in a job that works in place, since nothing that it does may stay."""
     job, workspaces = parts.journal.job, parts.workspaces
-    if not workspaces:
+    if not workspaces.sees_changes:
         return None, "It needs a copy of this folder, for which git is missing or the folder is too large."
     tip = await workspaces.target.refresh()
     with workspaces.slots.take("") as slot:
-        await parts.slots.load(slot, Work(tip, tip), None, job.dependency_layers)
+        await parts.workspaces.load(slot, Work(tip, tip), None, job.dependency_layers)
         slot.forget_builds()
         return await parts.agents.accept(slot, Work(tip, tip))

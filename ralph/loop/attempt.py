@@ -21,7 +21,7 @@ from ..text import one_line, some, unique
 from ..verify.results import failures
 from ..workspace.slot import Slot
 from ..workspace.work_tree import WorkTree
-from ..workspace.workspace import Workspace
+from ..workspace.workspace import Workspace, owner_of
 from . import parking
 from .land import Behind
 from .parts import Parts
@@ -52,7 +52,7 @@ async def attempt_task(parts: Parts, task: Task, agent: Agent | None) -> None:
     """`agent` is None where the task needs none."""
     began = time.monotonic()
     try:
-        async with parts.slots.workspace_for(task) as (workspace, work):
+        async with parts.workspaces.workspace_for(task) as (workspace, work):
             task.work = work
             await Attempt(parts, task, agent, workspace).run()
     finally:
@@ -106,13 +106,12 @@ class Attempt:
 
     async def _hold(self, work: Work) -> Work:
         """For work that has just been captured."""
-        workspaces = self._parts.workspaces
-        if workspaces and work.commit != self._work.commit:
-            return await workspaces.hold(work, self._journal.owner(self._task))
+        if work.commit != self._work.commit:
+            return await self._parts.workspaces.hold(work, owner_of(self._journal, self._task))
         return work
 
     async def _open_again(self) -> None:
-        self._task.work = await self._workspace.open(self._work, self._journal.owner(self._task))
+        self._task.work = await self._workspace.open(self._work, owner_of(self._journal, self._task))
 
     async def _try_own_checks_first(self) -> None:
         if await self._parts.checks.before_task(self._task, self._work, self._workspace):

@@ -8,7 +8,7 @@ from ..git.commit import Passed, Refused
 from ..report.summary import commit_label, done_as
 from ..state import transitions
 from ..state.job import Job
-from ..state.journal import Journal, layer_of
+from ..state.journal import Journal
 from ..state.records import Landing, WorkResult
 from ..state.story import Story
 from ..state.task import Task
@@ -33,7 +33,7 @@ class Behind:
 class Lander:
     """Tasks never land at the same time: one works in place alone, or is the first in the queue."""
 
-    def __init__(self, journal: Journal, workspaces: Workspaces | None, job_files: JobFiles, checks: Checks) -> None:
+    def __init__(self, journal: Journal, workspaces: Workspaces, job_files: JobFiles, checks: Checks) -> None:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
@@ -73,11 +73,7 @@ class Lander:
         workspaces, work = self._workspaces, _work_of(task)
         has_tick_to_commit = task.story.origin == "file" and bool(self._job_files.name)
         is_in_the_folder_already = work.is_in_place and not self._job.options.commit
-        if (
-            not workspaces
-            or is_in_the_folder_already
-            or (task.awaits_follow_ups and not (work.paths or has_tick_to_commit))
-        ):
+        if is_in_the_folder_already or (task.awaits_follow_ups and not (work.paths or has_tick_to_commit)):
             return _NO_COMMIT
         landing, texts = Landing(work.commit, work.base), {}
         if branch := workspaces.branch:
@@ -101,8 +97,7 @@ class Lander:
         """Its work has arrived."""
         job, work, result, verdict = self._job, _work_of(task), _result_of(task), _verdict_of(task)
         await self._job_files.note_landed(task, result)
-        if self._workspaces and not job.is_in_place and self._workspaces.layers.has(layer_of(task)):
-            job.dependency_layers = unique((*job.dependency_layers, layer_of(task)))
+        self._workspaces.keep_dependencies_of(task)
         if landing.commit and job.options.commit:
             task.commits = (*task.all_commits, landing.commit)
             job.held_progress, job.branch_read_at = (), landing.commit

@@ -177,7 +177,7 @@ class Loop:
         return is_due
 
     async def _make_plan(self) -> None:
-        async with self._parts.slots.workspace_for(None) as (workspace, found):
+        async with self._parts.workspaces.workspace_for(None) as (workspace, found):
             await self._parts.agents.plan(workspace, found)
 
     def _start_tasks(self, ready: list[Task]) -> None:

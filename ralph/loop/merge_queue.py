@@ -15,11 +15,11 @@ from typing import Literal
 from ..git.merge import stack
 from ..git.trees import Trees
 from ..state.job import Job
-from ..state.journal import layer_of
 from ..state.task import Task
 from ..state.work import Work
 from ..system.steps import TICK_SECONDS, raise_if_interrupted, show_activity
 from ..text import unique
+from ..workspace.workspace import layer_of
 from ..workspace.workspaces import Workspaces
 
 
@@ -40,7 +40,7 @@ class Placement:
 
 
 class MergeQueue:
-    def __init__(self, job: Job, workspaces: Workspaces | None) -> None:
+    def __init__(self, job: Job, workspaces: Workspaces) -> None:
         self._job = job
         self._workspaces = workspaces
         self._line: dict[Task, Placement | None] = {}  # first to last
@@ -113,7 +113,6 @@ class MergeQueue:
 
     async def _place_all(self) -> None:
         line = [(task, task.work, layer_of(task)) for task in self._line if task.work]
-        assert self._workspaces
         onto, layers = self._workspaces.target.tip, self._job.dependency_layers
         for task, work, layer in line:
             placement = await _place(self._workspaces.trees, work, onto, self._line.get(task))

@@ -9,12 +9,13 @@ from ..report.summary import restore_command
 from ..state.journal import Journal
 from ..state.task import Task
 from ..text import some
+from ..workspace.workspace import owner_of
 from ..workspace.workspaces import Workspaces
 
 
-async def park(journal: Journal, workspaces: Workspaces | None, task: Task) -> None:
+async def park(journal: Journal, workspaces: Workspaces, task: Task) -> None:
     """Lets go of work that nobody needs, and leaves any other where no task builds on it. Can be repeated."""
-    job, work, owner = journal.job, task.work, journal.owner(task)
+    job, work, owner = journal.job, task.work, owner_of(journal, task)
     if not work:
         return
     is_empty = not work.paths and work.stage == "working" and not work.conflict_notice
@@ -23,7 +24,7 @@ async def park(journal: Journal, workspaces: Workspaces | None, task: Task) -> N
     if is_empty or (stays_in_place and task.finished):
         job.has_unchecked_steering |= not is_empty
         task.work = None
-    elif workspaces and work.paths and not stays_in_place:
+    elif work.paths and not stays_in_place:
         if work.is_in_place and (task.stuck or task.finished) and job.status != "cancelled":
             work = await workspaces.take_out(work, owner)
         if not (work.ref or work.patch or work.is_in_place):
@@ -38,7 +39,7 @@ def announce(journal: Journal, task: Task) -> None:
         journal.say(f"  {task.id} parked: {paths}\n  To get it back yourself: {command}")
 
 
-async def put_away_settled(journal: Journal, workspaces: Workspaces | None) -> None:
+async def put_away_settled(journal: Journal, workspaces: Workspaces) -> None:
     """Deals with the work of tasks that have ended, by a request, in the task file, or just before a kill."""
     for task in journal.job.tasks:
         if task.work and (task.finished or task.stuck):

@@ -42,7 +42,7 @@ class Passage:
     async def try_claim(self) -> bool:
         """Checks new work on top of those ahead, which saves a round. False if it has to be checked by itself."""
         queue, task = self._queue, self._task
-        await self._parts.watched.target.refresh()
+        await self._parts.workspaces.target.refresh()
         queue.join(task)
         while self._work.stage == "claimed":
             placement = await queue.placement_of(task)
@@ -104,7 +104,7 @@ class Passage:
         elif not self._is_spoiled and await self._is_shown(work, self._shown):
             return self._shown
         self._shown, self._is_spoiled, task.gained_checks = work, True, self._own_checks
-        await self._parts.slots.load(slot, work, task, layers)
+        await self._parts.workspaces.load(slot, work, task, layers)
         self._is_spoiled = False
         return work
 
@@ -120,6 +120,6 @@ class Passage:
         return replace(self._work, base=shown.base, commit=shown.commit, paths=shown.paths)
 
     async def _take_as_own(self, shown: Work) -> None:
-        self._task.work = await self._parts.watched.hold(self._as_it_stands(shown), self._slot.owner)
+        self._task.work = await self._parts.workspaces.hold(self._as_it_stands(shown), self._slot.owner)
         self._parts.journal.save()
         self._shown = None

@@ -15,6 +15,7 @@ from ..state.records import Flag, Landing
 from ..state.task import Task
 from ..state.work import Work
 from ..text import some
+from ..workspace.workspace import owner_of
 from ..workspace.workspaces import Workspaces
 from . import committing, messages, parking
 from . import revert as reverting
@@ -27,18 +28,14 @@ async def recover(parts: Parts) -> None:
     journal, job, workspaces = parts.journal, parts.journal.job, parts.workspaces
     running = [task for task in job.tasks if task.status == "running"]
     parts.agents.close_abandoned_runs()
-    if workspaces and job.older_work is not None:
+    if workspaces.sees_changes and job.older_work is not None:
         job.has_unchecked_edits |= bool(running) and not job.options.worktree
         await _take_over_older_work(parts, workspaces, job.older_work)
     for task in job.tasks:
         if task.status == "completed" and not _has_proof(task):
             transitions.reopen(task)  # an edit of tasks.json that the runner did not live to undo
             task.ticked = False
-        if (
-            task.work
-            and task.work.commit
-            and not (workspaces and await workspaces.trees.git.commit_of(task.work.commit))
-        ):
+        if task.work and task.work.commit and not await workspaces.trees.git.commit_of(task.work.commit):
             _forget_work(journal, task, task.work)
     await bring_work_to_rest(parts)
     await parts.job_files.undo_edits_in_place(running[0] if running else None)
@@ -49,21 +46,20 @@ async def bring_work_to_rest(parts: Parts) -> None:
     await _finish_landing(parts)
     for task in job.tasks:
         transitions.pause(task)
-        if workspaces and task.work and task.work.open_in:
+        if task.work and task.work.open_in:
             await _capture_cut_off_run(journal, workspaces, task, task.work)
-        if workspaces and task.work and task.work.is_in_place and not job.is_in_place:
+        if task.work and task.work.is_in_place and not job.is_in_place:
             await _move_out_of_the_checkout(journal, workspaces, task, task.work)
         await parking.park(journal, workspaces, task)
-    if workspaces:
-        workspaces.slots.put_away()
-        await workspaces.let_go([journal.owner(task).ref for task in job.tasks if task.runs and not task.work])
+    workspaces.slots.put_away()
+    await workspaces.let_go([owner_of(journal, task).ref for task in job.tasks if task.runs and not task.work])
 
 
 async def _finish_landing(parts: Parts) -> None:
     journal, landing = parts.journal, parts.journal.job.landing
     if not landing:
         return
-    if not await committing.has_arrived(landing, journal, parts.watched, parts.job_files):
+    if not await committing.has_arrived(landing, journal, parts.workspaces, parts.job_files):
         journal.job.landing = None
         if landing.is_revert:
             journal.flag(
@@ -95,7 +91,7 @@ def _forget_work(journal: Journal, task: Task, work: Work) -> None:
 
 
 async def _capture_cut_off_run(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
-    owner, folder = journal.owner(task), workspaces.in_place
+    owner, folder = owner_of(journal, task), workspaces.in_place
     if folder and work.is_in_place:
         folder.resume_run(work, owner)
         found: Work | None = (await folder.capture(work, by_checks=False)).work
@@ -115,7 +111,7 @@ async def _take_over_older_work(parts: Parts, workspaces: Workspaces, older: dic
     migration.keep_saved_files()
     for task in job.tasks:
         if task.work and task.id in older:
-            task.work = await migration.work_from(older[task.id], task.work, journal.owner(task))
+            task.work = await migration.work_from(older[task.id], task.work, owner_of(journal, task))
             if landing := await _older_landing(parts, task, task.work):
                 job.landing = landing
             elif task.work.stage == "approved":  # its tick may have been written for a commit that never came
@@ -147,7 +143,7 @@ async def _older_landing(parts: Parts, task: Task, work: Work) -> Landing | None
 
 async def _move_out_of_the_checkout(journal: Journal, workspaces: Workspaces, task: Task, work: Work) -> None:
     """Work that began there stands on the user's uncommitted files, which no ref may hold."""
-    owner = journal.owner(task)
+    owner = owner_of(journal, task)
     if work.is_in_place:
         work = await workspaces.take_out(work, owner)
     tip = await workspaces.target.refresh()

@@ -64,8 +64,8 @@ async def commit_task_file(parts: Parts) -> None:
 
 async def _commit(parts: Parts, draft: Draft, reverted: Task | None) -> None:
     """As with `git revert`, the pre-commit hook has no say."""
-    journal, workspaces = parts.journal, parts.watched
-    async with parts.slots.workspace_for(None) as (workspace, _):
+    journal, workspaces = parts.journal, parts.workspaces
+    async with parts.workspaces.workspace_for(None) as (workspace, _):
         assert isinstance(workspace, WorkTree)
         made = await make_commit(workspaces, draft, draft.work.base, workspace, skips_pre_commit=True)
     if isinstance(made, Refused):
@@ -84,7 +84,7 @@ async def finish(parts: Parts, landing: Landing) -> None:
     job = parts.journal.job
     if landing.is_revert:
         _take_out(parts, job.task(landing.task_id), landing.commit)
-        parts.watched.slots.forget_builds()
+        parts.workspaces.slots.forget_builds()
     else:
         job.task_file_commits += (landing.commit,)
     job.landing, job.branch_read_at = None, landing.commit

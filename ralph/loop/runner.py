@@ -33,7 +33,6 @@ from ..system.host import processes, programs
 from ..system.steps import TICK_SECONDS, current_step
 from ..verify.detect import detect
 from ..workspace.secrets import find_secrets
-from ..workspace.workspaces import store_of
 from . import recovery, steering
 from . import revert as reverting
 from . import start_and_end as branch
@@ -264,12 +263,5 @@ class _Runner:
 
     def _tidy(self, parts: Parts) -> None:
         """What this leaves behind is harmless."""
-        job, workspaces = self._journal.job, parts.workspaces
         with contextlib.suppress(RalphError, OSError):
-            if workspaces and not any(task.work and task.work.open_in for task in job.tasks):
-                workspaces.slots.put_away()
-                workspaces.slots.remove_unused()
-            if workspaces and job.over and not any(task.work for task in job.tasks):
-                files.remove_folder(store_of(parts.files.root, job.key))
-                if not (job.dependency_layers and job.options.commit):  # else the branch's next job needs them
-                    files.remove_folder(workspaces.layers.folder)
+            parts.workspaces.tidy()

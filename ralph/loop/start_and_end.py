@@ -27,14 +27,14 @@ async def enter(parts: Parts) -> None:
         if job.run_count and await parts.branch.look() and not (parts.branch.is_checked_out or job.has_unchecked_edits):
             await parts.job_files.take_user_edits()  # before the switch takes that version away
         await _get_onto(job, parts.branch, parts.files.task_file)
-        await parts.slots.inherit_dependencies(parts.watched, parts.branch.tip)
+        await parts.workspaces.inherit_dependencies()
     await parts.job_files.undo_edits_in_place(None)
     job.has_unchecked_edits = False
     await parts.job_files.take_user_edits()
 
 
 def notice_commits(parts: Parts) -> None:
-    if parts.workspaces and parts.workspaces.branch:
+    if parts.workspaces.branch:
         for finding in noticing.notice_commits(parts.journal.job, parts.branch.checkout.git.repository):
             parts.journal.say(finding, "notice")
 

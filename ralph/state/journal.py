@@ -5,9 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import tempfile
-import zlib
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 from ..system import files, shell
@@ -15,10 +13,8 @@ from ..system.codec import encode
 from ..system.command import Command
 from ..system.executor import Executor, users_tmux
 from ..system.logs import Log
-from ..system.paths import file_name
 from ..system.steps import Step, current_step
 from ..text import timestamp
-from ..workspace.workspace import Owner
 from .job import Job, Watcher, validation_name
 from .records import CheckResult, Flag, Occasion, Tone, Validation
 from .store import Store
@@ -117,23 +113,3 @@ class Journal:
             self.job.last_validation_status = validation.status
         if task:
             task.validations += (validation.id,)
-
-    def owner(self, task: Task | None) -> Owner:
-        """What a workspace needs to know of a task, or of the job itself."""
-        artifacts = self.folder.path / "artifacts"
-        if task is None:
-            return Owner("", artifacts / "job", partial(self.flag, None))
-        name = _own_name(task.id)
-        artifacts /= f"{name}-attempt-{task.attempts}"
-        return Owner(f"{self.job.ref_prefix}/{name}", artifacts, partial(self.flag, task), layer_of(task))
-
-
-def layer_of(task: Task) -> str:
-    """Names the dependencies that it installs for its next commit."""
-    return f"{_own_name(task.id)}-{len(task.commits)}"
-
-
-def _own_name(task_id: str) -> str:
-    """Safe in a path and a ref, and different for every id."""
-    name = file_name(task_id)
-    return name if name.upper() == task_id else f"{name}-{zlib.crc32(task_id.encode()):08x}"

@@ -48,7 +48,7 @@ class Edits(NamedTuple):
     is_beside_the_branch: bool = False  # the checkout's file has changed, and is not the branch's
 
 
-async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Workspaces | None) -> JobFiles:
+async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Workspaces) -> JobFiles:
     """Finds out which of the two files the job's commits have: a tracked task file, and the progress.txt beside it."""
     branch = workspaces.branch if workspaces else None
     name, commits_progress = "", False
@@ -68,7 +68,7 @@ class JobFiles:
     """In a job without a task file, only progress.txt is kept, and the other methods do nothing."""
 
     def __init__(
-        self, journal: Journal, paths: ProjectFiles, workspaces: Workspaces | None, name: str, progress: ProgressFile
+        self, journal: Journal, paths: ProjectFiles, workspaces: Workspaces, name: str, progress: ProgressFile
     ) -> None:
         self.paths = paths
         self.progress = progress

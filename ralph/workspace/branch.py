@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Callable
 
@@ -16,7 +17,9 @@ from ..git.client import Git
 from ..git.move_files import move_files
 from ..git.repository import find_repository
 from ..git.trees import as_arguments
-from ..state.records import Flag, Landing
+from ..report.summary import how_to_catch_up
+from ..state.journal import Journal
+from ..state.records import Landing
 from ..system import files
 from ..system.paths import decoded, encoded
 from ..system.steps import pause
@@ -31,17 +34,13 @@ _OPERATION_REFS = {"CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 
 
 class Branch:
-    def __init__(
-        self, checkout: Checkout, flag: Callable[[Flag], None], on_step_off: Callable[[str, str], None]
-    ) -> None:
-        """`on_step_off` is told the side branch that the checkout has gone to, and why."""
+    def __init__(self, checkout: Checkout, journal: Journal) -> None:
         self.name = checkout.job_branch
         self.tip = ""  # as it was last seen or set
         self._ref = f"refs/heads/{self.name}"
         self.checkout = checkout
         self._git = checkout.git
-        self._flag = flag
-        self._on_step_off = on_step_off
+        self._journal = journal
 
     @property
     def is_checked_out(self) -> bool:
@@ -127,13 +126,16 @@ class Branch:
                 await self._step_off(git, old, f"you have uncommitted changes to {some(clashes)}")
             else:
                 files.copy(folder / "index", real_index)
-                await move_users_clones(git, await trees.all_changes(old, new), self._flag)
+                await move_users_clones(git, await trees.all_changes(old, new), partial(self._journal.flag, None))
             return await self._move(landing)
 
     async def _step_off(self, git: Git, commit: str, why: str) -> None:
         """Onto a branch of its own, since commits on a detached HEAD are easily lost."""
         name = next(name for name in numbered(f"{self.name}-mine") if f"refs/heads/{name}" not in self.checkout.refs)
-        self._on_step_off(name, why)
+        job = self._journal.job
+        job.side_branch, job.catch_up_notice = name, how_to_catch_up(job, name, why)
+        self._journal.say(f"  {job.catch_up_notice}", "notice")
+        self._journal.save()
         await git.run("update-ref", "--create-reflog", "-m", "branch: Created by Ralph", f"refs/heads/{name}", commit)
         if note := self._rebase_note(git):
             files.write(note, encoded(f"refs/heads/{name}\n"))

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Callable, NamedTuple
 
+from ..state.journal import Journal
 from ..state.records import Flag
+from ..state.task import Task
 from ..state.work import Change, Work
 from ..system.command import Access
+from ..system.paths import file_name
 from .kept import KeptFiles
 
 
@@ -29,6 +34,26 @@ class Owner(NamedTuple):
     artifacts: Path  # a name, not yet taken, for what no commit can hold
     flag: Callable[[Flag], None]
     layer: str = ""  # the name under which the dependencies that it installs in a slot are kept
+
+
+def owner_of(journal: Journal, task: Task | None) -> Owner:
+    artifacts = journal.folder.path / "artifacts"
+    if task is None:
+        return Owner("", artifacts / "job", partial(journal.flag, None))
+    name = _safe_name(task.id)
+    artifacts /= f"{name}-attempt-{task.attempts}"
+    return Owner(f"{journal.job.ref_prefix}/{name}", artifacts, partial(journal.flag, task), layer_of(task))
+
+
+def layer_of(task: Task) -> str:
+    """The name of the layer with the dependencies that the task installs for its next commit."""
+    return f"{_safe_name(task.id)}-{len(task.commits)}"
+
+
+def _safe_name(task_id: str) -> str:
+    """A name that is safe in a path and a ref, and different for every id."""
+    name = file_name(task_id)
+    return name if name.upper() == task_id else f"{name}-{zlib.crc32(task_id.encode()):08x}"
 
 
 class Captured(NamedTuple):
