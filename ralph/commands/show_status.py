@@ -8,6 +8,8 @@ from typing import Any
 
 from ..agents.answers import MAX_ANSWER_BYTES
 from ..errors import RalphError
+from ..git import users_commits
+from ..git.repository import find_repository
 from ..report import needs, summary
 from ..report.views import View
 from ..state import transitions
@@ -32,20 +34,13 @@ def observe_branch(view: View) -> View:
     job = view.job
     if view.runner or not any(task.commit for task in job.tasks):
         return view
-    from ..git.repository import call_git, find_repository
-
-    workspace = Path(job.workspace_path)
     with contextlib.suppress(RalphError, OSError):  # a report is worth having without its repository
-        tip = call_git(workspace, "rev-parse", "--quiet", "--verify", f"refs/heads/{job.options.branch}").stdout
-        has_news = not job.over or job.side_branch or tip.decode().strip() != job.noticed_at
-        if has_news and (repository := find_repository(workspace)):
-            from ..loop import users_commits as noticing
-
-            noticing.notice_commits(job, repository)
+        if repository := find_repository(Path(job.workspace_path)):
+            users_commits.notice_commits(job, repository)
             if job.side_branch and repository.branch() == job.options.branch:
                 job.catch_up_notice, job.is_checked_out = "", True
             if not job.over:
-                noticing.notice_lag(job, repository)
+                users_commits.notice_lag(job, repository)
     return view
 
 

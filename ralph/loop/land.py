@@ -99,7 +99,7 @@ class Lander:
         await self._job_files.note_landed(task, result)
         self._workspaces.keep_dependencies_of(task)
         if landing.commit and job.options.commit:
-            task.commits = (*task.all_commits, landing.commit)
+            task.commits = (*task.commits, landing.commit)
             job.held_progress, job.branch_read_at = (), landing.commit
             if not task.awaits_follow_ups:
                 task.commit, task.diff_stat = landing.commit, landing.diff_stat

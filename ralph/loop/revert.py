@@ -28,7 +28,7 @@ async def plan(parts: Parts, task: Task) -> Work:
     """Changes nothing."""
     trees = parts.branch.checkout.trees
     if not task.commits_in_effect:
-        why = "is reverted already" if task.all_commits else "has no commit to revert; `ralph skip` drops it"
+        why = "is reverted already" if task.is_reverted else "has no commit to revert; `ralph skip` drops it"
         raise RalphError("no_commit", f"Task {task.id} {why}.")
     for commit in task.commits_in_effect:
         if not await trees.git.commit_of(commit):
@@ -96,7 +96,7 @@ def _take_out(parts: Parts, task: Task, commit: str) -> None:
     parts.journal.job.has_unchecked_steering = True
     transitions.reopen_acceptance(parts.journal.job)
     parts.job_files.progress.add(task, "reverted by the user", None)
-    task.commits, task.revert_commit = (*task.all_commits, commit), commit
+    task.commits += (commit,)
     transitions.take_out(task, f"you reverted it, in commit {commit[:7]}")
     for other in parts.journal.job.tasks:
         if other.story.parent_id == task.id and not (other.finished or other.commits_in_effect):

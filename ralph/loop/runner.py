@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Callable
 
 from ..errors import Interrupted, RalphError, stopped_by
+from ..git import users_commits
 from ..git.index_lock import index_lock_path
 from ..report import announcements, documents
 from ..report.write import write_reports
@@ -36,7 +37,6 @@ from ..workspace.secrets import find_secrets
 from . import recovery, steering
 from . import revert as reverting
 from . import start_and_end as branch
-from . import users_commits as noticing
 from .loop import Loop, stopping_on_obstacles
 from .parts import Parts, assemble
 from .wrappers import scratch_parent, wrapper_for
@@ -222,7 +222,7 @@ class _Runner:
         await branch.enter(parts)
         branch.notice_commits(parts)
         if repository:
-            noticing.notice_lag(job, repository)
+            users_commits.notice_lag(job, repository)
         self._control.only = [job.task(name).id for name in self._control.call.only]
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True

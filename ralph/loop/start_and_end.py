@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 
 from ..errors import RalphError
-from ..git import history
+from ..git import history, users_commits
 from ..state.job import Job
 from ..state.records import Flag, Landing
 from ..taskfile.edits import definition
@@ -14,7 +14,6 @@ from ..taskfile.read import parse_task_file, read_task_file
 from ..text import one_line, some
 from ..workspace.branch import Branch, unfinished_operation
 from . import revert as reverting
-from . import users_commits as noticing
 from .parts import Parts
 
 _MOST_UNCHECKED_COMMITS = 200
@@ -35,7 +34,7 @@ async def enter(parts: Parts) -> None:
 
 def notice_commits(parts: Parts) -> None:
     if parts.workspaces.branch:
-        for finding in noticing.notice_commits(parts.journal.job, parts.branch.checkout.git.repository):
+        for finding in users_commits.notice_commits(parts.journal.job, parts.branch.checkout.git.repository):
             parts.journal.say(finding, "notice")
 
 

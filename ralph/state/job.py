@@ -80,13 +80,12 @@ class Job:
     base_commit: str = ""  # of the job's branch, before any work
     base_branch: str = ""  # what the user had checked out then
     unchecked_commits: tuple[str, ...] = ()  # the id and subject of each later one that Ralph did not make
-    noticed_at: str = ""  # the branch's commit when it was last looked at for reverts
     task_file_commits: tuple[str, ...] = ()  # of Ralph's, which have no task's work
     last_edit_id: str = ""  # of the last request to edit
     edit_refusal: str = ""  # why that could not be applied
     has_made_branch: bool = False
     has_conventional_commits: bool = False  # a commit-msg hook has refused the usual message
-    branch_notice: str = ""  # says that the branch has been merged, or has fallen behind
+    branch_notice: str = ""  # says that the branch has fallen behind
     checkout_notice: str = ""  # names what was uncommitted when the call began
     side_branch: str = ""  # to which the checkout has stepped, since it could not follow the job's branch
     catch_up_notice: str = ""  # says why, and what to do

@@ -23,6 +23,11 @@ def _from_format_2(document: dict[str, Any]) -> None:
     for task in document["tasks"]:
         if (task.get("work") or {}).get("stage") == "landed":
             del task["work"]
+        task["commits"] = task.get("commits") or list(filter(None, [task.get("commit")]))
+        task["lostCommits"] = task["commits"][: task.get("commitsTakenOut", 0)]
+    landed = [task for task in document["tasks"] if task["commits"]]
+    if landed and not document.get("baseCommit"):  # format 1 did not note where the branch began
+        document["baseCommit"] = min(landed, key=lambda task: task.get("runs", [])[-1:])["commits"][0] + "^"
     for holder in (
         document,
         *document["tasks"],

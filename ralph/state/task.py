@@ -46,10 +46,8 @@ class Task:
     summary: str = ""
     commit: str = ""
     commits: tuple[str, ...] = ()  # all that Ralph has made for it; one that was partly done has several
-    commits_taken_out: int = 0  # how many of those, from the first on, have been reverted or dropped
-    revert_commit: str = ""  # the last that `ralph revert` made
+    lost_commits: tuple[str, ...] = ()  # those of them that were reverted or dropped
     tick_is_stale: bool = False  # the task file may still say done, although the task was sent back or reverted
-    is_sent_back: bool = False  # by `redo`, and not landed since
     was_verified: Optional[bool] = None  # when it was sent back; None unless it was completed then
     diff_stat: str = ""
     has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
@@ -84,17 +82,12 @@ class Task:
         return self.verified and bool(self.proof) and all(each.by for each in self.criteria)
 
     @property
-    def all_commits(self) -> tuple[str, ...]:
-        """Earlier releases noted only `commit`."""
-        return self.commits or tuple(filter(None, [self.commit]))
-
-    @property
     def commits_in_effect(self) -> tuple[str, ...]:
-        return self.all_commits[self.commits_taken_out :]
+        return tuple(commit for commit in self.commits if commit not in self.lost_commits)
 
     @property
     def is_reverted(self) -> bool:
-        return self.status == "cancelled" and bool(self.all_commits) and not self.commits_in_effect
+        return self.status == "cancelled" and bool(self.commits) and not self.commits_in_effect
 
     @property
     def is_of_the_plan(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import UNAVAILABLE, AgentError
@@ -106,7 +107,7 @@ def land(task: Task, result: WorkResult, verified: bool) -> None:
     task.settled_by = "ralph"
     task.verified = verified and not (task.awaits_follow_ups or task.owed_tests)
     task.last_failure = task.reason = ""
-    task.is_sent_back = task.tick_is_stale = False
+    task.tick_is_stale = False
     task.was_verified, task.setbacks = None, ()
 
 
@@ -136,26 +137,29 @@ def send_back(task: Task) -> None:
     if task.is_reverted:
         task.flags = ()
     reopen(task)
-    task.proof, task.is_sent_back = proof, True
+    task.proof = proof
 
 
 def take_out(task: Task, reason: str) -> None:
     """Its work is no longer on the branch."""
     task.was_verified = None
     skip(task, reason)
-    task.commits_taken_out = len(task.all_commits)
+    task.lost_commits = task.commits
     task.tick_is_stale = task.story.origin == "file"
     task.proof = task.owed_tests = task.user_checks = task.hints = task.flags = task.gone_tests = ()
     task.shown = task.evidence = ()
-    task.prechecked = task.is_sent_back = task.awaits_follow_ups = False
+    task.prechecked = task.awaits_follow_ups = False
 
 
 def hold_back(task: Task, reason: str) -> None:
     task.status, task.reason = "blocked", reason[:8000]
 
 
-def doubt(task: Task) -> None:
+def lose_commits(task: Task, commits: Sequence[str]) -> None:
+    """A task is no longer verified once the user has reverted or dropped commits of it."""
+    task.lost_commits += tuple(commits)
     task.verified = False
+    task.was_verified = False if task.commits_in_effect and task.was_verified is not None else None
 
 
 def accept(task: Task) -> None:
@@ -171,7 +175,7 @@ def skip(task: Task, reason: str) -> None:
         task.settled_by, task.verified = "user", False
     else:
         accept(task)
-        task.verified, task.was_verified, task.is_sent_back = task.was_verified, None, False
+        task.verified, task.was_verified = task.was_verified, None
 
 
 def follow_file(task: Task, state: FileState) -> None:
