@@ -1,10 +1,12 @@
 import os
 import shutil
+import sys
 import tempfile
 
 import pytest
 from harness import Project
 
+sys.dont_write_bytecode = False  # or every worker compiles every test file at every start
 pytest.register_assert_rewrite("crashes", "reworking", "sharing", "tips")
 
 

@@ -17,6 +17,11 @@ from preloaded import ROOT
 PYTHON = [sys.executable, "-S"]  # the core needs no site-packages, and starts sooner without
 NOBODY = 65534
 TOOLS = "git sh cat cp mv rm mkdir sleep touch grep env head tr yes chmod ls ln make true false"
+# This is `-m pytest` without the garbage collector, which takes almost half the time of a short run.
+QUICK_PYTEST = (
+    "import gc, os, runpy, sys; gc.disable(); sys.path[0] = os.getcwd(); import pytest; gc.freeze();"
+    "runpy.run_module('pytest', run_name='__main__', alter_sys=True)"
+)
 
 # Every scripted agent starts with this. $OUT is a folder outside the project, for what a test wants to see.
 PRELUDE = r"""
@@ -157,7 +162,9 @@ class Project:
         self.write(".git/info/exclude", "ralph.json\n")
 
     def use_pytest(self):
-        self.program("python3", f'exec {shlex.quote(sys.executable)} "$@"')
+        python = shlex.quote(sys.executable)
+        quickly = f'[ "$1 $2" = "-m pytest" ] && shift 2 && exec {python} -c {shlex.quote(QUICK_PYTEST)} "$@"'
+        self.program("python3", f'{quickly}\nexec {python} "$@"')
         self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 
     def patch(self, code):

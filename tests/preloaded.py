@@ -9,21 +9,32 @@ import contextlib
 import gc
 import json
 import os
+import pickle
+import re
 import runpy
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+_NOTE_WHAT_IS_USED = """
+import atexit, pathlib, pickle, re
+
+@atexit.register
+def note():
+    modules = [name for name in sys.modules if "__main__" not in name]
+    pathlib.Path({path!r}).write_bytes(pickle.dumps((modules, [key[1:] for key in re._cache])))
+"""
 
 
 @cache
 def _server(_one_for_each_pid):
-    env = {"PYTHONPATH": str(ROOT), "LC_ALL": "C.UTF-8"}
+    env = {"PYTHONPATH": str(ROOT), "LC_ALL": "C.UTF-8", "PATH": os.environ["PATH"]}
     server = subprocess.Popen([sys.executable, "-S", __file__], env=env, stdin=-1, stdout=-1, bufsize=0)
     atexit.register(server.communicate)
     return server
@@ -46,11 +57,11 @@ class Process:
         return self.returncode
 
     def wait(self, timeout=300):
-        deadline = time.monotonic() + timeout
+        began = time.monotonic()
         while self.poll() is None:
-            if time.monotonic() > deadline:
+            if (waited := time.monotonic() - began) > timeout:
                 raise subprocess.TimeoutExpired("ralph", timeout)
-            time.sleep(0.01)
+            time.sleep(min(0.005 + waited / 50, 0.1))
         return self.returncode
 
     def send_signal(self, number):
@@ -86,10 +97,29 @@ def _become_ralph(code, arguments, folder, env, stdout, stderr):
     return 1
 
 
+def _preload():
+    """Imports the modules and compiles the patterns that a small job uses. That job runs in a Python of its own."""
+    from harness import Project, checked
+
+    with tempfile.TemporaryDirectory() as top:
+        project, used = Project(top), Path(top, "used")
+        project.agent()
+        project.init()
+        project.prd(checked(1))
+        project.patch(_NOTE_WHAT_IS_USED.format(path=str(used)))
+        subprocess.run(
+            [*project.launcher, "run"], **project.as_account(), stdin=subprocess.DEVNULL, capture_output=True
+        )
+        modules, patterns = pickle.loads(used.read_bytes())
+    for module in modules:
+        __import__(module)
+    for pattern, flags in patterns:
+        re.compile(pattern, flags)
+
+
 def _serve():
-    for module in ("cli.main", "cli.handlers", "cli.parser", "loop.runner", "commands.run_job", "commands.steer"):
-        __import__(f"ralph.{module}")
-    gc.freeze()  # or each fork would copy all that the collector looks at
+    gc.disable()  # a call is short, and collecting would make each fork copy its parent's memory
+    _preload()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         if not os.fork():
