@@ -50,7 +50,7 @@ class Edits(NamedTuple):
 
 async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Workspaces) -> JobFiles:
     """Finds out which of the two files the job's commits have: a tracked task file, and the progress.txt beside it."""
-    branch = workspaces.branch if workspaces else None
+    branch = workspaces.branch
     name, commits_progress = "", False
     if branch and paths.task_file:
         name, checkout = paths.from_root(paths.task_file), branch.checkout
@@ -77,7 +77,7 @@ class JobFiles:
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
-        self._branch = workspaces.branch if workspaces else None
+        self._branch = workspaces.branch
         self._copy = journal.folder.path / TASK_FILE_COPY
         self._seen_copy = journal.folder.path / TASK_FILE_SEEN
         self._accepted: TaskFile | None = None
@@ -279,7 +279,7 @@ class JobFiles:
 
     async def _find_move(self, task: Task) -> tuple[str, bytes]:
         """Returns the path and text of a Markdown file that the task's agent added in place of the task file."""
-        if not (self._workspaces and task.work and self._removals_by(task)):
+        if not (task.work and self._removals_by(task)):
             return "", b""
         trees = self._workspaces.trees
         changes = await trees.changes(task.work.base, task.work.commit)
