@@ -17,7 +17,7 @@ def shop(project):
     project.write("shared.txt", "old\n")
     project.write("other.txt", "old\n")
     project.prd(checked(1), checked(2))
-    project.patch("from ralph.workspace import branch; branch.PATIENCE_SECONDS = 0.3")
+    project.patch("from ralph.workspace import checkout; checkout.PATIENCE_SECONDS = 0.3")
     return project
 
 

@@ -78,7 +78,7 @@ def test_a_kill_while_a_plan_moves_loses_nothing(project, step):
     project.write("plan.md", PLAN)
     project.commit()
     project.agent(f"case $T in *1) {MOVE}; echo Remark >> done/plan.md;; esac; finish")
-    imports = "import os; from ralph.loop import land as lander; from ralph.workspace import branch"
+    imports = "import os; from ralph.loop import land as lander; from ralph.workspace import checkout as branch"
     project.patch(f"{imports}; {step} = lambda *arguments: os.kill(os.getpid(), 9)")
     project.ralph("run", "plan.md", status=-9)
     project.patch("")

@@ -71,7 +71,7 @@ def test_in_place_a_spare_slot_that_lacks_something_blames_nobody_and_proves_not
     project.write(".gitignore", "data/\n")
     project.write("data/big.db", "x" * 2000)
     project.write(OLD_TEST, "test -f data/big.db")
-    project.patch("import ralph.workspace.lending as lending; lending.MOST_BYTES = 50")
+    project.patch("from ralph.workspace import copies; copies.MOST_BYTES = 50")
     project.write("check.sh", 'for test in tests/*.sh; do sh "$test" || exit 1; done\n')
     project.write("code.txt", "old")
     project.prd(story(1))

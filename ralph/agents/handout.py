@@ -62,7 +62,7 @@ class Handouts:
         place, text = self._twin(own.task_file, workspace), self._job_files.text()
         replaced = _content(place) if place else None
         if place:
-            workspace.lend_text(own.from_root(own.task_file), files.to_bytes(text))
+            workspace.write_own_file(own.from_root(own.task_file), files.to_bytes(text))
         else:
             files.write(place := _free_name(copies, own.task_file), text, synced=False)
         return Handout({**places, own.task_file: place}, roots, place, text, replaced)
@@ -87,7 +87,7 @@ class Handouts:
             return twin
         if twin and path == self._files.progress and isinstance(workspace, Slot):
             if not twin.exists() or self._job_files.progress.is_in_the_checkout:
-                workspace.lend_text(self._files.from_root(path), path.read_bytes())
+                workspace.write_own_file(self._files.from_root(path), path.read_bytes())
             return twin
         if path.is_dir() and not twin:
             return path

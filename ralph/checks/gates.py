@@ -15,8 +15,7 @@ from ..text import one_line, some
 from ..verify.one_check import CheckRun
 from ..verify.results import failures
 from ..verify.spare import Spare
-from ..workspace.work_tree import WorkTree
-from ..workspace.workspace import Workspace
+from ..workspace.workspace import Workspace, WorkTree
 from .applicable import distinct, gate_checks
 from .side_by_side import pass_side_by_side
 

@@ -19,8 +19,8 @@ from ..verify import other_code
 from ..verify.one_check import CheckRun, scratch_of_checks
 from ..verify.results import having, is_broken
 from ..verify.scripts import expand_command
+from ..workspace.copies import LARGE_COPY_FACTOR, is_small
 from ..workspace.exclusions import is_transient
-from ..workspace.lending import TRIAL_FACTOR, is_small
 from ..workspace.slot import Slot
 from .applicable import distinct
 
@@ -106,12 +106,14 @@ class Rehearsal:
         for run in red:
             named = self._named_and_missing(run, slot)
             beyond = [
-                each for each in named if each.startswith("../") or not is_small(checkout.git.root / each, TRIAL_FACTOR)
+                each
+                for each in named
+                if each.startswith("../") or not is_small(checkout.git.root / each, LARGE_COPY_FACTOR)
             ]
             if beyond and not run.can_be_enforced:
                 raise JobBlocked(_advice_on_what_is_missing(run, beyond))
             paths += [path for path in named if path not in beyond]
-        withheld = await asyncio.to_thread(slot.add_all_of, await checkout.source(), paths)
+        withheld = await asyncio.to_thread(slot.copy_large_files, await checkout.source(), paths)
         if not withheld:
             return
         self._journal.say("  What is red is tried again with the rest of what your checkout has")

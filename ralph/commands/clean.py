@@ -11,7 +11,7 @@ from ..state.job import Job
 from ..state.job_lock import locking_work_tree
 from ..system import files
 from ..text import count, some
-from ..workspace import leftovers, slot_pool
+from ..workspace import slot_pool, storage
 from . import steer as control
 from .location import Location
 
@@ -53,7 +53,7 @@ class _Cleaning:
         self._force = force
         self._dry_run = dry_run
         self._jobs = sorted(readable_jobs(state), key=lambda job: job.created_at)
-        self._found = leftovers.find_refs(repository, {job.id: job.key for job in self._jobs}) if repository else {}
+        self._found = storage.find_refs(repository, {job.id: job.key for job in self._jobs}) if repository else {}
         self._cleaned = Cleaned([], [])
 
     def run(self, named: Job | None) -> Cleaned:
@@ -74,7 +74,7 @@ class _Cleaning:
         self._remove(refs)
         self._cleaned.removed.append(Item("job", job.id))
         if not self._dry_run:
-            leftovers.remove_private_files(self._root, job.key)
+            storage.remove_private_files(self._root, job.key)
             with folder.editing():
                 if (self._state / CURRENT_JOB).exists() and current_job_id(self._state) == job.id:
                     files.unlink(self._state / CURRENT_JOB)
@@ -118,7 +118,7 @@ class _Cleaning:
         """Those of jobs whose folders are gone. The jobs of the repository's other work trees are not touched."""
         if not self._repository:
             return
-        roots, prefix = leftovers.other_work_trees(self._repository), self._repository.prefix
+        roots, prefix = storage.other_work_trees(self._repository), self._repository.prefix
         states = {self._workspace / DEFAULT_STATE_FOLDER, *(root / prefix / DEFAULT_STATE_FOLDER for root in roots)}
         jobs = [*self._jobs, *(job for state in states - {self._state} for job in readable_jobs(state))]
         known = {name for job in jobs for name in (job.key, job.id)}
@@ -144,4 +144,4 @@ class _Cleaning:
     def _remove(self, refs: list[str]) -> None:
         self._cleaned.removed.extend(Item("ref", ref) for ref in refs)
         if refs and self._repository and not self._dry_run:
-            leftovers.remove_refs(self._repository, refs)
+            storage.remove_refs(self._repository, refs)

@@ -16,7 +16,7 @@ from ..state.records import RunRecord, Validation
 from ..state.task import Task
 from ..system import files
 from ..taskfile.project_files import ProjectFiles
-from ..workspace.workspaces import store_of
+from ..workspace.storage import store_of
 from .location import Location, absolute
 from .show_status import observe, observe_branch
 

@@ -36,8 +36,8 @@ from ..verify.run_checks import Checker
 from ..verify.verify import Checked, verify
 from ..workspace import slot_pool
 from ..workspace.checkout import Checkout
-from ..workspace.dependencies import Layers
 from ..workspace.kept import KeptFiles
+from ..workspace.layers import Layers
 from ..workspace.slot import Slot
 from ..workspace.slot_pool import SlotPool
 from ..workspace.workspace import Owner, Rules
@@ -127,7 +127,7 @@ async def _verify(work: Work, declared: Sequence[str], options: Options, git: Gi
     async def load(slot: Slot, commit: str, is_warm: bool) -> list[Check]:
         """Returns the checks of that commit."""
         await slot.load(Work(commit, commit), owner, source, is_warm)
-        await slot.furnish(source)
+        await slot.copy_from(source)
         setup = await checker.run_round("setup", [Check(options.setup_cmd)] if options.setup_cmd else [], slot)
         if problem := failures([run.result for run in setup]):
             raise RalphError("setup_failed", f"--setup-cmd {one_line(problem, 600)}")

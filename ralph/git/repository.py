@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from ..errors import RalphError
+from ..system import files
 from ..system.host import programs
 from ..system.paths import decoded, relative_path
 from ..system.shell import environment
@@ -110,3 +112,37 @@ def config_text(settings: Iterable[tuple[str, str]]) -> str:
 
 def _quoted(text: str) -> str:
     return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
+
+
+_OWN_LOCK = b"Held by Ralph "
+
+
+def index_lock_path(repository: Repository) -> Path:
+    return repository.folder / "index.lock"
+
+
+@contextlib.contextmanager
+def trying_index_lock(repository: Repository, token: str) -> Iterator[bool]:
+    """Gives whether it got the lock. The runner's token in it tells the watchdog whose it is."""
+    path = index_lock_path(repository)
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        yield False
+        return
+    try:
+        path.write_bytes(_OWN_LOCK + token.encode())
+        yield True
+    finally:
+        files.unlink(path)
+
+
+def remove_dead_runners_locks(repository: Repository, ref_prefix: str) -> None:
+    """For the runner that has the work tree now, before it takes any lock itself."""
+    with contextlib.suppress(FileNotFoundError):
+        with open(index_lock_path(repository), "rb") as lock:
+            is_ralphs = lock.read(len(_OWN_LOCK)) == _OWN_LOCK
+        if is_ralphs:
+            files.unlink(index_lock_path(repository))
+    for path in repository.common.glob(f"{ref_prefix}/**/*.lock"):
+        files.unlink(path)  # nobody but this job's runner writes these refs

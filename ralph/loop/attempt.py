@@ -20,8 +20,7 @@ from ..system.steps import raise_if_interrupted
 from ..text import one_line, some, unique
 from ..verify.results import failures
 from ..workspace.slot import Slot
-from ..workspace.work_tree import WorkTree
-from ..workspace.workspace import Workspace, owner_of
+from ..workspace.workspace import Workspace, WorkTree, owner_of
 from . import parking
 from .land import Behind
 from .parts import Parts

@@ -18,7 +18,7 @@ from ..state.work import Work
 from ..taskfile.job_files import JobFiles
 from ..text import one_line
 from ..verify.environment import project_environment
-from ..workspace.work_tree import WorkTree
+from ..workspace.workspace import WorkTree
 from ..workspace.workspaces import Workspaces
 
 

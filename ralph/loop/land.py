@@ -16,8 +16,7 @@ from ..state.work import Verdict, Work
 from ..system.steps import pause, raise_if_interrupted, show_activity
 from ..taskfile.job_files import JobFiles
 from ..text import one_line, unique
-from ..workspace.work_tree import WorkTree
-from ..workspace.workspace import Workspace
+from ..workspace.workspace import Workspace, WorkTree
 from ..workspace.workspaces import Workspaces
 from . import messages
 from .committing import Draft, make_commit, move_to

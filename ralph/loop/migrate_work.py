@@ -8,27 +8,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..git import move_files as disk
-from ..git.snapshot import Snapshots
 from ..git.trees import SUBMODULE_MODE, Trees, index_entries, set_entries
+from ..git.work_tree import Snapshots, matching
 from ..state.work import Change, Work
 from ..system import files
 from ..system.codec import decode
 from ..system.paths import decoded
 from ..text import some
 from ..workspace.checkout import Checkout
-from ..workspace.exclusions import sort_out
+from ..workspace.exclusions import classify
 from ..workspace.kept import keep_blobs, same_file
-from ..workspace.lasting import lasting_folder
+from ..workspace.storage import state_folder, store_of
 from ..workspace.workspace import Owner
-from ..workspace.workspaces import store_of
 
 _WORKTREE = re.compile(r"ralph-[0-9a-f]+-[0-9a-f]+")
 
 
 def take_over_store(folder: Path, job_key: str) -> None:
     """That of a folder without git."""
-    old, new = lasting_folder(folder, "folders") / job_key, store_of(folder, job_key)
+    old, new = state_folder(folder, "folders") / job_key, store_of(folder, job_key)
     if old.is_dir() and not new.exists():
         new.parent.mkdir(parents=True, exist_ok=True)
         files.move(old, new)
@@ -70,7 +68,7 @@ class Migration:
         head = head or await git.commit_tree(await git.run("mktree"), "No commit yet")
         users = await self._stored({path: new for path, _, new in decode(list[Change], baseline.get("dirty", []))})
         if "inFlight" in old:
-            in_place = await disk.matching(git, trees, users)
+            in_place = await matching(git, trees, users)
             lost = {path: entry for path, entry in users.items() if path not in in_place}
             self._kept_files.update(await keep_blobs(trees, self._checkout.rules.kept, lost))
         changes = decode(list[Change], old.get("changes", []))
@@ -105,7 +103,7 @@ class Migration:
         with files.temporary_folder(self._git.executor.scratch) as folder:
             snapshots = Snapshots(self._git.at(root), folder / "index")
             status = await snapshots.compare(work.commit)
-            found = sort_out(root, status, lambda path: self._trees.is_ralphs(path) or path in not_the_tasks)
+            found = classify(root, status, lambda path: self._trees.is_ralphs(path) or path in not_the_tasks)
             tree = await snapshots.store([*found.edited, *found.new], found.deleted)
         found_work = await self._trees.as_work(work, work.base, tree)
         return found_work.back_to("claimed") if found.paths else work

@@ -13,7 +13,7 @@ from ..state.journal import Journal
 from ..system.executor import Executor
 from ..taskfile.job_files import JobFiles, open_job_files
 from ..taskfile.project_files import ProjectFiles
-from ..workspace.branch import Branch
+from ..workspace.checkout import Branch
 from ..workspace.workspaces import Workspaces, open_workspaces
 from . import migrate_work as migration
 from .land import Lander

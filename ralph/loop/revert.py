@@ -10,7 +10,7 @@ from ..state.records import Landing
 from ..state.task import Task
 from ..state.work import Work
 from ..text import one_line, some
-from ..workspace.work_tree import WorkTree
+from ..workspace.workspace import WorkTree
 from . import messages, parking
 from .committing import Draft, make_commit, move_to
 from .parts import Parts

@@ -13,7 +13,7 @@ from typing import Callable
 
 from ..errors import Interrupted, RalphError, stopped_by
 from ..git import users_commits
-from ..git.index_lock import index_lock_path
+from ..git.repository import index_lock_path
 from ..report import announcements, documents
 from ..report.write import write_reports
 from ..state import order, requests, transitions

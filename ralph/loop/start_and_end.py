@@ -12,7 +12,7 @@ from ..state.records import Flag, Landing
 from ..taskfile.edits import definition
 from ..taskfile.read import parse_task_file, read_task_file
 from ..text import one_line, some
-from ..workspace.branch import Branch, unfinished_operation
+from ..workspace.checkout import Branch, unfinished_operation
 from . import revert as reverting
 from .parts import Parts
 

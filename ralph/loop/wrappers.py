@@ -17,13 +17,13 @@ from ..system.command import Wrapper
 from ..taskfile.project_files import ProjectFiles
 from ..text import slug
 from ..verify.environment import program_folders
-from ..workspace.lasting import lasting_folder
-from ..workspace.virtualenv import outside_python
+from ..workspace.slot_environment import outside_python
+from ..workspace.storage import state_folder
 
 
 def scratch_parent(options: Options, root: Path) -> Path:
     """Commands write their reports there, so the other side of a launcher has to see it, as it does the slots."""
-    return lasting_folder(root, "slots") if options.launcher else Path(tempfile.gettempdir()).resolve()
+    return state_folder(root, "slots") if options.launcher else Path(tempfile.gettempdir()).resolve()
 
 
 def wrapper_for(job: Job, repository: Repository | None, scratch: Path, warn: Callable[[str], None]) -> Wrapper:
@@ -67,6 +67,6 @@ def _sandbox(job: Job, repository: Repository | None, warn: Callable[[str], None
         program_folders=[Path(each) for each in program_folders(folder)] + ([python.parent] if python else []),
         allowed=job.options.sandbox_allow,
         sign_ins=[file for adapter in ADAPTERS.values() for file in adapter.FACTS.sign_in_files],
-        caches=lasting_folder(root, "caches") / f"{slug(root.name)}-{zlib.crc32(bytes(root)):08x}",
+        caches=state_folder(root, "caches") / f"{slug(root.name)}-{zlib.crc32(bytes(root)):08x}",
     )
     return Sandbox(project, warn)

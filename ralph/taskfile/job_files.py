@@ -19,7 +19,7 @@ from ..state.records import Flag, Request, WorkResult
 from ..state.task import Task
 from ..system import files
 from ..text import count, some
-from ..workspace.branch import Branch
+from ..workspace.checkout import Branch
 from ..workspace.kept import KeptFiles
 from ..workspace.secrets import masked
 from ..workspace.workspaces import Workspaces

@@ -12,7 +12,7 @@ from ..state.records import WorkResult
 from ..state.task import Task
 from ..system import files
 from ..text import numbered, slug
-from ..workspace.branch import Branch
+from ..workspace.checkout import Branch
 from ..workspace.secrets import masked
 from .project_files import ProjectFiles
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..git import move_files as disk
+from ..git.work_tree import remove_path
 from ..state.records import Check
 from ..system.paths import relative_path
 from ..workspace.slot import Slot
-from ..workspace.work_tree import WorkTree
-from ..workspace.workspace import Workspace
+from ..workspace.workspace import Workspace, WorkTree
 from . import detect
 from .scripts import expand_command
 
@@ -43,7 +42,7 @@ class Builds:
                 relative_path(path, folder) for package in scripts for path in (folder / package).glob("*.tsbuildinfo")
             ]
             for path in (*outputs, *await workspace.ignored(notes)):
-                disk.remove(folder, path)
+                remove_path(folder, path)
         first = expand_command(folder, checks[0].target)
         return [] if all(script in first for script in scripts.values()) else detect.builds(folder)
 

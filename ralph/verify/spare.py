@@ -11,7 +11,7 @@ from ..state.work import Work
 from ..system import files
 from ..workspace.slot import Slot
 from ..workspace.slot_pool import SlotPool
-from ..workspace.work_tree import WorkTree
+from ..workspace.workspace import WorkTree
 from . import ratchet
 from .environment import virtualenv_in
 from .one_check import CheckRun
@@ -79,6 +79,6 @@ class Spare:
         source = await self.workspace.source()
         source = source if with_untracked else source._replace(untracked=())
         await slot.load(Work(mixed, mixed), self.workspace.owner._replace(ref="", layer=""), source, is_warm=False)
-        await slot.furnish(source, with_builds=True)
-        await asyncio.to_thread(slot.add_all_of, source, ())
+        await slot.copy_from(source, with_builds=True)
+        await asyncio.to_thread(slot.copy_large_files, source, ())
         await slot.replace_links_that_lead_out(source.root)

@@ -13,8 +13,7 @@ from ..system import files
 from ..text import one_line, some, unique
 from ..workspace.secrets import masked
 from ..workspace.slot_pool import SlotPool
-from ..workspace.work_tree import WorkTree
-from ..workspace.workspace import Workspace
+from ..workspace.workspace import Workspace, WorkTree
 from . import criteria, new_tests, old_tests, other_code, ratchet
 from .claim import Claim
 from .conventions import MANIFEST

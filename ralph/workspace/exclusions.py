@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 import stat
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from enum import Enum
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Callable, NamedTuple
 
-from ..git.status import Status
+from ..git.work_tree import Status
+from ..system.paths import relative_path, slashed
 
 LARGE_FILE_BYTES = 50 * 1024 * 1024
 CACHE_TAG = "CACHEDIR.TAG"
@@ -64,7 +66,7 @@ class Differences(NamedTuple):
         return [*self.ignored, *self.left_out]
 
 
-def sort_out(
+def classify(
     root: Path, status: Status, is_skipped: Callable[[str], bool], once_ignored: Container[str] = ()
 ) -> Differences:
     edited, deleted, untracked, ignored = (
@@ -133,3 +135,22 @@ def is_rebuilt(path: str) -> bool:
 def is_within(path: str, entries: Container[str]) -> bool:
     """Entries are files, or folders with a closing slash."""
     return path in entries or any(path[: slash.end()] in entries for slash in re.finditer("/", path))
+
+
+def from_workspace(glob: str, workspace: Path) -> str:
+    """With slashes, however the user has spelled it. A whole path is made one from the workspace."""
+    if Path(glob).is_relative_to(workspace):
+        return f"./{relative_path(glob, workspace)}"
+    return slashed(glob)
+
+
+def matches(path: str, globs: Iterable[str]) -> bool:
+    """A glob covers what is under a folder that it names. Without a slash it matches at any depth."""
+    for glob in globs:
+        pattern = glob.removeprefix("./").strip("/")
+        anywhere = "/" not in glob.rstrip("/") or pattern.startswith("**/")
+        forms = {pattern, pattern.replace("/**/", "/"), pattern.removeprefix("**/")}
+        forms |= {f"*/{form}" for form in forms if anywhere}
+        if any(fnmatch(path, form) or fnmatch(path, f"{form}/*") for form in forms):
+            return True
+    return False

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..git import move_files as disk
 from ..git import scratch
 from ..git.client import Git
 from ..git.repository import Repository
 from ..git.trees import Trees
+from ..git.work_tree import has_file
 from ..state.records import Flag
 from ..state.work import Work
 from ..system import files
@@ -19,8 +19,7 @@ from ..system.command import Access
 from .checkout import Checkout, Files
 from .exclusions import Differences, is_secret, treated_as_ignored
 from .kept import keep_blobs, same_file
-from .work_tree import WorkTree
-from .workspace import Captured, Owner
+from .workspace import Captured, Owner, WorkTree
 
 MOST_FILES = 20_000
 MOST_BYTES = 500 * 1024 * 1024
@@ -56,7 +55,7 @@ class InPlace(WorkTree):
         work = await super().begin_run(work)
         files.remove_folder(self._private / "secrets")
         for path in self._secrets():  # no snapshot has these, and nothing else could bring them back
-            if disk.has_file(self.root, path):
+            if has_file(self.root, path):
                 files.copy(self.root / path, self._private / "secrets" / path)
         return work
 

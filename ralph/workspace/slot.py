@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..git import move_files as disk
 from ..git import scratch
 from ..git.client import Git
 from ..git.merge import merge
 from ..git.trees import SUBMODULE_MODE, Trees, index_entries
+from ..git.work_tree import has_file, remove_path
 from ..state.records import Flag
 from ..state.work import Work
 from ..system import files
@@ -20,17 +20,14 @@ from ..system.codec import encode
 from ..system.command import Access
 from ..system.install import OUTSIDE_VIRTUALENV
 from ..text import some, unique
-from . import lending
+from . import copies
 from .checkout import Checkout
-from .dependencies import Dependencies, Layers
-from .exclusions import Differences, is_secret, is_within, sort_out
-from .lending import Loans, Source
-from .marks import CONTENTS_RECORD, Before, Contents
-from .slot_environment import cargo_target, slot_environment
+from .copies import Loans, Source
+from .exclusions import Differences, classify, is_secret, is_within
+from .layers import Dependencies, Layers
+from .slot_environment import cargo_target, slot_environment, stand_in_for_virtualenv
 from .submodules import Submodules
-from .virtualenv import stand_in_for_virtualenv
-from .work_tree import WorkTree
-from .workspace import Captured, Owner
+from .workspace import CONTENTS_RECORD, Before, Captured, Contents, Owner, WorkTree
 
 _MOST_NAMED = 20
 
@@ -71,7 +68,7 @@ class Slot(WorkTree):
         self.remember(Contents(passing=passing))
         self.folder.mkdir(parents=True, exist_ok=True)
         await self._snapshots.check_out(work.commit)
-        found = sort_out(self.root, await self._snapshots.status(), lambda path: False)
+        found = classify(self.root, await self._snapshots.status(), lambda path: False)
         staying = {f"{path.rstrip('/')}/" for path in (*source.dependencies, *passing)}
         if not owner.ref and source.root != self._checkout.git.root:
             staying.add(cargo_target(self.root, self.folder))  # Cargo knows what to build again
@@ -86,12 +83,12 @@ class Slot(WorkTree):
         await self.load(work, owner, Source(self._checkout.git.root), is_warm=False)
         await self._submodules.empty_all(self.root, self._snapshots.git)
 
-    async def furnish(self, source: Source, with_builds: bool = False) -> None:
+    async def copy_from(self, source: Source, with_builds: bool = False) -> None:
         """With the submodules, dependencies and other files of the source that it lacks."""
         self._source, folder = source, self.folder
         await self._submodules.check_out_all(self.root, self._snapshots.git)
         await asyncio.to_thread(self.dependencies.copy_from, source, self.is_warm)
-        builds, others = lending.wanted(source, self.root, self._prefix, self.rules.copy_globs, with_builds)
+        builds, others = copies.wanted(source, self.root, self._prefix, self.rules.copy_globs, with_builds)
         self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *others])))
         await asyncio.to_thread(self._loans.lend, source.root, builds, others)
         await asyncio.to_thread(self._loans.copy_neighbours, self._checkout.git.root, self._prefix, self.home)
@@ -102,9 +99,9 @@ class Slot(WorkTree):
         if (target := self.root / cargo_target(self.root, folder)).with_name("Cargo.toml").exists():
             files.write(target / ".gitignore", "*\n", synced=False)
 
-    def add_all_of(self, source: Source, named: Sequence[str]) -> list[str]:
+    def copy_large_files(self, source: Source, named: Sequence[str]) -> list[str]:
         """For a trial: the source's `named` files, and those that were too large to lend. Returns them all."""
-        paths = list(unique([*named, *lending.withheld(source, self.root)]))
+        paths = list(unique([*named, *copies.withheld(source, self.root)]))
         self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *paths])))
         self._loans.renew(source.root, paths)
         return paths
@@ -114,7 +111,7 @@ class Slot(WorkTree):
         links = [path for path, entry in (await index_entries(self._snapshots.git)).items() if entry.startswith("12")]
         outward = [link for link in links if not Path(os.path.realpath(self.root / link)).is_relative_to(self.root)]
         self._remove(outward)
-        self._loans.renew(source, [link for link in outward if lending.is_small(source / link)])
+        self._loans.renew(source, [link for link in outward if copies.is_small(source / link)])
 
     def note_landed(self, commit: str) -> None:
         self.remember(replace(self.last_use, commit=commit, ref=""))
@@ -122,11 +119,11 @@ class Slot(WorkTree):
     def forget_builds(self) -> None:
         self.remember(Contents(passing=self.last_use.passing))
 
-    def lend_text(self, path: str, text: bytes) -> None:
+    def write_own_file(self, path: str, text: bytes) -> None:
         """For a file of Ralph's own, which may be newer than the commit's."""
-        if disk.has_file(self.root, path) and (self.root / path).read_bytes() == text:
+        if has_file(self.root, path) and (self.root / path).read_bytes() == text:
             return
-        disk.remove(self.root, path)
+        remove_path(self.root, path)
         self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, path])))
         files.write(self.root / path, text, synced=False)
 
@@ -137,7 +134,7 @@ class Slot(WorkTree):
 
     def _remove(self, paths: Sequence[str] | set[str]) -> None:
         for path in paths:
-            disk.remove(self.root, path)
+            remove_path(self.root, path)
 
     def _head_of(self, work: Work) -> scratch.Head:
         return scratch.Head(self._checkout.name_in_slots, work.base, work.merged)
@@ -193,7 +190,7 @@ class Slot(WorkTree):
         self.folder.mkdir(parents=True, exist_ok=True)
         self._write_git(self._head_of(work))
         protected = [path.removeprefix(self._prefix) for path in changed if self._is_protected(path)]
-        return Captured(work, [*violations, *protected], lending.advice_on(repositories))
+        return Captured(work, [*violations, *protected], copies.advice_on(repositories))
 
     def _take_back_loans(self) -> tuple[list[str], list[str]]:
         """No commit can have a change to a lent file, so the checks must not see it."""
@@ -214,7 +211,7 @@ class Slot(WorkTree):
         left_out = [path for path in await self._left_out(work, found) if os.path.lexists(self.root / path)]
         settings = [path for path in self._new_settings(found) if is_secret(path) and os.path.lexists(self.root / path)]
         if paths := [*left_out, *settings]:
-            await asyncio.to_thread(lending.copy_out, self.root, paths, self.owner.artifacts)
+            await asyncio.to_thread(copies.copy_out, self.root, paths, self.owner.artifacts)
             self.remember(replace(self.last_use, passing=unique([*self.last_use.passing, *paths])))
             self.owner.flag(
                 Flag(
@@ -239,7 +236,7 @@ class Slot(WorkTree):
         git, listing = self._snapshots.git, ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
         in_its_index = (await git.with_index(self.root / ".git/index").ask(*listing)).split("\0")
         paths = set((await git.run(*listing)).split("\0")).difference(in_its_index)
-        if paths := {path for path in paths if disk.has_file(self.root, path)}:
+        if paths := {path for path in paths if has_file(self.root, path)}:
             self.owner.flag(
                 Flag(
                     "left_out",

@@ -15,11 +15,10 @@ from ..system import files
 from ..system.paths import decoded, encoded
 from ..text import slug
 from .checkout import Checkout
-from .dependencies import Layers
-from .lasting import lasting_folder
-from .marks import RUN_RECORD, Before
+from .layers import Layers
 from .slot import Slot
-from .workspace import Owner
+from .storage import state_folder
+from .workspace import RUN_RECORD, Before, Owner
 
 _MOST_IDLE_SECONDS = 14 * 24 * 3600
 _PROJECT_NOTE = "project"
@@ -27,7 +26,7 @@ _SPARE = "-tests"
 
 
 def folder_of(root: Path) -> Path:
-    return lasting_folder(root, "slots") / f"{slug(root.name)[:16]}-{zlib.crc32(encoded(str(root))):08x}"
+    return state_folder(root, "slots") / f"{slug(root.name)[:16]}-{zlib.crc32(encoded(str(root))):08x}"
 
 
 def folder_for_verify(root: Path) -> Path:

@@ -13,7 +13,7 @@ from ..state.records import Flag
 from ..state.work import Change
 from ..system import files
 from ..text import one_line
-from .dependencies import Layers
+from .layers import Layers
 from .workspace import Owner
 
 

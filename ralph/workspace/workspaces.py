@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
 from ..errors import JobBlocked
-from ..git import index_lock
 from ..git.client import Git
 from ..git.merge import stack
-from ..git.move_files import move_files
-from ..git.repository import Repository, git_program
+from ..git.repository import Repository, git_program, remove_dead_runners_locks
 from ..git.trees import Trees
+from ..git.work_tree import move_files
 from ..state.folder import readable_jobs
 from ..state.journal import Journal
 from ..state.records import Flag, Landing
@@ -24,18 +22,16 @@ from ..state.task import Task
 from ..state.work import Work
 from ..system import files
 from ..system.executor import Executor
-from ..system.paths import encoded, slashed
 from ..system.steps import current_step, show_activity
 from ..text import some, unique
-from .branch import Branch
-from .checkout import Checkout, Files
-from .dependencies import Layers
+from .checkout import Branch, Checkout, Files
+from .exclusions import from_workspace, matches
 from .in_place import InPlace, is_small_enough_to_watch
 from .kept import KeptFiles
-from .lasting import lasting_folder
-from .protected import from_workspace, matches
+from .layers import Layers
 from .slot import Slot
 from .slot_pool import SlotPool
+from .storage import open_store, store_of
 from .workspace import Owner, Rules, Workspace, layer_of, owner_of
 
 
@@ -67,7 +63,7 @@ async def open_workspaces(
     if job.is_in_place or not options.commit:
         trees = Trees(await open_store(git, store, repository), is_ralphs)
     if repository:
-        index_lock.remove_dead_runners_locks(repository, job.ref_prefix)
+        remove_dead_runners_locks(repository, job.ref_prefix)
     checkout = Checkout(users_trees if repository else trees, rules, options.branch if options.commit else "")
     in_place = InPlace(checkout, trees, store / "run", repository) if job.is_in_place else None
     return Workspaces(journal, checkout, trees, in_place, sees_changes=True)
@@ -83,22 +79,6 @@ def _can_watch(journal: Journal, folder: Path) -> bool:
         "This folder is too large to watch without git, so old tests are not run, and --protect is off.", "notice"
     )
     return False
-
-
-def store_of(project: Path, job_key: str) -> Path:
-    """The repository for snapshots with uncommitted files. It is beside the slots, which borrow its objects."""
-    return lasting_folder(project, "slots") / ".stores" / job_key
-
-
-async def open_store(git: Git, store: Path, repository: Repository | None) -> Git:
-    """Returns a git that writes its objects there, and reads the user's too."""
-    if not (store / "HEAD").exists():
-        store.mkdir(mode=0o700, parents=True, exist_ok=True)
-        await git.run("init", "--quiet", "--bare", "--template=", "--", str(store))
-    if not repository:
-        return replace(git, repository=Repository(git.root, store, store, "")).at(git.root)
-    files.write(store / "objects/info/alternates", encoded(f"{slashed(git.objects)}\n"))
-    return git.with_env({"GIT_OBJECT_DIRECTORY": os.fspath(store / "objects")})
 
 
 class Workspaces:
@@ -164,7 +144,7 @@ class Workspaces:
         owner, source = owner_of(self._journal, task), await self.checkout.source()
         if not self._setup_needs_a_bare_slot:
             await slot.load(work, owner, source, await self.slots.is_warm(slot, work, owner))
-            await slot.furnish(source)
+            await slot.copy_from(source)
             if await self._setup_failure(slot, work, task):
                 self._journal.say("  It is tried again in a slot without copies of your dependencies and submodules")
                 self._setup_needs_a_bare_slot = True
@@ -173,7 +153,7 @@ class Workspaces:
             await slot.load_bare(work, owner)
             if failure := await self._setup_failure(slot, work, task):
                 raise JobBlocked(f"--setup-cmd failed in a slot: {failure} Mend it, or use `resume --in-place`.")
-            await slot.furnish(source.without_what_is_in(slot.root))
+            await slot.copy_from(source.without_what_is_in(slot.root))
         await asyncio.to_thread(slot.dependencies.add_layers, unique([*layers, *([layer_of(task)] if task else [])]))
 
     async def _setup_failure(self, slot: Slot, work: Work, task: Task | None) -> str:

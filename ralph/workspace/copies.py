@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
-from ..git import move_files as disk
+from ..git.work_tree import has_file, remove_path
 from ..system import files
 from ..system.paths import relative_path
 from ..text import some
@@ -21,7 +21,7 @@ from .mirror import Mirror
 
 MOST_FILES = 2000
 MOST_BYTES = 50 * 1024 * 1024
-TRIAL_FACTOR = 20  # how much more a slot may get, to find out why a check fails in it
+LARGE_COPY_FACTOR = 20  # how much more a slot may get, to find out why a check fails in it
 
 _SOURCE = re.compile(
     r"\.(py|pyi|pyx|[cm]?[jt]sx?|vue|svelte|go|rs|c|cc|cpp|h|hpp|java|kt|scala|cs|rb|php|swift|exs?|sh|sql|ini|cfg|toml)$"
@@ -96,7 +96,7 @@ def withheld(source: Source, slot: Path) -> list[str]:
     return [
         path
         for path in _absent(source.root, slot, [*source.usable, *source.untracked])
-        if is_small(source.root / path, TRIAL_FACTOR)
+        if is_small(source.root / path, LARGE_COPY_FACTOR)
     ]
 
 
@@ -138,7 +138,7 @@ class Loans:
 
     def renew(self, source: Path, paths: Sequence[str]) -> None:
         for path in paths:
-            disk.remove(self._slot, path)
+            remove_path(self._slot, path)
         Mirror(source, self._slot, paths, self._can_read).update()
         self._note(paths)
 
@@ -147,11 +147,11 @@ class Loans:
         changed = self.changed()
         repositories = self._changed_repositories(changed)
         written = [path for path in changed if not is_within(path, repositories) and "/.git/" not in path]
-        written = [path for path in written if disk.has_file(self._slot, path) and not is_transient(path)]
+        written = [path for path in written if has_file(self._slot, path) and not is_transient(path)]
         copy_out(self._slot, [*written, *repositories], artifacts)
         self.renew(source, [*(path for path in changed if not is_within(path, repositories)), *repositories])
         for path in [path for path in written if same_file(artifacts / path, self._slot / path)]:
-            disk.remove(artifacts, path)
+            remove_path(artifacts, path)
             written.remove(path)
         return [*written, *repositories], repositories
 
@@ -204,7 +204,7 @@ def copy_out(slot: Path, paths: Iterable[str], target: Path) -> None:
         files.remove(target / path)
         if (slot / path).is_dir() and not (slot / path).is_symlink():
             shutil.copytree(slot / path, target / path, symlinks=True)
-        elif disk.has_file(slot, path):
+        elif has_file(slot, path):
             files.copy(slot / path, target / path)
 
 

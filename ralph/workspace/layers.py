@@ -17,10 +17,10 @@ from ..git.client import Git, records
 from ..system import files
 from ..system.host import disk
 from ..system.paths import decoded
+from .copies import Source
 from .exclusions import is_within
-from .lasting import lasting_folder
-from .lending import Source
 from .mirror import Mirror
+from .storage import state_folder
 
 # Tools fill these as they run.
 _CACHE_NAMES = re.compile(r"__pycache__|\.(cache|tmp|vite|vite-temp)")
@@ -106,7 +106,7 @@ class Layers:
     @cached_property
     def folder(self) -> Path:
         """It outlasts calls, and the job too, since the next may go on with its branch."""
-        return lasting_folder(self._project, "dependencies") / self._job_key
+        return state_folder(self._project, "dependencies") / self._job_key
 
     def has(self, name: str) -> bool:
         return (self.folder / name / "removed").exists()
