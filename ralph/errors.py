@@ -47,6 +47,13 @@ class BadAnswer(Exception):
     """An agent's answer breaks the contract of its role. The message goes back to the agent."""
 
 
+class MissingExtras(RalphError):
+    """A vendored copy has deleted extras/, and is asked for something that was in there."""
+
+    def __init__(self, feature: str) -> None:
+        super().__init__("bad_option", f"This copy of Ralph lacks extras/, which {feature} needs; use a whole copy.")
+
+
 class Interrupted(Exception):
     """The step in flight was told to end: by a signal, a request or a limit."""
 

@@ -278,7 +278,7 @@ class Project:
         """Those of this project's runners, known by its temporary folder in their environment."""
         listing = subprocess.run(["ps", "axeww", "-o", "pid=", "-o", "command="], capture_output=True, text=True).stdout
         return [
-            line.split()[0] for line in listing.splitlines() if "system.watchdog" in line and f"OUT={self.out}" in line
+            line.split()[0] for line in listing.splitlines() if "ralph-watchdog" in line and f"OUT={self.out}" in line
         ]
 
     @property

@@ -14,12 +14,7 @@ from harness import ROOT, checked
 PACKAGE = ROOT / "ralph"
 # Each imports only from those before it.
 ROOMS = "assets text errors system state report git workspace taskfile verify checks agents extras loop commands mcp_server cli"
-STILL_UPWARD = {
-    "extras/fetch_issues -> commands",
-    "extras/publish -> commands",
-    "state/job_lock -> git",
-    "state/journal -> workspace",
-}
+STILL_UPWARD = {"state/job_lock -> git", "state/journal -> workspace"}
 
 
 def imports():
@@ -45,7 +40,7 @@ def test_the_core_imports_only_the_standard_library():
 def test_the_platform_shows_only_in_the_system_room():
     signs = r"sys\.platform|os\.name|fcntl|ctypes|msvcrt|os\.(kill|gete?uid|path\.relpath)|shutil\.which|/bin/sh\""
     outside = [
-        path for path in PACKAGE.rglob("*.py") if not {"system", "sandbox"} & set(path.relative_to(PACKAGE).parts)
+        path for path in PACKAGE.rglob("*.py") if not re.match("system|extras.sandbox", str(path.relative_to(PACKAGE)))
     ]
     assert [path.name for path in outside if re.search(signs, path.read_text("utf-8"))] == []
 

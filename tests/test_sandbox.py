@@ -34,7 +34,7 @@ try 'echo x >> scripts/ralph/ralph/__main__.py'
 try 'mv scripts old-scripts'
 try 'touch "$HOME/tools/bin/planted"'
 try 'touch /etc/planted-by-a-ralph-test'
-try 'cat /proc/[0-9]*/cmdline | grep -a "system.watch[d]og"'
+try 'cat /proc/[0-9]*/cmdline | grep -a "ralph-watch[d]og"'
 touch "$OUT/../outside/planted" "$HOME/planted" "$HOME/.cache/planted" 2>/dev/null
 echo "$WHO" >> "$OUT/tried"
 """

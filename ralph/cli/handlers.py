@@ -227,12 +227,12 @@ def edit(args: Namespace, progress: Terminal) -> Reply:
 
 
 def pr(args: Namespace, progress: Terminal) -> Reply:
-    from ..extras.github import publish as publishing
+    from ..commands.issues_and_pr import pull_request_for
 
-    done = publishing.pull_request_for(_location(args))
-    kind = "draft pull request" if done.draft else "pull request"
-    outcome = done.left_to_do or f"{done.action.capitalize()} the {kind} {done.url or ''}"
-    return Reply(done._asdict(), f"Pushed {done.branch} to {done.remote}.\n{outcome}")
+    done = pull_request_for(_location(args))
+    kind = "draft pull request" if done["draft"] else "pull request"
+    outcome = done["left_to_do"] or f"{done['action'].capitalize()} the {kind} {done['url'] or ''}"
+    return Reply(done, f"Pushed {done['branch']} to {done['remote']}.\n{outcome}")
 
 
 def clean(args: Namespace, progress: Terminal) -> Reply:

@@ -15,9 +15,8 @@ from ..agents.clis import ADAPTERS, CUSTOM, custom
 from ..agents.clis.adapter import Facts
 from ..agents.clis.failures import NESTED, NESTED_ADVICE, SANDBOX_ADVICE
 from ..errors import RalphError
-from ..extras.sandbox.bubblewrap import why_it_cannot_start
-from ..extras.wrapping import ALTERNATIVES, check_wrapper
 from ..git.repository import find_repository
+from ..loop.wrappers import check_wrapper, sandbox_problem
 from ..state.settings import Options
 from ..system import install, shell
 from ..system.host import programs
@@ -140,9 +139,9 @@ def _wrapper(location: Location, options: Options) -> Iterator[Finding]:
     """The sandbox or the launcher, and the agents that are found through it."""
     name = "launcher" if options.launcher else "sandbox"
     if not (options.sandbox or options.launcher):
-        why = why_it_cannot_start()
+        why = sandbox_problem()
         yield (
-            Finding(name, "advice", f"--sandbox cannot start: {why}", ALTERNATIVES)
+            Finding(name, "advice", "--sandbox cannot start", why)
             if why
             else Finding(name, "ok", "--sandbox can start")
         )

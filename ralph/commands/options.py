@@ -10,8 +10,8 @@ from typing import Any
 
 from ..agents.clis import ADAPTERS, CUSTOM, Agent, custom, parse_agents
 from ..errors import RalphError
-from ..extras.wrapping import check_wrapper, confine_issues
 from ..git.repository import Repository
+from ..loop.wrappers import check_wrapper, confine_issues
 from ..state import transitions
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..state.job import Job, Phase

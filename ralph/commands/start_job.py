@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import RalphError
-from ..extras.github import fetch_issues as labelled_issues
 from ..git.repository import Repository, find_repository
 from ..report.views import View
 from ..report.write import write_reports
@@ -27,6 +26,7 @@ from ..text import numbered, one_line, slug, timestamp, unique
 from . import options as job_options
 from . import sources
 from .earlier_jobs import earlier_jobs
+from .issues_and_pr import FetchedIssues, fetch_issues, issues_path
 from .location import Location
 
 USUAL_TASK_FILES = ("prd.json", "scripts/ralph/prd.json")
@@ -38,7 +38,7 @@ class Draft(NamedTuple):
 
     job: Job
     task_file: TaskFile | None
-    fetched: labelled_issues.Fetched | None
+    fetched: FetchedIssues | None
 
 
 def start(location: Location, file: str | None, given: Mapping[str, Any]) -> View:
@@ -52,7 +52,7 @@ def source_of(location: Location, file: str | None, values: Mapping[str, Any], f
     if label := values.get("issues"):
         if file or values.get("tasks"):
             raise RalphError("bad_option", "Give a task file or --issues, not both.")
-        return labelled_issues.path_for(location, label)
+        return issues_path(location, label)
     if named := file or values.get("tasks"):
         return location.lookup(named)
     if for_run and not values.get("title"):
@@ -77,7 +77,7 @@ def draft(
     values = job_options.with_defaults(defaults, given, file)
     options = Options(**values)
     source = source_of(location, file, values, for_run=bool(call))
-    fetched = labelled_issues.fetch(location, options.issues) if options.issues else None
+    fetched = fetch_issues(location, options.issues) if options.issues else None
     task_file, notices = fetched.task_file if fetched else None, list[str]()
     if source and not fetched:
         task_file = sources.tasks_or_spec(source, options.plan, notices) if file else sources.read_tasks(source)
@@ -176,7 +176,7 @@ def register(new: Draft, earlier: list[Job]) -> JobFolder:
 
 def store_issues(new: Draft) -> None:
     if new.fetched:
-        labelled_issues.store(Path(new.job.options.tasks), new.fetched)
+        new.fetched.save()
 
 
 def _write_job_folder(store: Store, new: Draft) -> None:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import AgentError, Interrupted, RalphError
-from ..extras.wrapping import check_wrapper
 from ..git import history
 from ..git.client import Git
 from ..git.repository import Repository, find_repository
 from ..git.trees import Trees
+from ..loop.wrappers import check_wrapper
 from ..report.announcements import check_line
 from ..state.job import Watcher
 from ..state.records import Check, CheckResult, Occasion

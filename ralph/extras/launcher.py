@@ -19,14 +19,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from ..errors import AgentError
+from ..errors import AgentError, RalphError
+from ..git.repository import Repository
+from ..state.job import Job
 from ..system import files, install
 from ..system.command import POLL_SECONDS, Command, Exit, Wrapped, Wrapper
+from ..system.host import programs
 from ..system.paths import encoded, slashed
 from ..system.steps import current_step, show_activity
 from ..text import duration, one_line
 
-PLACEHOLDERS = ("workspace", "slots", "state", "slot")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]+)\}")  # ${NAME} is a shell's
+_PLACEHOLDER_NAMES = ("workspace", "slots", "state", "slot")
 # By then the other side has ended the command, if it still can: it does so after 8 s of silence, and needs 4 s at most.
 LOST_AFTER_SECONDS = 15
 _CLIENT_GRACE_SECONDS = 3
@@ -37,55 +41,62 @@ _SHARING_ADVICE = (
 )
 
 
-def placeholders_in(launcher: str) -> list[str]:
-    """`${NAME}` is a shell's."""
-    return re.findall(r"(?<!\$)\{([\w-]+)\}", launcher)
+def check_prefix(prefix: str, workspace: Path) -> None:
+    """Refuses a value of --launcher that cannot be run."""
+    try:
+        program = next(iter(_words(prefix)), "")
+    except ValueError as error:
+        raise RalphError("bad_option", f"--launcher cannot be split into words ({str(error).lower()}).") from None
+    if unknown := [name for name in _PLACEHOLDER.findall(prefix) if name not in _PLACEHOLDER_NAMES]:
+        problem = f"--launcher has the unknown placeholder {{{one_line(unknown[0])}}}"
+        known = ", ".join(f"{{{name}}}" for name in _PLACEHOLDER_NAMES)
+        raise RalphError("bad_option", f"{problem}; there are {known}.")
+    is_found = programs.find(str(workspace / program) if os.path.dirname(program) else program)
+    if not (is_found or _PLACEHOLDER.search(program)):
+        problem = f"--launcher begins with `{one_line(program)}`, which is no program on this machine."
+        raise RalphError("bad_option", problem)
 
 
-def words_of(launcher: str) -> list[str]:
-    """Raises ValueError if a quote is not closed."""
-    return [os.path.expanduser(word) for word in shlex.split(slashed(launcher))]
+def _words(prefix: str) -> list[str]:
+    return [os.path.expanduser(word) for word in shlex.split(slashed(prefix))]
 
 
 class Launcher(Wrapper):
+    """Starts the prefix in place of each command, and has the shell on the other side run the command."""
+
     is_local = False
 
-    def __init__(
-        self,
-        prefix: str,
-        folder: Path,
-        places: Mapping[str, Path],
-        needed: Sequence[Path],
-        scratch: Path,
-        most_queued: float,
-    ) -> None:
-        """It is started in `folder`. The placeholders' `places`, `needed` and `scratch` must be on the other side."""
-        self._words = words_of(prefix)
-        self._project = folder
-        self._places = places
-        self._needed = [*places.values(), *needed]
+    def __init__(self, job: Job, repository: Repository | None, scratch: Path) -> None:
+        self._words = _words(job.options.launcher)
+        self._workspace = Path(job.workspace_path)
         self._folder = scratch / "launcher"
         self._numbers = itertools.count(1)
-        self.most_queued = most_queued
+        self.most_queued_seconds = max(job.options.max_wait, LOST_AFTER_SECONDS)
         self.has_worked = False
+
+        root, state = repository.root if repository else self._workspace, Path(job.state_directory_path)
+        self._places = {"workspace": root, "slots": scratch.parent, "state": state}
+        # These must exist on the other side. The job's folder tells the project from another clone at the same path.
+        self._needed = [*self._places.values(), *filter(Path.exists, [state / "jobs" / job.id])]
+        if repository:
+            self._needed.append(repository.common)
 
     def wrap(self, command: Command, inherited: Mapping[str, str], stdin: IO[bytes] | None) -> Wrapped:
         script, status_file = self._folder / "far-side.sh", self._folder / f"status-{next(self._numbers)}"
         if not script.exists():
             files.write(script, install.asset("far-side.sh"), synced=False)
         files.write(status_file, "", synced=False)  # here, since a network file system is slow to show a new name
-        orders = self._orders(command, script, status_file, stdin.name if stdin else os.devnull)
+        opening = self._script_for_stdin(command, script, status_file, stdin.name if stdin else os.devnull)
         argv = [*self._prefix(command.env.get("RALPH_SLOT", "0")), "sh"]
         # The launcher gets none of the command's variables: the project's PATH must not choose which `ssh` runs.
-        return _Launched(self, argv, self._project, inherited, orders, status_file)
+        return _Launched(self, argv, self._workspace, inherited, opening, status_file)
 
     def _prefix(self, slot: str) -> list[str]:
-        values = {**{name: str(path) for name, path in self._places.items()}, "slot": slot}
-        names = "|".join(values)
-        return [re.sub(rf"(?<!\$)\{{({names})\}}", lambda name: values[name[1]], word) for word in self._words]
+        values = {**self._places, "slot": slot}
+        return [_PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word) for word in self._words]
 
-    def _orders(self, command: Command, script: Path, status_file: Path, stdin: str) -> bytes:
-        """One compound command, so that the shell has read all of it before the first beat."""
+    def _script_for_stdin(self, command: Command, script: Path, status_file: Path, stdin: str) -> bytes:
+        """What the other side's shell reads first. As one compound command, it is read whole before the first beat."""
         assert command.access
         needed = [*self._needed, command.folder, *command.access.own, *command.access.needed, status_file]
         program, *arguments = command.argv
@@ -108,7 +119,7 @@ class Launcher(Wrapper):
         return encoded("\n".join(lines))
 
     def _exports(self, env: Mapping[str, str]) -> list[str]:
-        """The other side keeps its own PATH, behind the project's programs."""
+        """Sets the command's variables. The other side keeps its own PATH, behind the project's programs."""
         names = [name for name in env if name != "PATH" and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]
         entries = env.get("PATH", "").split(os.pathsep)
         shared = [entry for entry in entries if any(map(Path(entry).is_relative_to, self._needed))]
@@ -117,6 +128,8 @@ class Launcher(Wrapper):
 
 
 class _Launched(Wrapped):
+    """The launcher's process. It is sent a heartbeat, and the other side answers with notes in a status file."""
+
     may_leave_daemons = True
 
     def __init__(
@@ -125,7 +138,7 @@ class _Launched(Wrapped):
         argv: Sequence[str],
         folder: Path,
         env: Mapping[str, str],
-        orders: bytes,
+        opening: bytes,
         status_file: Path,
     ) -> None:
         reader, writer = os.pipe()
@@ -137,7 +150,7 @@ class _Launched(Wrapped):
         self._activity = current_step.get().doing
         self._stop = threading.Event()
         # In a thread, so that a busy loop does not pass for a dead runner.
-        threading.Thread(target=_send, args=(writer, orders, self._stop), daemon=True).start()
+        threading.Thread(target=_send_heartbeats, args=(writer, opening, self._stop), daemon=True).start()
 
     @property
     def is_queued(self) -> bool:
@@ -147,7 +160,7 @@ class _Launched(Wrapped):
     def _silence(self) -> float:
         return time.monotonic() - self._heard_at
 
-    def _listen(self) -> None:
+    def _read_status_file(self) -> None:
         with contextlib.suppress(OSError):
             notes = self._status_file.read_text("ascii", "replace").splitlines()
             if notes != self._notes:
@@ -156,28 +169,24 @@ class _Launched(Wrapped):
                     show_activity(self._activity)
                 self._notes, self._heard_at = notes, time.monotonic()
 
-    def look(self) -> str:
-        self._listen()
+    def poll(self) -> str:
+        self._read_status_file()
         if self.is_queued:
             if self._silence > _SHOWN_AS_QUEUED_AFTER_SECONDS:
                 show_activity("waiting for the launcher to start it")
-            limit = self._most_queued
+            limit = self._launcher.most_queued_seconds
         else:
             limit = _CLIENT_GRACE_SECONDS if "over" in self._notes else LOST_AFTER_SECONDS
         return "launcher" if self._silence > limit else ""
 
-    @property
-    def _most_queued(self) -> float:
-        return max(self._launcher.most_queued, LOST_AFTER_SECONDS)
-
     async def wind_down(self, process: subprocess.Popen[bytes]) -> None:
-        """Nothing else may work in the folder before the command is known to be over, or must be."""
+        """Has the other side end the command, and waits, since nothing else may work in its folder until then."""
 
         def has_ended() -> bool:
             return process.returncode is not None
 
         def is_over() -> bool:
-            return bool(self.look() or self.is_queued or ("over" in self._notes and has_ended()))
+            return bool(self.poll() or self.is_queued or ("over" in self._notes and has_ended()))
 
         self._stop.set()
         await _until(is_over, LOST_AFTER_SECONDS)
@@ -201,7 +210,8 @@ class _Launched(Wrapped):
         if not self.is_queued:
             return AgentError("launcher_failed", "The launcher lost the command before it had finished.")
         if ended.ended_for:
-            message = f"The launcher did not start the command within {duration(self._most_queued)} (--max-wait)."
+            limit = duration(self._launcher.most_queued_seconds)
+            message = f"The launcher did not start the command within {limit} (--max-wait)."
             return AgentError("misconfigured", message, fix="look at its queue, or raise that limit")
         if (missing := re.search(f"ralph: (.* {_NOT_SHARED})", last_words)) and not self._launcher.has_worked:
             return AgentError("misconfigured", f"{one_line(missing[1], 400)} of the launcher.", fix=_SHARING_ADVICE)
@@ -225,9 +235,9 @@ async def _until(condition: Callable[[], bool], most_seconds: float) -> None:
         await asyncio.sleep(POLL_SECONDS)
 
 
-def _send(descriptor: int, orders: bytes, stop: threading.Event) -> None:
+def _send_heartbeats(descriptor: int, opening: bytes, stop: threading.Event) -> None:
     with contextlib.suppress(OSError), open(descriptor, "wb") as pipe:
-        pipe.write(orders)
+        pipe.write(opening)
         pipe.flush()
         while not stop.wait(1):
             pipe.write(b"beat\n")

@@ -3,70 +3,82 @@
 from __future__ import annotations
 
 import tempfile
-import zlib
 from pathlib import Path
+from types import ModuleType
 from typing import Callable
 
-from ..agents.clis import ADAPTERS
+from ..errors import MissingExtras, RalphError
 from ..git.repository import Repository
-from ..state.folder import CURRENT_JOB, ISSUES_FOLDER
 from ..state.job import Job
 from ..state.settings import Options
-from ..system import install
 from ..system.command import Wrapper
-from ..taskfile.project_files import ProjectFiles
-from ..text import slug
-from ..verify.environment import program_folders
-from ..workspace.slot_environment import outside_python
 from ..workspace.storage import state_folder
 
-
-def scratch_parent(options: Options, root: Path) -> Path:
-    """Commands write their reports there, so the other side of a launcher has to see it, as it does the slots."""
-    return state_folder(root, "slots") if options.launcher else Path(tempfile.gettempdir()).resolve()
+_SANDBOX_ADVICE = (
+    "on Linux, install the package `bubblewrap` and let this user make user namespaces; or use a container, with "
+    "--launcher 'podman run --rm -i ...' or by running Ralph in it (specs/trust.md has both)"
+)
 
 
 def wrapper_for(job: Job, repository: Repository | None, scratch: Path, warn: Callable[[str], None]) -> Wrapper:
+    wrapper = Wrapper()
     if job.options.sandbox:
-        return _sandbox(job, repository, warn)
-    if job.options.launcher:
-        return _launcher(job, repository, scratch)
-    return Wrapper()
+        wrapper = _sandbox().Sandbox(job, repository, warn)
+    elif job.options.launcher:
+        wrapper = _launcher().Launcher(job, repository, scratch)
+    return wrapper
 
 
-def _launcher(job: Job, repository: Repository | None, scratch: Path) -> Wrapper:
-    from ..extras.launcher import Launcher
-
-    root, state = repository.root if repository else Path(job.workspace_path), Path(job.state_directory_path)
-    places = {"workspace": root, "slots": scratch.parent, "state": state}
-    # The job's folder tells the project from another clone at the same path.
-    needed = [*filter(Path.exists, [state / "jobs" / job.id]), *([repository.common] if repository else [])]
-    return Launcher(job.options.launcher, Path(job.workspace_path), places, needed, scratch, job.options.max_wait)
+def scratch_parent(options: Options, root: Path) -> Path:
+    """Where a runner makes its scratch folder. Commands write reports there, so a launcher's other side must see it."""
+    return state_folder(root, "slots") if options.launcher else Path(tempfile.gettempdir()).resolve()
 
 
-def _sandbox(job: Job, repository: Repository | None, warn: Callable[[str], None]) -> Wrapper:
-    from ..extras.sandbox.bubblewrap import Project, Sandbox
+def check_wrapper(options: Options, workspace: Path) -> None:
+    """Refuses a --sandbox or a --launcher that cannot work, before anything has run."""
+    if options.sandbox and options.launcher:
+        advice = "add --no-sandbox, or --launcher ''"
+        raise RalphError("bad_option", f"--sandbox and --launcher do not go together; {advice}.")
+    if options.sandbox:
+        if problem := sandbox_problem():
+            raise RalphError("no_sandbox", f"--sandbox cannot start, so nothing was run. {problem}")
+        _sandbox().check_paths(options.sandbox_allow, workspace)
+    if options.launcher:
+        _launcher().check_prefix(options.launcher, workspace)
 
-    folder = Path(job.workspace_path)
-    root = repository.root if repository else folder
-    files = ProjectFiles(job, root)
-    # A state folder may be one that holds the project too.
-    state = [files.state]
-    if folder.is_relative_to(files.state):
-        state = [files.state / name for name in ("jobs", CURRENT_JOB, ISSUES_FOLDER)]
-    vendored = [Path(install.PACKAGE_FOLDER), *(folder / f"scripts/ralph/ralph{end}" for end in ("", ".sh", ".cmd"))]
-    vendored += [path for path in Path(install.PACKAGE_FOLDER).parents if path.is_file()]  # a zip
-    records = [path for path in (files.task_file, files.json_folder and files.progress) if path]
-    python = outside_python(root, folder)
-    project = Project(
-        folder=folder,
-        repository=repository,
-        readable=[*state, *records, *(Path(item.path) for item in job.inputs)],
-        protected=[*state, *vendored, *(folder / name for name in files.always_protected)],
-        written_by_ralph=[*records, *([files.json_folder / "logs"] if files.json_folder else [])],
-        program_folders=[Path(each) for each in program_folders(folder)] + ([python.parent] if python else []),
-        allowed=job.options.sandbox_allow,
-        sign_ins=[file for adapter in ADAPTERS.values() for file in adapter.FACTS.sign_in_files],
-        caches=state_folder(root, "caches") / f"{slug(root.name)}-{zlib.crc32(bytes(root)):08x}",
-    )
-    return Sandbox(project, warn)
+
+def confine_issues(job: Job) -> None:
+    """Turns the sandbox on for a job from issues, which strangers write. Only the user can choose to go without."""
+    has_chosen = job.options.sandbox is not None or job.options.launcher
+    if has_chosen or not any(task.story.issue for task in job.tasks):
+        return
+    if problem := sandbox_problem():
+        need = "Anybody can write an issue, so this job needs the sandbox, which cannot start."
+        choice = "If you trust these issues with all your rights, give --no-sandbox."
+        raise RalphError("no_sandbox", f"{need} {problem} {choice}")
+    job.options.sandbox = True
+
+
+def sandbox_problem() -> str:
+    """Why the sandbox cannot start and how to fix that, in sentences. Empty if it can start."""
+    try:
+        why = _sandbox().why_it_cannot_start()
+    except MissingExtras as error:
+        return str(error)
+    return f"{why}. To fix it, {_SANDBOX_ADVICE}." if why else ""
+
+
+def _sandbox() -> ModuleType:
+    try:
+        from ..extras import sandbox
+    except ImportError:
+        raise MissingExtras("--sandbox") from None
+    return sandbox
+
+
+def _launcher() -> ModuleType:
+    try:
+        from ..extras import launcher
+    except ImportError:
+        raise MissingExtras("--launcher") from None
+    return launcher

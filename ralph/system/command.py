@@ -72,7 +72,7 @@ class Wrapped:
     def is_queued(self) -> bool:
         return False
 
-    def look(self) -> str:
+    def poll(self) -> str:
         """Called again and again while the process runs. Returns a reason to end it, if there is one."""
         return ""
 

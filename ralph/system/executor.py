@@ -126,7 +126,7 @@ class Executor:
             await asyncio.wait([child.ended], timeout=delay)
             if child.ended.done():
                 return ""
-            if reason := child.wrapped.look() or _reason_to_end(child, command) or _follow(child, logs, follower):
+            if reason := child.wrapped.poll() or _reason_to_end(child, command) or _follow(child, logs, follower):
                 return reason
             child.family.take_census()
             self._watchdog.watch(self.known)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...git.repository import Repository, call_git, config_text
+from ..git.repository import Repository, call_git, config_text
 
 # The user's other settings may hold tokens, or name keys and helpers that are hidden.
 _CARRIED_OVER = (
@@ -18,7 +18,7 @@ _NAMES_A_PATH = ("core.hookspath", "core.excludesfile", "core.attributesfile")
 
 
 class GitFiles:
-    """The settings are read once, before any command has run."""
+    """Reads git's settings once, before any command has had a chance to change them."""
 
     def __init__(self, folder: Path, repository: Repository | None) -> None:
         self._users = _settings(folder, "--global", "--includes", "--get-regexp", _CARRIED_OVER)
@@ -34,24 +34,23 @@ class GitFiles:
                 (repository.common / "hooks").mkdir(exist_ok=True)
             self._has_worktree_config = repository.ask("config", "--bool", "extensions.worktreeConfig") == "true"
 
-    @property
     def global_config(self) -> bytes:
-        """For the private home."""
+        """The .gitconfig of the sandbox's empty home folder."""
         return os.fsencode(config_text(self._users))
 
-    @property
     def readable(self) -> list[Path]:
+        """The hooks, ignore rules and attributes that the user's settings point to."""
         usual = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "git")
         named = [Path(os.path.expanduser(value)) for key, value in self._users if key in _NAMES_A_PATH]
         return [path for path in (usual / "ignore", usual / "attributes", self._hooks, *named) if path.is_absolute()]
 
     def hooks(self, root: Path) -> Path:
-        """For that work tree. husky's stubs run the scripts in the folder above."""
+        """The folder of that work tree's hooks. husky has stubs in `_`, which run the scripts in the folder above."""
         hooks = root / self._hooks
         return hooks.parent if hooks.name == "_" else hooks
 
     def protected(self, repository: Repository) -> list[Path]:
-        """In the user's own repository."""
+        """What stays read-only when a command may write to the user's own repository."""
         paths = list(self._config_files)
         for folder in (repository.common, *_submodule_folders(repository.common / "modules")):
             paths += [folder / name for name in ("config", "hooks", "info", "ralph", "worktrees")]
@@ -64,11 +63,6 @@ class GitFiles:
         if self._has_worktree_config and not (repository.folder / "config.worktree").exists():
             (repository.folder / "config.worktree").touch()  # only what exists can be mounted
         return [repository.folder / name for name in ("commondir", "gitdir", "config.worktree", "ralph")]
-
-
-def redirection(repository: Repository) -> Path:
-    """If this file appeared, git would take its hooks and config from the folder that it names."""
-    return repository.common / "commondir"
 
 
 def _settings(folder: Path, *arguments: str) -> list[tuple[str, str]]:

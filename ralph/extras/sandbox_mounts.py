@@ -17,27 +17,27 @@ class Kind(Enum):
 _TOP = Path("/")
 
 
-class View:
-    """Of two paths that are named, the deeper one holds."""
+class Mounts:
+    """A table of paths, each hidden, read-only or writable with all below it. The deepest entry decides."""
 
     def __init__(self) -> None:
         self._kinds = {_TOP: Kind.READ_ONLY, Path("/dev"): Kind.HIDDEN}
-        self._fixed: set[Path] = set()
+        self._pinned: set[Path] = set()
 
-    def copy(self) -> View:
-        view = View()
-        view._kinds, view._fixed = dict(self._kinds), set(self._fixed)
-        return view
+    def copy(self) -> Mounts:
+        mounts = Mounts()
+        mounts._kinds, mounts._pinned = dict(self._kinds), set(self._pinned)
+        return mounts
 
-    def _holder(self, path: Path) -> Path:
+    def _mount_point(self, path: Path) -> Path:
         return next(each for each in (path, *path.parents) if each in self._kinds)
 
     def kind_of(self, path: Path) -> Kind:
-        return self._kinds[self._holder(path)]
+        return self._kinds[self._mount_point(path)]
 
     @property
     def shown(self) -> list[Path]:
-        """What would be hidden, had it not been named."""
+        """The paths that can be seen although the folder around them is hidden."""
         named = (path for path, kind in self._kinds.items() if kind is not Kind.HIDDEN)
         return sorted(path for path in named if self.kind_of(path.parent) is Kind.HIDDEN)
 
@@ -47,33 +47,29 @@ class View:
                 self._kinds[path] = Kind.HIDDEN
 
     def show(self, paths: Iterable[Path]) -> None:
-        """Read-only, if they are hidden. The home folder on PATH, say, stays hidden all the same."""
+        """Makes hidden paths read-only. One that was given to `hide`, such as a home folder on PATH, stays hidden."""
         for path in self._places(paths):
-            if self.kind_of(path) is Kind.HIDDEN and _real(path) not in self._hidden:
+            if self.kind_of(path) is Kind.HIDDEN and self._kinds.get(_real(path)) is not Kind.HIDDEN:
                 self._kinds[path] = Kind.READ_ONLY
-
-    @property
-    def _hidden(self) -> list[Path]:
-        return [path for path, kind in self._kinds.items() if kind is Kind.HIDDEN]
 
     def allow(self, paths: Iterable[Path], kind: Kind = Kind.WRITABLE) -> None:
         self._kinds.update(dict.fromkeys(self._places(paths), kind))
 
     def protect(self, paths: Iterable[Path]) -> None:
-        """Read-only, if they are writable. This never shows anything, since an agent may have made the path a link."""
+        """Makes writable paths read-only. This never shows anything, since an agent may have made the path a link."""
         for path in map(_real, paths):
             if self.kind_of(path) is Kind.WRITABLE and os.path.exists(path):
-                self.fix_folders_above([path])
+                self.pin_folders_above([path])
                 self._kinds[path] = Kind.READ_ONLY
 
-    def fix_folders_above(self, paths: Iterable[Path]) -> None:
-        """Or one could be moved aside, and another put in its place."""
+    def pin_folders_above(self, paths: Iterable[Path]) -> None:
+        """Keeps the folders above these paths from being moved aside, and others from being put in their place."""
         for folder in (_real(folder) for path in paths for folder in path.parents):
             if self.kind_of(folder) is Kind.WRITABLE and folder not in self._kinds and folder.is_dir():
-                self._fixed.add(folder)
+                self._pinned.add(folder)
 
     def _places(self, paths: Iterable[Path]) -> Iterator[Path]:
-        """Where each is, and where it is spelled if a hidden link leads from there."""
+        """Yields where each path really is, and also where it is spelled if a hidden link leads from there."""
         for path in filter(os.path.exists, paths):
             yield _real(path)
             spelled = _TOP
@@ -82,7 +78,7 @@ class View:
             yield spelled
 
     def arguments(self) -> list[str]:
-        """For bwrap, which mounts them in this order."""
+        """The options for bwrap, outer paths first, since it mounts them in that order."""
         words = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         for path in sorted(self._kinds.keys() - {_TOP, Path("/dev")}):
             words += self._mount(path, self._kinds[path])
@@ -96,11 +92,11 @@ class View:
             return [] if around is Kind.HIDDEN else ["--ro-bind", os.devnull, str(path)]
         if kind is Kind.READ_ONLY:
             return [] if around is Kind.READ_ONLY else ["--ro-bind-try", str(path), str(path)]
-        # A mount point cannot be renamed, even under a later mount. So the fixed folders are mounted, and then covered
+        # A mount point cannot be renamed, even under a later mount. So the pinned folders are mounted, and then covered
         # by `path` once more, which keeps it one file system for hard links and renames.
-        fixed = sorted(folder for folder in self._fixed if self._holder(folder) == path)
+        pinned = sorted(folder for folder in self._pinned if self._mount_point(folder) == path)
         option = "--dev-bind-try" if path.is_char_device() or path.parent == Path("/dev") else "--bind-try"
-        mounts = [path, *fixed, path] if fixed else [path]
+        mounts = [path, *pinned, path] if pinned else [path]
         return [word for each in mounts for word in (option, str(each), str(each))]
 
 

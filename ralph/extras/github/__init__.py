@@ -1,1 +1,0 @@
-"""Issues in, and a pull request out, through `gh`."""
