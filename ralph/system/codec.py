@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 from functools import cache
-from typing import Any, Callable, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Callable, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ def camel_case(name: str) -> str:
 @cache
 def _fields(kind: Any) -> list[tuple[str, str, Any]]:
     """Attribute name, JSON key and type of each field of a record or NamedTuple."""
-    return [(name, camel_case(name), annotation) for name, annotation in kind.__annotations__.items()]
+    return [(name, camel_case(name), annotation) for name, annotation in get_type_hints(kind).items()]
 
 
 def encode(value: Any) -> Any:
