@@ -5,7 +5,7 @@ import json
 import pytest
 from harness import APPROVE, REJECT, checked, story
 
-from ralph.verify import declarations
+from ralph.verify.claim import Objection
 
 TEST = "import unittest\n\n\nclass Feature(unittest.TestCase):\n    def test_feature(self):\n        open('US-1.txt').close()\n"
 OLD_TEST = (
@@ -245,6 +245,6 @@ def test_editing_product_code_that_a_check_runs_costs_no_attempt(project):
 
 @pytest.mark.parametrize("path", ["app/[id]/page.test.tsx", "app/(auth)/page.test.tsx", "@shop/cart/a.test.js"])
 def test_a_removal_is_declared_by_its_full_path(path):
-    objection = declarations.Objection(path, "this test file was deleted")
-    assert declarations.is_declared(objection, [f"Deleted {path}, since the page is gone."])
-    assert not declarations.is_declared(objection, [f"Deleted other/{path.rpartition('/')[2]}."])
+    objection = Objection(path, "this test file was deleted")
+    assert objection.is_declared([f"Deleted {path}, since the page is gone."])
+    assert not objection.is_declared([f"Deleted other/{path.rpartition('/')[2]}."])

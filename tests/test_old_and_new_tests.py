@@ -3,8 +3,8 @@
 import pytest
 from harness import story
 
-from ralph.verify import splicing
-from ralph.verify.conventions import runs_no_tests
+from ralph.verify.scripts import runs_no_tests
+from ralph.verify.splicing import splice_for
 
 PYTEST = "python3 -m pytest -q"
 STUB, GOOD = "def add(a, b):\n    return 0\n", "def add(a, b):\n    return a + b\n"
@@ -164,14 +164,15 @@ def test_which_checks_run_no_tests(command, is_static):
 
 
 @pytest.mark.parametrize(
-    ("splice", "code", "tests", "expected"),
+    ("path", "code", "tests", "expected"),
     [
-        (splicing.sections, "[project]\nv = 2\n[tool.pytest.ini_options]\nx = 2\n[z]\n", "[tool.pytest.ini_options]\r\nx = 1\r\n", "[project] v = 2 [z] [tool.pytest.ini_options] x = 1"),
-        (splicing.rust, 'fn new() {}\n#[cfg(test)]\nmod t { fn a() { "}"; \'{\'; } }\nfn after() {}', "fn old() {}\n#[cfg(test)]\nmod old;", "fn new() {} fn after() {} #[cfg(test)] mod old;"),
-        (splicing.vite_config, "x({ a: 2, test: { b: ['}'] } })", "x({ a: 1, test: { c: {} } })", "x({ a: 2, test: { c: {} } })"),
+        ("pyproject.toml", "[project]\nv = 2\n[tool.pytest.ini_options]\nx = 2\n[z]\n", "[tool.pytest.ini_options]\r\nx = 1\r\n", "[project] v = 2 [z] [tool.pytest.ini_options] x = 1"),
+        ("src/lib.rs", 'fn new() {}\n#[cfg(test)]\nmod t { fn a() { "}"; \'{\'; } }\nfn after() {}', "fn old() {}\n#[cfg(test)]\nmod old;", "fn new() {} fn after() {} #[cfg(test)] mod old;"),
+        ("vite.config.ts", "x({ a: 2, test: { b: ['}'] } })", "x({ a: 1, test: { c: {} } })", "x({ a: 2, test: { c: {} } })"),
     ],
 )  # fmt: skip
-def test_only_the_tests_part_of_a_file_is_swapped(splice, code, tests, expected):
+def test_only_the_tests_part_of_a_file_is_swapped(path, code, tests, expected):
+    splice = splice_for(path, "")
     assert splice(code, tests).split() == expected.split()
     assert splice(code, code) == code
 

@@ -15,7 +15,7 @@ from ..system.executor import Executor
 from ..taskfile.project_files import ProjectFiles
 from ..text import one_line, unique
 from ..verify import other_code
-from ..verify.declarations import for_protected
+from ..verify.claim import for_protected
 from ..verify.one_check import CheckRun
 from ..verify.run_checks import Checker
 from ..verify.spare import Spare

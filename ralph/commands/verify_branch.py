@@ -26,8 +26,7 @@ from ..system.host import processes
 from ..system.logs import Log
 from ..system.steps import Step, current_step
 from ..text import one_line, some, unique
-from ..verify.claim import Claim
-from ..verify.declarations import DECLARING_TRAILER
+from ..verify.claim import DECLARING_TRAILER, Claim
 from ..verify.detect import detect
 from ..verify.one_check import CheckRun
 from ..verify.ratchet import Known

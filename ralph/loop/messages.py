@@ -10,7 +10,7 @@ from ..state.records import WorkResult
 from ..state.settings import DEFAULT_COMMIT_FORMAT
 from ..state.task import Task
 from ..text import closing_nothing, one_line, unique
-from ..verify.declarations import DECLARING_TRAILER
+from ..verify.claim import DECLARING_TRAILER
 
 _LONGEST_CONVENTIONAL_SUBJECT = 100
 

@@ -15,23 +15,27 @@ from .results import Outcomes, having
 _MOST_NAMED = 10
 
 
-def find_shown(claim: Claim, runs: Sequence[CheckRun]) -> tuple[Shown, ...]:
+def shown_criteria(claim: Claim, runs: Sequence[CheckRun]) -> tuple[Shown, ...]:
     if not claim.evidence:
         return ()
     tests = ratchet.merged(run.outcomes for run in runs)
     checks: Outcomes = {run.check.label: "passed" if _has_passed_whole(run) else "failed" for run in runs}
-    passed_before = {
-        *claim.passed_before,
-        *having("passed", ratchet.merged(each.outcomes for each in claim.before.values())),
-    }
-    found = []
+    before = ratchet.merged(each.outcomes for each in claim.before.values())
+    passed_before = {*claim.passed_before, *having("passed", before)}
+    shown = []
     for number, text in enumerate(claim.criteria, 1):
         names = [name for each in claim.evidence if each.criterion == number for name in each.tests]
-        meant = [_meant_by(name, tests, checks) for name in names]
-        if meant and all("passed" in each.values() and "failed" not in each.values() for each in meant):
-            by = unique(name for each in meant for name in having("passed", each))[:_MOST_NAMED]
-            found.append(Shown(text, by, tuple(name for name in by if name in passed_before)))
-    return tuple(found)
+        if passed := _passed_evidence(names, tests, checks):
+            shown.append(Shown(text, passed, tuple(name for name in passed if name in passed_before)))
+    return tuple(shown)
+
+
+def _passed_evidence(names: Sequence[str], tests: Outcomes, checks: Outcomes) -> tuple[str, ...]:
+    """Returns the tests and checks that the names stand for, or none if any name is unknown, skipped or failed."""
+    meant = [_meant_by(name, tests, checks) for name in names]
+    if not all("passed" in each.values() and "failed" not in each.values() for each in meant):
+        return ()
+    return unique(name for each in meant for name in having("passed", each))[:_MOST_NAMED]
 
 
 def _has_passed_whole(run: CheckRun) -> bool:
@@ -39,7 +43,7 @@ def _has_passed_whole(run: CheckRun) -> bool:
 
 
 def _meant_by(name: str, tests: Outcomes, checks: Outcomes) -> Outcomes:
-    """The closest reading counts: `test_add` does not also mean `test_add_tax`."""
+    """Returns what matches the name most closely: `test_add` does not also mean `test_add_tax`."""
     for exact in (checks, tests):
         if name in exact:
             return {name: exact[name]}

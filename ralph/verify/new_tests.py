@@ -8,10 +8,10 @@ from functools import cache
 
 from . import ratchet
 from .claim import Claim
-from .conventions import PROGRAM, runs_no_tests
+from .conventions import PROGRAM
 from .one_check import CheckRun
 from .results import function_name, having, is_broken
-from .scripts import expand_command
+from .scripts import expand_command, runs_no_tests
 from .spare import Spare
 from .split import Edit, Split
 
@@ -21,36 +21,43 @@ _IMPORT = re.compile(r"""^(import|from|use|source)\b|\b(require|import)\(['"]|^\
 
 
 async def find_proof(claim: Claim, split: Split, runs: Sequence[CheckRun], spare: Spare) -> list[str]:
-    """Returns the tests or checks that prove it. The first check that gives any is enough."""
+    """Returns the tests or checks that prove the work. The first check that gives any is enough."""
     passed = [run for run in runs if run.result.passed and not run.ran_no_test]
     for run in sorted(passed, key=lambda run: not run.is_per_test):
-        found = await (_by_tests if run.is_per_test else _by_exit_status)(claim, split, run, spare)
+        if run.is_per_test:
+            found = await _by_tests(claim, split, run, spare) or await _by_data(claim, split, run, spare)
+        else:
+            found = await _by_exit_status(claim, split, run, spare)
         if found:
             return found[:_MOST_NAMED]
     return []
 
 
 async def _by_tests(claim: Claim, split: Split, run: CheckRun, spare: Spare) -> list[str]:
-    passing, before = having("passed", run.outcomes), claim.outcomes_before(run.check)
-    new = [test for test in passing if before and before.get(test) != "passed"]
-    moved = ratchet.moves((test for test in before if test not in run.outcomes), new).values()
-    written = {*new, *_edited(split, passing)}.difference(moved)
-    candidates = [test for test in passing if test in written or claim.was_red(test, run.check)]
+    """Returns the new or changed tests that fail on the old code."""
+    candidates = _new_or_changed_tests(claim, split, run)
     if in_new_code := [test for test in candidates if split.is_in_new_code(test)]:
         return in_new_code
-    # Any test may read new data. One that only fails to load has not got as far as that.
-    has_new_data = any(edit.kind == "support" and not PROGRAM.search(edit.path) for edit in split.edits)
-    for only in ([candidates] if candidates else []) + ([[]] if has_new_data else []):
-        old = await spare.run(_TITLE, run.check, claim.work.base, split.new_tests(), only)
-        did_not_start = not (old.tests.is_reported or old.result.passed or old.is_cut_short)
-        failing = [test for test in only if did_not_start or is_broken(test, old.outcomes)]
-        failing += [test for test in passing if not only and old.outcomes.get(test) == "failed"]
-        if failing and await spare.works_like_the_workspace(run, claim.work, failing):
-            return failing
-    return []
+    if not candidates:
+        return []
+    old = await spare.run(_TITLE, run.check, claim.work.base, split.new_tests(), candidates)
+    did_not_start = not (old.tests.is_reported or old.result.passed or old.is_cut_short)
+    failing = [test for test in candidates if did_not_start or is_broken(test, old.outcomes)]
+    return failing if failing and await spare.works_like_the_workspace(run, claim.work, failing) else []
+
+
+async def _by_data(claim: Claim, split: Split, run: CheckRun, spare: Spare) -> list[str]:
+    """Returns the tests that fail on the old code with the work's test data. Any test may read that, so all run."""
+    if not any(edit.kind == "support" and not PROGRAM.search(edit.path) for edit in split.edits):
+        return []
+    old = await spare.run(_TITLE, run.check, claim.work.base, split.new_tests())
+    # A test that only fails to load has not got as far as the data.
+    failing = [test for test in having("passed", run.outcomes) if old.outcomes.get(test) == "failed"]
+    return failing if failing and await spare.works_like_the_workspace(run, claim.work, failing) else []
 
 
 async def _by_exit_status(claim: Claim, split: Split, run: CheckRun, spare: Spare) -> list[str]:
+    """Returns the check itself if it proves the work, for a check that names no tests."""
     label = run.check.label
     if not split.edits:  # then the old code with the new tests is what was seen before the work
         return [label] if claim.work.paths and label in claim.failed_before else []
@@ -64,14 +71,23 @@ async def _by_exit_status(claim: Claim, split: Split, run: CheckRun, spare: Spar
     return [label] if has_failed and await spare.works_like_the_workspace(run, claim.work) else []
 
 
+def _new_or_changed_tests(claim: Claim, split: Split, run: CheckRun) -> list[str]:
+    """Returns the passing tests that could be proof: those that are new, edited, or were red before."""
+    passing, before = having("passed", run.outcomes), claim.outcomes_before(run.check)
+    new = [test for test in passing if before and before.get(test) != "passed"]
+    moved = ratchet.moves((test for test in before if test not in run.outcomes), new).values()
+    written = {*new, *_edited(split, passing)}.difference(moved)
+    return [test for test in passing if test in written or claim.was_red(test, run.check)]
+
+
 def _edited(split: Split, tests: Iterable[str]) -> Iterator[str]:
     """Yields the tests whose own lines are new. Those of a test that has only moved are not."""
     old_text = "\n".join(edit.old_text for edit in split.edits if edit.kind == "tests")
     lines_of = cache(_lines_of)
     for test in tests:
-        if holder := split.holder_of(test):
+        if edit := split.edit_with(test):
             name = function_name(test)
-            if not lines_of(name, holder.new_text) <= lines_of(name, old_text):
+            if not lines_of(name, edit.new_text) <= lines_of(name, old_text):
                 yield test
 
 
@@ -82,5 +98,6 @@ def _lines_of(name: str, text: str) -> set[str]:
 
 
 def _adds_more_than_imports(edit: Edit) -> bool:
+    """A new import alone fails on the old code too, and yet tests nothing."""
     added = set(map(str.strip, edit.new_text.splitlines())).difference(map(str.strip, edit.old_text.splitlines()), [""])
     return not edit.new_text or not all(map(_IMPORT.search, added))

@@ -18,8 +18,8 @@ from ..text import one_line, some, unique
 from ..workspace.workspace import Workspace
 from . import ratchet
 from .builds import Builds
+from .claim import Objection
 from .collisions import Turns, looks_like_a_collision
-from .declarations import Objection
 from .one_check import CheckRun, CheckRunner, Place
 from .ratchet import Tolerance
 from .results import failures, having

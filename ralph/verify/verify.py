@@ -14,11 +14,13 @@ from ..text import one_line, some, unique
 from ..workspace.secrets import masked
 from ..workspace.slot_pool import SlotPool
 from ..workspace.workspace import Workspace, WorkTree
-from . import criteria, new_tests, old_tests, other_code, ratchet
-from .claim import Claim
+from . import other_code, ratchet
+from .claim import Claim, Objection, for_protected
 from .conventions import MANIFEST
-from .declarations import Objection, for_protected, is_declared
+from .criteria import shown_criteria
 from .missing import missing_program
+from .new_tests import find_proof
+from .old_tests import Findings, run_old_tests
 from .one_check import CheckRun
 from .results import failures, having
 from .run_checks import Checker
@@ -35,68 +37,72 @@ _MOST_GONE_TESTS = 500
 
 
 class Checked(NamedTuple):
+    """A verdict, and what led to it."""
+
     work: Work  # as the checks have left it
     verdict: Verdict
     runs: Sequence[CheckRun] = ()
     missing_programs: Mapping[str, str] = {}  # by the check that failed for lack of it
     undeclared: Sequence[Objection] = ()
 
+    def rejected(self, problem: str) -> Checked:
+        return self._replace(verdict=Verdict(self.work.commit, problem=problem))
+
 
 async def verify(claim: Claim, workspace: Workspace, checker: Checker, slots: SlotPool | None) -> Checked:
-    """The workspace holds the work. Without `slots`, Ralph cannot see what has changed, and only runs the checks."""
+    """Judges the work that the workspace holds. Steps 2 and 3 need `slots`, in which to mix old and new files."""
     spare = Spare(slots, workspace, checker) if slots and isinstance(workspace, WorkTree) else None
-    split = await split_work(claim, workspace)
-    checked = await _run_checks(claim, split, workspace, checker, spare)
-    flags = []
-    if checked.work.commit != claim.work.commit and not checked.verdict.problem:
-        if claim.occasion == "queued":
-            return _rejected(checked, "Its checks change it.")
-        checker.recorder.say(f"  {claim.subject} was changed by its checks, so they run again")
-        claim = claim._replace(work=checked.work)
-        split = await split_work(claim, workspace)
-        checked = await _run_checks(claim, split, workspace, checker, spare)
-        if checked.work.commit != claim.work.commit:
-            flags.append(
-                Flag(
-                    "checks",
-                    "The checks change its files each time they run, so its commit is not quite what they saw.",
-                )
-            )
-            claim = claim._replace(work=checked.work)
+
+    # 1. The checks pass.
+    split, checked = await _run_checks_until_unchanged(claim, workspace, checker, spare)
     if checked.verdict.problem:
         return checked
-
-    runs, changed_tests, proof = checked.runs, old_tests.Findings([], [], []), claim.proof
+    claim, runs = claim._replace(work=checked.work), checked.runs
     if spare:
         await other_code.refuse_servers(runs, spare, claim.work.commit)
-        changed_tests = await old_tests.compare(claim, split, runs, spare)
-    if undeclared := [each for each in changed_tests.objections if not is_declared(each, claim.declared)]:
-        problem = f"{checker.reject(undeclared, claim.occasion, claim.subject)}\n{_HOW_TO_DECLARE}"
-        return _rejected(checked._replace(undeclared=undeclared), problem)
-    if spare and proof is None:
-        proof = await new_tests.find_proof(claim, split, runs, spare)
 
-    flags += [*_flags_on_runs(claim, runs), *_flags_on_changes(claim.work, split), *changed_tests.flags]
-    verdict = Verdict(
-        commit=claim.work.commit,
-        checks=tuple(run.check.label for run in runs),
-        passed=tuple(run.check.label for run in runs if run.result.passed and not run.ran_no_test),
-        unenforced=tuple(run.check.label for run in runs if not run.result.passed),
-        flags=unique(
-            [*flags, *(Flag("declared", f"{each}, as declared.", (each.path,)) for each in changed_tests.objections)]
-        ),
-        gone_tests=unique(changed_tests.gone)[:_MOST_GONE_TESTS],
-        proof=tuple(proof or ()),
-        criteria=criteria.find_shown(claim, runs),
-        owed=unique(test for run in runs for test in _owed(claim, split, run)),
-    )
-    return checked._replace(verdict=verdict)
+    # 2. The old tests hold on the new code, or the author has declared which do not.
+    findings = await run_old_tests(claim, split, runs, spare) if spare else Findings()
+    if undeclared := [each for each in findings.objections if not each.is_declared(claim.declared)]:
+        problem = checker.reject(undeclared, claim.occasion, claim.subject)
+        return checked._replace(undeclared=undeclared).rejected(f"{problem}\n{_HOW_TO_DECLARE}")
+
+    # The work is verified by now. The last two steps only decide whether it is also proved.
+    # 3. A new test fails on the old code.
+    proof = await find_proof(claim, split, runs, spare) if spare and claim.proof is None else claim.proof
+
+    # 4. The tests that the author names for each criterion have passed.
+    criteria = shown_criteria(claim, runs)
+
+    verdict = _passing_verdict(claim, split, checked, findings)
+    return checked._replace(verdict=verdict._replace(proof=tuple(proof or ()), criteria=criteria))
+
+
+async def _run_checks_until_unchanged(
+    claim: Claim, workspace: Workspace, checker: Checker, spare: Spare | None
+) -> tuple[Split, Checked]:
+    """A check may change files, as a formatter does. That becomes part of the work, and the checks run once more."""
+    split = await split_work(claim, workspace)
+    first = await _run_checks(claim, split, workspace, checker, spare)
+    if first.verdict.problem or first.work.commit == claim.work.commit:
+        return split, first
+    if claim.occasion == "queued":
+        return split, first.rejected("Its checks change it.")
+
+    checker.recorder.say(f"  {claim.subject} was changed by its checks, so they run again")
+    claim = claim._replace(work=first.work)
+    split = await split_work(claim, workspace)
+    second = await _run_checks(claim, split, workspace, checker, spare)
+    if second.verdict.problem or second.work.commit == claim.work.commit:
+        return split, second
+    flag = Flag("checks", "The checks change its files each time they run, so its commit is not quite what they saw.")
+    return split, second._replace(verdict=second.verdict._replace(flags=(flag,)))
 
 
 async def _run_checks(
     claim: Claim, split: Split, workspace: Workspace, checker: Checker, spare: Spare | None
 ) -> Checked:
-    """The verdict says no more than what is wrong, if anything is."""
+    """Runs the checks once. The verdict says no more than what is wrong, if anything is."""
     work = claim.work
     if flaws := await _conflict_markers(split, workspace) + await _added_secrets(claim, split, workspace):
         return Checked(work, Verdict(work.commit, problem=checker.reject(flaws, claim.occasion, claim.subject)))
@@ -106,7 +112,7 @@ async def _run_checks(
         return found.difference(claim.must_pass)
 
     async def red_without_the_work(run: CheckRun) -> set[str]:
-        """Others may have changed the project since it was last measured."""
+        """Returns the tests that fail on the base too, which others may have changed since it was measured."""
         if not spare or (claim.is_before_of_base and run.check.label in claim.before):
             return set()
         base = await spare.run_on_base(run.check, work)
@@ -125,19 +131,15 @@ async def _run_checks(
     missing = {
         run.check.label: name
         for run in failed
-        if (name := missing_program(run, workspace.folder, split.reach_before([run.check.target]).text))
+        if (name := missing_program(run, workspace.folder, split.expand_before([run.check.target]).text))
     }
     return Checked(checked, Verdict(checked.commit, problem=problem), runs, missing)
 
 
-def _rejected(checked: Checked, problem: str) -> Checked:
-    return checked._replace(verdict=Verdict(checked.work.commit, problem=problem))
-
-
 async def _conflict_markers(split: Split, workspace: Workspace) -> list[Objection]:
-    """The tests of a tool that merges files may well hold some, so the tests' side is left out."""
+    """Finds added conflict markers in the code. Tests may hold some, as those of a tool that merges files do."""
     objections = []
-    for path, old, new in split.of_code:
+    for path, old, new in split.code_changes:
         file = workspace.folder / path
         if is_regular_file(new) and file.is_file() and file.stat().st_size <= _MOST_BYTES_WITH_MARKERS:
             markers = len(_CONFLICT_MARKER.findall(file.read_bytes()))
@@ -147,6 +149,7 @@ async def _conflict_markers(split: Split, workspace: Workspace) -> list[Objectio
 
 
 async def _added_secrets(claim: Claim, split: Split, workspace: Workspace) -> list[Objection]:
+    """Finds secret values that the work adds to a file or its name."""
     if not claim.secrets:
         return []
     contents = await workspace.contents(
@@ -168,7 +171,7 @@ async def _added_secrets(claim: Claim, split: Split, workspace: Workspace) -> li
 
 
 def _owed(claim: Claim, split: Split, run: CheckRun) -> list[str]:
-    """Returns the failing tests that the work adds ahead of their code."""
+    """Returns the failing tests that the work adds ahead of their code, for later work to make pass."""
     if split.has_code or not (split.edits and claim.may_add_red_tests and run.check.ratchet and run.is_per_test):
         return []
     before = claim.outcomes_before(run.check)
@@ -176,10 +179,27 @@ def _owed(claim: Claim, split: Split, run: CheckRun) -> list[str]:
     return [test for test in having("failed", run.outcomes) if test not in before and test not in old]
 
 
+def _passing_verdict(claim: Claim, split: Split, checked: Checked, findings: Findings) -> Verdict:
+    runs = checked.runs
+    flags = [*checked.verdict.flags, *_flags_on_runs(claim, runs), *_flags_on_changes(claim.work, split)]
+    declared = [Flag("declared", f"{each}, as declared.", (each.path,)) for each in findings.objections]
+    return Verdict(
+        commit=claim.work.commit,
+        checks=tuple(run.check.label for run in runs),
+        passed=tuple(run.check.label for run in runs if run.result.passed and not run.ran_no_test),
+        unenforced=tuple(run.check.label for run in runs if not run.result.passed),
+        flags=unique([*flags, *findings.flags, *declared]),
+        gone_tests=unique(findings.gone)[:_MOST_GONE_TESTS],
+        owed=unique(test for run in runs for test in _owed(claim, split, run)),
+    )
+
+
 def _flags_on_runs(claim: Claim, runs: Sequence[CheckRun]) -> Iterator[Flag]:
     for run in runs:
         label = one_line(run.check.label)
-        if run.ran_no_test and run.check.label in claim.failed_before:
+        # A shared suite that has no tests yet would otherwise be flagged on every task.
+        is_shared = run.check.ratchet or run.check.label in claim.before
+        if run.ran_no_test and (not is_shared or run.check.label in claim.failed_before):
             yield Flag("checks", f"No test ran and passed in `{label}`, so that verifies nothing.")
         if run.is_red_otherwise and having("failed", claim.outcomes_before(run.check)):
             yield Flag("checks", f"`{label}` fails although no test does now. The cause may be this work.")

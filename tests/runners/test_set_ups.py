@@ -52,7 +52,7 @@ def test_pytest_behind_another_tool(project, wrapper):
 
 @pytest.mark.parametrize(
     ("name", "command"),
-    [("jest", "jest --ci --coverage=false --reporters=default"), ("vitest", "vitest run --globals --reporter=dot"), ("go", "go test -json ./..."), ("cargo", "cargo test --all-targets")],
+    [("jest", "jest --ci --coverage=false --reporters=default"), ("vitest", "vitest run --globals --reporter=dot"), ("go", "go test -count=1 ./..."), ("cargo", "cargo test --all-targets")],
 )  # fmt: skip
 def test_options_of_the_users_own(project, name, command):
     assert_proves_and_catches(project, start(project, name), "--test-cmd", command)
@@ -82,7 +82,7 @@ def test_the_packages_of_a_workspace_keep_their_tests_apart(project):
 
 @pytest.mark.parametrize(
     ("name", "command"),
-    [("node", "node --test --test-reporter=tap"), ("cargo", "cargo test -q"), ("pytest", "python3 -m pytest -p no:junitxml"), ("go", "go test ./... | head -99")],
+    [("node", "node --test --test-reporter=tap"), ("cargo", "cargo test -q"), ("pytest", "python3 -m pytest -p no:junitxml"), ("go", "go test ./... | head -99"), ("go", "go test -json ./...")],
 )  # fmt: skip
 def test_a_runner_that_cannot_report_counts_by_its_exit_status_with_a_notice(project, name, command):
     language = start(project, name, functions=FIXED)

@@ -6,10 +6,10 @@ import os
 import re
 import subprocess
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache
 
-from ...system import files, shell
+from ...system import shell
 from ...system.host import programs
 from ...system.paths import decoded
 from ..results import Results, TestOutcome
@@ -37,7 +37,7 @@ class GoTest(TestRunner):
         # A package is named only after its tests, and a test's verdict comes after what it printed.
         tests: list[tuple[str, TestOutcome, str]] = []
         printed = deque[str](maxlen=12)
-        for line in _plain_lines(run):
+        for line in run.output():
             if test := _TEST.match(line):
                 outcome = _OUTCOMES[test[1]]
                 tests.append((test[2], outcome, "\n".join(printed) if outcome == "failed" else ""))
@@ -58,19 +58,6 @@ def _add_package(
         results.add(package, *test)
     if has_failed and not any(outcome == "failed" for _, outcome, _ in tests):
         results.add(package, "", "failed", printed)
-
-
-def _plain_lines(run: Invocation) -> Iterator[str]:
-    """Yields the output as it is without -json, which wraps each line in an event and mixes the packages."""
-    by_package: dict[str, list[str]] = {}
-    for line in run.output():
-        event = files.json_or_none(line) if line.startswith('{"Time":') else None
-        if not isinstance(event, dict):
-            yield line
-        elif event.get("Action") == "output":
-            by_package.setdefault(str(event.get("Package")), []).append(str(event.get("Output")).rstrip("\n"))
-        elif "Test" not in event and event.get("Action") in ("pass", "fail", "skip"):
-            yield from by_package.pop(str(event.get("Package")), ())
 
 
 @cache
