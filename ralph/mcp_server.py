@@ -10,13 +10,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
-from .commands import rework
-from .commands import run_job as running
-from .commands import show_status as reading
-from .commands import show_work as review
-from .commands import start_job as registering
-from .commands import steer as control
+from .commands import rework, run_job, show_status, show_work, steer
 from .commands.location import Location
+from .commands.start_job import start
 from .errors import RalphError, refused_by
 from .report import views
 from .report.views import View
@@ -169,19 +165,18 @@ class Jobs(BaseModel):
 
 
 def _shortened(value: Any, limit: int) -> Any:
-    """Clients cap the size of a reply."""
+    """Cuts every text and list in a value, since clients cap the size of a reply."""
     if isinstance(value, dict):
         return {key: _shortened(item, limit) for key, item in value.items()}
     if isinstance(value, list):
         return [_shortened(item, limit) for item in value[:MOST_TASKS]]
-    return (
-        f"{value[:limit]}\n[cut short; the job's folder has the rest]"
-        if isinstance(value, str) and len(value) > limit
-        else value
-    )
+    if isinstance(value, str) and len(value) > limit:
+        return f"{value[:limit]}\n[cut short; the job's folder has the rest]"
+    return value
 
 
 def _capped(data: dict[str, Any]) -> dict[str, Any]:
+    """Fits a job's status into a reply. Of many tasks, those that need attention are kept."""
     tasks, urgency = data["tasks"], {"blocked": 0, "failed": 0, "running": 0, "partial": 1, "pending": 1}
     kept = {task["id"] for task in sorted(tasks, key=lambda task: urgency.get(task["status"], 2))[:MOST_TASKS]}
     statuses = [task["status"] for task in tasks]
@@ -204,7 +199,7 @@ def start_job(location: Location, **options: Any) -> Status:
     Give tasks_file (a prd.json or a Markdown task list), or input_documents (a spec, images or folders, which an
     agent splits into tasks), or only a title for a single task. validation_commands are what makes "done" verified.
     """
-    return _status(registering.start(location, None, convert_all(options)))
+    return _status(start(location, None, convert_all(options)))
 
 
 def resume_job(
@@ -225,16 +220,16 @@ def resume_job(
     or so instead of calling this again, and call get_result at the end. Blocked tasks get new attempts. Any job
     option given here replaces the stored one.
     """
-    iterations = None if max_iterations is None else convert("count", max_iterations, "max_iterations")
-    seconds = None if max_time is None else convert("duration", max_time, "max_time")
+    iterations = convert("count", max_iterations, "max_iterations")
+    seconds = convert("duration", max_time, "max_time")
     deadline = time.monotonic() + min(convert("duration", wait_seconds, "wait_seconds"), MOST_WAIT_SECONDS)
     call = Call(iterations, seconds, plan_only, retry, only or ())
-    view, so_far, _, notices = running.resume(location, convert_all(options), call, None)
-    location, before = location._replace(job_id=view.job.id), running.attempts(view.job) - so_far
+    view, so_far, _, notices = run_job.resume(location, convert_all(options), call, None)
+    location, before = location._replace(job_id=view.job.id), run_job.attempts(view.job) - so_far
     while view.runner and time.monotonic() < deadline:
         time.sleep(0.1)
-        view = reading.status(location)
-    return Resumed(**_capped(views.after_call(view, running.attempts(view.job) - before, notices)))
+        view = show_status.status(location)
+    return Resumed(**_capped(views.after_call(view, run_job.attempts(view.job) - before, notices)))
 
 
 def get_status(location: Location) -> Status:
@@ -243,7 +238,7 @@ def get_status(location: Location) -> Status:
     "resume": call resume_job. "unblock": read blocked_reason and the tasks' reasons, answer with add_note or use
     skip_task, then call resume_job (with retry, if the job failed). "none": it is over; call get_result.
     """
-    return _status(reading.status(location))
+    return _status(show_status.status(location))
 
 
 def get_result(location: Location) -> Result:
@@ -251,7 +246,7 @@ def get_result(location: Location) -> Result:
 
     Call it when the job is no longer running, and tell the user about unverified and flagged work.
     """
-    data = reading.result(location)
+    data = show_status.result(location)
     return Result(
         **{key: _shortened(value, 2000 if "latest" in key else _MOST_CHARACTERS) for key, value in data.items()}
     )
@@ -266,7 +261,7 @@ def add_note(
 
     With the task_id of a blocked task it is the answer, and reopens it. Then call resume_job, unless runner_alive.
     """
-    return _status(control.note(location, text, task_id))
+    return _status(steer.note(location, text, task_id))
 
 
 def skip_task(
@@ -275,12 +270,12 @@ def skip_task(
     done: Annotated[bool, Field(description="count it as done, on the user's word")] = False,
 ) -> Status:
     """Drop a task, or accept it as done. Either is reported as unverified, and frees the tasks that depend on it."""
-    return _status(control.skip(location, task_id, done))
+    return _status(steer.skip(location, task_id, done))
 
 
 def get_diff(location: Location, task_id: Annotated[str, Field(description="the task")]) -> TaskDiff:
     """What a task changed, file by file: its commits, and any work of it that has not landed. Long patches are cut."""
-    data = review.task_diff(location, task_id, 2 * _MOST_CHARACTERS)
+    data = show_work.task_diff(location, task_id, 2 * _MOST_CHARACTERS)
     return TaskDiff(**{**data, "file_count": len(data["files"]), "files": data["files"][:MOST_TASKS]})
 
 
@@ -293,7 +288,7 @@ def redo_task(
 
     Then call resume_job, unless runner_alive.
     """
-    return _status(rework.redo(location, task_id, text).view)
+    return _status(rework.redo(location, task_id, text))
 
 
 def revert_task(location: Location, task_id: Annotated[str, Field(description="the task")]) -> Reverted:
@@ -301,23 +296,23 @@ def revert_task(location: Location, task_id: Annotated[str, Field(description="t
 
     The job must not be running. Then call resume_job, which checks the branch without that work.
     """
-    view, _, dependents = rework.revert(location, task_id)
-    return Reverted(**_capped({**views.as_json(view), "dependents": list(dependents)}))
+    view, dependents = rework.revert(location, task_id)
+    return Reverted(**_capped({**views.as_json(view), "dependents": dependents}))
 
 
 def stop_job(location: Location) -> Status:
     """Pause a job: the runs in flight finish, and resume_job continues it later."""
-    return _status(control.stop(location))
+    return _status(steer.stop(location))
 
 
 def cancel_job(location: Location) -> Status:
     """End a job for good, and its processes at once. Its commits stay. To pause instead, use stop_job."""
-    return _status(control.cancel(location))
+    return _status(steer.cancel(location))
 
 
 def list_jobs(location: Location) -> Jobs:
     """The jobs of a workspace or state folder, newest first."""
-    return Jobs(**_shortened(reading.list_jobs(location), 300))
+    return Jobs(**_shortened(show_status.list_jobs(location), 300))
 
 
 def _argument(name: str, kind: Any, description: str, required: bool = False) -> inspect.Parameter:

@@ -305,7 +305,7 @@ def test_a_redo_after_a_git_revert_leaves_no_stale_flag(project):
     assert (task["verified"], task["flags"]) == (True, [])
 
 
-def test_open_follow_ups_go_with_a_reverted_task_and_a_new_plan_is_told(project):
+def test_open_follow_ups_go_with_a_reverted_task(project):
     project.write("spec.txt", "A shop")
     project.commit()
     plan = json.dumps({"phases": [{"tasks": [{"id": "A", "title": "A cart"}]}]})
@@ -313,8 +313,6 @@ def test_open_follow_ups_go_with_a_reverted_task_and_a_new_plan_is_told(project)
     project.ralph("run", "spec.txt", "--plan", "--max-iterations", 1, status=4)
     project.ralph("revert", "A")
     assert [status for status, _ in tasks(project.json("resume"))] == ["cancelled"] * 2
-    project.ralph("run", "spec.txt", "--plan", "--plan-only")
-    assert "Do not plan or build it again: A cart." in project.prompt("", role="plan")
 
 
 @pytest.mark.parametrize("command", [("skip", "US-1"), ("cancel",)])

@@ -7,13 +7,13 @@ import time
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..commands import mcp_advice
-from ..commands import show_status as reading
+from ..commands import show_status
 from ..commands.location import Location
 from ..errors import RalphError
 from ..report import summary, views
 from ..report.views import View
 from ..state.settings import SETTINGS, Call, convert, convert_all
+from ..system.install import mcp_advice
 from ..text import one_line, some
 from .terminal import Terminal
 
@@ -32,75 +32,15 @@ class Reply(NamedTuple):
     exit_status: int = 0
 
 
-def _location(args: Namespace) -> Location:
-    return Location(*(getattr(args, name, None) for name in ("workspace", "state_dir", "job")))
-
-
-def _is_file_name(word: object) -> bool:
-    return str(word).lower().endswith((".json", ".md"))
-
-
-def _given(args: Namespace) -> dict[str, Any]:
-    # In `run --review prd.json`, the file is not the name of a reviewer, nor after --only that of a task.
-    for option in ("review", "accept"):
-        if getattr(args, "file", "") is None and _is_file_name(getattr(args, option)):
-            args.file = getattr(args, option)
-            setattr(args, option, True)
-    if getattr(args, "file", "") is None and getattr(args, "only", None) and _is_file_name(args.only[-1]):
-        args.file = args.only.pop()
-    return convert_all({name: getattr(args, name, None) for name in SETTINGS})
-
-
-def _call(args: Namespace) -> Call:
-    limits = (("count", args.max_iterations, "--max-iterations"), ("duration", args.max_time, "--max-time"))
-    iterations, seconds = (None if limit[1] is None else convert(*limit) for limit in limits)
-    if args.only == []:
-        raise RalphError("usage", "--only needs the id of a task.")
-    return Call(iterations, seconds, args.plan_only, args.retry, args.only or ())
-
-
-def _status(view: View, lead: str = "") -> Reply:
-    return Reply(views.as_json(view), f"{lead}\n\n{views.as_text(view)}".lstrip())
-
-
-def _done(view: View, message: str) -> Reply:
-    """After a small change, the next step is all that is worth adding."""
-    going_on = (
-        [] if view.runner or view.job.over else [f"Go on: {view.job.command_line(summary.resume_words(view.job))}"]
-    )
-    return Reply(views.as_json(view), "\n".join([message, *going_on]))
-
-
-def _ended(ended: Ended, detached: bool = False) -> Reply:
-    job, data = ended.view.job, views.after_call(ended.view, ended.iterations, ended.notices)
-    if detached:
-        steps = {"Watch": "status --watch", "Output": "logs -f", "Stop": "stop"}
-        how = "\n".join([*ended.notices, *(f"{label}: {job.command_line(words)}" for label, words in steps.items())])
-        return Reply(
-            data, f"{job.id} is running in the background.\n{how}" if ended.view.runner else views.as_text(ended.view)
-        )
-    return Reply(data, f"\n{summary.final_summary(job)}", _exit_status(ended))
-
-
-def _exit_status(ended: Ended) -> int:
-    job = ended.view.job
-    if job.status in _EXIT_STATUS:
-        return _EXIT_STATUS[job.status]
-    if ended.signal:
-        return 128 + ended.signal
-    return 0 if job.stop_reason == "plan_only" else _WORK_LEFT
-
-
 def run(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import run_job as running
+    from ..commands import run_job
     from ..report import announcements
 
-    given, call = _given(args), _call(args)
+    location, given, call = _location(args), _given(args), _call(args)
     if not args.dry_run:
-        return _ended(
-            running.run(_location(args), args.file, given, call, None if args.detach else progress), args.detach
-        )
-    view, detected, command = running.dry_run(_location(args), args.file, given, call)
+        ended = run_job.run(location, args.file, given, call, None if args.detach else progress)
+        return _detached(ended) if args.detach else _ended(ended)
+    view, detected, command = run_job.dry_run(location, args.file, given, call)
     data = {
         **views.as_json(view),
         "checks": announcements.shared_check_labels(view.job, detected),
@@ -110,23 +50,22 @@ def run(args: Namespace, progress: Terminal) -> Reply:
 
 
 def resume(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import run_job as running
+    from ..commands import run_job
 
-    return _ended(
-        running.resume(_location(args), _given(args), _call(args), None if args.detach else progress), args.detach
-    )
+    ended = run_job.resume(_location(args), _given(args), _call(args), None if args.detach else progress)
+    return _detached(ended) if args.detach else _ended(ended)
 
 
 def start(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import start_job as registering
+    from ..commands import start_job
 
     given = _given(args)
-    view = registering.start(_location(args), args.file, given)
+    view = start_job.start(_location(args), args.file, given)
     return _status(view, "\n".join(["Registered.", *view.job.notices]))
 
 
 def status(args: Namespace, progress: Terminal) -> Reply:
-    view, shown = reading.status(_location(args)), None
+    view, shown = show_status.status(_location(args)), None
     location = _location(args)._replace(job_id=view.job.id)
     while args.watch and view.runner:
         progress.tick(view.job, view.runner)
@@ -135,22 +74,25 @@ def status(args: Namespace, progress: Terminal) -> Reply:
             progress.line(" | ".join(views.live_lines(view, 60)))
         shown = now
         time.sleep(0.5)
-        view = reading.status(location)
+        view = show_status.status(location)
     return _status(view)
 
 
 def result(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import show_work as review
+    location = _location(args)
+    if args.html is None and not args.task:
+        data = show_status.result(location)
+        return Reply(data, data["final_summary"])
+    from ..commands import show_work
 
-    data = reading.result(_location(args))
-    if args.html is not None:
-        path = review.write_html(_location(args), args.html)
-        return Reply({**data, "html_path": path}, f"Wrote {path}")
-    return Reply(*review.task_result(_location(args), args.task)) if args.task else Reply(data, data["final_summary"])
+    if args.html is None:
+        return Reply(*show_work.task_result(location, args.task))
+    path = show_work.write_html(location, args.html)
+    return Reply({**show_status.result(location), "html_path": path}, f"Wrote {path}")
 
 
 def list_jobs(args: Namespace, progress: Terminal) -> Reply:
-    data = reading.list_jobs(_location(args))
+    data = show_status.list_jobs(_location(args))
     width = max((len(job["job_id"]) for job in data["jobs"]), default=0)
     rows = (
         f"{'*' if j['current'] else ' '} {j['job_id']:{width}}  {j['status']:10} {one_line(j['title'])}"
@@ -160,10 +102,10 @@ def list_jobs(args: Namespace, progress: Terminal) -> Reply:
 
 
 def logs(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import show_logs as run_logs
+    from ..commands import show_logs
 
     kept = ""
-    for text in run_logs.read(_location(args), args.run, args.follow):
+    for text in show_logs.read(_location(args), args.run, args.follow):
         if args.json:
             kept = f"{kept}{text}\n"[-_MOST_JSON_LOG_CHARACTERS:]
         else:
@@ -174,31 +116,29 @@ def logs(args: Namespace, progress: Terminal) -> Reply:
 
 
 def stop(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import steer as control
+    from ..commands import steer
 
-    view = control.stop(_location(args))
+    view = steer.stop(_location(args))
     return _status(view, "It stops once the runs in flight have finished." if view.runner else "Nothing is running.")
 
 
 def cancel(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import steer as control
+    from ..commands import steer
 
-    return _status(control.cancel(_location(args)))
+    return _status(steer.cancel(_location(args)))
 
 
 def note(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import steer as control
+    from ..commands import steer
 
-    return _done(
-        control.note(_location(args), args.text, args.task),
-        "Noted for every later prompt" + (f" of {args.task}." if args.task else "."),
-    )
+    view = steer.note(_location(args), args.text, args.task)
+    return _done(view, "Noted for every later prompt" + (f" of {args.task}." if args.task else "."))
 
 
 def skip(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import steer as control
+    from ..commands import steer
 
-    view = control.skip(_location(args), args.task, args.done)
+    view = steer.skip(_location(args), args.task, args.done)
     if view.job.task(args.task).verified:
         return _done(view, f"{args.task} is completed again, as it was before you sent it back.")
     return _done(view, f"{'Accepted' if args.done else 'Skipped'} {args.task}; it is reported as unverified.")
@@ -207,23 +147,30 @@ def skip(args: Namespace, progress: Terminal) -> Reply:
 def redo(args: Namespace, progress: Terminal) -> Reply:
     from ..commands import rework
 
-    view, message, _ = rework.redo(_location(args), args.task, args.text or "")
-    return _done(view, message)
+    view = rework.redo(_location(args), args.task, args.text or "")
+    return _done(view, f"{view.job.task(args.task).id} is open again. It is worked on top of what the branch has now.")
 
 
 def revert(args: Namespace, progress: Terminal) -> Reply:
     from ..commands import rework
 
-    view, message, dependents = rework.revert(_location(args), args.task)
-    reply = _status(view, message)
-    return reply._replace(data={**reply.data, "dependents": list(dependents)})
+    view, dependents = rework.revert(_location(args), args.task)
+    task = view.job.task(args.task)
+    lines = [f"Reverted {task.id} in commit {task.commits[-1][:7]} on {view.job.options.branch}; it is now skipped."]
+    if dependents:
+        lines.append(f"These depend on it, and stay as they are: {some(dependents, 50)}.")
+    if issue := task.story.issue:
+        lines.append(f"If a pull request is open, run `ralph pr` again, so that it no longer closes #{issue}.")
+    lines.append("No check has run on the branch without it. Resuming runs them.")
+    data, text, _ = _status(view, "\n".join(lines))
+    return Reply({**data, "dependents": dependents}, text)
 
 
 def edit(args: Namespace, progress: Terminal) -> Reply:
     from ..commands import rework
 
-    view, message, _ = rework.edit(_location(args))
-    return _done(view, message)
+    view, is_changed = rework.edit(_location(args))
+    return _done(view, "The edit is accepted." if is_changed else "Nothing was changed.")
 
 
 def pr(args: Namespace, progress: Terminal) -> Reply:
@@ -236,14 +183,13 @@ def pr(args: Namespace, progress: Terminal) -> Reply:
 
 
 def clean(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import clean as cleaning
+    from ..commands import clean
 
-    removed, kept = cleaning.clean(_location(args), args.force, args.dry_run)
-    lines = [f"{'Would remove' if args.dry_run else 'Removed'} the {item.kind} {item.name}" for item in removed]
-    lines = [
-        *(lines or ["Nothing to remove."]),
-        *(f"Kept the {item.kind} {item.name}: {item.reason}." for item in kept),
-    ]
+    items = clean.clean(_location(args), args.force, args.dry_run)
+    removed, kept = [item for item in items if not item.reason], [item for item in items if item.reason]
+    verb = "Would remove" if args.dry_run else "Removed"
+    lines = [f"{verb} the {item.kind} {item.name}" for item in removed] or ["Nothing to remove."]
+    lines += [f"Kept the {item.kind} {item.name}: {item.reason}." for item in kept]
     data = {"removed": [item._asdict() for item in removed], "kept": [item._asdict() for item in kept]}
     return Reply(data, "\n".join(lines))
 
@@ -263,31 +209,22 @@ def verify(args: Namespace, progress: Terminal) -> Reply:
     return Reply(found._asdict(), "\n".join(lines), 0 if found.verified else 1)
 
 
-def _written(written: Written) -> Reply:
-    lines = [
-        *(f"Wrote {path}" for path in written.created),
-        *(f"Kept {path}" for path in written.kept),
-        *written.notices,
-    ]
-    return Reply(written._asdict(), "\n".join(lines))
-
-
 def init(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import init as setup
+    from ..commands import init
 
-    return _written(setup.init(_location(args), args.vendor))
+    return _written(init.init(_location(args), args.vendor))
 
 
 def skills(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import init as setup
+    from ..commands import init
 
-    return _written(setup.skills(_location(args), args.project))
+    return _written(init.skills(_location(args), args.project))
 
 
 def convert_prd(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands import init as setup
+    from ..commands import init
 
-    return _written(setup.convert(_location(args), args.file, args.output))
+    return _written(init.convert(_location(args), args.file, args.output))
 
 
 def doctor(args: Namespace, progress: Terminal) -> Reply:
@@ -300,9 +237,9 @@ def doctor(args: Namespace, progress: Terminal) -> Reply:
 
 
 def demo(args: Namespace, progress: Terminal) -> Reply:
-    from ..commands.demo import demo as run_demo
+    from ..commands import init
 
-    ended, commits = run_demo(progress)
+    ended, commits = init.demo(progress)
     reply, job = _ended(ended), ended.view.job
     closing = (
         f"\n## Commits in {job.workspace_path}\n\n{commits}\n\n"
@@ -330,3 +267,68 @@ HANDLERS = {
     "list": list_jobs,
     "convert": convert_prd,
 }
+
+
+def _location(args: Namespace) -> Location:
+    return Location(*(getattr(args, name, None) for name in ("workspace", "state_dir", "job")))
+
+
+def _is_file_name(word: object) -> bool:
+    return str(word).lower().endswith((".json", ".md"))
+
+
+def _given(args: Namespace) -> dict[str, Any]:
+    """Returns the job options that the command line gives."""
+    # In `run --review prd.json`, the file is not the name of a reviewer, nor after --only that of a task.
+    for option in ("review", "accept"):
+        if getattr(args, "file", "") is None and _is_file_name(getattr(args, option)):
+            args.file = getattr(args, option)
+            setattr(args, option, True)
+    if getattr(args, "file", "") is None and getattr(args, "only", None) and _is_file_name(args.only[-1]):
+        args.file = args.only.pop()
+    return convert_all({name: getattr(args, name, None) for name in SETTINGS})
+
+
+def _call(args: Namespace) -> Call:
+    iterations = convert("count", args.max_iterations, "--max-iterations")
+    seconds = convert("duration", args.max_time, "--max-time")
+    if args.only == []:
+        raise RalphError("usage", "--only needs the id of a task.")
+    return Call(iterations, seconds, args.plan_only, args.retry, args.only or ())
+
+
+def _status(view: View, lead: str = "") -> Reply:
+    return Reply(views.as_json(view), f"{lead}\n\n{views.as_text(view)}".lstrip())
+
+
+def _done(view: View, message: str) -> Reply:
+    """Replies to a small change, after which only the next step is worth showing."""
+    if not (view.runner or view.job.over):
+        message += f"\nGo on: {view.job.command_line(summary.resume_words(view.job))}"
+    return Reply(views.as_json(view), message)
+
+
+def _ended(ended: Ended) -> Reply:
+    job = ended.view.job
+    if job.status in _EXIT_STATUS:
+        status = _EXIT_STATUS[job.status]
+    elif ended.signal:
+        status = 128 + ended.signal
+    else:
+        status = 0 if job.stop_reason == "plan_only" else _WORK_LEFT
+    data = views.after_call(ended.view, ended.iterations, ended.notices)
+    return Reply(data, f"\n{summary.final_summary(job)}", status)
+
+
+def _detached(ended: Ended) -> Reply:
+    view, job = ended.view, ended.view.job
+    steps = {"Watch": "status --watch", "Output": "logs -f", "Stop": "stop"}
+    lines = [f"{job.id} is running in the background.", *ended.notices]
+    lines += [f"{label}: {job.command_line(words)}" for label, words in steps.items()]
+    text = "\n".join(lines) if view.runner else views.as_text(view)
+    return Reply(views.after_call(view, ended.iterations, ended.notices), text)
+
+
+def _written(written: Written) -> Reply:
+    lines = [f"Wrote {path}" for path in written.created] + [f"Kept {path}" for path in written.kept] + written.notices
+    return Reply(written._asdict(), "\n".join(lines))

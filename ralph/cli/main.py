@@ -8,9 +8,9 @@ import json
 import os
 import sys
 
-from ..commands import command, disk
 from ..errors import RalphError, refused_by
-from ..system.install import VERSION
+from ..system.host import disk
+from ..system.install import VERSION, command
 from ..text import printable
 
 _BUG = 70
@@ -44,8 +44,7 @@ def main() -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    from . import handlers as commands
-    from . import parser
+    from . import handlers, parser
     from .terminal import Terminal
 
     if arguments[:1] == ["--json"]:
@@ -56,7 +55,7 @@ def _dispatch(arguments: list[str]) -> int:
     args = parser.parse(arguments[0], arguments[1:])
     progress = Terminal(sys.stderr if args.json else sys.stdout, getattr(args, "quiet", False))
     try:
-        reply = commands.HANDLERS[arguments[0]](args, progress)
+        reply = handlers.HANDLERS[arguments[0]](args, progress)
     finally:
         progress.clear()
     if args.json:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from typing import TextIO
 
-from ..commands import programs
 from ..report.views import View, live_lines
 from ..state.job import Job
 from ..state.records import Runner, Tone
+from ..system.host import programs
 from ..text import printable
 
 _COLOURS = {"good": "32", "bad": "31", "notice": "33", "heading": "1"}
 
 
 def _clip(text: str, width: int) -> str:
-    """To a number of columns. A line that wrapped could not be erased again."""
+    """Cuts text to a number of columns, since a line that wrapped could not be erased again."""
     from unicodedata import east_asian_width
 
     used = 0

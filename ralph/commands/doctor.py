@@ -23,7 +23,7 @@ from ..system.host import programs
 from ..text import one_line
 from ..verify.detect import detect
 from .location import Location
-from .options import as_values, read_defaults, with_defaults
+from .options import read_options
 from .try_wrapper import try_wrapper
 
 _OLDEST_GIT = (2, 25)
@@ -57,10 +57,10 @@ def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
     """`given` has the job options that choose a shell, a sandbox or a launcher."""
     options = Options(**given)
     with contextlib.suppress(RalphError):  # `_project` reports that
-        options = Options(**with_defaults(read_defaults(location.workspace), given, None))
+        options = read_options(location.workspace, given)
     wrapper = list(_wrapper(location, options))
     local_agents = [] if options.launcher else list(_agents(needs_own_sandbox=not options.sandbox))
-    agents = [*local_agents, *(each for each in wrapper if each.name in ADAPTERS), *_custom_agent(location)]
+    agents = [*local_agents, *(each for each in wrapper if each.name in ADAPTERS), *_custom_agent(options)]
     wrapper = [each for each in wrapper if each.name not in ADAPTERS]
     if not any(finding.status == "ok" for finding in agents):
         agents.append(
@@ -125,13 +125,11 @@ def _agent(name: str, facts: Facts) -> list[Finding]:
     return [Finding(name, "ok", version), *advice]
 
 
-def _custom_agent(location: Location) -> Iterator[Finding]:
-    """Its command is not tried, since that would start an agent."""
-    with contextlib.suppress(RalphError):  # `_project` reports that
-        if read_defaults(location.workspace).get("agent_cmd"):
-            yield Finding(CUSTOM, "ok", "set in ralph.json")
-            return
-    if os.environ.get(custom.VARIABLE, "").strip():
+def _custom_agent(options: Options) -> Iterator[Finding]:
+    """A command of the user's is not tried, since that would start an agent."""
+    if options.agent_cmd:
+        yield Finding(CUSTOM, "ok", "set in ralph.json")
+    elif os.environ.get(custom.VARIABLE, "").strip():
         yield Finding(CUSTOM, "ok", f"set in {custom.VARIABLE}")
 
 
@@ -170,14 +168,14 @@ def _wrapper(location: Location, options: Options) -> Iterator[Finding]:
 def _project(location: Location) -> Iterator[Finding]:
     workspace = location.workspace
     try:
-        repository, defaults = find_repository(workspace), read_defaults(workspace)
+        repository, options = find_repository(workspace), read_options(workspace, {})
     except RalphError as error:
         yield Finding("project", "problem", str(error), "correct that first")
         return
     if not repository:
         yield Finding("project", "advice", "not a git repository, so nothing would be committed", "run `git init`")
-    configured = [*defaults.get("validate_cmd", ()), *defaults.get("test_cmd", ())]
-    if checks := [*configured, *(check.label for check in detect(workspace, Options(**as_values(defaults))))]:
+    detected = [check.label for check in detect(workspace, options)]
+    if checks := [*options.validate_cmd, *options.test_cmd, *detected]:
         yield Finding("checks", "ok", "; ".join(checks))
     else:
         yield Finding("checks", "advice", "none detected", "pass --validate-cmd, or give stories validateCommands")

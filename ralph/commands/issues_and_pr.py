@@ -8,14 +8,13 @@ from types import ModuleType
 from typing import Any, Callable, NamedTuple
 
 from ..errors import MissingExtras
-from ..report.views import View
 from ..state.folder import ISSUES_FOLDER, readable_jobs
 from ..system import files
 from ..system.paths import file_name
 from ..taskfile.entries import TaskFile
 from ..text import slug
 from .location import Location
-from .show_status import observe, observe_branch
+from .show_status import follow_branch, status
 from .steer import refuse_agents
 
 
@@ -39,9 +38,9 @@ def pull_request_for(location: Location) -> dict[str, Any]:
     github = _github("`ralph pr`")
     folder = location.find()
     refuse_agents(folder, "open a pull request")
-    job = observe_branch(observe(folder)).job
+    job = status(location).job
     others_on_branch = [
-        observe_branch(View(other)).job
+        follow_branch(other)
         for other in readable_jobs(folder.state)
         if other.id != job.id and other.options.branch == job.options.branch
     ]

@@ -23,10 +23,16 @@ from ..system.host import processes, programs
 from ..taskfile import json_text
 from ..text import one_line, some
 from ..verify.detect import is_replaced
-from .earlier_jobs import default_branch
+from .choose_job import default_branch, was_killed
+
+
+def read_options(workspace: Path, given: Mapping[str, Any], file: str | None = None) -> Options:
+    """Returns the options that the user has given, on top of those of ralph.json."""
+    return with_defaults(read_defaults(workspace), given, file)
 
 
 def read_defaults(workspace: Path) -> dict[str, Any]:
+    """Returns the options of ralph.json by their names, in the form in which a job stores them."""
     path = workspace / "ralph.json"
     if not path.exists():
         return {}
@@ -47,32 +53,20 @@ def read_defaults(workspace: Path) -> dict[str, Any]:
     return defaults
 
 
-def _advice_on_key(key: str) -> str:
-    if key.replace("-", "_") in (*Call._fields, "detach", "quiet", "dry_run"):
-        return "that option holds for one call, so give it on the command line."
-    close = difflib.get_close_matches(key[:50], [name.replace("_", "-") for name in SETTINGS], 1)
-    return f"did you mean {close[0]}?" if close else "the keys are the job options of `ralph run --help`."
-
-
-def as_values(defaults: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in defaults.items()}
-
-
-def with_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any], file: str | None) -> dict[str, Any]:
-    """A task file that is given outranks the issues of ralph.json."""
-    values = as_values(defaults)
-    if file or given.get("tasks"):
+def with_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any], file: str | None) -> Options:
+    values = _with_tuples(defaults)
+    if file or given.get("tasks"):  # a task file that is given outranks the issues of ralph.json
         values.pop("issues", None)
-    return {**values, **given}
+    return Options(**{**values, **given})
 
 
-def update(job: Job, given: Mapping[str, Any], repository: Repository | None, reread_defaults: bool) -> None:
-    """Options given again win. So do keys of ralph.json that the user has changed since the last call."""
+def update(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
+    """Gives an existing job the options of this call, and the keys of ralph.json that changed since the last."""
     changes: dict[str, Any] = {}
-    if reread_defaults:
+    if not was_killed(job):  # or ralph.json may hold an agent's edit, which recovery has yet to undo
         defaults, unset = read_defaults(Path(job.workspace_path)), Options(commit=job.options.commit)
         edited = [name for name in {*defaults, *job.defaults} if defaults.get(name) != job.defaults.get(name)]
-        changes = as_values({name: defaults.get(name, getattr(unset, name)) for name in edited if name in SETTINGS})
+        changes = _with_tuples({name: defaults.get(name, getattr(unset, name)) for name in edited if name in SETTINGS})
         job.defaults = defaults
     if given.get("in_place"):  # it is what a job that blocked on its slots is told to try
         changes.update(parallel=1, worktree=False)
@@ -86,7 +80,37 @@ def update(job: Job, given: Mapping[str, Any], repository: Repository | None, re
             setattr(job.options, name, value)
     if {"validate_cmd", "test_cmd"} & {*changes, *given}:
         _drop_replaced_checks(job)
-    settle(job, given, repository)
+    complete(job, given, repository)
+
+
+def complete(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
+    """Fills in what follows from the options, and refuses those that cannot work together."""
+    options = job.options
+    confine_issues(job)
+    agents = _choose_agents(job, given)
+    _check_paths(options)
+    check_wrapper(options, Path(job.workspace_path))
+    _choose_branch(job, repository)
+    _choose_place(job, given, repository)
+    if options.plan and options.tasks:
+        raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
+    plans_by_default = bool(job.inputs) and agents[0].name != CUSTOM
+    plans = plans_by_default if options.plan is None else options.plan
+    if not (job.tasks or plans):
+        _make_one_task(job)
+    job.command = install.command()
+    job.location_flag = _location_flag(job)
+
+
+def _advice_on_key(key: str) -> str:
+    if key.replace("-", "_") in (*Call._fields, "detach", "quiet", "dry_run"):
+        return "that option holds for one call, so give it on the command line."
+    close = difflib.get_close_matches(key[:50], [name.replace("_", "-") for name in SETTINGS], 1)
+    return f"did you mean {close[0]}?" if close else "the keys are the job options of `ralph run --help`."
+
+
+def _with_tuples(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in defaults.items()}
 
 
 def _drop_replaced_checks(job: Job) -> None:
@@ -99,36 +123,25 @@ def _drop_replaced_checks(job: Job) -> None:
     )
 
 
-def settle(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
-    """Fills in what follows from the options, and refuses those that cannot work together."""
+def _choose_agents(job: Job, given: Mapping[str, Any]) -> list[Agent]:
     options = job.options
-    confine_issues(job)
-    if (
-        given.get("agent_cmd")
-        and "agent" not in given
-        and CUSTOM not in f"{options.agent} {options.review} {options.escalate} {options.accept}"
-    ):
+    is_custom_named = CUSTOM in f"{options.agent} {options.review} {options.escalate} {options.accept}"
+    if given.get("agent_cmd") and "agent" not in given and not is_custom_named:
         options.agent = ""  # a command given now outranks an agent that was named before
     agents = parse_agents(options.agent or _default_agent(job))
     job.agent = ",".join(map(str, agents))
-    _check_agents(
-        options,
-        agents + [agent for names in (options.escalate, job.acceptor) if names for agent in parse_agents(names)],
-    )
-    _check_globs(options)
-    if not (options.launcher or programs.find_shell(options.shell)):
-        raise _conflict(f"--shell names `{one_line(options.shell)}`, which is no program on this machine")
-    check_wrapper(options, Path(job.workspace_path))
-    _settle_branch(job, repository)
-    _settle_place(job, given, repository)
-    if options.plan and options.tasks:
-        raise _conflict("--plan splits inputs into tasks, and this job has a task file; use one or the other")
-    plans_by_default = bool(job.inputs) and agents[0].name != CUSTOM
-    plans = plans_by_default if options.plan is None else options.plan
-    if not (job.tasks or plans):
-        _make_one_task(job)
-    job.command = install.command()
-    job.location_flag = _location_flag(job)
+    others = [agent for names in (options.escalate, job.acceptor) if names for agent in parse_agents(names)]
+    _check_agents(options, agents + others)
+    return agents
+
+
+def _default_agent(job: Job) -> str:
+    if job.options.agent_cmd or os.environ.get(custom.VARIABLE) or job.agent == CUSTOM:
+        return CUSTOM
+    installed = [
+        name for name, adapter in ADAPTERS.items() if adapter.FACTS.program and programs.find(adapter.FACTS.program)
+    ]
+    return job.agent if job.agent in installed else next(iter(installed or ADAPTERS))
 
 
 def _check_agents(options: Options, workers: list[Agent]) -> None:
@@ -145,14 +158,16 @@ def _check_agents(options: Options, workers: list[Agent]) -> None:
             raise _conflict(f"{agent.name} refuses --permissions full as root; use standard, or run as another user")
 
 
-def _check_globs(options: Options) -> None:
+def _check_paths(options: Options) -> None:
+    if not (options.launcher or programs.find_shell(options.shell)):
+        raise _conflict(f"--shell names `{one_line(options.shell)}`, which is no program on this machine")
     for name, patterns in (("--copy", options.copy), ("--test-report", options.test_report)):
         for pattern in patterns:
             if Path(pattern).anchor or ".." in Path(pattern).parts:
                 raise _conflict(f"{name} takes a path inside the project, from its folder, not {one_line(pattern)}")
 
 
-def _settle_branch(job: Job, repository: Repository | None) -> None:
+def _choose_branch(job: Job, repository: Repository | None) -> None:
     options = job.options
     if options.worktree and not options.commit:
         raise _conflict("--worktree needs commits, and so a git repository and no --no-commit")
@@ -167,19 +182,23 @@ def _settle_branch(job: Job, repository: Repository | None) -> None:
         raise _conflict(f"'{one_line(options.branch)}' is not a valid branch name; change branchName or --branch")
 
 
-def _settle_place(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
-    options = job.options
-    # Only the job's private store has such work, and it stands on uncommitted files.
-    private = [task.id for task in job.tasks if task.work and task.is_under_way and not task.work.ref]
-    is_tied = bool(private) and job.older_work is None
-    if is_tied and job.is_in_place and given.get("in_place") is False:
-        raise _conflict(f"{some(private)} has unfinished work in your folder; finish or skip that first")
-    if is_tied and not job.is_in_place and given.get("commit"):
-        raise _conflict(f"{some(private)} has unfinished work that began without commits; finish or skip that first")
-    job.is_in_place = options.in_place or not repository or (is_tied and job.is_in_place)
+def _choose_place(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
+    """Decides whether agents work in slots or in the user's folder. Work that no ref holds cannot change its place."""
+    options, tied = job.options, _tasks_with_uncommitted_base(job)
+    if tied and job.is_in_place and given.get("in_place") is False:
+        raise _conflict(f"{some(tied)} has unfinished work in your folder; finish or skip that first")
+    if tied and not job.is_in_place and given.get("commit"):
+        raise _conflict(f"{some(tied)} has unfinished work that began without commits; finish or skip that first")
+    job.is_in_place = options.in_place or not repository or (bool(tied) and job.is_in_place)
     if job.is_in_place and (options.worktree or options.parallel > 1):
         option = "--worktree" if options.worktree else "--parallel"
         raise _conflict(f"{option} needs slots, and so a git repository and no --in-place")
+
+
+def _tasks_with_uncommitted_base(job: Job) -> list[str]:
+    if job.older_work is not None:
+        return []
+    return [task.id for task in job.tasks if task.work and task.is_under_way and not task.work.ref]
 
 
 def _make_one_task(job: Job) -> None:
@@ -191,20 +210,11 @@ def _make_one_task(job: Job) -> None:
 
 
 def _location_flag(job: Job) -> str:
-    """What a command needs to find this job from the current folder."""
+    """Returns what a command needs to find this job from the current folder."""
     usual_state = os.path.join(os.getcwd(), DEFAULT_STATE_FOLDER)
     if (job.workspace_path, job.state_directory_path) == (os.getcwd(), usual_state):
         return ""
     return f" --state-dir {programs.quoted(job.state_directory_path)}"
-
-
-def _default_agent(job: Job) -> str:
-    if job.options.agent_cmd or os.environ.get(custom.VARIABLE) or job.agent == CUSTOM:
-        return CUSTOM
-    installed = [
-        name for name, adapter in ADAPTERS.items() if adapter.FACTS.program and programs.find(adapter.FACTS.program)
-    ]
-    return job.agent if job.agent in installed else next(iter(installed or ADAPTERS))
 
 
 def _conflict(message: str) -> RalphError:

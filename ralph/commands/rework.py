@@ -4,90 +4,50 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import RalphError
-from ..git.repository import Repository, call_git, find_repository, git_program
+from ..git.repository import call_git, find_repository, git_program
 from ..report.views import View
 from ..state import order, requests
 from ..state.folder import JobFolder
-from ..state.job import Job
-from ..state.job_lock import LockedJob, locking_work_tree
 from ..state.records import Request
 from ..state.store import Store
 from ..system import files, shell
 from ..system.host import programs
 from ..system.paths import decoded
 from ..taskfile import editing
-from ..text import one_line, some
-from . import steer as control
-from .detach import LogWatcher
+from ..text import one_line
+from . import steer
 from .location import Location
 from .show_status import observe
 
 
-class Reworked(NamedTuple):
-    view: View
-    message: str
-    dependents: tuple[str, ...] = ()
-
-
-def _find(location: Location, action: str) -> tuple[JobFolder, Job]:
-    folder = location.find()
-    control.refuse_agents(folder, action)
-    control.apply_waiting(folder)
-    job = folder.load()
-    job.refuse_if_cancelled()
-    return folder, job
-
-
-def redo(location: Location, task_id: str, text: str) -> Reworked:
-    folder, job = _find(location, "send a task back")
-    control.check_length(text)
-    view = control.send(folder, Request(requests.new_id(), "redo", task_id, text.strip()))
+def redo(location: Location, task_id: str, text: str) -> View:
+    folder = _find(location, "send a task back")
+    view = steer.send(folder, Request(requests.new_id(), "redo", task_id, text.strip()))
     Store(folder).make_current()
-    return Reworked(view, f"{job.task(task_id).id} is open again. It is worked on top of what the branch has now.")
+    return view
 
 
-def revert(location: Location, task_id: str) -> Reworked:
+def revert(location: Location, task_id: str) -> tuple[View, list[str]]:
+    """Returns the job, and the ids of the tasks that depend on the reverted one."""
     from ..loop import runner
 
-    folder, job = _find(location, "revert a task")
-    task_id, workspace = job.task(task_id).id, Location(job.workspace_path).workspace
-    repository = find_repository(workspace)
-    if not (job.options.commit and repository):
+    folder = _find(location, "revert a task")
+    job = folder.load()
+    task_id = job.task(task_id).id
+    if not (job.options.commit and find_repository(Location(job.workspace_path).workspace)):
         raise RalphError("no_commit", f"Job {job.id} makes no commits, so there is none to revert.")
-    users_branch = repository.branch()
-    with locking_work_tree(workspace, repository, folder.state) as lock:
-        locked = LockedJob(folder, repository, lock)
-    try:
-        runner.revert(locked, task_id, LogWatcher())
-    except RalphError as error:
-        raise RalphError(error.code, " ".join([str(error), *_switched(repository, users_branch)])) from None
+    runner.revert(steer.lock_job(folder), task_id, steer.LogWatcher())
     Store(folder).make_current()
     view = observe(folder)
-    task = view.job.task(task_id)
-    dependents = tuple(each.id for each in order.dependents(view.job, task))
-    lines = [f"Reverted {task.id} in commit {task.commits[-1][:7]}; it is now skipped."]
-    if dependents:
-        lines.append(f"These depend on it, and stay as they are: {some(dependents, 50)}.")
-    if task.story.issue:
-        lines.append(
-            f"If a pull request is open, run `ralph pr` again, so that it no longer closes #{task.story.issue}."
-        )
-    lines += _switched(repository, users_branch)
-    lines.append("No check has run on the branch without it. Resuming runs them.")
-    return Reworked(view, "\n".join(lines), dependents)
+    return view, [each.id for each in order.dependents(view.job, view.job.task(task_id))]
 
 
-def _switched(repository: Repository, users_branch: str) -> list[str]:
-    return [] if repository.branch() == users_branch else [f"Your checkout is now on {repository.branch()}."]
-
-
-def edit(location: Location) -> Reworked:
-    """The editor gets a copy, so that no agent, tick or invalid text ever meets another in the real file."""
-    folder, job = _find(location, "edit the job")
-    control.clean_up_after_a_kill(folder)
+def edit(location: Location) -> tuple[View, bool]:
+    """Opens a copy of the stories, so that the real file never holds invalid text. Also says whether they changed."""
+    folder = _find(location, "edit the job")
+    steer.clean_up_after_a_kill(folder)
     job = folder.load()
     if not job.tasks:
         raise RalphError("no_plan", f"Job {job.id} has no plan yet; make one with `ralph resume --plan-only`.")
@@ -99,26 +59,34 @@ def edit(location: Location) -> Reworked:
         files.write(draft, current)
     try:
         _open_editor(draft, Path(job.workspace_path))
-        view = _submit(folder, draft, files.read_user_text(original))
+        is_changed = _submit(folder, draft, files.read_user_text(original))
     except RalphError as error:
         kept = f"Your text is kept in {draft}. `ralph edit` opens it again; delete it to start afresh."
         raise RalphError(error.code, f"{error} {kept}") from None
     files.remove_folder(draft.parent)
-    return Reworked(view or observe(folder), "The edit is accepted." if view else "Nothing was changed.")
+    return observe(folder), is_changed
 
 
-def _submit(folder: JobFolder, draft: Path, original: str) -> View | None:
-    """None if there is no change."""
+def _find(location: Location, action: str) -> JobFolder:
+    folder = location.find()
+    steer.refuse_agents(folder, action)
+    steer.apply_waiting(folder)
+    folder.load().refuse_if_cancelled()
+    return folder
+
+
+def _submit(folder: JobFolder, draft: Path, original: str) -> bool:
+    """Hands the edited text to the job, and returns whether it differs from the original."""
     text = files.read_user_text(draft)
     if text == original:
-        return None
+        return False
     editing.validate(folder.load(), text, draft)
     request = Request(requests.new_id(), "edit", text=text, original=original)
-    view = control.send(folder, request)
+    view = steer.send(folder, request)
     if view.job.last_edit_id != request.id or view.job.edit_refusal:
         raise RalphError("edit_refused", view.job.edit_refusal or "The job has ended or changed meanwhile.")
     Store(folder).make_current()
-    return view
+    return True
 
 
 def _open_editor(path: Path, workspace: Path) -> None:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
+import os
 import shlex
+import sys
 import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..agents.clis import parse_agents
 from ..agents.clis.adapter import Launch
-from ..errors import RalphError
+from ..errors import RalphError, stopped_by
 from ..git.repository import Repository, find_repository
+from ..report import summary
 from ..report.views import View
 from ..state import order, requests, transitions
 from ..state.folder import JobFolder, job_folders
@@ -19,15 +25,20 @@ from ..state.job import Job, Watcher
 from ..state.job_lock import LockedJob, locking_work_tree
 from ..state.settings import Call
 from ..state.store import Store
-from ..taskfile import adopt as stories
+from ..system import files, install
+from ..system.host import disk, programs
+from ..taskfile.adopt import adopt
 from ..verify.detect import detect
-from . import detach as background
-from . import options
-from . import start_job as registering
-from . import steer as control
-from .choose_job import choose
+from . import options, start_job, steer
+from .choose_job import choose, earlier_jobs, was_killed
 from .location import Location
-from .show_status import observe, observe_branch
+from .show_status import follow_branch, observe
+from .start_job import Draft
+
+_NOT_ON_ITS_OWN = (
+    "The program that started Ralph lets nothing outlive it, so the job may stop when that one ends. "
+    "No work is lost: resume it then, or run it from a terminal of its own."
+)
 
 
 class Ended(NamedTuple):
@@ -44,34 +55,35 @@ class Preview(NamedTuple):
 
 
 def run(location: Location, file: str | None, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
-    """Without a watcher, the job goes on in the background."""
+    """Works a new job for the file, or the one that it has already. With no watcher, that goes on in the background."""
     call = call._replace(retry=True)
     if location.job_id and not file:
         return resume(location, given, call, watcher)
     repository = find_repository(location.workspace)
     for each in job_folders(location.state):
         if requests.are_waiting(each) and each.load().status == "completed":
-            control.apply_waiting(each)
+            steer.apply_waiting(each)
     with locking_work_tree(location.workspace, repository, location.state) as lock:
-        job, new, earlier = choose(location, file, given, repository, call)
+        job, draft = _job_for(location, file, given, repository, call)
         # The same command once more does not pay for another acceptance run.
         if job.status == "completed" and not (_asks_for_acceptance(job, given) and job.acceptance.status == "pending"):
             lock.release()
-            return Ended(observe_branch(View(job)))
-        if new and new.job is job:
+            return Ended(View(follow_branch(job)))
+        if draft and draft.job is job:
             order.chosen(job, call.only)  # refuses an unknown id
-            folder = registering.register(new, earlier)
+            folder = start_job.register(draft, location)
         else:
-            folder = _update(job.id, location.state, given, repository)
-            if new:
-                registering.store_issues(new)
+            folder = JobFolder(location.state, job.id)
+            _update(folder, given, repository)
+            if draft:
+                start_job.store_issues(draft)
     return _work(LockedJob(folder, repository, lock), call, watcher)
 
 
 def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
     folder = location.find()
     if folder.load().status == "completed":
-        control.apply_waiting(folder)
+        steer.apply_waiting(folder)
     job = folder.load()
     if not _asks_for_acceptance(job, given):
         job.refuse_if_over()
@@ -82,22 +94,32 @@ def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Wa
             raise RalphError(
                 "job_failed", f"Job {job.id} has failed; `ralph resume --retry` gives its tasks new attempts."
             )
-        _update(job.id, folder.state, given, repository)
+        _update(folder, given, repository)
     return _work(LockedJob(folder, repository, lock), call, watcher)
 
 
 def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
+    """Shows what `run` would do, and writes nothing."""
     repository = find_repository(location.workspace)
-    job, new, _ = choose(location, file, given, repository, call)
+    job, draft = _job_for(location, file, given, repository, call)
     folder = JobFolder(location.state, job.id)
-    if not (new and new.job is job) and not job.over:
+    if not (draft and draft.job is job) and not job.over:
         job = observe(folder).job
-        options.update(job, given, repository, reread_defaults=not folder.last_runner())
+        options.update(job, given, repository)
         has_ticks_elsewhere = job.run_count and repository and repository.branch() != job.options.branch != ""
-        if new and new.task_file and not (folder.last_runner() or has_ticks_elsewhere):
-            stories.adopt(job, new.task_file)
+        if draft and draft.task_file and not (was_killed(job) or has_ticks_elsewhere):
+            adopt(job, draft.task_file)
         transitions.reopen_for_call(job, job.tasks, failed_too=True)
-    order.chosen(job, call.only)
+    order.chosen(job, call.only)  # refuses an unknown id
+    detected = [check.label for check in detect(location.workspace, job.options)]
+    return Preview(View(job), detected, _agent_command(job, folder))
+
+
+def attempts(job: Job) -> int:
+    return sum(task.attempts for task in job.tasks)
+
+
+def _agent_command(job: Job, folder: JobFolder) -> str:
     chosen, agent = job.options, parse_agents(job.agent)[0]
     role: Any = "work" if job.tasks else "plan"
     launch = Launch(
@@ -114,27 +136,40 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         shell=chosen.shell,
         is_in_sandbox=bool(chosen.sandbox),
     )
-    detected = [check.label for check in detect(location.workspace, chosen)]
-    return Preview(View(job), detected, shlex.join(agent.adapter.execute(launch).argv))
+    return shlex.join(agent.adapter.execute(launch).argv)
+
+
+def _job_for(
+    location: Location, file: str | None, given: Mapping[str, Any], repository: Repository | None, call: Call
+) -> tuple[Job, Draft | None]:
+    """Returns the job to work, and the draft of a new one, which may be that same job."""
+    try:
+        draft = start_job.draft(location, file, given, repository, call)
+    except RalphError as error:
+        if error.code in ("bad_task_file", "no_tasks", "bad_encoding"):
+            chosen = options.read_options(location.workspace, given, file)
+            source = start_job.source_of(location, file, chosen, for_run=True)
+            for job in earlier_jobs(location, str(source)):
+                if not job.over and location.job_id in (None, job.id) and was_killed(job):
+                    return job, None  # an agent has broken the file, which recovery undoes
+        raise
+    return choose(draft.job, location, given, repository), draft
 
 
 def _asks_for_acceptance(job: Job, given: Mapping[str, Any]) -> bool:
     return job.status == "completed" and given.get("accept") is not None
 
 
-def _update(job_id: str, state: Path, given: Mapping[str, Any], repository: Repository | None) -> JobFolder:
-    folder = JobFolder(state, job_id)
+def _update(folder: JobFolder, given: Mapping[str, Any], repository: Repository | None) -> None:
     with folder.editing():
         job, store = folder.load(), Store(folder)
         if _asks_for_acceptance(job, given):
             transitions.reopen_job(job)
             transitions.reopen_acceptance(job)
         job.refuse_if_over()
-        # After a kill, ralph.json may hold an agent's edit that is yet to be undone.
-        options.update(job, given, repository, reread_defaults=not folder.last_runner())
+        options.update(job, given, repository)
         store.save(job)
         store.make_current()
-    return folder
 
 
 def _work(locked: LockedJob, call: Call, watcher: Watcher | None) -> Ended:
@@ -145,10 +180,53 @@ def _work(locked: LockedJob, call: Call, watcher: Watcher | None) -> Ended:
 
         signal = runner.work(locked, call, watcher, on_start=lambda: None)
     else:
-        notices = (*background.launch(locked, call), *filter(None, [locked.folder.load().checkout_notice]))
+        notices = (*_detach(locked, call), *filter(None, [locked.folder.load().checkout_notice]))
     view = observe(locked.folder)
     return Ended(view, attempts(view.job) - before, signal, notices)
 
 
-def attempts(job: Job) -> int:
-    return sum(task.attempts for task in job.tasks)
+def _detach(locked: LockedJob, call: Call) -> tuple[str, ...]:
+    """Hands the lock to a runner that outlives this process. Returns notices once that has started."""
+    log_path = locked.folder.path / "runner.log"
+    order = json.dumps([str(locked.folder.state), locked.folder.path.name, locked.lock.number, call])
+    try:
+        with open(log_path, "ab") as log:
+            argv = [*install.python_calling("commands.run_job"), order]
+            child, is_on_its_own = programs.start_runner(argv, log, locked.lock)
+        assert child.stdout
+        with child.stdout as replies:
+            reply = files.json_or_none(replies.readline())
+    finally:
+        locked.lock.release()
+    threading.Thread(target=child.wait, daemon=True).start()  # a long-lived server must not collect zombies
+    if reply is None:
+        raise RalphError("runner_failed", f"The background runner did not start; see {log_path}.", 70)
+    if reply:
+        raise RalphError(*reply)
+    return () if is_on_its_own else (_NOT_ON_ITS_OWN,)
+
+
+def main() -> int:
+    """The background runner begins here. Its starter reads one line of stdout, to learn whether it has started."""
+    from ..loop import runner
+
+    disk.allow_long_paths()
+    state, job_id, lock_number, call = json.loads(sys.argv[1])
+    folder, watcher = JobFolder(Path(state), job_id), steer.LogWatcher()
+
+    def reply(*refusal: object) -> None:
+        with contextlib.suppress(OSError):  # the starter may be gone
+            os.write(1, f"{json.dumps(refusal)}\n".encode())
+
+    try:
+        workspace = Path(folder.load().workspace_path)
+        repository = find_repository(workspace)
+        lock = disk.inherited_lock(lock_number, repository.root if repository else workspace)
+        runner.work(LockedJob(folder, repository, lock), Call(*call), watcher, on_start=reply)
+    except (RalphError, OSError) as failure:
+        error = stopped_by(failure) if isinstance(failure, OSError) else failure
+        reply(error.code, str(error), error.exit_status)
+        watcher.line(str(error))
+        return error.exit_status
+    watcher.line(summary.outcome(folder.load()))
+    return 0

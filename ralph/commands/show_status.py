@@ -6,7 +6,6 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from ..agents.answers import MAX_ANSWER_BYTES
 from ..errors import RalphError
 from ..git import users_commits
 from ..git.repository import find_repository
@@ -14,13 +13,21 @@ from ..report import needs, summary
 from ..report.views import View
 from ..state import transitions
 from ..state.folder import JobFolder, current_job_id, job_folders
-from ..state.job import validation_name
+from ..state.job import Job, validation_name
 from ..system import files
 from .location import Location
 
 
+def status(location: Location) -> View:
+    """Returns the job as a reader should see it, with what has happened to its runner and its branch."""
+    view = observe(location.find())
+    if not view.runner:
+        follow_branch(view.job)
+    return view
+
+
 def observe(folder: JobFolder) -> View:
-    """The job as a reader should see it. After a kill, its files still say that it is running."""
+    """Loads a job with its runner. After a kill, its files still say that it is running, so that is corrected."""
     runner, job = folder.live_runner(), folder.load()
     if job.status == "running":
         runner = runner or folder.live_runner()  # one may have started between the two reads
@@ -29,28 +36,22 @@ def observe(folder: JobFolder) -> View:
     return View(job, runner)
 
 
-def observe_branch(view: View) -> View:
-    """With what the user has done to the branch since the last call. Nothing is saved."""
-    job = view.job
-    if view.runner or not any(task.commit for task in job.tasks):
-        return view
+def follow_branch(job: Job) -> Job:
+    """Takes in what the user has done to the branch since the last call. Nothing is saved."""
     with contextlib.suppress(RalphError, OSError):  # a report is worth having without its repository
-        if repository := find_repository(Path(job.workspace_path)):
+        if any(task.commit for task in job.tasks) and (repository := find_repository(Path(job.workspace_path))):
             users_commits.notice_commits(job, repository)
             if job.side_branch and repository.branch() == job.options.branch:
                 job.catch_up_notice, job.is_checked_out = "", True
             if not job.over:
                 users_commits.notice_lag(job, repository)
-    return view
-
-
-def status(location: Location) -> View:
-    return observe_branch(observe(location.find()))
+    return job
 
 
 def result(location: Location) -> dict[str, Any]:
-    folder = location.find()
-    job = observe_branch(observe(folder)).job
+    from ..agents.answers import MAX_ANSWER_BYTES  # late, so that `status` stays quick
+
+    folder, job = location.find(), status(location).job
     answer = folder.run(job.last_run_id or "none") / "result.json"
     agent_result = files.read_json(answer) if answer.is_file() and answer.stat().st_size <= MAX_ANSWER_BYTES else None
     # The newest may still be running, and have no record yet.

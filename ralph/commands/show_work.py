@@ -18,7 +18,7 @@ from ..system import files
 from ..taskfile.project_files import ProjectFiles
 from ..workspace.storage import store_of
 from .location import Location, absolute
-from .show_status import observe, observe_branch
+from .show_status import status
 
 _MOST_DIFF_CHARACTERS_A_PAGE = 3_000_000
 _MOST_DIFF_CHARACTERS_A_TASK = 200_000
@@ -50,7 +50,7 @@ def _diffs_of(job: Job, task: Task, repository: Repository | None, room: int) ->
 
 
 def task_diff(location: Location, task_id: str, room: int) -> dict[str, Any]:
-    job = observe_branch(observe(location.find())).job
+    job = status(location).job
     task = job.task(task_id)
     return {"task_id": task.id, **_as_json(_diffs_of(job, task, _repository(job), room))}
 
@@ -65,7 +65,7 @@ def _as_json(found: Sequence[Diff]) -> dict[str, Any]:
 
 def task_result(location: Location, task_id: str) -> tuple[dict[str, Any], str]:
     """Returns one task's part of the report, as JSON and as text."""
-    job = observe_branch(observe(location.find())).job
+    job = status(location).job
     task = job.task(task_id)
     found = _diffs_of(job, task, _repository(job), _MOST_DIFF_CHARACTERS_A_TASK)
     data = {**views.task_row(task), "summary": task.summary, "proof": list(task.proof), **_as_json(found)}
@@ -76,7 +76,7 @@ def write_html(location: Location, target: str) -> str:
     path, folder = absolute(target), location.find()
     if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
         raise RalphError("exists", f"{path} exists and is not an .html file; name another for the report.")
-    job = observe_branch(observe(folder)).job
+    job = status(location).job
     runs = (files.read_record(RunRecord, each) for each in folder.path.glob("runs/*/run-record.json"))
     validations = (files.read_record(Validation, each) for each in folder.path.glob("validations/*.json"))
     worked, repository = [task for task in job.tasks if task.runs], _repository(job)

@@ -1,4 +1,4 @@
-"""From what the user hands over to a job folder."""
+"""start: making a new job from the file and the options that the user gives, and writing its folder."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ from ..state.records import Input
 from ..state.settings import Call, Options
 from ..state.store import Store
 from ..system import files
-from ..taskfile import adopt as stories
+from ..taskfile.adopt import adopt
 from ..taskfile.entries import TaskFile
 from ..text import numbered, one_line, slug, timestamp, unique
-from . import options as job_options
 from . import sources
-from .earlier_jobs import earlier_jobs
+from .choose_job import earlier_jobs
 from .issues_and_pr import FetchedIssues, fetch_issues, issues_path
 from .location import Location
+from .options import complete, read_defaults, with_defaults
 
 USUAL_TASK_FILES = ("prd.json", "scripts/ralph/prd.json")
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -43,40 +43,19 @@ class Draft(NamedTuple):
 
 def start(location: Location, file: str | None, given: Mapping[str, Any]) -> View:
     new = draft(location, file, given, find_repository(location.workspace), None)
-    register(new, earlier_jobs(location, new.job.source_path))
+    register(new, location)
     return View(new.job)
-
-
-def source_of(location: Location, file: str | None, values: Mapping[str, Any], for_run: bool) -> Path | None:
-    """The file that the job is about, if there is one."""
-    if label := values.get("issues"):
-        if file or values.get("tasks"):
-            raise RalphError("bad_option", "Give a task file or --issues, not both.")
-        return issues_path(location, label)
-    if named := file or values.get("tasks"):
-        return location.lookup(named)
-    if for_run and not values.get("title"):
-        if usual := next((name for name in USUAL_TASK_FILES if (location.workspace / name).exists()), None):
-            return location.lookup(usual)
-        if not values.get("input"):
-            raise RalphError(
-                "no_such_file",
-                f"There is no {' or '.join(USUAL_TASK_FILES)} in {location.workspace}; name a task file or a spec "
-                "(`ralph run spec.md`), or go on with an existing job (`ralph resume`).",
-            )
-    return None
 
 
 def draft(
     location: Location, file: str | None, given: Mapping[str, Any], repository: Repository | None, call: Call | None
 ) -> Draft:
-    """`call` is that of `run`, and None for `start`."""
+    """Makes a job in memory, and refuses bad input. `call` is that of `run`, and None for `start`."""
     if file and given.get("tasks"):
         raise RalphError("bad_option", "Give the task file either as FILE or with --tasks, not both.")
-    defaults = job_options.read_defaults(location.workspace)
-    values = job_options.with_defaults(defaults, given, file)
-    options = Options(**values)
-    source = source_of(location, file, values, for_run=bool(call))
+    defaults = read_defaults(location.workspace)
+    options = with_defaults(defaults, given, file)
+    source = source_of(location, file, options, for_run=bool(call))
     fetched = fetch_issues(location, options.issues) if options.issues else None
     task_file, notices = fetched.task_file if fetched else None, list[str]()
     if source and not fetched:
@@ -91,14 +70,56 @@ def draft(
     job = _new_job(location, _title(options, task_file), options, defaults)
     job.source_path = str(source or "")
     if task_file:
-        stories.adopt(job, task_file)
+        adopt(job, task_file)
         job.file_branch = task_file.branch
         job.spare_tasks += len(job.tasks)
     else:
         job.notices = (*notices, *sources.unread_task_lists(inputs))
-    job_options.settle(job, given, repository)
+    complete(job, given, repository)
     transitions.make_resumable(job)
     return Draft(job, task_file, fetched)
+
+
+def source_of(location: Location, file: str | None, options: Options, for_run: bool) -> Path | None:
+    """Returns the task file or the spec that the job is about, if there is one."""
+    if options.issues:
+        if file or options.tasks:
+            raise RalphError("bad_option", "Give a task file or --issues, not both.")
+        return issues_path(location, options.issues)
+    if named := file or options.tasks:
+        return location.lookup(named)
+    if for_run and not options.title:
+        if usual := next((name for name in USUAL_TASK_FILES if (location.workspace / name).exists()), None):
+            return location.lookup(usual)
+        if not options.input:
+            raise RalphError(
+                "no_such_file",
+                f"There is no {' or '.join(USUAL_TASK_FILES)} in {location.workspace}; name a task file or a spec "
+                "(`ralph run spec.md`), or go on with an existing job (`ralph resume`).",
+            )
+    return None
+
+
+def register(new: Draft, location: Location) -> JobFolder:
+    """Writes the draft's job folder, and makes it the current job."""
+    job, state = new.job, location.state
+    previous = next((other for other in earlier_jobs(location, job.source_path) if other.run_count), None)
+    if new.task_file and previous and previous.file_branch not in ("", job.file_branch):
+        job.archive_from = previous.id
+    with JobFolder(state, job.id).editing():
+        job.id = _free_job_id(state, job.title)  # another `start` may have taken the draft's
+        folder = JobFolder(state, job.id)
+        try:
+            _write_job_folder(Store(folder), new)
+        except OSError:
+            files.remove_folder(folder.path)
+            raise
+    return folder
+
+
+def store_issues(new: Draft) -> None:
+    if new.fetched:
+        new.fetched.save()
 
 
 def _fill_in_switches(options: Options, repository: Repository | None, call: Call | None) -> None:
@@ -155,28 +176,6 @@ def _input(path: Path) -> Input:
     if path.is_dir():
         return Input(str(path), "directory")
     return Input(str(path), "image" if path.suffix.lower() in _IMAGES else "file")
-
-
-def register(new: Draft, earlier: list[Job]) -> JobFolder:
-    job = new.job
-    state = Path(job.state_directory_path)
-    previous = next((other for other in earlier if other.run_count), None)
-    if new.task_file and previous and previous.file_branch not in ("", job.file_branch):
-        job.archive_from = previous.id
-    with JobFolder(state, job.id).editing():
-        job.id = _free_job_id(state, job.title)  # another `start` may have taken the draft's
-        folder = JobFolder(state, job.id)
-        try:
-            _write_job_folder(Store(folder), new)
-        except OSError:
-            files.remove_folder(folder.path)
-            raise
-    return folder
-
-
-def store_issues(new: Draft) -> None:
-    if new.fetched:
-        new.fetched.save()
 
 
 def _write_job_folder(store: Store, new: Draft) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from pathlib import Path
 
 from ..errors import RalphError
 from ..git.repository import find_repository
@@ -14,16 +13,18 @@ from ..report.views import View
 from ..report.write import write_reports
 from ..state import requests
 from ..state.folder import JobFolder
+from ..state.job import Job
 from ..state.job_lock import LockedJob, end_leftovers, locking_work_tree
-from ..state.records import Request
+from ..state.records import Request, Runner, Tone
 from ..state.store import Store
+from ..system import files
 from ..system.command import marker_name
 from ..system.host import processes
-from .detach import LogWatcher
+from ..text import printable
 from .location import Location
 from .show_status import observe
 
-MOST_NOTE_CHARACTERS = 100_000
+_MOST_NOTE_CHARACTERS = 100_000
 _PATIENCE_SECONDS = 10
 _CANCEL_PATIENCE_SECONDS = 3.5
 
@@ -48,33 +49,30 @@ def cancel(location: Location) -> View:
 def note(location: Location, text: str, task_id: str | None) -> View:
     if not text.strip():
         raise RalphError("bad_option", "A note needs text.")
-    check_length(text)
     return send(location.find(), Request(requests.new_id(), "note", task_id, text.strip()))
 
 
-def check_length(note: str) -> None:
-    if len(note) > MOST_NOTE_CHARACTERS:
-        raise RalphError("bad_option", f"A note may have at most {MOST_NOTE_CHARACTERS:,} characters.")
+def skip(location: Location, task_id: str, done: bool) -> View:
+    folder = location.find()
+    if os.environ.get("RALPH_JOB_ID") == folder.path.name:  # --notify-cmd may skip a task, but an agent may not
+        raise RalphError("not_allowed", "Only the user can skip a task. If you cannot do it, answer `blocked`.")
+    return send(folder, Request(requests.new_id(), "accept" if done else "skip", task_id))
 
 
 def refuse_agents(folder: JobFolder, action: str) -> None:
-    """Checks and hooks too, since they run an agent's code. All that a runner starts carries its marker."""
+    """Refuses a call from any process that the job's runner started: an agent, or a check that runs an agent's code."""
     runner = folder.last_runner()
     is_marked = runner is not None and marker_name(runner.token) in os.environ
     if is_marked or os.environ.get("RALPH_JOB_ID") == folder.path.name:
         raise RalphError("not_allowed", f"Only the user can {action}. If that is needed, answer `blocked`.")
 
 
-def skip(location: Location, task_id: str, done: bool) -> View:
-    folder = location.find()
-    if os.environ.get("RALPH_JOB_ID") == folder.path.name:
-        raise RalphError("not_allowed", "Only the user can skip a task. If you cannot do it, answer `blocked`.")
-    return send(folder, Request(requests.new_id(), "accept" if done else "skip", task_id))
-
-
 def send(folder: JobFolder, request: Request) -> View:
+    """Leaves a request in the job's folder, and waits until the runner has taken it, or applies it here."""
     job = folder.load()
     steering.check(job, request)
+    if request.action != "edit" and len(request.text) > _MOST_NOTE_CHARACTERS:
+        raise RalphError("bad_option", f"A note may have at most {_MOST_NOTE_CHARACTERS:,} characters.")
     if request.task_id is not None:
         request = request._replace(task_id=job.task(request.task_id).id)
     path, began = requests.send(folder, request), time.monotonic()
@@ -93,7 +91,7 @@ def send(folder: JobFolder, request: Request) -> View:
 
 
 def apply_waiting(folder: JobFolder) -> None:
-    """A redo or an edit whose sender was killed. No runner would come for it if the job is completed."""
+    """Applies a redo or an edit whose sender was killed. No runner would come for it if the job is completed."""
     if requests.are_waiting(folder):
         _apply_here(folder, clean_up=True)
 
@@ -110,7 +108,7 @@ def _apply_here(folder: JobFolder, clean_up: bool) -> None:
 
 
 def clean_up_after_a_kill(folder: JobFolder) -> None:
-    """A workspace that is busy or gone is left as it is."""
+    """Ends what a killed runner left running, and saves its work, unless the workspace is busy or gone."""
     if not folder.last_runner():
         return
     from ..loop import runner
@@ -120,8 +118,22 @@ def clean_up_after_a_kill(folder: JobFolder) -> None:
             return
         end_leftovers(folder)
     with contextlib.suppress(RalphError, OSError):
-        workspace = Path(folder.load().workspace_path)
-        repository = find_repository(workspace)
-        with locking_work_tree(workspace, repository, folder.state) as lock:
-            locked = LockedJob(folder, repository, lock)
-        runner.clean_up(locked, LogWatcher())
+        runner.clean_up(lock_job(folder), LogWatcher())
+
+
+def lock_job(folder: JobFolder) -> LockedJob:
+    workspace = Location(folder.load().workspace_path).workspace
+    repository = find_repository(workspace)
+    with locking_work_tree(workspace, repository, folder.state) as lock:
+        return LockedJob(folder, repository, lock)
+
+
+class LogWatcher:
+    """Shows progress where there is no terminal, as timed lines on stderr."""
+
+    def line(self, text: str, tone: Tone = "plain") -> None:
+        with contextlib.suppress(OSError):  # a full disk is met again where it matters
+            os.write(2, files.to_bytes(f"{time.strftime('%H:%M:%S')} {printable(text)}\n"))
+
+    def tick(self, job: Job, runner: Runner) -> None:
+        """There is no live view to draw."""

@@ -41,7 +41,7 @@ from ..workspace.slot import Slot
 from ..workspace.slot_pool import SlotPool
 from ..workspace.workspace import Owner, Rules
 from .location import Location
-from .options import read_defaults, with_defaults
+from .options import read_options
 from .try_wrapper import executor_without_a_job
 
 _HOW_TO_DECLARE = (
@@ -70,7 +70,7 @@ def verify_branch(
     repository = find_repository(folder)
     if not repository:
         raise RalphError("no_git", f"{folder} is in no git repository, so there are no commits to verify.")
-    options = Options(**with_defaults(read_defaults(folder), given, None))
+    options = read_options(folder, given)
     check_wrapper(options, folder)
     work = _work_since(base, repository)
     messages = "\n".join(history.messages(repository, work.base, work.commit).values())

@@ -201,10 +201,10 @@ _KINDS: dict[str, tuple[Callable[[object], object], str]] = {
 
 
 def convert(kind: str, value: object, where: str) -> Any:
-    """The value of one option, from a command line, ralph.json or an MCP call."""
+    """Reads one option's value from a command line, ralph.json or an MCP call. None means that it is not given."""
     read, expected = _KINDS[kind]
     try:
-        return read(value)
+        return None if value is None else read(value)
     except ValueError:
         raise RalphError("bad_option", f"{where} must be {expected}, not {one_line(repr(value), 60)}.") from None
 
