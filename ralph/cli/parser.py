@@ -1,4 +1,4 @@
-"""The command line: one table of commands, and the job options from the table of settings."""
+"""The command line and its help: a table of commands, and the job options from the table of settings."""
 
 from __future__ import annotations
 
@@ -26,13 +26,17 @@ _STATE = (_WORKSPACE, _value("--state-dir", "PATH", "where jobs are kept (WORKSP
 _JOB = (*_STATE, _value("--job", "ID", "the job (the current one)"))
 _FILE = _value("file", "FILE", "a task file, or else a spec to plan", nargs="?")
 _CALL = (
-    _value("--max-iterations", "N", "stop after N work runs"),
-    _value("--max-time", "TIME", "stop after this long, such as 90s, 30m or 8h"),
+    _value("--max-iterations", "N", "stop this call after N work runs"),
+    _value("--max-time", "TIME", "stop this call after this long, such as 90s, 30m or 8h"),
     _value("--only", "ID", "work only these tasks, and what they depend on", nargs="+", action="extend"),
     _switch("--detach", "go on in the background, and return at once"),
     _switch("--plan-only", "stop once there is a plan to read"),
     _switch("--retry", "give failed tasks new attempts"),
     _switch("--quiet", "print no progress"),
+)
+_OF_EVERY_COMMAND = (
+    _switch("--json", "print one JSON document; progress goes to stderr"),
+    ("-h --help", {"action": "help", "help": "show this help"}),
 )
 _WHERE_COMMANDS_RUN = ("shell", "sandbox", "sandbox_allow", "launcher")
 _CHECKS = ("validate_cmd", "test_cmd", "test_report", "detect", "check_timeout", "copy", "setup_cmd")
@@ -156,59 +160,91 @@ COMMANDS = {
 }
 
 
+# The headings of `ralph --help`.
+_COMMAND_GROUPS = {
+    "Your first night": "demo doctor run status result resume",
+    "While it runs": "logs note skip stop cancel",
+    "The morning after": "redo revert edit pr",
+    "Setting up": "init convert skills mcp",
+    "More": "start list clean verify",
+}
+# The headings in the help of run, start and resume. An option that is not named here goes under the last.
+_OPTION_GROUPS = {
+    "your first night": "--dry-run --agent --validate-cmd --max-time --max-cost --detach --worktree --sandbox",
+    "what to work on": "--tasks --input --issues --title --only --plan --plan-only --retry",
+    "checks": "--test-cmd --test-report --gate-cmd --expect-file --detect --protect "
+    "--review --no-review --accept --no-accept",
+    "the agent": "--escalate --agent-cmd --agent-arg --permissions",
+    "where it works": "--parallel --in-place --copy --setup-cmd --sandbox-allow --launcher --shell",
+    "commits": "--branch --commit --commit-format",
+    "limits": "--max-iterations --max-retries --max-follow-ups --max-wait --timeout --idle-timeout --check-timeout",
+    "other options": "",
+}
+_TAKE_JOB_OPTIONS = ("run", "start", "resume")
+
+
+def overview() -> str:
+    groups = (
+        "\n".join([f"{heading}:", *(f"  {name:9}{COMMANDS[name].help}" for name in names.split())])
+        for heading, names in _COMMAND_GROUPS.items()
+    )
+    lead = f"Ralph {VERSION} works through a PRD with a coding agent, and commits only what your checks verify."
+    closing = "Start with `ralph demo`. `ralph COMMAND --help` has the options and examples."
+    return "\n\n".join([lead, "usage: ralph COMMAND [options]", *groups, closing])
+
+
+def parse(name: str, words: Sequence[str]) -> argparse.Namespace:
+    """Builds only the parser that is needed, which keeps `status` quick."""
+    if name not in COMMANDS:
+        raise RalphError("usage", f"There is no command '{name}'; `ralph --help` lists the commands.")
+    command = COMMANDS[name]
+    positionals = [_positional(spec) for names, spec in command.arguments if names[0] != "-"]
+    description = f"{command.help[0].upper()}{command.help[1:]}."
+    if name in _TAKE_JOB_OPTIONS:
+        description += "\nA job remembers how it was set up, and ralph.json holds your defaults."
+    parser = _Parser(
+        prog=f"ralph {name}",
+        usage=" ".join(["%(prog)s", *positionals, "[options]"]),
+        description=description,
+        epilog="\n".join(["examples:", *(f"  ralph {example}" for example in command.examples)]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+        add_help=False,
+    )
+    arguments = dict([*command.arguments, *_job_options(name), *_OF_EVERY_COMMAND])
+    for heading, flags in _OPTION_GROUPS.items() if name in _TAKE_JOB_OPTIONS else ():
+        group = parser.add_argument_group(heading)
+        for each in flags.split() or [each for each in arguments if each[0] == "-"]:
+            if each in arguments:
+                group.add_argument(*each.split(), **arguments.pop(each))
+    for names, spec in arguments.items():
+        parser.add_argument(*names.split(), **spec)
+    return parser.parse_args(words)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise RalphError("usage", f"{message[0].upper()}{message[1:]}; see `{self.prog} --help`.")
 
 
-def overview() -> str:
-    rows = "\n".join(f"  {name:9}{command.help}" for name, command in COMMANDS.items())
-    return (
-        f"Ralph {VERSION} works through a PRD with a coding agent, and commits only what your checks verify.\n\n"
-        f"usage: ralph COMMAND [options]\n\n{rows}\n\n"
-        "Start with `ralph demo`. `ralph COMMAND --help` has the options and examples."
-    )
+def _job_options(command: str) -> list[Argument]:
+    if command not in _TAKE_JOB_OPTIONS:
+        return [_job_option(name) for name in _OPTIONS_WITHOUT_A_JOB.get(command, ())]
+    options = [_job_option(name) for name in SETTINGS if not (command == "resume" and name in DEFINES_THE_WORK)]
+    for name in ("review", "accept"):
+        spec = {"dest": name, "action": "store_const", "const": False, "help": f"turn --{name} off"}
+        options.append((f"--no-{name}", spec))
+    return options
 
 
-def parse(name: str, arguments: Sequence[str]) -> argparse.Namespace:
-    """Builds only the parser that is needed, which keeps `status` quick."""
-    if name not in COMMANDS:
-        raise RalphError("usage", f"There is no command '{name}'; `ralph --help` lists the commands.")
-    command = COMMANDS[name]
-    parser = _Parser(
-        prog=f"ralph {name}",
-        usage=" ".join(
-            ["%(prog)s", *(_positional(spec) for names, spec in command.arguments if names[0] != "-"), "[options]"]
-        ),
-        description=f"{command.help[0].upper()}{command.help[1:]}.",
-        epilog="\n".join(["examples:", *(f"  ralph {example}" for example in command.examples)]),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    for names, spec in (*command.arguments, _switch("--json", "print one JSON document; progress goes to stderr")):
-        parser.add_argument(*names.split(), **spec)
-    if name in ("run", "start", "resume"):
-        group = parser.add_argument_group("job options (stored in the job; ralph.json holds defaults)")
-        for option in SETTINGS:
-            if not (name == "resume" and option in DEFINES_THE_WORK):
-                group.add_argument(flag(option), **_job_option(option))
-        for option in ("review", "accept"):
-            group.add_argument(
-                f"--no-{option}", dest=option, action="store_const", const=False, help=f"turn --{option} off"
-            )
-    for option in _OPTIONS_WITHOUT_A_JOB.get(name, ()):
-        parser.add_argument(flag(option), **_job_option(option))
-    return parser.parse_args(arguments)
-
-
-def _job_option(name: str) -> dict[str, Any]:
+def _job_option(name: str) -> Argument:
     kind, metavar, help = SETTINGS[name]
     forms: dict[str, dict[str, Any]] = {
         "switch": {"action": argparse.BooleanOptionalAction},
         "list": {"metavar": metavar, "action": "append", "help": f"{help}; repeatable"},
         "optional": {"metavar": metavar, "nargs": "?", "const": True},
     }
-    return {"help": help, **forms.get(kind, {"metavar": metavar})}
+    return flag(name), {"help": help, **forms.get(kind, {"metavar": metavar})}
 
 
 def _positional(spec: dict[str, Any]) -> str:

@@ -71,15 +71,4 @@ class Terminal:
 
     def markdown(self, text: str) -> None:
         for line in text.rstrip().split("\n"):
-            self.line(line, _tone_of(line))
-
-
-def _tone_of(line: str) -> Tone:
-    first_word = line.lstrip("# ").partition(" ")[0].rstrip(":")
-    if line.startswith(" "):
-        return "plain"
-    if first_word in ("Blocked", "Failed"):
-        return "bad"
-    if first_word in ("Verified", "Completed"):
-        return "good"
-    return "heading" if line.startswith("#") else "plain"
+            self.line(line, "heading" if line.startswith("#") else "plain")

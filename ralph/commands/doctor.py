@@ -1,4 +1,4 @@
-"""What this machine has for Ralph, and how to fix what it lacks."""
+"""doctor: what this machine has for Ralph, and how to fix what it lacks."""
 
 from __future__ import annotations
 
@@ -36,51 +36,26 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def _probe(*argv: str, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
-    try:
-        done = shell.run_program(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, env={**os.environ, **(env or {})}
-        )
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        return False, one_line(str(error))
-    said = (done.stderr or done.stdout) if done.returncode else (done.stdout or done.stderr)
-    lines = [line for line in said.decode(errors="replace").splitlines() if not line.startswith("WARNING")]
-    return not done.returncode, one_line(" ".join(lines), 160)
-
-
-def _version_in(text: str) -> tuple[int, ...]:
-    found = re.search(r"\d+(\.\d+)+", text)
-    return tuple(map(int, found[0].split("."))) if found else ()
-
-
 def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
-    """`given` has the job options that choose a shell, a sandbox or a launcher."""
+    """Checks the machine and the project. `given` has the options that choose a shell, a sandbox or a launcher."""
     options = Options(**given)
     with contextlib.suppress(RalphError):  # `_project` reports that
         options = read_options(location.workspace, given)
-    wrapper = list(_wrapper(location, options))
+    wrapper = list(_wrapper(location, options)) if options.sandbox or options.launcher else [_unused_sandbox()]
     local_agents = [] if options.launcher else list(_agents(needs_own_sandbox=not options.sandbox))
     agents = [*local_agents, *(each for each in wrapper if each.name in ADAPTERS), *_custom_agent(options)]
     wrapper = [each for each in wrapper if each.name not in ADAPTERS]
     if not any(finding.status == "ok" for finding in agents):
-        agents.append(
-            Finding("agent", "problem", "no agent CLI works", "install one of those above, or use --agent-cmd")
-        )
-    has_mcp = importlib.util.find_spec("mcp") is not None
-    mcp = (
-        Finding("mcp", "ok", "installed")
-        if has_mcp
-        else Finding("mcp", "advice", "only `ralph mcp` needs it", install.mcp_advice())
-    )
-    return [
-        Finding("python", "ok", platform.python_version()),
-        _git(),
-        _shell(options),
-        *agents,
-        *wrapper,
-        mcp,
-        *_project(location),
-    ]
+        fix = "install one of those above, or use --agent-cmd"
+        agents.append(Finding("agent", "problem", "no agent CLI works", fix))
+    python = Finding("python", "ok", platform.python_version())
+    return [python, _git(), _shell(options), *agents, *wrapper, _mcp(), *_project(location)]
+
+
+def _mcp() -> Finding:
+    if importlib.util.find_spec("mcp"):
+        return Finding("mcp", "ok", "installed")
+    return Finding("mcp", "advice", "only `ralph mcp` needs it", install.mcp_advice())
 
 
 def _git() -> Finding:
@@ -133,17 +108,15 @@ def _custom_agent(options: Options) -> Iterator[Finding]:
         yield Finding(CUSTOM, "ok", f"set in {custom.VARIABLE}")
 
 
+def _unused_sandbox() -> Finding:
+    if why := sandbox_problem():
+        return Finding("sandbox", "advice", "--sandbox cannot start", why)
+    return Finding("sandbox", "ok", "--sandbox can start")
+
+
 def _wrapper(location: Location, options: Options) -> Iterator[Finding]:
-    """The sandbox or the launcher, and the agents that are found through it."""
+    """Tries the sandbox or the launcher, and the agent CLIs through it."""
     name = "launcher" if options.launcher else "sandbox"
-    if not (options.sandbox or options.launcher):
-        why = sandbox_problem()
-        yield (
-            Finding(name, "advice", "--sandbox cannot start", why)
-            if why
-            else Finding(name, "ok", "--sandbox can start")
-        )
-        return
     agents = {adapter.FACTS.program: agent for agent, adapter in ADAPTERS.items() if adapter.FACTS.program}
     try:
         check_wrapper(options, location.workspace)
@@ -179,3 +152,21 @@ def _project(location: Location) -> Iterator[Finding]:
         yield Finding("checks", "ok", "; ".join(checks))
     else:
         yield Finding("checks", "advice", "none detected", "pass --validate-cmd, or give stories validateCommands")
+
+
+def _probe(*argv: str, env: Mapping[str, str] | None = None) -> tuple[bool, str]:
+    """Runs a program, and returns whether it succeeded, with a line of what it said."""
+    try:
+        done = shell.run_program(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, env={**os.environ, **(env or {})}
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        return False, one_line(str(error))
+    said = (done.stderr or done.stdout) if done.returncode else (done.stdout or done.stderr)
+    lines = [line for line in said.decode(errors="replace").splitlines() if not line.startswith("WARNING")]
+    return not done.returncode, one_line(" ".join(lines), 160)
+
+
+def _version_in(text: str) -> tuple[int, ...]:
+    found = re.search(r"\d+(\.\d+)+", text)
+    return tuple(map(int, found[0].split("."))) if found else ()

@@ -30,6 +30,8 @@ def _as_on_disk(path: Path) -> Path:
 
 
 class Location(NamedTuple):
+    """The user's --workspace, --state-dir and --job, each None if it is not given."""
+
     workspace_path: str | None = None
     state_dir: str | None = None
     job_id: str | None = None

@@ -1,4 +1,4 @@
-"""A run's output as readable lines."""
+"""logs: the output of an agent's run, as readable lines."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _RUN = r"(?:run-)?([0-9]{1,9})"
 
 
 def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
-    """Following the latest run goes on to later ones, until the runner ends."""
+    """Yields the lines of a run, or of all runs of a task. With no name, `follow` goes on to later runs."""
     folder = location.find()
     if run and (task := _task_named(folder, run)):
         yield from _runs_of(folder, task, follow)
@@ -52,7 +52,7 @@ def _task_named(folder: JobFolder, name: str) -> Task | None:
 
 
 def _runs_of(folder: JobFolder, task: Task, follow: bool) -> Iterator[str]:
-    """Following goes on to later runs, for as long as it may have any."""
+    """Yields the lines of a task's runs. `follow` goes on for as long as the task may get more."""
     shown = 0
     while True:
         goes_on = follow and not (task.finished or task.stuck) and folder.live_runner()

@@ -1,6 +1,5 @@
 """The one table of job options. It feeds argparse, ralph.json, job.json and the MCP arguments."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -25,6 +24,8 @@ def _option(default: object, kind: str, metavar: str, help: str) -> Any:
 
 @dataclass
 class Options:
+    """The options that a job stores. Each help text ends with its default, in brackets."""
+
     title: str = _option("", "text", "TEXT", "the job's title (the task file's project name, else the first input's)")
     tasks: str = _option("", "text", "FILE", "a task file: prd.json, a Markdown PRD, a plan or a checklist")
     issues: str = _option("", "label", "LABEL", "work the GitHub issues that have this label; needs gh")
@@ -108,6 +109,29 @@ SETTINGS: dict[str, Setting] = {option.name: option.metadata["setting"] for opti
 DEFINES_THE_WORK = ("title", "tasks", "issues", "input", "branch")
 
 
+class Call(NamedTuple):
+    """What holds for one call of `run` or `resume` and is not stored in the job."""
+
+    max_iterations: Optional[int] = None
+    max_time: Optional[float] = None
+    plan_only: bool = False
+    retry: bool = False
+    only: Sequence[str] = ()  # the ids of the tasks to work, with what they depend on
+
+
+def convert(kind: str, value: object, where: str) -> Any:
+    """Reads one option's value from a command line, ralph.json or an MCP call. None means that it is not given."""
+    read, expected = _KINDS[kind]
+    try:
+        return None if value is None else read(value)
+    except ValueError:
+        raise RalphError("bad_option", f"{where} must be {expected}, not {one_line(repr(value), 60)}.") from None
+
+
+def convert_all(given: Mapping[str, object]) -> dict[str, Any]:
+    return {name: convert(SETTINGS[name].kind, value, flag(name)) for name, value in given.items() if value is not None}
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -145,7 +169,7 @@ def _switch(value: object) -> bool:
 
 
 def _switch_or_name(value: object) -> Optional[str]:
-    """None is off, and the empty name is on."""
+    """Reads --review or --accept, for which None is off and the empty name is on."""
     if isinstance(value, bool):
         return "" if value else None
     return _text(value)
@@ -158,25 +182,16 @@ def _match(pattern: str, value: object) -> re.Match[str]:
     return found
 
 
-def _permissions(value: object) -> str:
-    return _match("standard|full", value)[0]
-
-
 def _count(value: object) -> int:
     return int(_match(r"([0-9]{1,9})(\.0+)?", value)[1])
 
 
 def _positive_count(value: object) -> int:
-    if not _count(value):
-        raise ValueError
-    return _count(value)
+    return _count(_match(r"0*[1-9].*", value)[0])
 
 
 def _amount(value: object) -> float:
-    amount = float(_match(r"[0-9]+\.?[0-9]*|\.[0-9]+", value)[0])
-    if not math.isfinite(amount):
-        raise ValueError
-    return amount
+    return float(_match(r"[0-9]{1,15}(\.[0-9]*)?|\.[0-9]+", value)[0])
 
 
 def _seconds(value: object) -> float:
@@ -192,32 +207,9 @@ _KINDS: dict[str, tuple[Callable[[object], object], str]] = {
     "subject": (_subject, "one line, with no braces but those of {id} and {title}"),
     "switch": (_switch, "true or false"),
     "optional": (_switch_or_name, "true, false or an agent's name"),
-    "choice": (_permissions, "standard or full"),
+    "choice": (lambda value: _match("standard|full", value)[0], "standard or full"),
     "count": (_count, "a whole number, 0 or more"),
     "positive": (_positive_count, "a whole number, 1 or more"),
     "amount": (_amount, "an amount in dollars, 0 or more"),
     "duration": (_seconds, "a duration such as 90, 90s, 30m or 8h"),
 }
-
-
-def convert(kind: str, value: object, where: str) -> Any:
-    """Reads one option's value from a command line, ralph.json or an MCP call. None means that it is not given."""
-    read, expected = _KINDS[kind]
-    try:
-        return None if value is None else read(value)
-    except ValueError:
-        raise RalphError("bad_option", f"{where} must be {expected}, not {one_line(repr(value), 60)}.") from None
-
-
-def convert_all(given: Mapping[str, object]) -> dict[str, Any]:
-    return {name: convert(SETTINGS[name].kind, value, flag(name)) for name, value in given.items() if value is not None}
-
-
-class Call(NamedTuple):
-    """What holds for one call of `run` or `resume` and is not stored in the job."""
-
-    max_iterations: Optional[int] = None
-    max_time: Optional[float] = None
-    plan_only: bool = False
-    retry: bool = False
-    only: Sequence[str] = ()  # the ids of the tasks to work, with what they depend on
