@@ -21,6 +21,8 @@ UNAVAILABLE = ("cli_missing", "auth_required", "misconfigured", *OUTAGES)
 
 
 class AgentError(NamedTuple):
+    """Why an agent's run gave no result. This is a value that is recorded, not an exception."""
+
     code: ErrorCode
     message: str
     resets_at: Optional[float] = None
@@ -63,7 +65,7 @@ def is_out_of_space(error: OSError) -> bool:
 
 
 def stopped_by(error: OSError) -> RalphError:
-    """For a runner that could not go on."""
+    """Explains an error of the system that has stopped a runner."""
     problem = f"Ralph had to stop ({_explain(error)})."
     if is_out_of_space(error):
         return RalphError("disk_full", f"{problem} The disk is full. Free some space, then go on; no work is lost.", 4)
@@ -71,7 +73,7 @@ def stopped_by(error: OSError) -> RalphError:
 
 
 def refused_by(error: OSError) -> RalphError:
-    """For any other command."""
+    """Explains an error of the system that has stopped any other command."""
     if is_out_of_space(error):
         return stopped_by(error)
     return RalphError("io_error", f"Ralph could not go on ({_explain(error)}); fix that and try again.")

@@ -1,4 +1,4 @@
-"""Keeping other people's text inert, and spelling times and amounts."""
+"""Making other people's text safe to show, and spelling times and amounts."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 
 def printable(text: str) -> str:
+    """Removes terminal escapes and control characters, other than tabs and newlines."""
     return text if text.replace("\n", "").isprintable() else re.sub(_UNPRINTABLE, "", text)
 
 
@@ -37,13 +38,13 @@ def slug(text: str) -> str:
 
 
 def relocated(text: str, moves: Mapping[str, str]) -> str:
-    """With each of these folders replaced, wherever the text names it. `tests/app` and `db://app` do not name /app."""
+    """Replaces these folders wherever the text names them. `tests/app` and `db://app` do not name /app."""
     folders = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
     return re.sub(rf"(?<![\w.-])(?<!:/)({folders})(?![\w.-])", lambda found: moves[found[1]], text)
 
 
 def numbered(name: str) -> Iterator[str]:
-    """NAME, NAME-2, NAME-3 and so on."""
+    """Yields NAME, NAME-2, NAME-3 and so on."""
     yield name
     yield from (f"{name}-{number}" for number in itertools.count(2))
 
@@ -53,6 +54,7 @@ def unique(items: Iterable[T]) -> tuple[T, ...]:
 
 
 def some(names: Sequence[str], limit: int = 8) -> str:
+    """Lists the first few names, and counts the rest."""
     shown = ", ".join(one_line(name) for name in names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
 
@@ -88,7 +90,7 @@ def dollars(amount: float) -> str:
 
 
 def closing_nothing(text: str) -> str:
-    """GitHub closes an issue even for "does not fix #77", but not once the number is in brackets."""
+    """Brackets issue numbers after words such as "fixes". GitHub would close an issue even for "does not fix #77"."""
     return re.sub(
         r"(?i)\b((?:close[sd]?|fix(?:e[sd])?|resolve[sd]?)\b:?\s*)([\w.:/\\-]*(?:#|GH-|/issues/)\d+)", r"\1(\2)", text
     )

@@ -1,4 +1,4 @@
-"""For `doctor`: running commands in the sandbox or through the launcher, as a job would."""
+"""Running commands outside a job, for `doctor` and `verify`, in the sandbox or through the launcher as a job would."""
 
 from __future__ import annotations
 
@@ -27,20 +27,23 @@ from .location import Location
 _SECONDS = 60
 
 
-class Trial(NamedTuple):
+class WrapperReport(NamedTuple):
     fault: AgentError | None
     programs: list[str]  # those that start there
     shown: list[Path]  # what the sandbox shows of the folders that it hides
 
 
-def try_wrapper(location: Location, repository: Repository | None, options: Options, programs: Sequence[str]) -> Trial:
+def try_wrapper(
+    location: Location, repository: Repository | None, options: Options, programs: Sequence[str]
+) -> WrapperReport:
+    """Runs a command in the sandbox or through the launcher, and sees which of these programs start there."""
     with executor_without_a_job(location, repository, replace(options, max_wait=_SECONDS)) as executor:
-        return asyncio.run(_try(executor, Access(location.workspace, is_checkout=True), programs))
+        return asyncio.run(_probe(executor, Access(location.workspace, is_checkout=True), programs))
 
 
 @contextlib.contextmanager
 def executor_without_a_job(location: Location, repository: Repository | None, options: Options) -> Iterator[Executor]:
-    """All that it has started ends with the block."""
+    """Yields an executor with the wrapper that these options ask for. All that it starts ends with the block."""
     folder, token = location.workspace, os.urandom(8).hex()
     state = location.state if location.state.exists() else folder
     job = Job("none", "", str(folder), str(state), "", "", replace(options, tasks=""), {}, [], [], "draft", token[:8])
@@ -57,7 +60,7 @@ def executor_without_a_job(location: Location, repository: Repository | None, op
         files.remove_folder(scratch)
 
 
-async def _try(executor: Executor, access: Access, programs: Sequence[str]) -> Trial:
+async def _probe(executor: Executor, access: Access, programs: Sequence[str]) -> WrapperReport:
     current_step.set(Step("doctor"))
     script = (
         '[ -w . ] || { echo "$PWD is not writable there."; exit 1; }\n'
@@ -72,4 +75,4 @@ async def _try(executor: Executor, access: Access, programs: Sequence[str]) -> T
     if ended.code != 0 and not fault:
         fault = AgentError("misconfigured", one_line(output, 400) or "A command does not finish there.")
     found = [name for name in programs if f"has {name}" in output.splitlines()]
-    return Trial(fault, found, executor.wrapper.shown)
+    return WrapperReport(fault, found, executor.wrapper.shown)

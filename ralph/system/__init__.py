@@ -1,1 +1,1 @@
-"""Processes, git, files and assets: all that touches the platform."""
+"""Processes, files and assets: all that touches the operating system."""

@@ -1,4 +1,4 @@
-"""A command for the executor, and the seam at which a sandbox or a launcher wraps it."""
+"""What the executor is asked to run and what it answers, and how a sandbox or a launcher wraps a command."""
 
 from __future__ import annotations
 
@@ -9,30 +9,8 @@ from typing import IO, NamedTuple
 
 from ..errors import AgentError
 
-
-class SignInFile(NamedTuple):
-    """A file by which an agent's CLI signs in."""
-
-    variable: str  # moves its folder
-    usual_folder: str
-    name: str
-    # For a file of settings: those that say where and how to sign in. Without any, the file holds only tokens.
-    keys: tuple[str, ...] = ()
-
-
-class Access(NamedTuple):
-    """What an agent, a check or a hook works on."""
-
-    folder: Path
-    is_checkout: bool = False  # the user's own, so that it needs their git folder too
-    own: tuple[Path, ...] = ()  # files and folders that it writes for Ralph to read
-    is_read_only: bool = False  # apart from those
-    needed: tuple[Path, ...] = ()  # what else it has to read
-    sign_in: Sequence[SignInFile] | None = None  # None for all but an agent
-    is_slot: bool = False  # then the folder is Ralph's, and no process of the user's belongs there
-
-    def with_own(self, *paths: Path) -> Access:
-        return self._replace(own=(*self.own, *paths))
+GRACE_SECONDS = 2  # between SIGTERM and SIGKILL
+POLL_SECONDS = 0.02
 
 
 class Command(NamedTuple):
@@ -44,15 +22,66 @@ class Command(NamedTuple):
     access: Access | None = None  # None for Ralph's own commands, which are never wrapped
 
 
+class Access(NamedTuple):
+    """What an agent, a check or a hook works on. The sandbox turns this into mounts."""
+
+    folder: Path
+    is_checkout: bool = False  # the user's own, so that it needs their git folder too
+    own: tuple[Path, ...] = ()  # files and folders that it writes for Ralph to read
+    is_read_only: bool = False  # apart from `own`
+    needed: tuple[Path, ...] = ()  # what else it has to read
+    sign_in: Sequence[SignInFile] | None = None  # None for all but an agent
+    is_slot: bool = False  # then the folder is Ralph's, and no process of the user's belongs there
+
+    def with_own(self, *paths: Path) -> Access:
+        return self._replace(own=(*self.own, *paths))
+
+
+class SignInFile(NamedTuple):
+    """A file by which an agent's CLI signs in."""
+
+    variable: str  # the environment variable that moves its folder
+    usual_folder: str
+    name: str
+    # The settings in the file that say where and how to sign in. Empty if it holds only tokens.
+    keys: tuple[str, ...] = ()
+
+
 class Exit(NamedTuple):
+    """How a command ended."""
+
     code: int | None = None
     signal: str | None = None
     ended_for: str = ""  # "timeout", "interrupted", "launcher" or the follower's reason; empty if it ended by itself
     fault: AgentError | None = None  # the launcher's, so that the command has no result
 
 
+class Wrapper:
+    """Decides how the project's commands are run. This base class runs them as they are."""
+
+    is_local = True
+    is_sandbox = False
+
+    def wrap(self, command: Command, inherited: Mapping[str, str], stdin: IO[bytes] | None) -> Wrapped:
+        """Prepares the process for a command. `inherited` is the environment that every child of Ralph's gets."""
+        env = {**inherited, "PWD": str(command.folder), **command.env}
+        wrapped = Wrapped(command.argv, command.folder, env, stdin)
+        if command.access and command.access.is_slot:
+            wrapped.slot = command.access.folder
+        return wrapped
+
+    def can_read(self, path: Path) -> bool:
+        """Whether commands can read that path."""
+        return True
+
+    @property
+    def shown(self) -> list[Path]:
+        """What commands can see of the folders that are hidden from them."""
+        return []
+
+
 class Wrapped:
-    """The process that is started for a command. This one is the command itself."""
+    """The process that is started for one command. A sandbox or a launcher overrides the methods that it needs."""
 
     # Set where the process only stands for the command, which SIGTERM to it would cut off without a grace period.
     is_spared_sigterm = False
@@ -66,10 +95,11 @@ class Wrapped:
         self.folder = folder
         self.env = env
         self.stdin = stdin
-        self.inherited: Sequence[int] = ()  # more descriptors
+        self.inherited: Sequence[int] = ()  # file descriptors to pass on
 
     @property
     def is_queued(self) -> bool:
+        """Whether a launcher has yet to start the command. No timeout counts that time."""
         return False
 
     def poll(self) -> str:
@@ -77,51 +107,24 @@ class Wrapped:
         return ""
 
     async def wind_down(self, process: subprocess.Popen[bytes]) -> None:
-        """Ends what the executor cannot reach."""
+        """Ends what the executor cannot reach, such as a command on another machine."""
 
     def conclude(self, ended: Exit, last_words: str) -> Exit:
-        """From how the process ended to how the command did."""
+        """Works out how the command ended from how the process did, and from the end of its output."""
         return ended
 
     def close(self) -> None:
-        """The process is over, or never began."""
-
-
-class Wrapper:
-    """How the project's commands are run. This one runs them as they are."""
-
-    is_local = True
-    is_sandbox = False
-
-    def wrap(self, command: Command, inherited: Mapping[str, str], stdin: IO[bytes] | None) -> Wrapped:
-        """`inherited` is the environment that every child of Ralph's gets."""
-        env = {**inherited, "PWD": str(command.folder), **command.env}
-        wrapped = Wrapped(command.argv, command.folder, env, stdin)
-        if command.access and command.access.is_slot:
-            wrapped.slot = command.access.folder
-        return wrapped
-
-    def can_read(self, path: Path) -> bool:
-        return True
-
-    @property
-    def shown(self) -> list[Path]:
-        """What it lets commands see of the folders that it hides."""
-        return []
-
-
-GRACE_SECONDS = 2
-POLL_SECONDS = 0.02
-
-
-def marker_name(token: str) -> str:
-    """The variable that all descendants of a runner inherit."""
-    # The token is in the name, so that a Ralph started by an agent adds its own marker and keeps ours.
-    return f"RALPH_OWNER_{token}"
+        """Cleans up once the process is over, or could not be started."""
 
 
 class ProcessId(NamedTuple):
-    """The start time tells a process from a later one with the same pid."""
+    """A pid with its start time, which tells the process from a later one with the same pid."""
 
     pid: int
     started: str
+
+
+def marker_name(token: str) -> str:
+    """Names the environment variable by which all descendants of a runner are recognised."""
+    # The token is in the name, so that a Ralph started by an agent adds its own marker and keeps ours.
+    return f"RALPH_OWNER_{token}"

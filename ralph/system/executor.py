@@ -22,18 +22,18 @@ from .host import disk, processes, programs
 from .logs import Log
 from .steps import TICK_SECONDS, current_step, is_interrupted
 
-_FIRST_LOOK_SECONDS = 0.02
+_FASTEST_POLL_SECONDS = 0.02
 
 
 class Follower:
-    """Reads a child's output as it comes. This one ignores it."""
+    """Reads a child's output as it comes. This base class ignores it."""
 
     def catch_up(self) -> str:
-        """Returns a reason to end the child, if there is one."""
+        """Reads what is new. Returns a reason to end the child, if there is one."""
         return ""
 
     def after_cut(self) -> None:
-        """The logs have been cut down, right after `catch_up`."""
+        """Called when the logs have been cut down, right after `catch_up`."""
 
     def still_queued(self) -> None:
         """Called in place of `catch_up` until a launcher has started the command."""
@@ -41,38 +41,41 @@ class Follower:
 
 @dataclass
 class _Child:
-    family: processes.Family
+    tree: processes.ProcessTree
     wrapped: Wrapped
     ended: asyncio.Future[tuple[bytes, bytes]]
     started_at: float = field(default_factory=time.monotonic)
 
     @property
     def exit(self) -> Exit:
-        code = self.family.status
+        code = self.tree.status
         if code is None or code >= 0:
             return Exit(code)
         return Exit(signal=next((known.name for known in signal.Signals if known == -code), str(-code)))
 
 
 class Executor:
+    """Starts and supervises all children of one runner, which its `token` identifies."""
+
     def __init__(self, token: str, scratch: Path, watchdog: Watchdog, adopts_orphans: bool) -> None:
         self.token = token
         self.scratch = scratch
         self.wrapper = Wrapper()  # for commands that have an `Access`
         self._watchdog = watchdog
-        self._families = processes.Families(token, adopts_orphans)
+        self._children = processes.Children(token, adopts_orphans)
         # A child that starts tmux gets a server of its own. On the user's, ending it would end their sessions too.
         self._environment = {**shell.environment(), "TMUX_TMPDIR": str(scratch)}
         self._environment.pop("TMUX", None)
 
     @property
     def known(self) -> tuple[ProcessId, ...]:
-        return self._families.known
+        """The descendants that have been seen so far."""
+        return self._children.known
 
     async def run(
         self, command: Command, stdin: IO[bytes] | None, logs: Sequence[Log], follower: Follower | None = None
     ) -> Exit:
-        """The child writes straight to its logs: one for all output, or one each for stdout and stderr."""
+        """Runs a command that writes straight to its logs: one for all output, or one each for stdout and stderr."""
         if is_interrupted():
             return Exit(ended_for="interrupted")
         start = logs[-1].written
@@ -83,60 +86,60 @@ class Executor:
                 logs[-1].write(f"cannot start {wrapped.argv[0]}: {error}\n".encode(errors="replace"))
                 ended = Exit(127 if isinstance(error, (FileNotFoundError, PermissionError)) else 1)
             else:
-                ended = await self._see_through(child, command, logs, follower or Follower())
+                ended = await self._supervise(child, command, logs, follower or Follower())
             return wrapped.conclude(ended, logs[-1].tail(since=start))
 
-    async def _see_through(self, child: _Child, command: Command, logs: Sequence[Log], follower: Follower) -> Exit:
-        child.family.note_child()
+    async def _supervise(self, child: _Child, command: Command, logs: Sequence[Log], follower: Follower) -> Exit:
+        child.tree.track_child()
         self._watchdog.watch(self.known)
         ended_for = await self._wait(child, command, logs, follower)
-        await child.wrapped.wind_down(child.family.process)
-        await _end_family(child)
-        child.family.close()
+        await child.wrapped.wind_down(child.tree.process)
+        await _end_tree(child)
+        child.tree.close()
         return child.exit._replace(ended_for=ended_for)
 
     async def output(self, command: Command, stdin: bytes) -> tuple[Exit, bytes, bytes]:
-        """For git's plumbing, whose output is data: returns stdout and stderr."""
+        """Runs a command whose output is data, such as git's plumbing. Returns its stdout and stderr too."""
         with self._wrapping(command, None) as wrapped:
             child = self._start(wrapped, subprocess.PIPE, subprocess.PIPE, subprocess.PIPE, stdin)
             ended_for = await self._wait(child, command, (), Follower())
             if ended_for:
-                await _end_family(child)
-        child.family.close()
+                await _end_tree(child)
+        child.tree.close()
         stdout, stderr = (b"", b"") if ended_for else child.ended.result()
         return child.exit._replace(ended_for=ended_for), stdout, stderr
 
     def end_everything(self) -> None:
-        self._families.end_everything()
+        self._children.end_everything()
 
     def _wrapping(self, command: Command, stdin: IO[bytes] | None) -> contextlib.closing[Wrapped]:
         wrapper = self.wrapper if command.access else Wrapper()
         return contextlib.closing(wrapper.wrap(command, self._environment, stdin))
 
     def _start(self, wrapped: Wrapped, stdin: Any, stdout: Any, stderr: Any, data: bytes | None = None) -> _Child:
-        family = self._families.start(wrapped, stdin, stdout, stderr)
+        tree = self._children.start(wrapped, stdin, stdout, stderr)
         # Not asyncio's own subprocess: that gives the pid late, and until then the child would pass for an orphan.
-        ended = asyncio.get_running_loop().run_in_executor(None, family.process.communicate, data)
-        return _Child(family, wrapped, ended)
+        ended = asyncio.get_running_loop().run_in_executor(None, tree.process.communicate, data)
+        return _Child(tree, wrapped, ended)
 
     async def _wait(self, child: _Child, command: Command, logs: Sequence[Log], follower: Follower) -> str:
         """Returns why the child has to be ended, or nothing once it has ended by itself."""
-        delay, written = _FIRST_LOOK_SECONDS, 0
+        delay, written = _FASTEST_POLL_SECONDS, 0
         while True:
             await asyncio.wait([child.ended], timeout=delay)
             if child.ended.done():
                 return ""
             if reason := child.wrapped.poll() or _reason_to_end(child, command) or _follow(child, logs, follower):
                 return reason
-            child.family.take_census()
+            child.tree.track_descendants()
             self._watchdog.watch(self.known)
             # A child that floods its log is looked at often, and a quiet one seldom.
             before, written = written, sum(log.written for log in logs)
-            delay = _FIRST_LOOK_SECONDS if written > before else min(2 * delay, TICK_SECONDS)
+            delay = _FASTEST_POLL_SECONDS if written > before else min(2 * delay, TICK_SECONDS)
 
 
-async def _end_family(child: _Child) -> None:
-    for _ in child.family.ending():
+async def _end_tree(child: _Child) -> None:
+    for _ in child.tree.terminate():
         await asyncio.sleep(POLL_SECONDS)
     await asyncio.wait([child.ended], timeout=1)
 
@@ -153,13 +156,14 @@ def _reason_to_end(child: _Child, command: Command) -> str:
 
 
 def _follow(child: _Child, logs: Sequence[Log], follower: Follower) -> str:
+    """Lets the follower read, and cuts down logs that are too large. Returns a reason to end the child, if any."""
     if child.wrapped.is_queued:
         follower.still_queued()
         return ""
     if not any(log.is_too_large for log in logs):
         return follower.catch_up()
     # The child is held still, or what it wrote during the cut would be lost, and that may be its answer.
-    with child.family.suspended():
+    with child.tree.suspended():
         reason = follower.catch_up()
         for log in logs:
             log.cut()
@@ -173,7 +177,11 @@ def users_tmux() -> dict[str, str]:
 
 
 class Watchdog:
-    """`scratch` is removed too, and so is `lock_file` if it names this runner's token."""
+    """A separate process that cleans up if the runner is killed, which the runner cannot do itself.
+
+    The watchdog reads a pipe. If that closes before `dismiss`, it ends the runner's descendants, and removes `scratch`
+    and, if it names this runner's token, `lock_file`.
+    """
 
     def __init__(self, token: str, scratch: Path, lock_file: Path | None) -> None:
         self._orders = [token, str(scratch), str(lock_file or "")]
@@ -182,7 +190,7 @@ class Watchdog:
         self.watch(())
 
     def watch(self, known: Iterable[ProcessId]) -> None:
-        """The rest of the runner's descendants are found by the marker in their environment."""
+        """Names the descendants that have been seen. The rest are found by the marker in their environment."""
         self._send(json.dumps([*self._orders, list(known)]))
 
     def dismiss(self) -> None:
@@ -197,6 +205,7 @@ class Watchdog:
 
 
 def main() -> None:
+    """Runs in the watchdog's process, and acts on the last line that the runner sent."""
     disk.allow_long_paths()
     last_line = "".join(deque(sys.stdin, maxlen=1))
     if not (orders := files.json_or_none(last_line)):

@@ -1,4 +1,4 @@
-"""Writing files so that they survive a kill and a power cut, and reading those that people wrote."""
+"""Writing files so that they survive a kill and a power cut, reading them, and locking folders."""
 
 from __future__ import annotations
 
@@ -22,13 +22,37 @@ Signature = tuple[int, ...]
 T = TypeVar("T")
 
 
-def to_bytes(text: str) -> bytes:
-    # A lone surrogate becomes \udXXX, which JSON reads back unchanged.
-    return text.encode("utf-8", "backslashreplace")
+def write(path: Path, content: str | bytes, mode: int | None = None, synced: bool = True) -> None:
+    """Replaces the file in one step. With `synced`, the content is on the disk itself before this returns."""
+    with _replacing(path, synced) as temporary:
+        temporary.write_bytes(content if isinstance(content, bytes) else to_bytes(content))
+        if mode is not None:
+            temporary.chmod(mode)
 
 
-def to_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=2) + "\n"
+def rewrite(path: Path, content: str | bytes) -> None:
+    """Replaces a file of the user's, and keeps its permissions."""
+    try:
+        write(path, content, path.stat().st_mode & 0o777 if path.exists() else None)
+    except disk.IN_USE:  # someone follows it with `tail -f`, which must not end the night
+        path.write_bytes(content if isinstance(content, bytes) else to_bytes(content))
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copies a file in one step, with its mode and its time. A link stays a link."""
+    with _replacing(target) as temporary:
+        shutil.copyfile(source, temporary, follow_symlinks=False)
+        shutil.copystat(source, temporary, follow_symlinks=False)
+
+
+def clone(source: str | Path, target: str | Path) -> None:
+    """Copies a file quickly, but not in one step, with its mode and its time."""
+    disk.clone(str(source), str(target))
+    shutil.copystat(source, target)
+
+
+def move(source: Path, target: Path) -> None:
+    disk.patiently(lambda: os.replace(source, target), doomed=target)
 
 
 @contextlib.contextmanager
@@ -36,8 +60,7 @@ def _replacing(path: Path, synced: bool = True) -> Iterator[Path]:
     """Gives a temporary name beside `path`. What is put there replaces `path` in one step."""
     temporary = path.with_name(f".{os.urandom(6).hex()}{TEMPORARY_SUFFIX}")
     try:
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         if synced and not temporary.is_symlink():
             disk.sync(temporary)
@@ -51,102 +74,22 @@ def _replacing(path: Path, synced: bool = True) -> Iterator[Path]:
             disk.sync(path.parent)
 
 
-def move(source: Path, target: Path) -> None:
-    disk.patiently(lambda: os.replace(source, target), doomed=target)
+def to_bytes(text: str) -> bytes:
+    # A lone surrogate becomes \udXXX, which JSON reads back unchanged.
+    return text.encode("utf-8", "backslashreplace")
 
 
-def unlink(path: Path) -> None:
-    """It need not exist."""
-    disk.patiently(lambda: path.unlink(missing_ok=True), doomed=path)
+def to_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=2) + "\n"
 
 
 def read(path: Path) -> bytes:
-    """For a file that another process may be replacing."""
+    """Reads a file that another process may be replacing."""
     return disk.patiently(path.read_bytes)
 
 
-def write(path: Path, content: str | bytes, mode: int | None = None, synced: bool = True) -> None:
-    """`synced` has it on the disk itself before this returns."""
-    with _replacing(path, synced) as temporary:
-        temporary.write_bytes(content if isinstance(content, bytes) else to_bytes(content))
-        if mode is not None:
-            temporary.chmod(mode)
-
-
-def copy(source: Path, target: Path) -> None:
-    """Byte for byte, with its mode and its time. A link stays a link."""
-    with _replacing(target) as temporary:
-        shutil.copyfile(source, temporary, follow_symlinks=False)
-        shutil.copystat(source, temporary, follow_symlinks=False)
-
-
-def clone(source: str | Path, target: str | Path) -> None:
-    """A quick copy with its mode and its time, not in one step. Changing one never changes the other."""
-    disk.clone(str(source), str(target))
-    shutil.copystat(source, target)
-
-
-def rewrite(path: Path, content: str | bytes) -> None:
-    """Like `write`, for a file of the user's: its permissions stay."""
-    try:
-        write(path, content, path.stat().st_mode & 0o777 if path.exists() else None)
-    except disk.IN_USE:  # someone follows it with `tail -f`, which must not end the night
-        path.write_bytes(content if isinstance(content, bytes) else to_bytes(content))
-
-
-def remove_temporaries(*folders: Path) -> None:
-    for folder in folders:
-        for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
-            unlink(path)
-
-
-def remove(path: Path) -> None:
-    """Whatever is there. A link is not followed."""
-    if path.is_dir() and not disk.is_link(path):
-        remove_folder(path)
-    else:
-        unlink(path)
-
-
-def remove_folder(folder: Path) -> None:
-    """With all that is in it, as far as that can be done."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.isdir(folder) and not disk.is_link(folder):
-        disk.remove_stubborn_folder(folder)
-
-
-@contextlib.contextmanager
-def temporary_folder(parent: Path, prefix: str = "") -> Iterator[Path]:
-    folder = parent / f"{prefix}{os.urandom(4).hex()}"
-    folder.mkdir(mode=0o700)
-    try:
-        yield folder
-    finally:
-        remove_folder(folder)
-
-
-def signature(path: Path) -> Signature:
-    """Differs after any change to the file. Empty if there is none."""
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def is_file_or_link(path: Path) -> bool:
-    return os.path.islink(path) or os.path.isfile(path)
-
-
-def raise_if_disk_is_full(*folders: Path) -> None:
-    """Whatever has just failed on a full disk is not to blame for it."""
-    for folder in filter(os.path.isdir, folders):
-        if disk.free_bytes(folder) < _LEAST_FREE_BYTES:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
-
-
 def read_user_text(path: Path, limit_mb: int = 10) -> str:
-    """A file that a person wrote. A BOM stays in the text, so that writing it back changes nothing."""
+    """Reads a file that a person wrote. A BOM stays in the text, so that writing it back changes nothing."""
     if not path.is_file():
         raise RalphError("no_such_file", f"{path} is not a file; check the path.")
     if path.stat().st_size > limit_mb * 1024 * 1024:
@@ -161,15 +104,8 @@ def read_user_text(path: Path, limit_mb: int = 10) -> str:
     return text
 
 
-def json_or_none(data: str | bytes | bytearray) -> Any:
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return None
-
-
 def read_json(path: Path) -> Any:
-    """None if the file is missing or damaged."""
+    """Returns None if the file is missing or damaged."""
     try:
         return json_or_none(read(path))
     except OSError:
@@ -183,8 +119,72 @@ def read_record(kind: type[T], path: Path) -> T | None:
         return None
 
 
+def json_or_none(data: str | bytes | bytearray) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def signature(path: Path) -> Signature:
+    """Returns a value that differs after any change to the file, and is empty if there is no file."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def is_file_or_link(path: Path) -> bool:
+    return os.path.islink(path) or os.path.isfile(path)
+
+
+def raise_if_disk_is_full(*folders: Path) -> None:
+    """Call this after a failure, so that a full disk is not blamed on the agent or the check that met it."""
+    for folder in filter(os.path.isdir, folders):
+        if disk.free_bytes(folder) < _LEAST_FREE_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+
+
+def remove(path: Path) -> None:
+    """Deletes a file, a link or a whole folder. A link is not followed."""
+    if path.is_dir() and not disk.is_link(path):
+        remove_folder(path)
+    else:
+        unlink(path)
+
+
+def unlink(path: Path) -> None:
+    """Deletes a file or a link, if there is one."""
+    disk.patiently(lambda: path.unlink(missing_ok=True), doomed=path)
+
+
+def remove_folder(folder: Path) -> None:
+    """Deletes a folder with all that is in it, as far as that can be done."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder) and not disk.is_link(folder):
+        disk.remove_stubborn_folder(folder)
+
+
+def remove_temporaries(*folders: Path) -> None:
+    """Deletes what a `write` that was killed has left in these folders."""
+    for folder in folders:
+        for path in folder.glob(f".*{TEMPORARY_SUFFIX}"):
+            unlink(path)
+
+
+@contextlib.contextmanager
+def temporary_folder(parent: Path, prefix: str = "") -> Iterator[Path]:
+    folder = parent / f"{prefix}{os.urandom(4).hex()}"
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        remove_folder(folder)
+
+
 class FolderLock:
-    """Waits its turn, and then holds the lock until `release`."""
+    """Waits for the lock on a folder of Ralph's own, and holds it until `release`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -209,7 +209,7 @@ class FolderLock:
 
 @contextlib.contextmanager
 def holding(folder: Path) -> Iterator[None]:
-    """For short sections only."""
+    """Holds a folder's lock during the block. Others wait without a limit, so keep it short."""
     lock = FolderLock(folder)
     try:
         yield

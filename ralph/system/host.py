@@ -1,4 +1,4 @@
-"""The one place that chooses between `posix/` and `windows/`. Each module there has a twin with the same names."""
+"""The one place that chooses between `posix/` and `windows/`, whose modules have the same functions."""
 
 import sys
 

@@ -19,6 +19,7 @@ MCP_REQUIREMENT = "mcp>=2.3,<3"
 
 
 def assets() -> Any:
+    """The folder ralph/assets, which may be inside a zip."""
     from importlib.resources import files
 
     from .. import assets as package
@@ -28,12 +29,12 @@ def assets() -> Any:
 
 @cache
 def asset(name: str) -> str:
-    """git may have changed the line ends of a vendored copy."""
+    """Returns an asset's text with LF line ends, which git may have changed in a vendored copy."""
     return str(assets().joinpath(name).read_bytes().decode()).replace("\r\n", "\n")
 
 
 def walk(folder: Any, prefix: str = "") -> Iterator[tuple[str, bytes]]:
-    """Relative path and content of each file under a folder of the package."""
+    """Yields the relative path and the content of each file under a folder of the package."""
     for entry in folder.iterdir():
         if entry.is_file():
             yield prefix + entry.name, entry.read_bytes()
@@ -63,7 +64,7 @@ def python_calling(module: str) -> list[str]:
 
 
 def mcp_advice() -> str:
-    """Names the SDK, never `ralph[mcp]`: on PyPI that is someone else's package."""
+    """Says how to install the MCP SDK. Never advise `ralph[mcp]`: on PyPI that is someone else's package."""
     if sys.hexversion < 0x030A0000:
         return "run Ralph on Python 3.10 or later"
     if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):

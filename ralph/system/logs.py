@@ -14,7 +14,7 @@ _CHUNK_BYTES = 256 * 1024
 
 
 class Log:
-    """Past its cap it is cut down to its start and its end, a quarter of the cap each."""
+    """A log file. Once it is over its cap it is cut down to its start and its end, a quarter of the cap each."""
 
     def __init__(self, path: Path, cap: int = 0) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -59,13 +59,13 @@ class Log:
         return since >= self._written_at_cut
 
     def lines(self, since: int) -> Iterator[str]:
-        """Those that have been added since `written` had that value, as far as they are still there."""
+        """Yields the lines that have been added since `written` had that value, as far as they are still there."""
         start = max(since, self._written_at_cut - self._cap // 4) - self._removed
         for block in LineReader(self.reader, max(start, 0)).blocks(final=True):
             yield from block.decode(errors="replace").split("\n")
 
     def cut(self) -> None:
-        """Nobody may write to the log meanwhile."""
+        """Cuts the middle out of a log that is too large. Nobody may write to it meanwhile."""
         if not self.is_too_large:
             return
         written, part = self.written, self._cap // 4
@@ -88,11 +88,11 @@ class LineReader:
 
     @property
     def end_of_lines(self) -> int:
-        """Where the line begins that is not yet whole."""
+        """The offset at which the unfinished last line begins."""
         return self._offset - len(self._partial)
 
     def blocks(self, final: bool = False) -> Iterator[bytearray]:
-        """Runs of whole lines, up to the file's present end. `final` adds a last line that has no newline."""
+        """Yields runs of whole lines, up to the file's present end. `final` adds a last line that has no newline."""
         if os.fstat(self._file.fileno()).st_size < self._offset:
             self.skip_to_end()
         for chunk in _chunks(self._file, self._offset):
@@ -111,7 +111,7 @@ class LineReader:
             yield self._take_partial()
 
     def skip_to_end(self) -> None:
-        """For after the file has been cut."""
+        """Goes on from the file's present end, which is needed after the file has been cut."""
         self._offset = os.fstat(self._file.fileno()).st_size
 
     def _take_partial(self) -> bytearray:
@@ -120,7 +120,7 @@ class LineReader:
 
 
 def _chunks(file: IO[bytes], offset: int) -> Iterator[bytes]:
-    """Up to the end that the file has now."""
+    """Reads from the offset up to the end that the file has now."""
     end = os.fstat(file.fileno()).st_size
     while offset < end and (chunk := _read_at(file, offset, _CHUNK_BYTES)):
         offset += len(chunk)

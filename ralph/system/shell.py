@@ -1,4 +1,4 @@
-"""Running a command line of the user's, such as a check."""
+"""Running a user's command line, such as a check, and running a quick program outside the executor."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _GIT_LOCATION = ("DIR", "WORK_TREE", "INDEX_FILE", "COMMON_DIR", "OBJECT_DIRECTO
 
 
 def argv(shell: str, script: str, arguments: Sequence[str] = ()) -> list[str]:
-    """`shell` is the value of --shell. The `arguments` are added to the script's last command, as they are."""
+    """Builds the argv for a script, given the value of --shell. `arguments` are added unchanged to its last command."""
     program = programs.find_shell(shell) or shell  # it may be only on the other side of a launcher
     if PurePath(program).stem.lower() == "cmd":
         return [program, "/c", script, *arguments]
@@ -29,11 +29,12 @@ def argv(shell: str, script: str, arguments: Sequence[str] = ()) -> list[str]:
 def run_program(
     argv: Sequence[str], env: Mapping[str, str] = os.environ, **options: Any
 ) -> subprocess.CompletedProcess[bytes]:
-    """`subprocess.run`, for a program that is started outside the executor."""
+    """Calls `subprocess.run` so that each word arrives as it is, on Windows too."""
     line, env = programs.command_line(argv, env)
     return subprocess.run(line, env=env, **options)
 
 
 def environment() -> dict[str, str]:
+    """The environment that every child of Ralph's gets."""
     dropped = {f"GIT_{name}" for name in _GIT_LOCATION}
     return {name: value for name, value in os.environ.items() if name not in dropped}

@@ -47,5 +47,6 @@ def raise_if_interrupted() -> None:
 
 
 async def pause(seconds: float = TICK_SECONDS) -> None:
+    """Sleeps for a moment, or raises Interrupted if this step has been told to end."""
     raise_if_interrupted()
     await asyncio.sleep(seconds)

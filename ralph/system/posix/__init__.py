@@ -1,1 +1,1 @@
-"""Linux and macOS. The docstrings here also say what the twins in `windows/` do."""
+"""Linux and macOS. The docstrings here also hold for the functions of the same names in `windows/`."""

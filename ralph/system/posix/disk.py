@@ -1,4 +1,4 @@
-"""What file systems do differently."""
+"""Files, links and locks, where operating systems differ."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ T = TypeVar("T")
 
 
 def patiently(action: Callable[[], T], doomed: Path | None = None) -> T:
-    """For an action that others can hold up by having a file open. `doomed` is what it replaces or deletes."""
+    """Does an action that, on Windows, fails while another process has the file open. It may delete `doomed`."""
     return action()
 
 
 def sync(path: Path) -> None:
-    """A file or a folder."""
+    """Flushes a file or a folder to the disk itself."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -55,7 +55,7 @@ def clone(source: str, target: str) -> None:
 
 
 def remove_stubborn_folder(folder: Path) -> None:
-    """One that `shutil.rmtree` has left, as when a tool has made folders read-only. It may stay."""
+    """Tries harder to delete a folder that `shutil.rmtree` has left, as when a tool has made it read-only."""
     for parent, _, _ in os.walk(folder):
         with contextlib.suppress(OSError):
             os.chmod(parent, 0o700)
@@ -71,7 +71,7 @@ def make_link(destination: str, path: str) -> None:
 
 
 def changed_at(status: os.stat_result) -> int:
-    """In nanoseconds. Not the time of modification, which package managers set as they please."""
+    """When the file last changed, in nanoseconds. Package managers set the time of modification as they please."""
     return status.st_ctime_ns
 
 
@@ -84,12 +84,12 @@ def free_bytes(folder: Path) -> float:
 
 
 def is_reserved(slug: str) -> bool:
-    """Whether no file may have that name."""
+    """Whether the system forbids files of that name."""
     return False
 
 
 def allow_long_paths() -> None:
-    """Called once, before Ralph touches a file."""
+    """Lifts the system's limit on the length of a path. Called once, before Ralph touches a file."""
 
 
 def state_folders() -> tuple[Path, Path]:
@@ -98,10 +98,16 @@ def state_folders() -> tuple[Path, Path]:
 
 
 def is_users(path: Path) -> bool:
+    """Whether the user owns that path."""
     return path.stat().st_uid == os.getuid()
 
 
 class Lock(NamedTuple):
+    """A lock on a folder. The system frees it when its holder dies, and it works across containers.
+
+    A lock file would not do: it can be deleted under its holder, as `git clean -fdx` would.
+    """
+
     number: int  # its descriptor
 
     @property
@@ -113,7 +119,7 @@ class Lock(NamedTuple):
 
 
 def try_lock(folder: Path) -> Lock | None:
-    """None if someone else has it."""
+    """Takes the lock, or returns None if someone else has it."""
     return _take(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
@@ -124,7 +130,7 @@ def wait_for_lock(folder: Path) -> Lock:
 
 
 def inherited_lock(number: int, folder: Path) -> Lock:
-    """The parent's, which has to hold it until this returns."""
+    """Takes over the lock of the parent process, which has to hold it until this returns."""
     return Lock(number)
 
 
@@ -149,6 +155,6 @@ def _take(folder: Path, kind: int) -> Lock | None:
 
 
 def folder_id(folder: Path | int) -> str:
-    """Stays the same while the folder is locked, even if it is renamed, and differs for a copy of it."""
+    """Identifies a folder. The id survives a rename while the folder is locked, and differs for a copy."""
     status = os.stat(folder)
     return f"{status.st_dev}:{status.st_ino}"

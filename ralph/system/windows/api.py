@@ -18,7 +18,7 @@ def _typed(function: Any, result: Any, *arguments: Any) -> Any:
 
 
 def checked(result: int) -> int:
-    """For the functions that return 0 when they fail."""
+    """Raises the last error of Windows if a function has returned 0 to say that it failed."""
     if not result:
         raise ctypes.WinError(ctypes.get_last_error())
     return result

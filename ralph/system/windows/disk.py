@@ -1,4 +1,7 @@
-"""Windows neither replaces nor deletes a file that is read-only, or that a reader or a virus scanner has open."""
+"""Files, links and locks.
+
+Windows neither replaces nor deletes a file that is read-only, or that a reader or a virus scanner has open.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +75,7 @@ def remove_stubborn_folder(folder: Path) -> None:
 
 
 def is_link(path: str | os.PathLike[str]) -> bool:
-    """A junction is one too. npm and pnpm link packages that way."""
+    """A junction counts as a link too, since npm and pnpm link packages that way."""
     try:
         return os.lstat(path).st_reparse_tag in (stat.IO_REPARSE_TAG_SYMLINK, stat.IO_REPARSE_TAG_MOUNT_POINT)
     except OSError:
@@ -92,7 +95,7 @@ def make_link(destination: str, path: str) -> None:
 
 
 def changed_at(status: os.stat_result) -> int:
-    """Here st_ctime is when the file was made."""
+    """On Windows, st_ctime is when the file was made, so the later of the two times counts."""
     return max(status.st_ctime_ns, status.st_mtime_ns)
 
 
@@ -129,6 +132,11 @@ _ALREADY_EXISTS = 183
 
 
 class Lock(NamedTuple):
+    """An event that is named after its folder, and exists only while someone has it open.
+
+    A lock file would have to lie in the user's project, and would keep `git clean` from finishing.
+    """
+
     number: int  # its handle
     folder_id: str
 
@@ -154,7 +162,7 @@ def wait_for_lock(folder: Path) -> Lock:
 
 
 def inherited_lock(number: int, folder: Path) -> Lock:
-    """By name, since a virtualenv's python.exe would keep an inherited handle open until the real one has exited."""
+    """Opens it by name, since a virtualenv's python.exe would keep an inherited handle open until Ralph has exited."""
     return Lock(api.checked(_open(folder)), folder_id(folder))
 
 
@@ -173,5 +181,5 @@ def _event_name(folder_id: str) -> str:
 
 
 def folder_id(folder: Path) -> str:
-    """By its path, since Windows does not rename a folder that is in use."""
+    """The path serves as the id, since Windows does not rename a folder that is in use."""
     return hashlib.sha256(os.fsencode(os.path.normcase(os.path.realpath(folder)))).hexdigest()[:32]

@@ -25,6 +25,8 @@ _PROCESS_ID_LIST, _EXTENDED_LIMITS = 3, 9
 _DIE_ON_UNHANDLED_EXCEPTION = 0x400  # rather than show a dialog that nobody answers
 _KILL_ON_JOB_CLOSE = 0x2000
 _NOT_FOUND_BY_CMD = 9009
+_QUERY_LIMITED_INFORMATION = 0x1000
+_STILL_RUNS = 0x102
 
 
 class _Limits(ctypes.Structure):
@@ -44,25 +46,16 @@ class _ProcessList(ctypes.Structure):
     _fields_ = (("assigned", DWORD), ("listed", DWORD), ("pids", ctypes.c_size_t * _MOST_PROCESSES))
 
 
-def _job_around(pid: int) -> int:
-    job = api.checked(api.CreateJobObject(None, None))
-    limits = _Limits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
-    api.checked(api.SetInformationJobObject(job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)))
-    with opened(pid, _MAY_JOIN_A_JOB) as process:
-        api.checked(api.AssignProcessToJobObject(job, process))
-    return job
-
-
-class Families:
+class Children:
     known: tuple[ProcessId, ...] = ()  # nobody has to find them later
 
     def __init__(self, token: str, adopts_orphans: bool) -> None:
         self._token = token
-        self.living: set[Family] = set()
+        self.living: set[ProcessTree] = set()
         if adopts_orphans:
             _job_around(os.getpid())  # for a child that is not yet in its own when the runner is killed
 
-    def start(self, wrapped: Wrapped, stdin: Any, stdout: Any, stderr: Any) -> Family:
+    def start(self, wrapped: Wrapped, stdin: Any, stdout: Any, stderr: Any) -> ProcessTree:
         line, env = programs.command_line(wrapped.argv, {**wrapped.env, marker_name(self._token): "1"})
         # Suspended, so that it starts nothing before it is in the job. Its own group keeps Ctrl-C from it.
         flags = _CREATE_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP
@@ -70,36 +63,36 @@ class Families:
             line, cwd=wrapped.folder, env=env, stdin=stdin, stdout=stdout, stderr=stderr, creationflags=flags
         )
         try:
-            family = Family(self, process, _job_around(process.pid))
+            tree = ProcessTree(self, process, _job_around(process.pid))
         except OSError:
             process.kill()
             raise
-        self.living.add(family)
-        with opened(process.pid, _MAY_SUSPEND) as handle:
+        self.living.add(tree)
+        with _opened(process.pid, _MAY_SUSPEND) as handle:
             api.ResumeProcess(handle)
-        return family
+        return tree
 
     def end_everything(self) -> None:
-        for family in list(self.living):
-            for _ in family.ending():
+        for tree in list(self.living):
+            for _ in tree.terminate():
                 time.sleep(POLL_SECONDS)
-            family.close()
+            tree.close()
 
 
-class Family:
-    def __init__(self, families: Families, process: subprocess.Popen[bytes], job: int) -> None:
+class ProcessTree:
+    def __init__(self, children: Children, process: subprocess.Popen[bytes], job: int) -> None:
         self.process = process
-        self._families = families
+        self._children = children
         self._job = job
 
     @property
     def status(self) -> int | None:
         return 127 if self.process.returncode == _NOT_FOUND_BY_CMD else self.process.returncode
 
-    def note_child(self) -> None:
+    def track_child(self) -> None:
         """The job knows its members."""
 
-    def take_census(self) -> None:
+    def track_descendants(self) -> None:
         """The job knows its members."""
 
     def _members(self) -> list[int]:
@@ -107,7 +100,7 @@ class Family:
         api.QueryInformationJobObject(self._job, _PROCESS_ID_LIST, ctypes.byref(found), ctypes.sizeof(found), None)
         return list(found.pids[: found.listed])
 
-    def ending(self) -> Iterator[None]:
+    def terminate(self) -> Iterator[None]:
         """Windows has no way to ask a process to end, so there is no grace period."""
         deadline = time.monotonic() + GRACE_SECONDS
         api.TerminateJobObject(self._job, 1)
@@ -118,23 +111,36 @@ class Family:
     def suspended(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for pid in self._members():
-                process = stack.enter_context(opened(pid, _MAY_SUSPEND))
+                process = stack.enter_context(_opened(pid, _MAY_SUSPEND))
                 api.SuspendProcess(process)
                 stack.callback(api.ResumeProcess, process)
             yield
 
     def close(self) -> None:
-        self._families.living.remove(self)
+        self._children.living.remove(self)
         api.CloseHandle(self._job)
 
 
 def end_all(token: str, known: Iterable[ProcessId], grace: float = 0) -> None:
     """Only a runner can be among the `known`, and its children end with it."""
     for process in known:
-        with opened(process.pid, _MAY_TERMINATE) as handle:
+        with _opened(process.pid, _MAY_TERMINATE) as handle:
             if handle and is_alive(process):
                 api.TerminateProcess(handle, 1)
                 api.WaitForSingleObject(handle, GRACE_SECONDS * 1000)
+
+
+def identify(pid: int) -> ProcessId | None:
+    created, unused = ctypes.c_uint64(), ctypes.c_uint64()
+    with _opened(pid) as process:
+        if not process or api.WaitForSingleObject(process, 0) != _STILL_RUNS:
+            return None
+        api.GetProcessTimes(process, *map(ctypes.byref, (created, unused, unused, unused)))
+    return ProcessId(pid, str(created.value))
+
+
+def is_alive(process: ProcessId) -> bool:
+    return identify(process.pid) == process
 
 
 def on_interrupt(handler: Callable[[int], None]) -> None:
@@ -146,29 +152,21 @@ def is_root() -> bool:
     return False
 
 
-_QUERY_LIMITED_INFORMATION = 0x1000
-_STILL_RUNS = 0x102
+def _job_around(pid: int) -> int:
+    job = api.checked(api.CreateJobObject(None, None))
+    limits = _Limits(flags=_KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION)
+    api.checked(api.SetInformationJobObject(job, _EXTENDED_LIMITS, ctypes.byref(limits), ctypes.sizeof(limits)))
+    with _opened(pid, _MAY_JOIN_A_JOB) as process:
+        api.checked(api.AssignProcessToJobObject(job, process))
+    return job
 
 
 @contextlib.contextmanager
-def opened(pid: int, rights: int = 0) -> Iterator[int]:
-    """Its handle, or 0 if it is gone or someone else's. Meanwhile no other process can get that pid."""
+def _opened(pid: int, rights: int = 0) -> Iterator[int]:
+    """Yields a process's handle, or 0 if it is gone or someone else's. Meanwhile no other can get that pid."""
     handle = api.OpenProcess(rights | _QUERY_LIMITED_INFORMATION | api.SYNCHRONIZE, False, pid)
     try:
         yield handle or 0
     finally:
         if handle:
             api.CloseHandle(handle)
-
-
-def identify(pid: int) -> ProcessId | None:
-    created, unused = ctypes.c_uint64(), ctypes.c_uint64()
-    with opened(pid) as process:
-        if not process or api.WaitForSingleObject(process, 0) != _STILL_RUNS:
-            return None
-        api.GetProcessTimes(process, *map(ctypes.byref, (created, unused, unused, unused)))
-    return ProcessId(pid, str(created.value))
-
-
-def is_alive(process: ProcessId) -> bool:
-    return identify(process.pid) == process
