@@ -54,8 +54,6 @@ def test_a_number_is_a_group_only_where_its_members_follow_it(between, ids):
         ("**Stretch goals:**", "optional"),
         ("Out of scope:", "out of scope"),
         ("## What's out of scope", "out of scope"),
-        ("## Ideas for the future", "future"),
-        ("## Optional integrations", "optional"),
         ("Out of scope\n---", "out of scope"),
         ("<details><summary>Non-goals</summary>\n", "out of scope"),
         ("*Optional:*", "optional"),
@@ -94,6 +92,12 @@ def test_a_heading_rules_out_what_is_below_it(heading, state):
 )
 def test_only_a_tag_rules_out_a_single_task(title, state):
     assert states(f"- [ ] {title}\n") == [state]
+
+
+@pytest.mark.parametrize("heading", ["Ideas for the future", "Optional integrations"])
+def test_a_heading_that_only_may_rule_work_out_is_named(heading):
+    task_file = read(f"# Plan\n## {heading}\n- [ ] A\n")
+    assert (task_file.entries[0].state, "line 3" in task_file.notices[0]) == ("open", True)
 
 
 def test_a_story_is_ruled_out_like_a_box():
@@ -150,6 +154,7 @@ REPORT = "### What happened?\nThree rows became two.\n"
     "text",
     [
         FORM + REPORT,
+        FORM + REPORT + "### Tasks\n- [ ] Flush the file\n",
         FORM.replace("# It", "# TASK-12: It") + REPORT + "### Platform\n- [x] Linux\n- [ ] Windows\n",
         FORM + REPORT + "### Acceptance criteria\n- [ ] Three rows stay three\n",
         "### Checklist\n- [X] Newest release\n### Steps to reproduce\nExport.\n",
@@ -166,16 +171,12 @@ def test_an_issue_form_is_a_spec(project, text):
     assert "issue form" in view["notices"][0]
 
 
-def test_an_issue_with_a_list_of_tasks_keeps_those():
-    task_file = read(FORM + REPORT + "### Tasks\n- [ ] Flush the file\n")
-    assert ([entry.story.title for entry in task_file.entries], task_file.is_issue_form) == (["Flush the file"], False)
-
-
 @pytest.mark.parametrize(
     "text",
     [
         "# Plan\n- [x] I can add a line\n- [x] I see the total\n## Why?\nFor shoppers.\n",
         "# Release\n## Checklist\n- [x] Bump the version\n## Questions?\n",
+        "# Bug\n### Expected behavior\nNo crash.\n### Tasks\n- [x] Flush the file\n",
         "- [x] I need a dark mode\n- [x] I need an export\n",
         "# Chores\n- [x] I have to fix the login\n- [x] Update to the latest version\n",
         "# PRD\n### US-1: Sign in\n- [x] I am sent to my cart\n## Open questions?\n",

@@ -17,13 +17,14 @@ from ..git.repository import Repository, find_repository
 from ..state.job import Job
 from ..system import files, shell
 from ..system.host import programs
-from ..taskfile import issues
 from ..taskfile.entries import TaskFile
+from ..taskfile.json_stories import issue_number
 from ..taskfile.read import parse_task_file
 from ..text import closing_nothing, one_line, some
 from . import pull_request_text
 
 # GitHub's search, which gh uses for a label, stops there.
+_FIELDS = "number,title,body,labels,state"
 _MOST_ISSUES = 1000
 _TIMEOUT_SECONDS = 300
 
@@ -51,13 +52,13 @@ def _list_issues(workspace: Path, label: str) -> list[_Item]:
     # gh reads the value as CSV.
     quoted = '"' + label.replace('"', '""') + '"' if "," in label or '"' in label else label
     selection = ("--label", quoted, "--state", "all", "--limit", str(_MOST_ISSUES))
-    found = _gh_list(workspace, "issue", "list", *selection, "--json", issues.FIELDS)
+    found = _gh_list(workspace, "issue", "list", *selection, "--json", _FIELDS)
     if not found:
         raise RalphError("no_tasks", f"No issue has the label {one_line(label)}; check it with `gh label list`.")
     if len(found) >= _MOST_ISSUES:
         advice = "GitHub lists no more, so use a new label"
         raise RalphError("too_large", f"{_MOST_ISSUES:,} issues or more have the label {one_line(label)}; {advice}.")
-    return sorted(found, key=lambda issue: issues.number_of(issue) or 0)
+    return sorted(found, key=lambda issue: issue_number(issue) or 0)
 
 
 def _read_items(path: Path) -> list[_Item]:
@@ -69,18 +70,18 @@ def _with_local_changes(found: list[_Item], last_found: list[_Item], local: list
     """Keeps the user's edits, and Ralph's ticks: on GitHub an issue stays open until its pull request is merged."""
     if not (last_found and local):
         return found
-    before = {issues.number_of(item): item for item in last_found}
-    here = {issues.number_of(item): item for item in local}
+    before = {issue_number(item): item for item in last_found}
+    here = {issue_number(item): item for item in local}
     merged = []
     for item in found:
-        number = issues.number_of(item)
+        number = issue_number(item)
         if number not in before:
             merged.append(item)
         elif number in here:
             changes = {key: value for key, value in here[number].items() if before[number].get(key) != value}
             merged.append(item | changes)
-    known = {*before, *map(issues.number_of, found)} - {None}
-    return merged + [item for item in local if issues.number_of(item) not in known]
+    known = {*before, *map(issue_number, found)} - {None}
+    return merged + [item for item in local if issue_number(item) not in known]
 
 
 class Published(NamedTuple):

@@ -9,18 +9,16 @@ from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from ..text import one_line, some
+from ..text import one_line, some, unique
 from . import vocabulary
 from .entries import Edit, Entry, Marker, NoTasks, TaskFile, apply_edits, check_count, newline_of
-from .json_stories import FIELD_KEYS, FIELDS, FLAGS, GATES, GROUP_KEYS, STATUSES, StoryReader, as_list
-from .json_text import Document, Node
+from .json_stories import FIELD_KEYS, FIELDS, FLAGS, GATES, GROUP_KEYS, STATUSES, StoryReader
+from .json_text import Document, Node, as_list
 
-# The rest is bookkeeping, which changes whenever an agent runs `bd`.
+# Other members are bookkeeping, which changes whenever an agent runs `bd`.
 _READ = {"design", "status", "model", *GATES, *GROUP_KEYS, *FIELD_KEYS}
 _BLOCKING = ("blocks", "conditional-blocks", "waits-for")
 _NOT_WORK = ("message", "event", "agent", "role", "rig", "convoy")
-_STATES = {"hooked": "open"}
-_DEEPEST = 20  # also ends a circle of parents
 _EXPECTED = "a JSON object with a title on each line"
 
 
@@ -40,11 +38,16 @@ def read(text: str, name: str) -> TaskFile:
     reader = StoryReader(document, records)
     beads = {_bead(document, reader, node): node.value for node in records if _is_bead(node.value)}
     plain = [reader.entry(node) for node in records if not _is_bead(node.value)]
-    notices = [*reader.notices, *_link(beads)]
+    notices = [*unique(reader.notices), *_link(beads)]
     if others:
         notices.append(f"Records that are not tasks are left out: line {some(others)}.")
     entries = sorted([*beads, *plain], key=lambda entry: entry.line)
     return TaskFile(text, entries, notices, "json lines", states_dependencies=bool(beads) or reader.states_dependencies)
+
+
+def adding(task_file: TaskFile, sources: dict[str, str]) -> Edit:
+    end, newline = task_file.entries[-1].span[1], newline_of(task_file.text)
+    return Edit(end, end, "".join(newline + source for source in sources.values()))
 
 
 def _is_work(record: dict[str, Any]) -> bool:
@@ -72,7 +75,7 @@ def _bead(document: Document, reader: StoryReader, node: Node) -> Entry:
         entry.revise(hold="pinned")
     word = one_line(str(node.value.get("status") or "open"), 40).lower()
     closed, reopened = (_with_status(document.text, node, members, status) for status in ("closed", "open"))
-    entry.markers = [Marker(word, _STATES.get(word) or vocabulary.state_of(word), Edit(*entry.span, closed), reopened)]
+    entry.markers = [Marker(word, vocabulary.state_of(word), Edit(*entry.span, closed), reopened)]
     return entry
 
 
@@ -91,7 +94,7 @@ def _with_status(text: str, node: Node, members: dict[str, Node], status: str) -
 
 
 def _a_second_after(stamp: object) -> str:
-    """Not the present time, because the same ticks must always give the same text."""
+    """The present time would not do, because the same ticks must always give the same text."""
     if isinstance(stamp, str) and (found := re.fullmatch(r"(.{19})(\.\d+)?(Z|[+-]\d\d:\d\d)", stamp)):
         with contextlib.suppress(ValueError, OverflowError):
             return (datetime.fromisoformat(found[1]) + timedelta(seconds=1)).isoformat() + (found[2] or "") + found[3]
@@ -99,23 +102,26 @@ def _a_second_after(stamp: object) -> str:
 
 
 def _links(record: dict[str, Any]) -> list[tuple[str, str]]:
-    """The type and the target of each dependency."""
+    """Returns the type and the target of each dependency."""
     links = [link for link in as_list(record.get("dependencies")) if isinstance(link, dict) and "depends_on_id" in link]
     return [(str(link.get("type") or "blocks"), one_line(str(link.get("depends_on_id")))) for link in links]
 
 
 def _link(beads: dict[Entry, dict[str, Any]]) -> list[str]:
-    """An epic comes after its children, and they wait for whatever it waits for. Returns notices."""
+    """Gives each issue its dependencies. Returns notices."""
     by_id = {entry.story.id: entry for entry in beads}
-    blockers, parents, missing = dict[Entry, list[Entry]](), dict[Entry, Entry](), []
+    blockers, missing = dict[Entry, list[Entry]](), []
     for entry, record in beads.items():
-        links = _links(record)
-        blockers[entry] = [by_id[name] for kind, name in links if kind in _BLOCKING and name in by_id]
-        parents.update((entry, by_id[name]) for kind, name in links if kind == "parent-child" and name in by_id)
-        if entry.markers[0].state != "done":
-            missing += [name for kind, name in links if kind in _BLOCKING and name not in by_id]
+        blockers[entry] = []
+        for kind, name in _links(record):
+            if kind == "parent-child":
+                entry.parent = by_id.get(name)
+            elif kind in _BLOCKING and name in by_id:
+                blockers[entry].append(by_id[name])
+            elif kind in _BLOCKING and entry.markers[0].state != "done":
+                missing.append(name)
     notices = [f"Nothing waits for issues that are not in the file: {some(missing)}."] if missing else []
-    needs = _with_families(blockers, parents)
+    needs = _with_epics(blockers)
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:
@@ -127,27 +133,15 @@ def _link(beads: dict[Entry, dict[str, Any]]) -> list[str]:
     return notices
 
 
-def _with_families(blockers: dict[Entry, list[Entry]], parents: dict[Entry, Entry]) -> dict[Entry, list[Entry]]:
+def _with_epics(blockers: dict[Entry, list[Entry]]) -> dict[Entry, list[Entry]]:
+    """An epic comes after its children, and they wait for whatever it waits for."""
     needs = {entry: list(own) for entry, own in blockers.items()}
-    for child, parent in parents.items():
-        ancestors = _ancestors(child, parents)
-        if not set(ancestors) & set(blockers[child]):
-            needs[parent].append(child)
-        for ancestor in ancestors:
+    for child, own in blockers.items():
+        if child.parent and not set(child.ancestors) & set(own):
+            needs[child.parent].append(child)
+        for ancestor in child.ancestors:
             # An epic may name its own children as its blockers.
-            needs[child] += [each for each in blockers[ancestor] if ancestor not in _ancestors(each, parents)]
+            needs[child] += [each for each in blockers[ancestor] if ancestor not in each.ancestors]
             if ancestor.markers[0].word == "deferred":
                 child.revise(hold="deferred")
     return needs
-
-
-def _ancestors(entry: Entry, parents: dict[Entry, Entry]) -> list[Entry]:
-    found: list[Entry] = []
-    while entry in parents and len(found) < _DEEPEST:
-        found.append(entry := parents[entry])
-    return found
-
-
-def adding(task_file: TaskFile, sources: dict[str, str]) -> Edit:
-    end, newline = task_file.entries[-1].span[1], newline_of(task_file.text)
-    return Edit(end, end, "".join(newline + source for source in sources.values()))

@@ -55,7 +55,7 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, tag: str, most
 def definition(entry: Entry) -> tuple[object, ...]:
     """All that the file says of a story, except its notes and its tick."""
     story = entry.story
-    stated_dependencies = () if entry.nested else story.depends_on
+    stated_dependencies = () if entry.has_nested else story.depends_on
     return story.demands, story.priority, story.model, story.hold, stated_dependencies
 
 

@@ -9,18 +9,22 @@ from typing import Any, Literal, NamedTuple
 
 from ..errors import RalphError
 from ..state.story import FileState, Story
-from .vocabulary import is_deferred
 
 MAX_TASKS = 10_000
+_DEEPEST = 20  # also ends a circle of parents
 
 
 class Edit(NamedTuple):
+    """A replacement for a stretch of a file's text."""
+
     start: int
     end: int
     text: str
 
 
 class Marker(NamedTuple):
+    """A box, flag or status that says whether a story is done."""
+
     word: str
     state: str | None  # None for a word that Ralph does not know
     tick: Edit
@@ -47,7 +51,8 @@ class Entry:
     new_marker: Edit  # the tick where there is no marker to change
     place: Place = field(default_factory=Place)
     group: float | None = None  # of stories that the file says can run side by side
-    nested: tuple[Entry, ...] = ()  # checklist items indented below this one, which go first
+    parent: Entry | None = None  # the checkbox or the epic that it is part of, and that waits for it
+    has_nested: bool = False  # checkboxes are indented below it
     needs_of_subtasks: tuple[str, ...] = ()  # the ids of the other stories that they wait for
     notes_edit: tuple[Edit, str] | None = None  # where notes go, and the text that they follow
     state: FileState = "open"
@@ -58,9 +63,11 @@ class Entry:
         return self.state in ("done", "skipped")
 
     @property
-    def stated_hold(self) -> str:
-        """Why it is not to be worked, whatever its markers say."""
-        return self.story.hold or ("deferred" if is_deferred(self.story.title) else "")
+    def ancestors(self) -> list[Entry]:
+        found, entry = list[Entry](), self
+        while entry.parent and len(found) < _DEEPEST:
+            found.append(entry := entry.parent)
+        return found
 
     def revise(self, **fields: Any) -> None:
         self.story = replace(self.story, **fields)

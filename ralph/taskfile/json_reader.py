@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..text import one_line, some, unique
-from . import scope_words, vocabulary
-from .entries import Edit, NoTasks, Place, TaskFile, apply_edits, check_count, refusal
-from .json_stories import FIELDS, FLAGS, LIKE_CHECKS, StoryReader, as_list, held_by, unused
-from .json_text import Document, Node, parse
+from . import vocabulary
+from .entries import Edit, Entry, NoTasks, Place, TaskFile, apply_edits, check_count, refusal
+from .json_stories import FIELDS, FLAGS, LIKE_CHECKS, StoryReader, held_by, name_unused
+from .json_text import Document, Node, as_list, fields_of
 
-LISTS = ("userstories", "stories", "tasks", "features", "items", "todos", "issues", "tickets", "backlog")
+_USUAL_LISTS = ("userstories", "stories", "tasks")
+LISTS = (*_USUAL_LISTS, "features", "items", "todos", "issues", "tickets", "backlog")
 PHASES = ("phases", "epics", "milestones", "sprints", "stages")
 PROJECT = {
     "title": ("projectname", "project", "name", "title", "feature"),
@@ -22,149 +24,35 @@ _DEFAULT_TAG = "master"  # Task Master's
 _EXPECTED = 'a list of stories, at the top or under a key such as "userStories" or "tasks"'
 
 
-class _Found(NamedTuple):
-    node: Node
-    place: Place = Place()
-    hold: str = ""  # its phase's
-
-
-class _Finder:
-    def __init__(self, document: Document, wanted_tag: str) -> None:
-        self.notices: list[str] = []
-        self.tag = ""
-        self._document = document
-        self._wanted_tag = wanted_tag
-
-    def stories(self, root: Node) -> list[_Found]:
-        if isinstance(root.value, dict):
-            return self._under(root)
-        if isinstance(root.value, list):
-            return self._in_phases(root) if _holds_phases(root.value) else self._items(root)
-        return []
-
-    def _under(self, node: Node, depth: int = 0) -> list[_Found]:
-        for key, value in node.value.items():  # before the work of locating each one
-            if isinstance(value, list) and vocabulary.normalise(key) in LISTS:
-                check_count(self._document.name, len(value))
-        members = self._document.members(node, LISTS)
-        lists = {key: stories for key in LISTS if key in members and (stories := self._items(members[key]))}
-        for key in list(lists)[1:]:
-            self.notices.append(f"Only {members[next(iter(lists))].key} is read as tasks, not {members[key].key}.")
-        if lists:
-            return next(iter(lists.values()))
-        for plain in (members[key] for key in LISTS[:3] if key in members and members[key].value):
-            line = self._document.line(plain.start)
-            self.notices.append(f"Line {line}: {plain.key} holds no objects, so it is not worked.")
-        for key in PHASES:
-            if key in members and (found := self._in_phases(members[key])):
-                return found
-        return [] if depth else self._tagged(node, members)
-
-    def _tagged(self, node: Node, members: dict[str, Node]) -> list[_Found]:
-        """The stories inside one wrapper, which Task Master calls a tag."""
-        inner = {member.key: member for member in members.values() if isinstance(member.value, dict)}
-        lists = {tag: self._under(member, depth=1) for tag, member in inner.items()}
-        filled = [tag for tag, found in lists.items() if found]
-        wanted = self._wanted_tag or (_DEFAULT_TAG if _DEFAULT_TAG in filled else None)
-        self.tag = wanted if wanted in lists else next(iter(filled), "")
-        others = [one_line(tag) for tag in filled if tag != self.tag]
-        if others and self.tag != wanted:
-            problem = f"there are task lists under {' and '.join(map(one_line, filled))}; keep one in this file"
-            raise self._document.refusal(node, f"{problem}, or make one the current tag with `task-master use-tag`")
-        if wanted and self.tag != wanted:
-            self.notices.append(f"The file has no tag {one_line(wanted)}, so {one_line(self.tag)} is read.")
-        if others and not lists[self.tag]:
-            raise NoTasks(f"The current tag {one_line(self.tag)} of {self._document.name}", _EXPECTED)
-        if others:
-            self.notices.append(f"Only the tag {one_line(self.tag)} is worked, not {some(others)}.")
-        return lists.get(self.tag, [])
-
-    def _in_phases(self, node: Node) -> list[_Found]:
-        phases = list(self._document.children(node)) if isinstance(node.value, (list, dict)) else []
-        found = []
-        for number, phase in enumerate(phases, 1):
-            if isinstance(phase.value, dict):
-                names = [phase.value.get(key) for key in ("title", "name", "id")]
-                title = next((name for name in names if isinstance(name, str)), phase.key)
-                place = Place(number, title=f"{number}. {title}".rstrip(". "))
-                hold = _hold_of_phase(phase.value, title)
-                found += [_Found(story.node, place, hold) for story in self._under(phase, 1)]
-                check_count(self._document.name, len(found))
-        return found
-
-    def _items(self, node: Node, depth: int = 0) -> list[_Found]:
-        """A list of stories, or a map of them by id, which may be divided into categories."""
-        values = list(node.value.values()) if isinstance(node.value, dict) else node.value
-        if not isinstance(values, list) or not any(isinstance(value, (dict, list)) for value in values):
-            return []
-        check_count(self._document.name, len(values))
-        found = []
-        for child in self._document.children(node):
-            named = isinstance(child.value, dict) and any(isinstance(value, str) for value in child.value.values())
-            if child.key and not named and not depth:
-                found += self._items(child, 1)
-            elif isinstance(child.value, dict):
-                found.append(_Found(child))
-            else:
-                raise self._document.refusal(child, "a story must be an object")
-        return found
-
-
-def read(text: str, name: str, tag: str) -> TaskFile:
-    document = Document(text, name)
-    root, finder = document.root(), _Finder(document, tag)
-    if not (found := finder.stories(root)):
+def read(text: str, name: str, wanted_tag: str) -> TaskFile:
+    document, notices = Document(text, name), list[str]()
+    root, tag = document.root(), ""
+    found = _find_stories(document, root, notices)
+    if not found and isinstance(root.value, dict):
+        tag, found = _find_in_a_wrapper(document, root, wanted_tag, notices)
+    if not found:
         raise NoTasks(name, _EXPECTED)
     check_count(name, len(found))
     reader = StoryReader(document, [story.node for story in found])
     entries = [reader.entry(story.node) for story in found]
     for entry, story in zip(entries, found):
         entry.place = story.place
-        if story.hold:
-            entry.revise(hold=story.hold)
-    top = {vocabulary.normalise(key): item for key, item in root.value.items()} if isinstance(root.value, dict) else {}
-    checks = [check for key in FIELDS["commands"] for check in as_list(top.get(key) or None)]
-    if not all(isinstance(check, str) and check.strip() for check in checks):
-        raise refusal(name, 1, "the file's validateCommands must be a list of strings")
-    around = parse(apply_edits(text, [Edit(*entry.span, "null") for entry in entries]), name)
-    if isinstance(around, dict):
-        around = {key: item for key, item in around.items() if vocabulary.normalise(key) not in FIELDS["commands"]}
+        entry.revise(hold=story.hold or entry.story.hold)
+    top = fields_of(root.value)
     # The title names the branch, and each of Task Master's tags needs one of its own.
-    tags_title = tag if tag == finder.tag != _DEFAULT_TAG else ""
+    tags_title = tag if tag == wanted_tag != _DEFAULT_TAG else ""
     return TaskFile(
         text,
         entries,
+        [*notices, *unique([*reader.notices, *_name_unused_checks(document, entries)])],
         form="json",
-        title=_project_text(top, "title") or tags_title,
-        description=_project_text(top, "description"),
-        branch=_project_text(top, "branch"),
-        tag=finder.tag,
-        checks=tuple(checks),
+        title=_first_text(top, PROJECT["title"]) or tags_title,
+        description=_first_text(top, PROJECT["description"]),
+        branch=_first_text(top, PROJECT["branch"]),
+        tag=tag,
+        checks=_checks(top, name),
         states_dependencies=reader.states_dependencies,
-        notices=[*finder.notices, *unique([*reader.notices, *unused(around, LIKE_CHECKS)])],
     )
-
-
-def _hold_of_phase(phase: dict[str, Any], title: str) -> str:
-    fields = {vocabulary.normalise(key): value for key, value in phase.items()}
-    status = fields.get("status")
-    is_skipped = vocabulary.state_of(status) == "skipped"
-    hold = vocabulary.normalise(status) if is_skipped else held_by(fields) or scope_words.in_heading(title[:300])
-    return "" if hold == "blocked" else hold  # that only says that it waits for the one before it
-
-
-def _project_text(top: dict[str, Any], field: str) -> str:
-    return next((top[key].strip() for key in PROJECT[field] if isinstance(top.get(key), str)), "")
-
-
-def _holds_phases(items: list[Any]) -> bool:
-    """A top-level list whose items have stories of their own, and no done marker."""
-
-    def is_phase(item: Any) -> bool:
-        keys = {vocabulary.normalise(key) for key in item} if isinstance(item, dict) else set()
-        return bool(keys & set(LISTS[:3])) and not keys & set(FLAGS)
-
-    return bool(items) and all(map(is_phase, items))
 
 
 def adding(task_file: TaskFile, sources: dict[str, str]) -> Edit:
@@ -173,3 +61,111 @@ def adding(task_file: TaskFile, sources: dict[str, str]) -> Edit:
     if before.endswith(":"):  # a map by id
         return Edit(end, end, "".join(f", {json.dumps(name)}: {source}" for name, source in sources.items()))
     return Edit(end, end, "".join(f",{task_file.text[len(before) : start]}{source}" for source in sources.values()))
+
+
+class _Found(NamedTuple):
+    node: Node
+    place: Place = Place()
+    hold: str = ""  # that of its phase
+
+
+def _find_stories(document: Document, node: Node, notices: list[str]) -> list[_Found]:
+    if isinstance(node.value, list):
+        are_phases = all(map(_is_a_phase, node.value))
+        return _find_in_phases(document, node, notices) if are_phases else _items(document, node)
+    if not isinstance(node.value, dict):
+        return []
+    members = document.members(node, LISTS)
+    lists = [(members[key].key, found) for key in LISTS if key in members and (found := _items(document, members[key]))]
+    if lists:
+        notices += [f"Only {lists[0][0]} is read as tasks, not {key}." for key, _ in lists[1:]]
+        return lists[0][1]
+    notices += _name_plain_lists(document, members)
+    in_phases = (_find_in_phases(document, members[key], notices) for key in PHASES if key in members)
+    return next(filter(None, in_phases), [])
+
+
+def _name_plain_lists(document: Document, members: dict[str, Node]) -> list[str]:
+    plain = [members[key] for key in _USUAL_LISTS if key in members and members[key].value]
+    return [f"Line {document.line(node.start)}: {node.key} holds no objects, so it is not worked." for node in plain]
+
+
+def _is_a_phase(item: Any) -> bool:
+    """An item of a top-level list is a phase if it has stories of its own, and no done marker."""
+    keys = fields_of(item).keys()
+    return not keys.isdisjoint(_USUAL_LISTS) and keys.isdisjoint(FLAGS)
+
+
+def _find_in_phases(document: Document, node: Node, notices: list[str]) -> list[_Found]:
+    found = []
+    for number, phase in enumerate(document.children(node), 1):
+        if isinstance(phase.value, dict):
+            fields = fields_of(phase.value)
+            title = _first_text(fields, ("title", "name", "id")) or phase.key
+            place, hold = Place(number, title=f"{number}. {title}".rstrip(". ")), _hold_of_phase(fields, title)
+            found += [_Found(each.node, place, each.hold or hold) for each in _find_stories(document, phase, notices)]
+            check_count(document.name, len(found))
+    return found
+
+
+def _hold_of_phase(fields: dict[str, Any], title: str) -> str:
+    if vocabulary.state_of(fields.get("status")) == "skipped":
+        return vocabulary.normalise(fields["status"])
+    hold = held_by(fields) or vocabulary.hold_in_heading(title)
+    return "" if hold == "blocked" else hold  # that only says that it waits for the phase before it
+
+
+def _find_in_a_wrapper(document: Document, root: Node, wanted: str, notices: list[str]) -> tuple[str, list[_Found]]:
+    """Returns the key of an object that holds the stories, which Task Master calls a tag, and those stories."""
+    wrappers = (node for node in document.children(root) if isinstance(node.value, dict))
+    lists = {node.key: _find_stories(document, node, notices) for node in wrappers}
+    filled = [tag for tag in lists if lists[tag]]
+    tag = wanted or (_DEFAULT_TAG if _DEFAULT_TAG in filled else "")
+    if tag not in lists:
+        if len(filled) > 1:
+            problem = f"there are task lists under {' and '.join(map(one_line, filled))}; keep one in this file"
+            raise document.refusal(root, f"{problem}, or make one the current tag with `task-master use-tag`")
+        tag = next(iter(filled), "")
+        if wanted:
+            notices.append(f"The file has no tag {one_line(wanted)}, so {one_line(tag)} is read.")
+    if others := [one_line(other) for other in filled if other != tag]:
+        if not lists[tag]:
+            raise NoTasks(f"The current tag {one_line(tag)} of {document.name}", _EXPECTED)
+        notices.append(f"Only the tag {one_line(tag)} is worked, not {some(others)}.")
+    return tag, lists.get(tag, [])
+
+
+def _items(document: Document, node: Node, is_a_category: bool = False) -> list[_Found]:
+    """Reads a list of stories, or a map of them by id, which may be divided into categories."""
+    values = list(node.value.values()) if isinstance(node.value, dict) else node.value
+    if not isinstance(values, list) or not any(isinstance(value, (dict, list)) for value in values):
+        return []
+    check_count(document.name, len(values))
+    found = []
+    for child in document.children(node):
+        has_text = isinstance(child.value, dict) and any(isinstance(value, str) for value in child.value.values())
+        if child.key and not has_text and not is_a_category:
+            found += _items(document, child, is_a_category=True)
+        elif isinstance(child.value, dict):
+            found.append(_Found(child))
+        else:
+            raise document.refusal(child, "a story must be an object")
+    return found
+
+
+def _checks(top: dict[str, Any], name: str) -> tuple[str, ...]:
+    checks = [check for key in FIELDS["commands"] for check in as_list(top.get(key) or None)]
+    if not all(isinstance(check, str) and check.strip() for check in checks):
+        raise refusal(name, 1, "the file's validateCommands must be a list of strings")
+    return tuple(checks)
+
+
+def _name_unused_checks(document: Document, entries: list[Entry]) -> Iterator[str]:
+    around = json.loads(apply_edits(document.text, [Edit(*entry.span, "null") for entry in entries]).lstrip("\ufeff"))
+    if isinstance(around, dict):
+        around = {key: item for key, item in around.items() if vocabulary.normalise(key) not in FIELDS["commands"]}
+    return name_unused(around, LIKE_CHECKS)
+
+
+def _first_text(fields: dict[str, Any], keys: tuple[str, ...]) -> str:
+    return next((fields[key].strip() for key in keys if isinstance(fields.get(key), str)), "")

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ..state.story import Story
 from ..text import one_line, unique
-from . import issues, scope_words, vocabulary
+from . import vocabulary
 from .entries import Edit, Entry, Marker, refusal
-from .json_text import Document, Node
+from .json_text import Document, Node, as_list, fields_of
 
 FIELDS = {
     "id": ("id", "storyid", "taskid", "key"),
@@ -45,18 +45,16 @@ _LAST_WAVE = 1e12  # for a story without a priority
 
 
 class StoryReader:
+    """Reads the stories of one file, and collects notices about them."""
+
     def __init__(self, document: Document, stories: list[Node]) -> None:
         self.states_dependencies = False
         self._document = document
         self._done_words = _done_words(stories)
-        self._remarks: list[str] = []
-
-    @property
-    def notices(self) -> list[str]:
-        return list(unique(self._remarks))
+        self.notices: list[str] = []
 
     def entry(self, node: Node, unread: tuple[str, ...] = ()) -> Entry:
-        """The members that are `unread` are no part of the story."""
+        """Reads one story, without the members that are `unread`."""
         text, line = self._document.text, self._document.line(node.start)
         members = self._document.members(node, (*FLAGS, *STATUSES, *FIELD_KEYS))
         if not members:
@@ -70,7 +68,7 @@ class StoryReader:
         if "notes" in members:
             notes_edit = (Edit(members["notes"].start, members["notes"].end, ""), "")
         members = {key: member for key, member in members.items() if key not in unread}
-        number = issues.number_of({key: member.value for key, member in members.items()})
+        number = issue_number({key: member.value for key, member in members.items()})
         markers = self._markers(members, is_issue=bool(number))
         self.states_dependencies |= any(key in members for key in FIELDS["depends"])
         story = self._issue(members, number, line) if number else self._story(members, node.key, line)
@@ -96,12 +94,12 @@ class StoryReader:
         return markers
 
     def _issue(self, members: dict[str, Node], number: int, line: int) -> Story:
-        """Its body is only ever text. Issues are worked oldest first, and none waits for another."""
+        """Reads a GitHub issue, whose body is only ever text. Issues are worked oldest first, in no waves."""
         body, labels = members.pop("body").value, members.pop("labels", None)
         for key in ("number", "id"):
             members.pop(key, None)
         story = self._story(members, f"GH-{number}", line)
-        names = issues.label_names(labels.value if labels else None)
+        names = _label_names(labels.value if labels else None)
         return replace(
             story,
             issue=number,
@@ -126,8 +124,8 @@ class StoryReader:
         expected_files = self._strings(_take(members, "files"), line)
         others = {node.key: node.value for node in members.values() if node.value not in (None, "", [], {})}
         other_fields = json.dumps(others, ensure_ascii=False, sort_keys=True) if others else ""
-        self._remarks += unused([others, stated_criteria], LIKE_CHECKS)
-        self._remarks += unused(dict.fromkeys(others, True), _LIKE_DEPENDENCIES)  # those of subtasks are honoured
+        self.notices += name_unused([others, stated_criteria], LIKE_CHECKS)
+        self.notices += name_unused(dict.fromkeys(others, True), _LIKE_DEPENDENCIES)  # those of subtasks are honoured
         if not (title or criteria or other_fields):
             raise refusal(self._document.name, line, "this story has no title or description; fill it in or remove it")
         hold = held_by({key: member.value for key, member in members.items()})
@@ -140,11 +138,11 @@ class StoryReader:
             other_fields=other_fields,
             validate_commands=commands,
             expect_files=expected_files,
-            model=self._model(members["model"].value if "model" in members else None, line),
+            model=self._model(members, line),
             priority=priority,
             depends_on=depends_on,
             wave=_LAST_WAVE if priority is None else priority,
-            hold=hold or scope_words.in_title(title),
+            hold=hold or vocabulary.hold_in_title(title),
         )
 
     def _priority(self, value: Any, line: int) -> float | None:
@@ -152,7 +150,7 @@ class StoryReader:
             return None
         priority = vocabulary.priority_of(value)
         if priority is None:
-            self._remarks.append(f"Line {line}: the priority {one_line(str(value), 40)} is unknown, so it goes last.")
+            self.notices.append(f"Line {line}: the priority {one_line(str(value), 40)} is unknown, so it goes last.")
         return priority
 
     def _group(self, members: dict[str, Node], line: int) -> float | None:
@@ -160,15 +158,16 @@ class StoryReader:
         if number := re.fullmatch(r"(?:wave|group)?[ _-]?(\d{1,9}(?:\.\d+)?)", str(stated).strip().lower()):
             return float(number[1])
         if stated:
-            self._remarks.append(f"Line {line}: this story's group is not a number, so it orders nothing.")
+            self.notices.append(f"Line {line}: this story's group is not a number, so it orders nothing.")
         return None
 
-    def _model(self, value: Any, line: int) -> str:
-        """It stays among the other fields too, because a story may be about a model of another kind."""
+    def _model(self, members: dict[str, Node], line: int) -> str:
+        """The key stays among the other fields too, because a story may be about a model of another kind."""
+        value = members["model"].value if "model" in members else None
         if isinstance(value, str) and vocabulary.is_model_name(value.strip()):
             return value.strip()
         if value:
-            self._remarks.append(f"Line {line}: this story's model is not a model's name, so the job's own is used.")
+            self.notices.append(f"Line {line}: this story's model is not a model's name, so the job's own is used.")
         return ""
 
     def _strings(self, value: Any, line: int) -> tuple[str, ...]:
@@ -179,8 +178,40 @@ class StoryReader:
 
 
 def held_by(fields: dict[str, Any]) -> str:
-    """The word for the flag that keeps a story or a phase from being worked, if it has one."""
+    """Returns the word for the flag that keeps a story or a phase from being worked, if it has one."""
     return next((word for key, (value, word) in GATES.items() if fields.get(key) is value), "")
+
+
+def issue_number(item: Mapping[str, Any]) -> int | None:
+    """Returns the number of an object from `gh issue list`, or None for a story that is no issue."""
+    number = re.fullmatch(r"#?([1-9][0-9]{0,9})(\.0)?", str(item.get("number")).strip())
+    return int(number[1]) if number and {"title", "body"} <= item.keys() else None
+
+
+def name_unused(value: Any, patterns: dict[str, str]) -> Iterator[str]:
+    """Yields a notice for each key, at any depth, that looks like one which Ralph acts on."""
+    if isinstance(value, list):
+        for item in value:
+            yield from name_unused(item, patterns)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            for meant, pattern in patterns.items():
+                if item and re.fullmatch(pattern, vocabulary.normalise(key)):
+                    yield f"Ralph does not act on {one_line(key)} where it stands; did you mean {meant}?"
+            yield from name_unused(item, patterns)
+
+
+def without_commands(source: str) -> str:
+    """Removes what only the user may write from the text of a story: its tick, its checks and its model."""
+    story = json.loads(source)
+    users_alone = (*FIELDS["commands"], *FIELDS["files"], "model")
+    kept = {key: value for key, value in story.items() if vocabulary.normalise(key) not in users_alone}
+    for key in kept:
+        if vocabulary.normalise(key) in FLAGS:
+            kept[key] = False
+        elif vocabulary.normalise(key) in STATUSES and vocabulary.state_of(kept[key]) == "done":
+            kept[key] = "open" if kept[key] == "closed" else "pending"
+    return source if kept == story else json.dumps(kept, ensure_ascii=False)
 
 
 def _take(members: dict[str, Node], field: str) -> Any:
@@ -205,12 +236,6 @@ def _marker_word(value: Any) -> str:
     return "true" if value == 1 else str(value)
 
 
-def as_list(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
-
-
 def _id(value: Any) -> str:
     value = value.get("id", value) if isinstance(value, dict) else value
     return one_line(str(int(value) if isinstance(value, float) and value.is_integer() else value))
@@ -228,40 +253,20 @@ def _criterion(value: Any) -> str:
     return _prose(next(iter(fields.values())) if len(fields) == 1 else fields)
 
 
+def _label_names(labels: Any) -> str:
+    names = [label.get("name") if isinstance(label, dict) else label for label in as_list(labels)]
+    return ", ".join(name for name in names if isinstance(name, str))
+
+
 def _done_words(stories: list[Node]) -> list[str]:
     statuses = (value for story in stories for key, value in story.value.items() if key.lower() in STATUSES)
     return [word for word in statuses if isinstance(word, str) and vocabulary.state_of(word) == "done"]
 
 
-def unused(value: Any, patterns: dict[str, str]) -> Iterator[str]:
-    """A notice for each key, at any depth, that looks like one which Ralph acts on."""
-    if isinstance(value, list):
-        for item in value:
-            yield from unused(item, patterns)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            for meant, pattern in patterns.items():
-                if item and re.fullmatch(pattern, vocabulary.normalise(key)):
-                    yield f"Ralph does not act on {one_line(key)} where it stands; did you mean {meant}?"
-            yield from unused(item, patterns)
-
-
 def _needs_of_subtasks(subtasks: list[Any], own_id: str) -> tuple[str, ...]:
-    """The other stories that they wait for. Task Master writes "2.1" for a subtask of task 2, and 1 for a sibling."""
-    parts = [{vocabulary.normalise(key): item for key, item in each.items()} for each in subtasks if type(each) is dict]
+    """Returns the other stories that subtasks wait for: "2.1" is a subtask of task 2, and 1 is a sibling."""
+    parts = [fields_of(each) for each in subtasks]
     names = [_id(name) for part in parts for key in FIELDS["depends"] for name in as_list(part.get(key))]
     inside = {own_id, "", *(_id(part.get("id")) for part in parts)}
     outside = (name.rpartition(".")[0] or name for name in names if name not in inside)
     return unique(name for name in outside if name != own_id)
-
-
-def without_commands(source: str) -> str:
-    story = json.loads(source)
-    users_alone = (*FIELDS["commands"], *FIELDS["files"], "model")
-    kept = {key: value for key, value in story.items() if vocabulary.normalise(key) not in users_alone}
-    for key in kept:
-        if vocabulary.normalise(key) in FLAGS:
-            kept[key] = False
-        elif vocabulary.normalise(key) in STATUSES and vocabulary.state_of(kept[key]) == "done":
-            kept[key] = "open" if kept[key] == "closed" else "pending"
-    return source if kept == story else json.dumps(kept, ensure_ascii=False)

@@ -25,6 +25,8 @@ _DECODER = json.JSONDecoder()
 
 
 class Node(NamedTuple):
+    """A value, with its key if it is a member of an object, and their offsets in the text."""
+
     key: str
     key_start: int
     start: int
@@ -35,6 +37,17 @@ class Node(NamedTuple):
 def parse(text: str, name: str) -> Any:
     _check_size(text, name)
     return _decode(text.removeprefix("\ufeff"), name, first_line=1)
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """Returns the members of an object by their normalised keys. Any other value has none."""
+    return {vocabulary.normalise(key): item for key, item in value.items()} if isinstance(value, dict) else {}
 
 
 def _check_size(text: str, name: str) -> None:
@@ -68,7 +81,7 @@ class Document:
         return Node("", 0, self._skip(self._start), len(self.text), parse(self.text, self.name))
 
     def lines(self) -> Iterator[Node]:
-        """The values of a file that has one on each line."""
+        """Yields the values of a file that has one on each line."""
         _check_size(self.text, self.name)
         for found in re.compile(r"\S(?:[^\n]*\S)?").finditer(self.text, self._start):
             yield Node("", 0, *found.span(), _decode(found[0], self.name, self.line(found.start())))
@@ -87,7 +100,9 @@ class Document:
         return space.end() if space else offset
 
     def children(self, parent: Node) -> Iterator[Node]:
-        """The members of an object or a list, with their place in the text."""
+        """Yields the members of an object or a list, with their place in the text."""
+        if not isinstance(parent.value, (list, dict)):
+            return
         position = self._skip(parent.start + 1)
         while self.text[position] not in "]}":
             key, key_start = "", position
@@ -100,6 +115,7 @@ class Document:
             position = self._skip(position + 1) if self.text[position] == "," else position
 
     def members(self, parent: Node, unambiguous: tuple[str, ...]) -> dict[str, Node]:
+        """Returns an object's members by their normalised keys. A second use of an `unambiguous` key is refused."""
         found: dict[str, Node] = {}
         for node in self.children(parent):
             key = vocabulary.normalise(node.key)

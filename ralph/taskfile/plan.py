@@ -11,7 +11,7 @@ from ..errors import BadAnswer, RalphError
 from ..state.job import Phase, free_ids
 from ..state.story import Story
 from ..text import one_line, some, unique
-from . import graph, json_text
+from . import json_text, ordering
 from .entries import MAX_TASKS
 
 _MOST_LINES = 40
@@ -35,13 +35,7 @@ def read_plan(answer: dict[str, Any]) -> Plan:
             stories += [read_story(item, phases[-1]) for item in items]
     if not 0 < len(stories) <= MAX_TASKS:
         raise BadAnswer(f"the plan has {len(stories) or 'no'} tasks")
-
-    spare_ids = free_ids([story.id for story in stories])
-    stories = [replace(story, id=story.id or next(spare_ids)) for story in stories]
-    if repeated := [name for name, uses in Counter(story.id for story in stories).items() if uses > 1]:
-        raise BadAnswer(f"these ids are used twice: {some(repeated)}")
-    if problem := graph.flaw(stories, [phase.id for phase in phases]):
-        raise BadAnswer(problem)
+    stories = _with_sound_ids(stories, phases)
     return Plan(phases, stories, short_lines(answer, "conventions"), short_lines(answer, "assumptions"))
 
 
@@ -107,3 +101,13 @@ def short_lines(holder: dict[str, Any], key: str) -> tuple[str, ...]:
     if len(lines := strings(holder, key)) > _MOST_LINES:
         raise BadAnswer(f"`{key}` has over {_MOST_LINES} entries; keep those that matter most")
     return tuple(one_line(line, 1000) for line in lines)
+
+
+def _with_sound_ids(stories: list[Story], phases: list[Phase]) -> list[Story]:
+    spare_ids = free_ids([story.id for story in stories])
+    stories = [replace(story, id=story.id or next(spare_ids)) for story in stories]
+    if repeated := [name for name, uses in Counter(story.id for story in stories).items() if uses > 1]:
+        raise BadAnswer(f"these ids are used twice: {some(repeated)}")
+    if problem := ordering.find_flaw(stories, [phase.id for phase in phases]):
+        raise BadAnswer(problem)
+    return stories

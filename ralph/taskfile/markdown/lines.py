@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from ...errors import RalphError
-from ...text import printable
+from ...text import printable, some
 from .. import vocabulary
-from ..entries import MAX_TASKS, Edit, Marker, check_count, refusal
+from ..entries import Edit, Marker, refusal
 
 LABELS = {
     "status": ("status",),
@@ -29,30 +29,32 @@ FENCE = re.compile(rf"\s*(?:{_ITEM})?(`{{3,}}(?!.*`)|~{{3,}})(.*)")
 
 _MAX_LINES = 250_000
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\n|\r|$)")
-# A heading or a box shows that the dashes are only rules.
+# A heading or a box between the dashes shows that they are only rules.
 _FRONT_MATTER = re.compile(
     r"(?:# [^\r\n]*[\r\n])?\s*(---\s*[\r\n](?=\w[\w-]*:)(?:(?!#|[-*+] \[.\] )[^\r\n]*[\r\n]){1,400}?---)"
 )
 _LABEL_OF = {name: field for field, names in LABELS.items() for name in names}
-_BEFORE_A_MARK = rf"(?P<indent>\s*){_ITEM}\["
-_BOX = re.compile(rf"{_BEFORE_A_MARK}\s?(?P<mark>[ xX~/!?>-]?)\s?\](?!\()(?P<star>\\?\*(?=\s))?\s*(?P<text>\S.*)")
-_ODD_BOX = re.compile(rf"{_BEFORE_A_MARK}(?P<mark>[^\[\]]{{1,16}})\](?P<star>\\?\*)?\s+(?P<text>\S.*)")
-_ALMOST_A_BOX = re.compile(r"[\s>]*(?:[-*+]\s*)?\[ \]\s*\w")
-_PLAINLY_A_MARK = re.compile(r"[\W_]+|[ov]|xx+|wip|done|doing|todo|blocked|in.?progress", re.IGNORECASE)
-_TASK_NUMBER = re.compile(r"\**(T\d{2,}|\d+\.\d+)\b")
-_BOX_STATES = dict.fromkeys("xX\u2713\u2714\u2611\u2705\u221a", "done") | dict.fromkeys(["", *"-~/"], "open")
 _LABEL = re.compile(r"\s*(?:[-*+]\s+)?[*_]{0,2}([A-Za-z ]{4,20})[*_]{0,2}\s?:[*_]{0,2}\s*(.*)")
+_CAPTION = re.compile(r"(?:<details>\s*)?(?:<summary>)?[*_]*([\w '-]{1,40})(?:[:*_\s]*$|</summary>)")
+_CAPTION_LEVEL = 7  # below that of any heading
+
+# Other words in brackets, such as [API] or [P], are tags, which a tick must not write over.
+_MARK = r"[^\w\s\[\]]{0,3}|[a-zX]|(?i:wip|done|doing|todo|pending|blocked|skip|skipped|cancell?ed|in.?progress)"
+_BOX = re.compile(rf"(?P<indent>\s*){_ITEM}\[ {{0,4}}(?:{_MARK}) ?\](?![(\[:])(?P<star>\\?\*(?=\s))?\s*(?P<text>\S.*)")
+ALMOST_A_BOX = re.compile(rf"[\s>]*(?:[-*+]\s*)?\[ \]\s*\S|\s*{_ITEM}\[(?!P\]|Story\])[^\d\[\]]{{1,16}}\]\s")
+_BOX_STATES = dict.fromkeys("xX\u2713\u2714\u2611\u2705\u221a", "done") | dict.fromkeys(["", *"-~/"], "open")
 
 
-class Line(NamedTuple):
+@dataclass(eq=False)
+class Line:
     number: int
     start: int
     text: str
-    literal: bool  # in a code fence, a comment or front matter
-    level: int  # of a heading, else 0
-    heading: str
-    box: re.Match[str] | None
-    is_almost_a_box: bool = False
+    literal: bool = False  # in a code fence, a comment or front matter
+    level: int = 0  # of a heading
+    heading: str = ""
+    box: re.Match[str] | None = None
+    above: tuple[str, ...] = ()  # the headings that it stands under, outermost first
 
     @property
     def end(self) -> int:
@@ -60,6 +62,7 @@ class Line(NamedTuple):
 
     @property
     def label(self) -> tuple[str, str]:
+        """Returns the field and the value of a line such as `**Status:** done`. A heading has no value."""
         found = None if self.literal or self.box else _LABEL.match(self.text)
         name, value = found.groups() if found else (self.heading, "")
         return _LABEL_OF.get(vocabulary.normalise(name), "") if name else "", value.strip()
@@ -68,35 +71,31 @@ class Line(NamedTuple):
 def split(text: str, name: str, notices: list[str]) -> list[Line]:
     if max(text.count("\n"), text.count("\r")) > _MAX_LINES:
         raise RalphError("too_large", f"{name} is over the limit of {_MAX_LINES:,} lines; split it.")
-    lines = []
-    closer, opened_at, box_count = "", 0, 0  # `closer` ends the code fence or comment that is open
-    start = 1 if text.startswith("\ufeff") else 0
-    front = front_matter(text)
-    for number, found in enumerate(_LINE.finditer(text, start), 1):
-        literal = bool(closer) or found.start() in front
+    lines, front = [], front_matter(text)
+    closer, opened_at = "", 0  # `closer` ends the code fence or comment that is open
+    for number, found in enumerate(_LINE.finditer(text, 1 if text.startswith("\ufeff") else 0), 1):
+        line = Line(number, found.start(), found[1], literal=bool(closer) or found.start() in front)
         if closer:
-            closer = "" if _closes(found[1], closer) else closer
-        elif closer := _closer_for(found[1]):
-            opened_at, literal = number, True
-        lines.append(_line(number, found.start(), found[1], literal, name))
-        if lines[-1].box:
-            box_count += 1
-        if box_count > 10 * MAX_TASKS:
-            check_count(name, box_count)
+            closer = "" if _closes(line.text, closer) else closer
+        elif closer := _closer_for(line.text):
+            opened_at, line.literal = number, True
+        if not line.literal:
+            _classify(line, name)
+        lines.append(line)
     if closer:
         notices.append(f"Line {opened_at}: this code fence or comment is never closed, so nothing after it is a task.")
-    _admit_odd_boxes(lines)
+    _note_headings_above(lines)
     return lines
 
 
 def front_matter(text: str) -> range:
-    """Its offsets in the text."""
+    """Returns the offsets of the YAML between the dashes at the top of the text."""
     found = _FRONT_MATTER.match(text, 1 if text.startswith("\ufeff") else 0)
     return range(*found.span(1)) if found else range(0)
 
 
 def box_marker(line: Line) -> Marker:
-    """For a box, or for a heading that has one."""
+    """Reads the box of a list item or a heading."""
     start, end = line.text.index("[") + 1, line.text.index("]")
     inside = line.text[start:end]
     mark = inside.strip().rstrip("\ufe0f")
@@ -105,25 +104,20 @@ def box_marker(line: Line) -> Marker:
     return Marker(word, state, Edit(line.start + start, line.start + end, "x"), untick=" ", is_box=True)
 
 
-def _admit_odd_boxes(lines: list[Line]) -> None:
-    """A word in brackets may be a tag, which a tick would write over. So in doubt it is only almost a box."""
-    for is_a_list, group in itertools.groupby(list(lines), key=_is_in_a_list):
-        items = list(group) if is_a_list else []
-        indents = {line.box["indent"] for line in items if line.box}
-        for line in items:
-            if not (odd := None if line.box or line.literal else _ODD_BOX.match(line.text)):
-                continue
-            mark = odd["mark"].strip()
-            is_among_boxes = odd["indent"] in indents and mark != "P"  # spec-kit explains that tag in a list
-            is_likely = len(mark) == 1 or vocabulary.state_of(mark) or _TASK_NUMBER.match(odd["text"])
-            if _PLAINLY_A_MARK.fullmatch(mark) or (is_among_boxes and is_likely):
-                lines[line.number - 1] = line._replace(box=odd)
-            elif is_among_boxes:
-                lines[line.number - 1] = line._replace(is_almost_a_box=True)
+def hold_of_headings(headings: Iterable[str]) -> str:
+    return next(filter(None, map(vocabulary.hold_in_heading, headings)), "")
 
 
-def _is_in_a_list(line: Line) -> bool:
-    return not line.level and bool(line.text[:1] in ("", " ", "\t") or BULLET.match(line.text))
+def hold_of_box(box: re.Match[str], title: str) -> str:
+    """Returns why a box rules itself out. Kiro marks an optional one with a star after it, or after its number."""
+    is_starred = box["star"] or re.match(r"[\d.]+\\?\*\s", box["text"])
+    return "optional" if is_starred else vocabulary.hold_in_title(title)
+
+
+def name_lines(problem: str, lines: Iterable[Line]) -> list[str]:
+    """Returns one notice that names all these lines, or none if there are none."""
+    numbers = [str(line.number) for line in lines]
+    return [f"{problem}: line {some(numbers)}."] if numbers else []
 
 
 def _closer_for(text: str) -> str:
@@ -139,12 +133,27 @@ def _closes(text: str, closer: str) -> bool:
     return bool(fence and fence[1].startswith(closer) and not fence[2].strip())
 
 
-def _line(number: int, start: int, text: str, literal: bool, file_name: str) -> Line:
-    if literal:
-        return Line(number, start, text, True, 0, "", None)
-    if heading := HEADING.match(text):
-        return Line(number, start, text, False, len(heading[1]), heading[3].rstrip("# \t"), None)
-    box = _BOX.match(text)
-    if not box and "\x1b" in text and any(form.match(printable(text)) for form in (_BOX, HEADING)):
-        raise refusal(file_name, number, "terminal colour codes hide this checkbox or heading; remove them")
-    return Line(number, start, text, False, 0, "", box, not box and bool(_ALMOST_A_BOX.match(text)))
+def _classify(line: Line, file_name: str) -> None:
+    if heading := HEADING.match(line.text):
+        line.level, line.heading = len(heading[1]), heading[3].rstrip("# \t")
+    elif box := _BOX.match(line.text):
+        line.box = box
+    elif "\x1b" in line.text and any(form.match(printable(line.text)) for form in (_BOX, HEADING)):
+        raise refusal(file_name, line.number, "terminal colour codes hide this checkbox or heading; remove them")
+
+
+def _note_headings_above(lines: list[Line]) -> None:
+    """A caption such as `**Optional:**` counts as a heading until the next paragraph."""
+    headings: dict[int, str] = {}  # by level
+    has_title = False
+    for line in lines:
+        is_paragraph = re.match(r"[*_<]*[^\W\d]", line.text) and not line.literal
+        if level := line.level or (_CAPTION_LEVEL if is_paragraph else 0):
+            headings = {each: text for each, text in headings.items() if each < level}
+        line.above = tuple(headings.values())
+        if line.level:
+            # The title counts as blank: whoever hands over a file called "Future work" wants that done.
+            headings[level] = line.heading[:300] if has_title or level > 1 else ""
+            has_title = True
+        elif is_paragraph and (caption := _CAPTION.match(line.text)):
+            headings[level] = caption[1]

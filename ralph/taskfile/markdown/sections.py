@@ -6,11 +6,10 @@ import re
 from collections.abc import Container, Iterator
 
 from ...state.story import Story
-from ...text import one_line, some
-from .. import scope_words, vocabulary
+from ...text import one_line
+from .. import vocabulary
 from ..entries import Edit, Entry, Marker, check_count
-from . import scope as markdown_scope
-from .lines import BULLET, HEADING, Line, box_marker
+from .lines import BULLET, HEADING, Line, box_marker, hold_of_box, hold_of_headings, name_lines
 
 NUMBER = r"\d+(?:\.\d+)*[a-z]?"
 # Headings that are tasks as they stand; those that need a box, a status or criteria; those that need a status.
@@ -21,33 +20,31 @@ OTHER_IDS = rf"(?-i:(?!PHASE|STAGE|STEP|AC-)[A-Z]{{1,12}}(?:-[A-Z]+){{0,8}}-{NUM
 STAGE_IDS = rf"(?:Stage|Phase|Step|Milestone)\s{NUMBER}"
 
 
+def read(lines: list[Line], name: str, newline: str, notices: list[str]) -> list[Entry]:
+    done_words = _done_words(lines)
+    found: list[Section] = []
+    for heading, own_lines in _split_at(lines, f"{STORY_IDS}|{OTHER_IDS}"):
+        section = Section(story_of(heading), own_lines, done_words, newline)
+        # The document's own title may carry a ticket's number.
+        has_signs = own_lines[0].level > 1 and (section.entry.markers or section.entry.story.acceptance_criteria)
+        if _is_story_id(heading[1]) or has_signs:
+            found.append(section)
+            check_count(name, len(found))
+    found = found or _stages(lines, done_words, newline)
+    left_out = [box for section in found for box in section.boxes_left_out]
+    notices += name_open_boxes("A story rules some of its checkboxes out", left_out)
+    unread = [line for section in found for line in section.unread_models]
+    notices += name_lines("Only a name in lower case chooses a model, so the job's own is used", unread)
+    return [section.entry for section in found]
+
+
+def name_open_boxes(why: str, lines: list[Line]) -> list[str]:
+    open_boxes = [line for line in lines if line.box and box_marker(line).state != "done"]
+    return name_lines(f"{why}. These are not worked", open_boxes)
+
+
 def heading_with(ids: str) -> re.Pattern[str]:
     return re.compile(rf"[\W_]{{0,6}}({ids})(?![\w-]|\.\d)[\]*_]*\s*[:.\-\u2013\u2014)]?[\s*]*(.*)", re.IGNORECASE)
-
-
-def _is_story_id(name: str) -> bool:
-    return bool(re.fullmatch(STORY_IDS, name, re.IGNORECASE))
-
-
-def _sections(lines: list[Line], ids: str) -> Iterator[tuple[re.Match[str], list[Line]]]:
-    pattern = heading_with(ids)
-    current: tuple[re.Match[str], list[Line]] | None = None
-    for line in lines:
-        found = pattern.match(line.heading) if line.level else None
-        nested = found and current and line.level > current[1][0].level
-        if found and current and nested and _is_story_id(current[0][1]) and not _is_story_id(found[1]):
-            found = None  # a numbered requirement within a story
-        if current and (found or 0 < line.level <= current[1][0].level):
-            # A heading with tasks below it is a group, unless it has boxes of its own.
-            if not nested or any(own.box for own in current[1]):
-                yield current
-            current = None
-        if found:
-            current = found, []
-        if current:
-            current[1].append(line)
-    if current:
-        yield current
 
 
 def status_word(value: str) -> str:
@@ -66,25 +63,11 @@ def status_marker(line: Line, value: str, done_words: list[str], untick: str) ->
 
 def story_of(heading: re.Match[str]) -> Story:
     title = heading[2].strip("* ") or heading[1]
-    return Story(one_line(heading[1]), title, hold=scope_words.in_title(title))
-
-
-def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
-    """Ids, and in a plain list such as "Tasks 1 and 2" also bare numbers, which take the form of the story's id."""
-    ids = re.compile(rf"\b(?:{STORY_IDS}|{OTHER_IDS}|{STAGE_IDS})", re.IGNORECASE)
-    rest, own = ids.sub("", value), re.fullmatch(rf"(.*?)({NUMBER})", own_id, re.IGNORECASE)
-    is_list = not re.sub(rf"(?i){NUMBER}|tasks|stories|stages|and|[\s,;&#.]", "", rest)
-    numbers = re.findall(NUMBER, rest) if is_list else []
-    width = len(own[2]) if own and own[2].startswith("0") else 0
-    return (*map(one_line, ids.findall(value)), *(own[1] + number.zfill(width) for number in numbers if own))
-
-
-def _rules_itself_out(line: Line, box: re.Match[str]) -> bool:
-    return bool(markdown_scope.tag_of(box, box["text"].strip())) or box_marker(line).state == "skipped"
+    return Story(one_line(heading[1]), title, hold=vocabulary.hold_in_title(title))
 
 
 class Section:
-    """Reads the lines under a story's heading."""
+    """Reads the lines under a story's heading into its `entry`."""
 
     def __init__(
         self, story: Story, lines: list[Line], done_words: list[str], newline: str, asides: Container[int] = ()
@@ -102,9 +85,9 @@ class Section:
         self._criteria: list[str] = []
         self._under = ""  # the label that the lines so far stand under
         self.boxes_left_out: list[Line] = []
-        ruled_out = markdown_scope.ruled_out([head._replace(level=1), *lines[1:]])
+        self.unread_models: list[Line] = []
         for line in lines[1:]:
-            if line.number in asides or (line.box and (line.number in ruled_out or _rules_itself_out(line, line.box))):
+            if line.number in asides or _is_ruled_out(line, head):
                 self._body.append(line.text.rstrip())
                 self.boxes_left_out += [line] if line.box else []
             else:
@@ -134,7 +117,7 @@ class Section:
         return item[0].islower() or (self._under, label) == ("criteria", "status")
 
     def _read_field(self, line: Line, label: str, value: str) -> bool:
-        """Returns whether the line is one of the story's own fields."""
+        """Reads a line such as `**Priority:** 1`. Returns False if it belongs in the description too."""
         entry = self.entry
         if label == "status":
             entry.markers.append(status_marker(line, value, self._done_words, untick="todo"))
@@ -143,6 +126,8 @@ class Section:
             name = status_word(value)
             if vocabulary.is_model_name(name) and name.islower() and not re.search(r"\.[a-z]+$", name):
                 entry.revise(model=name)
+            elif not entry.story.model:
+                self.unread_models.append(line)
             return False
         elif label == "priority" and vocabulary.priority_of(value) is not None:
             entry.revise(priority=vocabulary.priority_of(value))
@@ -167,33 +152,64 @@ class Section:
             self._body.append(value if label == "description" else line.text.rstrip())
 
 
-def entries(lines: list[Line], name: str, newline: str, notices: list[str]) -> list[Entry]:
+def _done_words(lines: list[Line]) -> list[str]:
     statuses = [status_word(value) for label, value in (line.label for line in lines) if label == "status"]
-    done_words = [word for word in statuses if vocabulary.state_of(word) == "done"][:1]
-    found: list[Section] = []
-    for heading, section in _sections(lines, f"{STORY_IDS}|{OTHER_IDS}"):
-        read = Section(story_of(heading), section, done_words, newline)
-        entry = read.entry
-        # The document's own title may carry a ticket's number.
-        looks_like_a_story = section[0].level > 1 and (entry.markers or entry.story.acceptance_criteria)
-        if _is_story_id(heading[1]) or looks_like_a_story:
-            found.append(read)
-            check_count(name, len(found))
-    found = found or _stages(lines, done_words, newline)
-    name_open_boxes(
-        "A story rules some of its checkboxes out", [box for each in found for box in each.boxes_left_out], notices
-    )
-    return [section.entry for section in found]
+    return [word for word in statuses if vocabulary.state_of(word) == "done"][:1]
 
 
-def name_open_boxes(why: str, lines: list[Line], notices: list[str]) -> None:
-    if numbers := [str(line.number) for line in lines if line.box and box_marker(line).state != "done"]:
-        notices.append(f"{why}. These are not worked: line {some(numbers)}.")
+def _split_at(lines: list[Line], ids: str) -> Iterator[tuple[re.Match[str], list[Line]]]:
+    """Yields each heading that has one of these ids, with its lines."""
+    pattern = heading_with(ids)
+    heading, section = None, list[Line]()
+    for line in lines:
+        found = pattern.match(line.heading)
+        if heading and line.level:
+            is_below = line.level > section[0].level
+            if is_below and not (found and _can_be_nested(found[1], heading[1])):
+                found = None
+            else:
+                # A heading with tasks below it is a group, unless it has boxes of its own.
+                if not is_below or any(own.box for own in section):
+                    yield heading, section
+                heading = None
+        if found:
+            heading, section = found, []
+        section.append(line)
+    if heading:
+        yield heading, section
+
+
+def _can_be_nested(inner_id: str, outer_id: str) -> bool:
+    """Within a story, a heading such as `FR-1` is a numbered requirement, and no task."""
+    return _is_story_id(inner_id) or not _is_story_id(outer_id)
+
+
+def _is_story_id(name: str) -> bool:
+    return bool(re.fullmatch(STORY_IDS, name, re.IGNORECASE))
 
 
 def _stages(lines: list[Line], done_words: list[str], newline: str) -> list[Section]:
     """Stages are tasks only if each has a status."""
-    sections = list(_sections(lines, STAGE_IDS))
+    sections = list(_split_at(lines, STAGE_IDS))
     if not all(any(line.label[0] == "status" for line in section) for _, section in sections):
         return []
     return [Section(story_of(heading), section, done_words, newline) for heading, section in sections]
+
+
+def _is_ruled_out(line: Line, head: Line) -> bool:
+    """Says whether a box is no criterion of its story, by its own tag or by a heading within the story."""
+    if not line.box:
+        return False
+    within = line.above[len(head.above) + bool(head.level) :]
+    hold = hold_of_headings(within) or hold_of_box(line.box, line.box["text"].strip())
+    return bool(hold) or box_marker(line).state == "skipped"
+
+
+def _dependencies(value: str, own_id: str) -> tuple[str, ...]:
+    """Returns the ids in `value`. In a plain list such as "Tasks 1 and 2", numbers take the form of `own_id`."""
+    ids = re.compile(rf"\b(?:{STORY_IDS}|{OTHER_IDS}|{STAGE_IDS})", re.IGNORECASE)
+    rest, own = ids.sub("", value), re.fullmatch(rf"(.*?)({NUMBER})", own_id, re.IGNORECASE)
+    is_list = not re.sub(rf"(?i){NUMBER}|tasks|stories|stages|and|[\s,;&#.]", "", rest)
+    numbers = re.findall(NUMBER, rest) if is_list else []
+    width = len(own[2]) if own and own[2].startswith("0") else 0
+    return (*map(one_line, ids.findall(value)), *(own[1] + number.zfill(width) for number in numbers if own))

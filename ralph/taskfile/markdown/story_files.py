@@ -9,10 +9,8 @@ from typing import NamedTuple
 from ...state.story import Story
 from ...text import one_line, some
 from .. import vocabulary
-from ..entries import Entry, Marker
-from . import lines as markdown_lines
-from . import scope as markdown_scope
-from .lines import Line
+from ..entries import Entry, Marker, newline_of
+from .lines import Line, front_matter
 from .sections import STORY_IDS, Section, heading_with, name_open_boxes, status_marker, status_word, story_of
 
 # In other files some of these mean that the work is accepted.
@@ -32,8 +30,9 @@ class _Status(NamedTuple):
     value: str
 
 
-def entry(text: str, lines: list[Line], newline: str, notices: list[str]) -> Entry | None:
-    front = markdown_lines.front_matter(text)
+def read(text: str, lines: list[Line], notices: list[str]) -> Entry | None:
+    """Returns None if the file is of neither kind."""
+    front, newline = front_matter(text), newline_of(text)
     header = [line for line in lines if line.start in front]
     body = [line for line in lines if line.start >= front.stop]
     return _backlog_task(header, body, newline, notices) or _bmad_story(body, newline, notices)
@@ -47,6 +46,7 @@ def _backlog_task(header: list[Line], body: list[Line], newline: str, notices: l
     story = Story(
         one_line(value["id"]),
         value["title"] or one_line(value["id"]),
+        hold=vocabulary.hold_in_title(value["title"]),
         priority=vocabulary.priority_of(value.get("priority")),
         model=value["model"] if vocabulary.is_model_name(value.get("model", "")) else "",
     )
@@ -59,7 +59,7 @@ def _backlog_task(header: list[Line], body: list[Line], newline: str, notices: l
 
 
 def _is_from_backlog(fields: dict[str, list[Line]], body: list[Line]) -> bool:
-    """A PRD or a plan may have the same front matter."""
+    """Tells a Backlog.md task from a PRD or a plan that has the same front matter."""
     if not (status := _scalar(fields["status"])) or status not in fields["status"][0].text:
         return False
     headings = [line for line in body if line.level]
@@ -72,12 +72,12 @@ def _is_from_backlog(fields: dict[str, list[Line]], body: list[Line]) -> bool:
 
 
 def _is_a_story(line: Line) -> bool:
-    """`Task 1` may be a step within one."""
+    """A heading such as `Task 1` does not count, since it may be a step within a story."""
     return bool(_STORY_HEADING.match(line.heading)) and not re.match(r"\W*task\s#?\d", line.heading, re.IGNORECASE)
 
 
 def _fields(header: Sequence[Line]) -> dict[str, list[Line]]:
-    """Each top-level key of the front matter, with the lines of its value."""
+    """Returns each top-level key of the front matter, with the lines of its value."""
     fields: dict[str, list[Line]] = {}
     current: list[Line] = []
     for line in header:
@@ -110,7 +110,7 @@ def _bmad_story(lines: list[Line], newline: str, notices: list[str]) -> Entry | 
     if not (status := _status(lines)):
         return None
     text = [line for line in lines if line not in (status.label, status.line)]
-    records = {line.number for line, above in markdown_scope.with_headings(text) if above and _RECORDS.match(above[0])}
+    records = {line.number for line in text if any(map(_RECORDS.match, line.above[:2]))}
     named = _STORY_HEADING.match(headings[0].heading)
     story = story_of(named) if named else Story("", headings[0].heading or "Story")
     section = Section(story, text, [], newline, records | _mere_labels(text))
@@ -134,7 +134,7 @@ def _is_of_bmad(line: Line) -> bool:
 
 
 def _status(lines: list[Line]) -> _Status | None:
-    """The story's own stands above every box and every task."""
+    """Finds the story's own status, which stands above every box and every task."""
     filled = [line for line in lines[1:] if line.text.strip() and not (line.literal or line.text.startswith("<!--"))]
     for line, following in zip(filled, [*filled[1:], None]):
         heading = _STATUS_HEADING.fullmatch(line.heading)
@@ -143,21 +143,26 @@ def _status(lines: list[Line]) -> _Status | None:
         if value := (heading[1] if heading else line.label[0] == "status" and line.label[1]):
             return _Status(line, line, value)
         if heading and following and not (following.level or following.box):
-            value = following.label[1] or following.text.lstrip("-> ")
-            # The tick would write over a sentence or a table.
-            return _Status(line, following, value) if 0 < len(status_word(value).split()) <= 4 else None
+            return _status_below(line, following)
     return None
 
 
+def _status_below(heading: Line, line: Line) -> _Status | None:
+    """A sentence or a table is no status, since the tick would write over it."""
+    value = line.label[1] or line.text.lstrip("-> ")
+    return _Status(heading, line, value) if 0 < len(status_word(value).split()) <= 4 else None
+
+
 def _under_status(section: Section, status: Marker, lines: list[Line], notices: list[str]) -> Entry:
+    """Makes the whole file one entry, in which the status outranks the boxes."""
     found = section.entry
     found.span = lines[0].start, next(line.end for line in reversed(lines) if line.text.strip())
     found.notes_edit = None
     if status.state == "done":
         found.markers = [status, *(marker for marker in found.markers if marker.state == "done")]
-        name_open_boxes("The status says done, though checkboxes are open", lines, notices)
+        notices += name_open_boxes("The status says done, though checkboxes are open", lines)
         return found
-    name_open_boxes("Some checkboxes are remarks, or ruled out", section.boxes_left_out, notices)
+    notices += name_open_boxes("Some checkboxes are remarks, or ruled out", section.boxes_left_out)
     word = vocabulary.normalise(status.word)
     if word in _BUILT and {marker.state for marker in found.markers} == {"done"}:
         notices.append(f"The status is '{status.word}' and its tasks are ticked, so it is not worked again.")
