@@ -19,7 +19,7 @@ from ..text import one_line, unique
 from ..workspace.workspace import Workspace, WorkTree
 from ..workspace.workspaces import Workspaces
 from . import messages
-from .committing import Draft, make_commit, move_to
+from .commits import Draft, make_commit, move_to
 
 _MOST_USERS_FILES = 200
 _NO_COMMIT = Landing("", "")

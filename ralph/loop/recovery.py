@@ -17,7 +17,8 @@ from ..state.work import Work
 from ..text import some
 from ..workspace.workspace import owner_of
 from ..workspace.workspaces import Workspaces
-from . import committing, messages, parking
+from . import commits as committing
+from . import messages, parking
 from . import revert as reverting
 from .migrate_work import Migration
 from .parts import Parts

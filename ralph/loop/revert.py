@@ -12,7 +12,7 @@ from ..state.work import Work
 from ..text import one_line, some
 from ..workspace.workspace import WorkTree
 from . import messages, parking
-from .committing import Draft, make_commit, move_to
+from .commits import Draft, make_commit, move_to
 from .parts import Parts
 
 

@@ -34,9 +34,9 @@ from ..system.host import processes, programs
 from ..system.steps import TICK_SECONDS, current_step
 from ..verify.detect import detect
 from ..workspace.secrets import find_secrets
+from . import job_branch as branch
 from . import recovery, steering
 from . import revert as reverting
-from . import start_and_end as branch
 from .loop import Loop, stopping_on_obstacles
 from .parts import Parts, assemble
 from .wrappers import scratch_parent, wrapper_for
