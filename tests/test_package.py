@@ -14,7 +14,7 @@ from harness import ROOT, checked
 PACKAGE = ROOT / "ralph"
 # Each imports only from those before it.
 ROOMS = "assets text errors system state report git workspace taskfile verify checks agents extras loop commands mcp_server cli"
-STILL_UPWARD = {"state/job_lock -> git", "state/journal -> workspace"}
+STILL_UPWARD = {"state/journal -> workspace"}
 
 
 def imports():

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ..errors import RalphError
 from ..git.repository import Repository, find_repository
+from ..loop.job_lock import locking_work_tree
 from ..state.folder import CURRENT_JOB, DEFAULT_STATE_FOLDER, JobFolder, current_job_id, readable_jobs
 from ..state.job import Job
-from ..state.job_lock import locking_work_tree
 from ..system import files
 from ..system.host import disk
 from ..text import count, some

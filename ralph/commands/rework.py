@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import RalphError
 from ..git.repository import call_git, find_repository, git_program
 from ..report.views import View
-from ..state import order, requests
+from ..state import requests, schedule
 from ..state.folder import JobFolder
 from ..state.records import Request
 from ..state.store import Store
@@ -41,7 +41,7 @@ def revert(location: Location, task_id: str) -> tuple[View, list[str]]:
     runner.revert(steer.lock_job(folder), task_id, steer.LogWatcher())
     Store(folder).make_current()
     view = observe(folder)
-    return view, [each.id for each in order.dependents(view.job, view.job.task(task_id))]
+    return view, [each.id for each in schedule.dependents(view.job, view.job.task(task_id))]
 
 
 def edit(location: Location) -> tuple[View, bool]:

@@ -17,12 +17,12 @@ from ..agents.clis import parse_agents
 from ..agents.clis.adapter import Launch
 from ..errors import RalphError, stopped_by
 from ..git.repository import Repository, find_repository
+from ..loop.job_lock import LockedJob, locking_work_tree
 from ..report import summary
 from ..report.views import View
-from ..state import order, requests, transitions
+from ..state import requests, schedule, transitions
 from ..state.folder import JobFolder, job_folders
 from ..state.job import Job, Watcher
-from ..state.job_lock import LockedJob, locking_work_tree
 from ..state.settings import Call
 from ..state.store import Store
 from ..system import files, install
@@ -70,7 +70,7 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
             lock.release()
             return Ended(View(follow_branch(job)))
         if draft and draft.job is job:
-            order.chosen(job, call.only)  # refuses an unknown id
+            schedule.chosen(job, call.only)  # refuses an unknown id
             folder = start_job.register(draft, location)
         else:
             folder = JobFolder(location.state, job.id)
@@ -110,7 +110,7 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         if draft and draft.task_file and not (was_killed(job) or has_ticks_elsewhere):
             adopt(job, draft.task_file)
         transitions.reopen_for_call(job, job.tasks, failed_too=True)
-    order.chosen(job, call.only)  # refuses an unknown id
+    schedule.chosen(job, call.only)  # refuses an unknown id
     detected = [check.label for check in detect(location.workspace, job.options)]
     return Preview(View(job), detected, _agent_command(job, folder))
 

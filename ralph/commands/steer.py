@@ -9,12 +9,12 @@ import time
 from ..errors import RalphError
 from ..git.repository import find_repository
 from ..loop import steering
+from ..loop.job_lock import LockedJob, end_leftovers, locking_work_tree
 from ..report.views import View
 from ..report.write import write_reports
 from ..state import requests
 from ..state.folder import JobFolder
 from ..state.job import Job
-from ..state.job_lock import LockedJob, end_leftovers, locking_work_tree
 from ..state.records import Request, Runner, Tone
 from ..state.store import Store
 from ..system import files

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..state import order, transitions
+from ..state import schedule, transitions
 from ..state.job import Job
 from ..state.records import Flag
 from ..state.task import Task
@@ -96,7 +96,7 @@ def _record_paths(job: Job, repository: Repository) -> set[str]:
 
 def _note_gone(job: Job, task: Task) -> str:
     finding = f"The work of {task.id} was reverted or dropped, and is no longer on {job.options.branch}."
-    if dependents := order.dependents(job, task):
+    if dependents := schedule.dependents(job, task):
         finding += f" These depend on it: {some([each.id for each in dependents], 30)}."
     transitions.lose_commits(task, task.commits_in_effect)
     if task.status in ("completed", "partial"):

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from ..errors import Interrupted, JobBlocked, RalphError
 from ..git.repository import GitError
-from ..state import order, requests, transitions
+from ..state import requests, schedule, transitions
 from ..state.records import Request
 from ..state.task import Task
 from ..system import files
@@ -77,7 +77,7 @@ class Loop:
     def _has_done_the_chosen(self) -> bool:
         if not self._control.only:
             return False
-        return not self._only or all(task.finished for task in order.chosen(self._job, self._only))
+        return not self._only or all(task.finished for task in schedule.chosen(self._job, self._only))
 
     def _reason_to_stop_early(self) -> str:
         return "only" if self._has_done_the_chosen and self._job.remaining_task_count else ""
@@ -162,7 +162,7 @@ class Loop:
             self._start("plan", self._make_plan())
         elif phase := job.current_phase:
             if not self._has_done_the_chosen:
-                self._start_tasks(order.ready(job, phase, job.options.parallel > 1, self._only))
+                self._start_tasks(schedule.ready(job, phase, job.options.parallel > 1, self._only))
             if not steps and self._checks.is_gate_due(phase):
                 self._start(_GATE, self._checks.run_gate(phase))
         elif job.is_acceptance_due and not steps:

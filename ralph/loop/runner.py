@@ -16,11 +16,10 @@ from ..git import users_commits
 from ..git.repository import index_lock_path
 from ..report import announcements, documents
 from ..report.write import write_reports
-from ..state import order, requests, transitions
+from ..state import requests, schedule, transitions
 from ..state.control import Control
 from ..state.folder import job_folders
 from ..state.job import Watcher
-from ..state.job_lock import HOLDER_NOTE, LockedJob, end_leftovers
 from ..state.journal import Journal
 from ..state.records import Activity, Flag, Runner
 from ..state.settings import Call
@@ -227,7 +226,7 @@ class _Runner:
         guidance_notice = parts.files.load_guidance()
         self._has_begun = True
         parts.job_files.archive_previous_job()
-        transitions.reopen_for_call(job, order.chosen(job, self._control.only), self._control.call.retry)
+        transitions.reopen_for_call(job, schedule.chosen(job, self._control.only), self._control.call.retry)
         transitions.start_job(job)
         if job.is_in_place:
             job.checkout_notice = announcements.on_working_in_place(repository is not None)

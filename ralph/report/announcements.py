@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ..state import order
+from ..state import schedule
 from ..state.job import Job
 from ..state.records import Check, CheckResult, Occasion, Tone
 from ..state.settings import Call, Options
@@ -85,7 +85,7 @@ def _limits(options: Options, call: Call) -> Iterator[str]:
 
 def preview(job: Job, call: Call, detected: Iterable[str], agent_command: str) -> str:
     lines = [introduction(job, call, detected), ""]
-    upcoming = order.next_task(job)
+    upcoming = schedule.next_task(job)
     phase_id = job.phases[0].id if len(job.phases) == 1 else ""
     numbers = {phase.id: number for number, phase in enumerate(job.phases)}
     for task in sorted(job.tasks, key=lambda task: numbers[task.story.phase_id]):

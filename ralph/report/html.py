@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from string import Template
 from typing import NamedTuple
 
-from ..state import order
+from ..state import schedule
 from ..state.diff import Diff, FileDiff
 from ..state.job import Job
 from ..state.records import CheckResult, RunRecord, Validation
@@ -46,7 +46,7 @@ class _Page:
         self._evidence = evidence
         self._anchors = {task.id: f"task-{number}" for number, task in enumerate(job.tasks, 1)}
         self._links = {name: tag("a", name, href=f"#{anchor}") for name, anchor in self._anchors.items()}
-        self._waiting_for = order.waiting_for(job)
+        self._waiting_for = schedule.waiting_for(job)
         checks = sum(len(each.checks) for each in evidence.validations.values())
         self._room_for_output = max(_MOST_OUTPUT_CHARACTERS_A_PAGE // max(checks, 1), 200)
 

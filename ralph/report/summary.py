@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
-from ..state import order
+from ..state import schedule
 from ..state.diff import Diff
 from ..state.job import Job
 from ..state.records import CheckResult, Usage
@@ -284,7 +284,7 @@ def final_summary(job: Job) -> str:
     lines = [f"# {one_line(job.title)}", "", *filter(None, [alarm(job)])]
     lines += filter(None, [" ".join(filter(None, [outcome(job), why_stopped(job)])), acceptance(job), totals(job)])
     lines += _section("For you to check", needs.as_list(job))
-    waiting_for = order.waiting_for(job)
+    waiting_for = schedule.waiting_for(job)
     for name, tasks in by_verdict(job).items():
         if name == "already done":
             body = [f"Ticked in the task file, not by this job: {some([task.id for task in tasks], 30)}"]
@@ -301,7 +301,7 @@ def final_summary(job: Job) -> str:
 def one_task(job: Job, task: Task, diffs: Sequence[Diff]) -> str:
     lines = [f"# {task.label}", "", f"{verdict(task).capitalize()}. {task.summary}"]
     lines += _section("For you to check", [f"- {text}" for text in needs.of_task(task)])
-    details = [*criteria_of(task), *remarks(task, order.waiting_for(job)), *([facts(task)] if task.runs else [])]
+    details = [*criteria_of(task), *remarks(task, schedule.waiting_for(job)), *([facts(task)] if task.runs else [])]
     details += [f"The agent suggests: {hint}" for hint in task.hints]
     lines += _section("Criteria and tests", [f"- {detail}" for detail in details])
     for diff in diffs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, NamedTuple
 
-from ..state import order
+from ..state import schedule
 from ..state.job import Job
 from ..state.records import Activity, Runner
 from ..state.task import Task
@@ -22,7 +22,7 @@ class View(NamedTuple):
 
 def as_json(view: View) -> dict[str, Any]:
     job, runner = view
-    phase, upcoming = job.current_phase, order.next_task(job)
+    phase, upcoming = job.current_phase, schedule.next_task(job)
     return {
         "job_id": job.id,
         "title": job.title,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..errors import UNAVAILABLE, AgentError
 from ..text import one_line
-from . import order
+from . import schedule
 from .job import Job, JobStatus, Phase
 from .records import Acceptance, WorkResult
 from .story import FileState
@@ -299,4 +299,4 @@ def _blockers(job: Job) -> list[str]:
     questions = [f"{task.id}: {one_line(task.reason, 500)}" for task in job.tasks if task.status == "blocked"]
     if questions or job.status != "blocked":
         return questions
-    return [f"{task_id} waits for {names}" for task_id, names in order.waiting_for(job).items()]
+    return [f"{task_id} waits for {names}" for task_id, names in schedule.waiting_for(job).items()]

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ..errors import RalphError
 from ..git.repository import Repository
+from ..state.folder import JobFolder, job_folders
 from ..system.host import disk, processes
 from ..system.paths import decoded
-from .folder import JobFolder, job_folders
 
 # In the git folder. It names the job folder of the last runner, for the message that refuses a second one.
 HOLDER_NOTE = "ralph/holder"
