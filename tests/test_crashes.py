@@ -138,9 +138,9 @@ def test_of_two_runners_started_together_one_is_refused(project):
     runners = [project.spawn("run") for _ in range(2)]
     wait_for(lambda: any(runner.poll() is not None for runner in runners) and project.runs)
     winner = next(runner for runner in runners if runner.poll() is None)
+    assert f"pid {winner.pid}" in project.ralph("run", status=2).stderr
     assert (
-        f"pid {winner.pid}"
-        in project.ralph("run", "--title", "x", "--state-dir", project.top / "other", status=2).stderr
+        project.json("run", "--title", "x", "--state-dir", project.top / "other", status=2)["error"]["code"] == "busy"
     )
     project.signal("go")
     assert sorted(runner.wait() for runner in runners) == [0, 2]

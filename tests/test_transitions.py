@@ -10,8 +10,7 @@ from ralph.state import transitions
 from ralph.state.job import Job, Phase
 from ralph.state.records import WorkResult
 from ralph.state.settings import Options
-from ralph.state.story import Story
-from ralph.state.task import Task
+from ralph.state.task import Story, Task
 from ralph.state.transitions import Outcome, Policy, decide
 
 

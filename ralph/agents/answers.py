@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..errors import BadAnswer
 from ..state.job import Phase
 from ..state.records import Evidence, Role, Usage, WorkResult
-from ..state.story import Story
+from ..state.task import Story
 from ..taskfile.plan import objects, read_story, short_lines, strings
 from ..text import one_line
 

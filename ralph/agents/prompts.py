@@ -11,8 +11,7 @@ from ..checks.applicable import task_checks
 from ..checks.known_tests import Red
 from ..state.job import Job
 from ..state.records import Check, Setback
-from ..state.story import Story
-from ..state.task import Task
+from ..state.task import Story, Task
 from ..system.install import asset
 from ..taskfile.project_files import ProjectFiles
 from ..text import one_line, unique

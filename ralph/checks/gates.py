@@ -8,8 +8,7 @@ from ..errors import JobBlocked
 from ..state import transitions
 from ..state.job import Job, Phase
 from ..state.records import Check, Flag, Standing
-from ..state.story import Story
-from ..state.task import Task
+from ..state.task import Story, Task
 from ..state.work import Work
 from ..text import one_line, some
 from ..verify.one_check import CheckRun

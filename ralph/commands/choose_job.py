@@ -11,7 +11,7 @@ from ..git.repository import Repository
 from ..state import transitions
 from ..state.folder import JobFolder, current_job_id, job_folders, readable_jobs
 from ..state.job import Job
-from ..state.story import Story
+from ..state.task import Story
 from ..system.paths import file_name
 from ..text import numbered
 from .location import Location

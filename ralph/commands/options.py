@@ -16,8 +16,7 @@ from ..state import transitions
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..state.job import Job, Phase
 from ..state.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
-from ..state.story import Story
-from ..state.task import Task
+from ..state.task import Story, Task
 from ..system import files, install
 from ..system.host import processes, programs
 from ..taskfile import json_text

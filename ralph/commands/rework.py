@@ -8,8 +8,8 @@ from pathlib import Path
 from ..errors import RalphError
 from ..git.repository import call_git, find_repository, git_program
 from ..report.views import View
-from ..state import requests, schedule
-from ..state.folder import JobFolder
+from ..state import schedule
+from ..state.folder import JobFolder, new_request_id
 from ..state.records import Request
 from ..state.store import Store
 from ..system import files, shell
@@ -24,7 +24,7 @@ from .show_status import observe
 
 def redo(location: Location, task_id: str, text: str) -> View:
     folder = _find(location, "send a task back")
-    view = steer.send(folder, Request(requests.new_id(), "redo", task_id, text.strip()))
+    view = steer.send(folder, Request(new_request_id(), "redo", task_id, text.strip()))
     Store(folder).make_current()
     return view
 
@@ -81,7 +81,7 @@ def _submit(folder: JobFolder, draft: Path, original: str) -> bool:
     if text == original:
         return False
     editing.validate(folder.load(), text, draft)
-    request = Request(requests.new_id(), "edit", text=text, original=original)
+    request = Request(new_request_id(), "edit", text=text, original=original)
     view = steer.send(folder, request)
     if view.job.last_edit_id != request.id or view.job.edit_refusal:
         raise RalphError("edit_refused", view.job.edit_refusal or "The job has ended or changed meanwhile.")

@@ -20,7 +20,7 @@ from ..git.repository import Repository, find_repository
 from ..loop.job_lock import LockedJob, locking_work_tree
 from ..report import summary
 from ..report.views import View
-from ..state import requests, schedule, transitions
+from ..state import schedule, transitions
 from ..state.folder import JobFolder, job_folders
 from ..state.job import Job, Watcher
 from ..state.settings import Call
@@ -61,7 +61,7 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
         return resume(location, given, call, watcher)
     repository = find_repository(location.workspace)
     for each in job_folders(location.state):
-        if requests.are_waiting(each) and each.load().status == "completed":
+        if each.has_requests() and each.load().status == "completed":
             steer.apply_waiting(each)
     with locking_work_tree(location.workspace, repository, location.state) as lock:
         job, draft = _job_for(location, file, given, repository, call)

@@ -10,10 +10,10 @@ from ..errors import RalphError
 from ..git import diffs
 from ..git.repository import Repository, find_repository
 from ..report import html, summary, views
-from ..state.diff import Diff
 from ..state.job import Job
 from ..state.records import RunRecord, Validation
 from ..state.task import Task
+from ..state.work import Diff
 from ..system import files
 from ..taskfile.project_files import ProjectFiles
 from ..workspace.storage import store_of
@@ -24,43 +24,11 @@ _MOST_DIFF_CHARACTERS_A_PAGE = 3_000_000
 _MOST_DIFF_CHARACTERS_A_TASK = 200_000
 
 
-def _repository(job: Job) -> Repository | None:
-    workspace = Path(job.workspace_path)
-    return find_repository(workspace) if workspace.is_dir() else None
-
-
-def _diffs_of(job: Job, task: Task, repository: Repository | None, room: int) -> list[Diff]:
-    """Its commits, and then its work that has not landed. Ralph's own files are left out."""
-    if not repository:
-        return []
-    wanted = [Diff(commit, (), base=f"{commit}^") for commit in task.commits_in_effect]
-    if task.work and task.work.paths and task.work.commit:
-        wanted.append(Diff(task.work.commit, (), has_landed=False, base=task.work.base))
-    is_ralphs = ProjectFiles(job, repository.root).is_ralphs
-    share = room // max(len(wanted), 1)
-    store = store_of(repository.root, job.key)
-    of_work = Repository(store, store, store, "") if store.is_dir() else repository
-    return [
-        each._replace(
-            files=diffs.read(repository if each.has_landed else of_work, each.base, each.commit, share, is_ralphs)
-        )
-        for each in wanted
-        if each.commit.isalnum() and each.base.rstrip("^").isalnum()
-    ]
-
-
 def task_diff(location: Location, task_id: str, room: int) -> dict[str, Any]:
+    """Returns a task's changes as JSON, with about `room` characters of patches."""
     job = status(location).job
     task = job.task(task_id)
     return {"task_id": task.id, **_as_json(_diffs_of(job, task, _repository(job), room))}
-
-
-def _as_json(found: Sequence[Diff]) -> dict[str, Any]:
-    return {
-        "commits": [each.commit for each in found if each.has_landed],
-        "files": [{**file._asdict(), "has_landed": each.has_landed} for each in found for file in each.files],
-        "commands": [each.command for each in found],
-    }
 
 
 def task_result(location: Location, task_id: str) -> tuple[dict[str, Any], str]:
@@ -73,6 +41,7 @@ def task_result(location: Location, task_id: str) -> tuple[dict[str, Any], str]:
 
 
 def write_html(location: Location, target: str) -> str:
+    """Writes the report as a page, and returns its path."""
     path, folder = absolute(target), location.find()
     if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
         raise RalphError("exists", f"{path} exists and is not an .html file; name another for the report.")
@@ -88,3 +57,29 @@ def write_html(location: Location, target: str) -> str:
     )
     files.write(path, html.report(job, evidence))
     return str(path)
+
+
+def _repository(job: Job) -> Repository | None:
+    workspace = Path(job.workspace_path)
+    return find_repository(workspace) if workspace.is_dir() else None
+
+
+def _diffs_of(job: Job, task: Task, repository: Repository | None, room: int) -> list[Diff]:
+    """Reads a task's commits, and then its work that has not landed. Ralph's own files are left out."""
+    if not repository:
+        return []
+    wanted = [(repository, Diff(f"{commit}^", commit, has_landed=True)) for commit in task.commits_in_effect]
+    if task.work and task.work.paths and task.work.commit:
+        store = store_of(repository.root, job.key)
+        holder = Repository(store, store, store, "") if store.is_dir() else repository
+        wanted.append((holder, Diff(task.work.base, task.work.commit, has_landed=False)))
+    is_ralphs = ProjectFiles(job, repository.root).is_ralphs
+    return [diffs.read(holder, diff, room // len(wanted), is_ralphs) for holder, diff in wanted]
+
+
+def _as_json(found: Sequence[Diff]) -> dict[str, Any]:
+    return {
+        "commits": [each.commit for each in found if each.has_landed],
+        "files": [{**file._asdict(), "has_landed": each.has_landed} for each in found for file in each.files],
+        "commands": [each.command for each in found],
+    }

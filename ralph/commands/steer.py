@@ -12,8 +12,7 @@ from ..loop import steering
 from ..loop.job_lock import LockedJob, end_leftovers, locking_work_tree
 from ..report.views import View
 from ..report.write import write_reports
-from ..state import requests
-from ..state.folder import JobFolder
+from ..state.folder import JobFolder, new_request_id
 from ..state.job import Job
 from ..state.records import Request, Runner, Tone
 from ..state.store import Store
@@ -33,13 +32,13 @@ def stop(location: Location) -> View:
     folder = location.find()
     if not (folder.live_runner() or folder.last_runner()):
         return observe(folder)
-    return send(folder, Request(requests.new_id(), "stop"))
+    return send(folder, Request(new_request_id(), "stop"))
 
 
 def cancel(location: Location) -> View:
     folder = location.find()
     if folder.load().status != "cancelled":
-        send(folder, Request(requests.new_id(), "cancel"))
+        send(folder, Request(new_request_id(), "cancel"))
     deadline = time.monotonic() + 1
     while folder.live_runner() and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -49,14 +48,14 @@ def cancel(location: Location) -> View:
 def note(location: Location, text: str, task_id: str | None) -> View:
     if not text.strip():
         raise RalphError("bad_option", "A note needs text.")
-    return send(location.find(), Request(requests.new_id(), "note", task_id, text.strip()))
+    return send(location.find(), Request(new_request_id(), "note", task_id, text.strip()))
 
 
 def skip(location: Location, task_id: str, done: bool) -> View:
     folder = location.find()
     if os.environ.get("RALPH_JOB_ID") == folder.path.name:  # --notify-cmd may skip a task, but an agent may not
         raise RalphError("not_allowed", "Only the user can skip a task. If you cannot do it, answer `blocked`.")
-    return send(folder, Request(requests.new_id(), "accept" if done else "skip", task_id))
+    return send(folder, Request(new_request_id(), "accept" if done else "skip", task_id))
 
 
 def refuse_agents(folder: JobFolder, action: str) -> None:
@@ -75,7 +74,7 @@ def send(folder: JobFolder, request: Request) -> View:
         raise RalphError("bad_option", f"A note may have at most {_MOST_NOTE_CHARACTERS:,} characters.")
     if request.task_id is not None:
         request = request._replace(task_id=job.task(request.task_id).id)
-    path, began = requests.send(folder, request), time.monotonic()
+    path, began = folder.send(request), time.monotonic()
     # Past the deadline the request stays on disk, for the runner to take when it can.
     # The sender of an edit has to know how it fared.
     while path.exists() and (request.action == "edit" or time.monotonic() - began < _PATIENCE_SECONDS):
@@ -92,7 +91,7 @@ def send(folder: JobFolder, request: Request) -> View:
 
 def apply_waiting(folder: JobFolder) -> None:
     """Applies a redo or an edit whose sender was killed. No runner would come for it if the job is completed."""
-    if requests.are_waiting(folder):
+    if folder.has_requests():
         _apply_here(folder, clean_up=True)
 
 
@@ -102,7 +101,7 @@ def _apply_here(folder: JobFolder, clean_up: bool) -> None:
     with folder.editing():
         if not folder.live_runner():
             job, store = folder.load(), Store(folder)
-            for request in requests.receive(folder):
+            for request in folder.receive_requests():
                 steering.apply_without_runner(job, store, request)
                 write_reports(store, job)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import subprocess
 from typing import Callable
 
-from ..state.diff import FileDiff
+from ..state.work import Diff, FileDiff
 from ..system.shell import environment
 from .repository import Repository, git_program
 
@@ -15,14 +15,17 @@ _MOST_BYTES_READ = 8 * 1024 * 1024
 _LONGEST_LINE = 2000
 
 
-def read(repository: Repository, old: str, new: str, room: int, is_left_out: Callable[[str], bool]) -> list[FileDiff]:
-    """About `room` characters of patches in all. Small files are shown whole before a large one gets any more."""
-    rows = [row.split("\t", 2) for row in repository.ask(*_COMMAND, "-z", "--numstat", old, new, "--").split("\0")[:-1]]
-    patches = _patches(repository, old, new, room) if rows else []
+def read(repository: Repository, diff: Diff, room: int, is_left_out: Callable[[str], bool]) -> Diff:
+    """Fills in the files, with about `room` characters of patches. Small files are shown whole before large ones."""
+    if not (diff.commit.isalnum() and diff.base.rstrip("^").isalnum()):  # an edited tasks.json must pass no option
+        return diff
+    listing = repository.ask(*_COMMAND, "-z", "--numstat", diff.base, diff.commit, "--")
+    rows = [row.split("\t", 2) for row in listing.split("\0")[:-1]]
+    patches = _patches(repository, diff, room) if rows else []
     patches += [""] * (len(rows) - len(patches))
     shown = [(row, patch) for row, patch in zip(rows, patches) if not is_left_out(row[2])]
     most = _fair_share([len(patch) for _, patch in shown], room)
-    return [_file_diff(row, patch, most) for row, patch in shown]
+    return diff._replace(files=tuple(_file_diff(row, patch, most) for row, patch in shown))
 
 
 def _file_diff(row: list[str], patch: str, most: int) -> FileDiff:
@@ -33,7 +36,7 @@ def _file_diff(row: list[str], patch: str, most: int) -> FileDiff:
 
 
 def _fair_share(sizes: list[int], room: int) -> int:
-    """The most that one may take, if the smaller ones get all that they need."""
+    """Returns the most that one patch may take, if the smaller ones get all that they need."""
     for served, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - served)):
             return share
@@ -41,9 +44,9 @@ def _fair_share(sizes: list[int], room: int) -> int:
     return max(sizes, default=0)
 
 
-def _patches(repository: Repository, old: str, new: str, most: int) -> list[str]:
-    """One for each file, in git's order, for as many as can be read."""
-    argv = [git_program() or "git", *_COMMAND, "-p", old, new, "--"]
+def _patches(repository: Repository, diff: Diff, most: int) -> list[str]:
+    """Returns a patch for each file, in git's order, for as many as can be read."""
+    argv = [git_program() or "git", *_COMMAND, "-p", diff.base, diff.commit, "--"]
     with subprocess.Popen(
         argv, cwd=repository.root, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as git:
@@ -67,6 +70,5 @@ def _without_header(text: str) -> str:
     header, marker, hunks = f"\n{text}".partition("\n@@")
     remarks = [line for line in header.split("\n") if line and not line.startswith(("index ", "--- ", "+++ "))]
     lines = [*remarks, *f"{marker}{hunks}".split("\n")[1:]]
-    return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} [cut]" for line in lines).rstrip(
-        "\n"
-    )
+    lines = [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} [cut]" for line in lines]
+    return "\n".join(lines).rstrip("\n")

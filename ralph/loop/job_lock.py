@@ -11,10 +11,6 @@ from ..errors import RalphError
 from ..git.repository import Repository
 from ..state.folder import JobFolder, job_folders
 from ..system.host import disk, processes
-from ..system.paths import decoded
-
-# In the git folder. It names the job folder of the last runner, for the message that refuses a second one.
-HOLDER_NOTE = "ralph/holder"
 
 
 class LockedJob(NamedTuple):
@@ -31,7 +27,7 @@ def locking_work_tree(workspace: Path, repository: Repository | None, state: Pat
     root = repository.root if repository else workspace
     lock = disk.try_lock(root)
     if lock is None:
-        who = _holder(repository, state)
+        who = _holder(state)
         raise RalphError("busy", f"Another runner is working in {root} ({who}); wait for it, or use `ralph stop`.")
     try:
         yield lock
@@ -40,19 +36,15 @@ def locking_work_tree(workspace: Path, repository: Repository | None, state: Pat
         raise
 
 
-def _holder(repository: Repository | None, state: Path) -> str:
-    folders = job_folders(state)
-    if repository and (note := repository.folder / HOLDER_NOTE).is_file():
-        path = Path(decoded(note.read_bytes()))
-        folders.insert(0, JobFolder(path.parent.parent, path.name))
-    for folder in folders:
+def _holder(state: Path) -> str:
+    for folder in job_folders(state):
         if (live := folder.live_runner()) and live.token:
             return f"job {folder.path.name}, pid {live.process.pid}"
     return "it is just starting, or has another state folder"
 
 
 def end_leftovers(folder: JobFolder) -> None:
-    """Of a runner that died together with its watchdog, or whose watchdog is not through yet."""
+    """Ends the processes that a dead runner has left, in case its watchdog has died too or is not through yet."""
     dead = folder.last_runner()
     if dead and folder.is_home_of(dead):
         processes.end_all(dead.token, dead.children)

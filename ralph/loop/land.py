@@ -10,8 +10,7 @@ from ..state import transitions
 from ..state.job import Job
 from ..state.journal import Journal
 from ..state.records import Landing, WorkResult
-from ..state.story import Story
-from ..state.task import Task
+from ..state.task import Story, Task
 from ..state.work import Verdict, Work
 from ..system.steps import pause, raise_if_interrupted, show_activity
 from ..taskfile.job_files import JobFiles

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from ..errors import Interrupted, JobBlocked, RalphError
 from ..git.repository import GitError
-from ..state import requests, schedule, transitions
+from ..state import schedule, transitions
 from ..state.records import Request
 from ..state.task import Task
 from ..system import files
@@ -89,7 +89,7 @@ class Loop:
 
     async def _obey_requests(self) -> bool:
         """False while a request has to wait. Until then it stays on disk."""
-        for request in requests.receive(self._journal.folder):
+        for request in self._journal.folder.receive_requests():
             if not self._make_way_for(request):
                 return False
             if request.action == "edit":

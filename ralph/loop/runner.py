@@ -16,7 +16,7 @@ from ..git import users_commits
 from ..git.repository import index_lock_path
 from ..report import announcements, documents
 from ..report.write import write_reports
-from ..state import requests, schedule, transitions
+from ..state import schedule, transitions
 from ..state.control import Control
 from ..state.folder import job_folders
 from ..state.job import Watcher
@@ -36,6 +36,7 @@ from ..workspace.secrets import find_secrets
 from . import job_branch as branch
 from . import recovery, steering
 from . import revert as reverting
+from .job_lock import LockedJob, end_leftovers
 from .loop import Loop, stopping_on_obstacles
 from .parts import Parts, assemble
 from .wrappers import scratch_parent, wrapper_for
@@ -104,7 +105,7 @@ class _Runner:
             await stopping_on_obstacles(parts, self._recover(parts))
             transitions.lose_runner(job)
             parts.job_files.save_copy()
-            for request in requests.receive(self._locked.folder):
+            for request in self._locked.folder.receive_requests():
                 steering.apply_without_runner(job, self._journal.store, request)
                 self._journal.save()
             self._tidy(parts)
@@ -233,8 +234,6 @@ class _Runner:
         elif job.options.commit:
             job.checkout_notice = announcements.on_uncommitted(*await parts.branch.checkout.uncommitted())
         journal.store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
-        if repository:
-            files.write(repository.folder / HOLDER_NOTE, str(journal.folder.path))
         journal.save()
         self._introduce(guidance_notice)
 

@@ -8,10 +8,10 @@ from string import Template
 from typing import NamedTuple
 
 from ..state import schedule
-from ..state.diff import Diff, FileDiff
 from ..state.job import Job
 from ..state.records import CheckResult, RunRecord, Validation
 from ..state.task import Task
+from ..state.work import Diff, FileDiff
 from ..system.host import programs
 from ..system.install import asset
 from ..text import count, duration, one_line

@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 from ..state import schedule
-from ..state.diff import Diff
 from ..state.job import Job
 from ..state.records import CheckResult, Usage
 from ..state.task import Task
-from ..state.work import Work
+from ..state.work import Diff, Work
 from ..system.host import programs
 from ..text import count, dollars, duration, one_line, printable, some
 from . import needs

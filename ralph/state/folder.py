@@ -1,4 +1,4 @@
-"""Where a job's files are, and reading them."""
+"""A job's folder, as any process sees it: reading the job, finding its runner, and leaving that a request."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ import json
 import os
 import re
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ..errors import RalphError
 from ..system import files
-from ..system.codec import decode
+from ..system.codec import decode, encode
 from ..system.command import ProcessId
 from ..system.files import holding
-from ..system.host import disk, processes
+from ..system.host import disk
 from ..system.paths import slashed
 from ..text import one_line
-from . import migrate as migration
+from . import migrate
 from .job import Job
-from .migrate import FORMAT_VERSION
-from .records import Runner
+from .records import Request, Runner
 
 DEFAULT_STATE_FOLDER = ".ralph-cache"
 CURRENT_JOB = "current-job.txt"
@@ -48,7 +47,7 @@ class JobFolder:
         advice = "Restore it, or delete the job's folder and run again: ticks and commits are not affected."
         document = self._document("tasks.json", advice)
         try:
-            migration.upgrade(document)
+            migrate.upgrade(document)
             for task in document["tasks"]:
                 task["story"] = dict(task)  # the story's fields stand beside the task's
             job = decode(Job, document)
@@ -67,7 +66,7 @@ class JobFolder:
         try:
             document = json.loads(files.read(path))
             version = document["formatVersion"]
-            newer = version > FORMAT_VERSION
+            newer = version > migrate.FORMAT_VERSION
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise RalphError("bad_state", f"{path} cannot be read ({one_line(str(error))}). {advice}") from None
         if newer:
@@ -76,7 +75,7 @@ class JobFolder:
         return document
 
     def _follow_move(self, job: Job) -> None:
-        """A project that was moved or copied with its state folder must not be worked in its old place."""
+        """Corrects the job's paths if the project was moved or copied with its state folder."""
         old, old_state, state = slashed(job.workspace_path), slashed(job.state_directory_path), slashed(self.state)
         inner = old_state.removeprefix(old)
         if inner != old_state and inner.startswith("/") and state.endswith(inner):
@@ -92,26 +91,47 @@ class JobFolder:
         job.state_directory_path = str(self.state)
 
     def last_runner(self) -> Runner | None:
-        """The runner that is at work, or that died without cleaning up."""
+        """Returns the runner that is at work, or that died without cleaning up."""
         runner = files.read_record(Runner, self.path / "runner.json")
         # The token picks processes to end and a folder to remove, so a damaged one must match nothing.
-        return runner if runner and re.fullmatch("[0-9a-f]{16}", runner.token) else None
+        if not runner or not re.fullmatch("[0-9a-f]{16}", runner.token):
+            return None
+        return migrate.upgrade_runner(runner, self.path)
 
     def live_runner(self) -> Runner | None:
-        """A runner is alive if it holds the job folder's lock. Its pid means nothing in a container or in a copy."""
-        if disk.is_locked(self.path):
-            return self.last_runner() or Runner(ProcessId(0, ""), "", "", time.time())  # it has yet to say who it is
-        runner = self.last_runner()
-        is_of_format_1 = runner is not None and not runner.folder_id  # those held no such lock
-        return runner if runner and is_of_format_1 and processes.is_alive(runner.process) else None
+        """Returns the runner that holds this folder's lock. A pid would mean nothing in a container or in a copy."""
+        if not disk.is_locked(self.path):
+            return None
+        return self.last_runner() or Runner(ProcessId(0, ""), "", "", time.time())  # it has yet to say who it is
 
     def is_home_of(self, runner: Runner) -> bool:
-        """False in a copy of the folder, whose runner.json names processes that work on the original."""
-        return bool(runner.token) and runner.folder_id in ("", disk.folder_id(self.path))
+        """Is false in a copy of the folder, whose runner.json names processes that work on the original."""
+        return runner.folder_id == disk.folder_id(self.path)
 
-    def editing(self) -> AbstractContextManager[None]:
-        """Held to change a job that has no runner, and by a runner as it comes and goes."""
+    def editing(self) -> contextlib.AbstractContextManager[None]:
+        """Returns the lock that is held to change a job without a runner, and by a runner as it comes and goes."""
         return holding(self.path.parent)
+
+    def send(self, request: Request) -> Path:
+        """Leaves a request as a file, which survives a crash until the request has been applied."""
+        path = self.path / "requests" / f"{request.id}.json"
+        files.write(path, files.to_json(encode(request)))
+        return path
+
+    def has_requests(self) -> bool:
+        return any(self.path.glob("requests/*.json"))
+
+    def receive_requests(self) -> Iterator[Request]:
+        """Yields the oldest first. Each is removed when the caller, having saved its effect, asks for the next."""
+        with contextlib.suppress(FileNotFoundError):  # an agent may be deleting the folder
+            for path in sorted(self.path.glob("requests/*.json")):
+                if request := files.read_record(Request, path):
+                    yield request
+                files.unlink(path)
+
+
+def new_request_id() -> str:
+    return f"{time.time_ns()}-{os.urandom(4).hex()}"
 
 
 def job_folders(state: Path) -> list[JobFolder]:
@@ -129,7 +149,7 @@ def readable_jobs(state: Path) -> list[Job]:
 
 
 def current_job_id(state: Path) -> str | None:
-    """The one that current-job.txt names, else the one that was saved last."""
+    """Returns the job that current-job.txt names, or else the one that was saved last."""
     if (state / CURRENT_JOB).is_file():
         return (state / CURRENT_JOB).read_text("utf-8-sig", "replace").strip()
     paths = [folder.path for folder in job_folders(state)]

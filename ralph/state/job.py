@@ -188,8 +188,6 @@ class Job:
 
     def count_usage(self, run: RunRecord) -> None:
         totals = dict(self.usage_by_model)
-        if not totals and self.usage != Usage():
-            totals["earlier runs"] = self.usage  # format 1 has only the sum
         for model, usage in run.usage_by_model or [ModelUsage(run.agent, run.usage)]:
             totals[model] = totals.get(model, Usage()).plus(usage)
         self.usage = self.usage.plus(run.usage)

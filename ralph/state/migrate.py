@@ -1,10 +1,18 @@
-"""Reading tasks.json of earlier formats."""
+"""Upgrading the files of a job folder that an earlier release wrote.
+
+Work in flight needs git, so that is only listed here, as `olderWork`. loop/migrate_work.py takes it over.
+"""
 
 from __future__ import annotations
 
 import re
 import zlib
+from pathlib import Path
 from typing import Any
+
+from ..errors import RalphError
+from ..system.host import disk, processes
+from .records import Runner
 
 FORMAT_VERSION = 3
 _WORK_FIELDS = ("baseline", "changes", "inFlight", "shelved", "parkedRef", "strays", "landing")
@@ -12,55 +20,81 @@ _WORKTREE = re.compile(r".*/ralph-[0-9a-f]{16}-[0-9]+")
 
 
 def upgrade(document: dict[str, Any]) -> None:
+    """Changes the content of tasks.json in place, one format at a time."""
     if document["formatVersion"] < 2:
         _from_format_1(document)
     if document["formatVersion"] < 3:
         _from_format_2(document)
 
 
+def upgrade_runner(runner: Runner, job_folder: Path) -> Runner:
+    """A runner of format 1 named no folder and held no lock on it, so a live one would pass for dead."""
+    if runner.folder_id:
+        return runner
+    if processes.is_alive(runner.process):
+        message = f"An older Ralph is working job {job_folder.name} (pid {runner.process.pid}); end that process first."
+        raise RalphError("busy", message)
+    return runner._replace(folder_id=disk.folder_id(job_folder))
+
+
 def _from_format_2(document: dict[str, Any]) -> None:
-    """Format 2 worked in the checkout. Taking work out of there needs git, so the next runner does it."""
-    for task in document["tasks"]:
-        if (task.get("work") or {}).get("stage") == "landed":
-            del task["work"]
-        task["commits"] = task.get("commits") or list(filter(None, [task.get("commit")]))
-        task["lostCommits"] = task["commits"][: task.get("commitsTakenOut", 0)]
-    landed = [task for task in document["tasks"] if task["commits"]]
-    if landed and not document.get("baseCommit"):  # format 1 did not note where the branch began
-        document["baseCommit"] = min(landed, key=lambda task: task.get("runs", [])[-1:])["commits"][0] + "^"
-    for holder in (
-        document,
-        *document["tasks"],
-        *((task.get("work") or {}).get("verdict") for task in document["tasks"]),
-    ):
-        if holder:
-            holder["flags"] = [_flag(text) for text in holder.get("flags", ())]
-    with_work = (task for task in document["tasks"] if task.get("work"))
-    listed = document.get("format1Work", {})
-    document["olderWork"] = {task["id"]: {**task["work"], "format1": listed.get(task["id"])} for task in with_work}
-    if own := document.get("ownCommit"):
-        document["landing"] = {**own, "taskId": own["revertedTaskId"], "isRevert": bool(own["revertedTaskId"])}
+    _upgrade_options(document)
+    _upgrade_commits(document)
+    _upgrade_work(document)
+    for holder in (document, *document["tasks"]):
+        _upgrade_flags(holder)
+
+
+def _upgrade_options(document: dict[str, Any]) -> None:
     options = document["options"]
     document["isCheckedOut"] = not options.get("worktree")
-    options["accept"] = None  # it was not begun with that cost
+    options["accept"] = None  # the job was not begun with that cost
     if not options.get("sandbox") and "sandbox" not in document.get("defaults", {}):
         options["sandbox"] = None  # off was the default, and so no choice to work issues without it
     if options.get("detect") is None and (options.get("validateCmd") or options.get("testCmd")):
         options["detect"] = False  # a job keeps the checks that it began with
 
 
-def _flag(text: str) -> dict[str, Any]:
+def _upgrade_commits(document: dict[str, Any]) -> None:
+    for task in document["tasks"]:
+        task["commits"] = task.get("commits") or list(filter(None, [task.get("commit")]))
+        task["lostCommits"] = task["commits"][: task.get("commitsTakenOut", 0)]
+    landed = [task for task in document["tasks"] if task["commits"]]
+    if landed and not document.get("baseCommit"):  # format 1 did not note where the branch began
+        document["baseCommit"] = min(landed, key=lambda task: task.get("runs", [])[-1:])["commits"][0] + "^"
+    if own := document.get("ownCommit"):
+        document["landing"] = {**own, "taskId": own["revertedTaskId"], "isRevert": bool(own["revertedTaskId"])}
+
+
+def _upgrade_work(document: dict[str, Any]) -> None:
+    document["olderWork"] = {}
+    for task in document["tasks"]:
+        work = task.pop("work", None)
+        if not work or work.get("stage") == "landed":
+            continue
+        if work.get("verdict"):
+            _upgrade_flags(work["verdict"])
+        task["work"] = work
+        document["olderWork"][task["id"]] = {**work, "format1": document.get("format1Work", {}).get(task["id"])}
+
+
+def _upgrade_flags(holder: dict[str, Any]) -> None:
+    holder["flags"] = [{"kind": _flag_kind(text), "text": text} for text in holder.get("flags", ())]
+
+
+def _flag_kind(text: str) -> str:
     """A flag was only a sentence, and these words told its kind."""
     kinds = {"as the agent declared.": "declared", "was reverted": "rewritten", " is kept as ": "kept"}
-    return {"kind": next((kind for words, kind in kinds.items() if words in text), "other"), "text": text}
+    return next((kind for words, kind in kinds.items() if words in text), "other")
 
 
 def _from_format_1(document: dict[str, Any]) -> None:
-    """Format 1 listed a task's changes file by file. Making commits of them takes git, so the next runner does it."""
     made_at = f"{document['createdAt']} {document['workspacePath']}"
     document["key"] = f"{zlib.crc32(made_at.encode(errors='replace')):08x}"
     document["hasUncheckedEdits"] = document.get("hasUnsiftedEdits", False)
     document["detectedChecks"] = document.get("detectedChecks") or []
+    if any(amount is not None for amount in document.get("usage", {}).values()):
+        document["usageByModel"] = [{"model": "earlier runs", "usage": document["usage"]}]
     document["format1Work"] = {}
     for task in document["tasks"]:
         old = {name: task[name] for name in _WORK_FIELDS if task.get(name)}
@@ -70,6 +104,7 @@ def _from_format_1(document: dict[str, Any]) -> None:
 
 
 def _work_without_commits(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 listed a task's changes file by file, where format 2 has commits."""
     root = old.get("baseline", {}).get("root", "")
     worktree = root if _WORKTREE.fullmatch(root) else ""
     work = {

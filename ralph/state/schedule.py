@@ -71,11 +71,12 @@ def _unmet_needs(job: Job) -> dict[str, list[str]]:
     # A task that the user skips frees its dependents. One that the task file only puts off does not.
     met = {task.id for task in job.tasks if task.finished and (task.story.hold != "deferred" or task.settled_by)}
     unfinished = [task for task in job.tasks if not task.finished]
-    follow_ups = _follow_ups(unfinished)
-    return {
-        task.id: [name for name in task.story.depends_on if name not in met] + follow_ups[task.id]
-        for task in unfinished
-    }
+    follow_ups, needs = _follow_ups(unfinished), {}
+    for task in unfinished:
+        needs[task.id] = [name for name in task.story.depends_on if name not in met]
+        if task.status == "partial":
+            needs[task.id] += follow_ups[task.id]
+    return needs
 
 
 def _follow_ups(tasks: Sequence[Task]) -> dict[str | None, list[str]]:

@@ -1,4 +1,7 @@
-"""Writing a job folder, and putting it right again when an agent has edited or wiped it."""
+"""Writing a job folder, and putting it right again when somebody has edited or wiped it during a run.
+
+That takes no more than `git clean -fdx` in the checkout, by the user or by an agent that works --in-place.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import json
 import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..system import files
 from ..system.codec import camel_case, encode, encode_fields
@@ -16,68 +19,64 @@ from ..text import timestamp
 from .folder import CURRENT_JOB, JobFolder
 from .job import Job
 from .migrate import FORMAT_VERSION
-from .story import Story
 from .task import Task
 
-_ALWAYS_WRITTEN = ("status", "phase_id", "verified")
-_DEFAULTS = {
-    kind: {field.name: field.default for field in fields(kind) if field.name not in _ALWAYS_WRITTEN}
-    for kind in (Story, Task)
-}
+_PUBLIC_TASK_FIELDS = ("status", "phase_id", "verified")
 # Nothing is lost with these in a power cut, so they are not worth waiting for the disk.
 _DISPENSABLE = ("runtime.json", "runner.json", "plan.md", "prompt.md")
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
-
-
-class _TaskJson(NamedTuple):
-    """One task's share of each part of tasks.json, and the fields that it was made from."""
-
-    fields: dict[str, Any]
-    task: bytes
-    dependencies: bytes
-    retry_count: bytes
-    evidence_links: bytes
-
-
-def _compact(value: object) -> bytes:
-    return files.to_bytes(_ENCODER.encode(value))
-
-
-def _member(key: str, value: object) -> bytes:
-    return _compact(key) + b": " + _compact(value)
-
-
-def _without_defaults(record: Story | Task) -> dict[str, Any]:
-    """Leaving those out halves the file."""
-    defaults = _DEFAULTS[type(record)]
-    values = {name: value for name, value in vars(record).items() if name not in defaults or value != defaults[name]}
-    values.pop("story", None)
-    return {camel_case(name): encode(value) for name, value in values.items()}
 
 
 class Store:
-    """The one writer of a job folder. tasks.json commits a transition; the other state files derive from it."""
+    """The one writer of a job folder. Writing tasks.json commits a change, and the other state files follow from it."""
 
     def __init__(self, folder: JobFolder, lock: FolderLock | None = None) -> None:
         """`lock` is the one by which others know that a runner is alive."""
         self.folder = folder
         self._lock = lock
-        self._written: dict[Path, tuple[bytes, files.Signature]] = {}
-        self._task_json: dict[str, _TaskJson] = {}
-        self._described: object = None
+        self._held: dict[Path, tuple[bytes, files.Signature]] = {}
+        self._encoded_tasks: dict[str, tuple[dict[str, Any], dict[str, Any], list[str]]] = {}
+        self._job_json: dict[str, Any] = {}
         self._spare: Path | None = None
         self._spare_links: dict[Path, Path] = {}
-        self._damaged = False
+        self._was_damaged = False
+
+    def save(self, job: Job) -> None:
+        job.updated_at = timestamp()
+        encoded = {task.id: self._encode(task) for task in job.tasks}
+        document = {
+            "formatVersion": FORMAT_VERSION,
+            **encode_fields(job, skip={"tasks"}),
+            "phaseGateStatus": {phase.id: phase.gate for phase in job.phases},
+            "dependencies": {task.id: task.story.depends_on for task in job.tasks},
+            "retryCounts": {task.id: task.retries for task in job.tasks},
+            "evidenceLinks": {task_id: links for task_id, (_, links) in encoded.items()},
+            "tasks": [row for row, _ in encoded.values()],
+        }
+        self.hold(self.folder.path / "tasks.json", json.dumps(document, ensure_ascii=False) + "\n")
+        self.hold(self.folder.path / "runtime.json", files.to_json(_runtime_json(job)))
+        self.hold(self.folder.path / "inputs.json", files.to_json(encode(job.inputs)))
+        if (job_json := _job_json(job, document)) != self._job_json:
+            self._job_json = job_json
+            self.hold(self.folder.path / "job.json", files.to_json({**job_json, "updatedAt": job.updated_at}))
+
+    def _encode(self, task: Task) -> tuple[dict[str, Any], list[str]]:
+        """Returns a task's row and evidence links. Encoding all at each save would double the time of a long job."""
+        values, row, links = self._encoded_tasks.get(task.id, ({}, {}, []))
+        if values != vars(task):
+            row, links = _task_json(task), _evidence_links(task, self.folder)
+            self._encoded_tasks[task.id] = dict(vars(task)), row, links
+        return row, links
 
     def hold(self, path: Path, content: str | bytes) -> None:
         """Writes a file that `repair` restores from memory."""
         data = content if isinstance(content, bytes) else files.to_bytes(content)
-        if self._written.get(path) != (data, files.signature(path)):
+        if self._held.get(path) != (data, files.signature(path)):
             self._write(path, data)
-            self._written[path] = data, files.signature(path)
+            self._held[path] = data, files.signature(path)
 
     def release(self, path: Path) -> None:
-        self._written.pop(path, None)
+        """Deletes a file that was written by `hold`."""
+        self._held.pop(path, None)
         files.unlink(path)
 
     def record(self, path: Path, content: str | bytes) -> None:
@@ -85,92 +84,15 @@ class Store:
         self._write(path, content)
         self.keep(path)
 
-    def _write(self, path: Path, content: str | bytes) -> None:
-        # An agent in another slot may be deleting the folder at this very moment.
-        for _ in range(5):
-            with contextlib.suppress(FileNotFoundError):
-                return self._write_once(path, content)
-        return self._write_once(path, content)
-
-    def _write_once(self, path: Path, content: str | bytes) -> None:
-        if self._lock:
-            self._lock.renew()
-        files.write(path, content, synced=path.name not in _DISPENSABLE)
-
-    def save(self, job: Job) -> None:
-        job.updated_at = timestamp()
-        head = {"formatVersion": FORMAT_VERSION, **encode_fields(job, skip={"tasks"})}
-        head["phaseGateStatus"] = {phase.id: phase.gate for phase in job.phases}
-        rows = [self._serialised(task) for task in job.tasks]
-        parts = [
-            _compact(head).removesuffix(b"}"),
-            b'"dependencies": {%s}' % b", ".join(row.dependencies for row in rows),
-            b'"retryCounts": {%s}' % b", ".join(row.retry_count for row in rows),
-            b'"evidenceLinks": {%s}' % b", ".join(row.evidence_links for row in rows),
-            b'"tasks": [\n%s\n]}\n' % b",\n".join(row.task for row in rows),
-        ]
-        self.hold(self.folder.path / "tasks.json", b",\n".join(parts))
-        self._derive(job, head)
-
-    def _serialised(self, task: Task) -> _TaskJson:
-        """Each task is serialised once per change, so that a save stays cheap in a job of thousands."""
-        known = self._task_json.get(task.id)
-        if known and known.fields == vars(task):
-            return known
-        evidence = [str(self.folder.validation(name)) for name in task.validations]
-        evidence += [str(self.folder.run(name)) for name in task.runs]
-        if task.commit:
-            evidence.append(f"commit:{task.commit}")
-        self._task_json[task.id] = _TaskJson(
-            fields=dict(vars(task)),
-            task=_compact({**_without_defaults(task.story), **_without_defaults(task)}),
-            dependencies=_member(task.id, task.story.depends_on),
-            retry_count=_member(task.id, task.retries),
-            evidence_links=_member(task.id, evidence),
-        )
-        return self._task_json[task.id]
-
-    def _derive(self, job: Job, head: dict[str, Any]) -> None:
-        phase, options = job.current_phase, job.options
-        runtime = {
-            "currentPhaseId": phase.id if phase else None,
-            "currentTaskId": job.current_task_id,
-            "remainingTaskCount": job.remaining_task_count,
-            "lastRunId": job.last_run_id,
-            "nextAction": job.next_action,
-            "blockedReason": job.blocked_reason,
-            "lastValidationStatus": job.last_validation_status,
-        }
-        self.hold(self.folder.path / "runtime.json", _compact(runtime) + b"\n")
-        described = (job.status, job.agent, head["options"])
-        if described == self._described:
-            return
-        self._described = described
-        copied = (
-            "formatVersion",
-            "id",
-            "title",
-            "status",
-            "workspacePath",
-            "stateDirectoryPath",
-            "createdAt",
-            "updatedAt",
-        )
-        description = {
-            **{key: head[key] for key in copied},
-            "requestedAgent": job.agent,
-            "inputDocuments": head["inputs"],
-            "validationProfile": {
-                "commands": options.validate_cmd,
-                "gateCommands": options.gate_cmd,
-                "expectFiles": options.expect_file,
-                "detect": options.detects,
-            },
-            "retryPolicy": {"maxRetriesPerTask": options.max_retries},
-            "options": head["options"],
-        }
-        self.hold(self.folder.path / "job.json", files.to_json(description))
-        self.hold(self.folder.path / "inputs.json", files.to_json(encode(job.inputs)))
+    def _write(self, path: Path, content: str | bytes, tries: int = 5) -> None:
+        try:
+            if self._lock:
+                self._lock.renew()
+            files.write(path, content, synced=path.name not in _DISPENSABLE)
+        except FileNotFoundError:  # the folder is being deleted at this very moment
+            if not tries:
+                raise
+            self._write(path, content, tries - 1)
 
     def make_subfolders(self) -> None:
         for name in ("runs", "validations", "artifacts"):
@@ -194,10 +116,11 @@ class Store:
             for name in names:
                 path = Path(parent, name)
                 # A link moves the change time, which for a file held in memory would look like an edit.
-                if name != "runner.json" and path.parent.name != "requests" and path not in self._written:
+                if name != "runner.json" and path.parent.name != "requests" and path not in self._held:
                     self.keep(path)
 
     def keep(self, path: Path) -> None:
+        """Gives a file a spare link."""
         if self._spare:
             link = self._spare_links.setdefault(path, self._spare / str(len(self._spare_links)))
             with contextlib.suppress(OSError):  # another file system, or one without links
@@ -212,12 +135,12 @@ class Store:
 
     def repair(self, *expected: Path) -> bool:
         """Restores what someone else has changed or removed. Returns whether that had happened."""
-        changed = [path for path, (_, signature) in self._written.items() if files.signature(path) != signature]
+        changed = [path for path, (_, signature) in self._held.items() if files.signature(path) != signature]
         for path in changed:
-            self.hold(path, self._written[path][0])
+            self.hold(path, self._held[path][0])
         found = bool(changed) or not all(path.exists() for path in expected)
-        # Once more after the damage is seen: a deletion may still have been under way.
-        if found or self._damaged:
+        # The next call restores once more, since the deletion may still be under way now.
+        if found or self._was_damaged:
             self.hide_from_git()
             for path, link in self._spare_links.items():
                 with contextlib.suppress(OSError):  # it is still there
@@ -226,5 +149,51 @@ class Store:
             self.make_subfolders()
             if not (self.folder.state / CURRENT_JOB).exists():
                 self.make_current()
-        self._damaged = found
+        self._was_damaged = found
         return found
+
+
+def _task_json(task: Task) -> dict[str, Any]:
+    """Puts the story's fields beside the task's. Leaving out those that have their default halves the file."""
+    row = {}
+    for record in (task.story, task):
+        for field in fields(record):
+            value = getattr(record, field.name)
+            if field.name != "story" and (value != field.default or field.name in _PUBLIC_TASK_FIELDS):
+                row[camel_case(field.name)] = encode(value)
+    return row
+
+
+def _evidence_links(task: Task, folder: JobFolder) -> list[str]:
+    paths = [*map(folder.validation, task.validations), *map(folder.run, task.runs)]
+    commit = [f"commit:{task.commit}"] if task.commit else []
+    return [*map(str, paths), *commit]
+
+
+def _runtime_json(job: Job) -> dict[str, Any]:
+    phase = job.current_phase
+    return {
+        "currentPhaseId": phase.id if phase else None,
+        "currentTaskId": job.current_task_id,
+        "remainingTaskCount": job.remaining_task_count,
+        "lastRunId": job.last_run_id,
+        "nextAction": job.next_action,
+        "blockedReason": job.blocked_reason,
+        "lastValidationStatus": job.last_validation_status,
+    }
+
+
+def _job_json(job: Job, tasks_json: dict[str, Any]) -> dict[str, Any]:
+    copied = ("formatVersion", "id", "title", "status", "workspacePath", "stateDirectoryPath", "createdAt", "options")
+    return {
+        **{key: tasks_json[key] for key in copied},
+        "requestedAgent": job.agent,
+        "inputDocuments": tasks_json["inputs"],
+        "validationProfile": {
+            "commands": job.options.validate_cmd,
+            "gateCommands": job.options.gate_cmd,
+            "expectFiles": job.options.expect_file,
+            "detect": job.options.detects,
+        },
+        "retryPolicy": {"maxRetriesPerTask": job.options.max_retries},
+    }

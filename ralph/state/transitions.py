@@ -10,8 +10,7 @@ from ..text import one_line
 from . import schedule
 from .job import Job, JobStatus, Phase
 from .records import Acceptance, WorkResult
-from .story import FileState
-from .task import Task, TaskStatus
+from .task import FileState, Task, TaskStatus
 
 _TOO_MANY_FOLLOW_UPS = "It needs more follow-up tasks than the job accepts; they are in user-checks.md."
 _STATUS_BY_FILE_STATE: dict[FileState, TaskStatus] = {

@@ -65,3 +65,25 @@ class Work:
         if stage == "working" or self.stage == "working":
             return replace(self, stage="working", result=None, verdict=None, reviewed=False)
         return replace(self, stage="claimed", verdict=None, reviewed=False)
+
+
+class FileDiff(NamedTuple):
+    path: str
+    added: int
+    removed: int
+    patch: str  # has no header, and is empty if there was no room for it
+    is_cut: bool
+
+
+class Diff(NamedTuple):
+    """One commit of a task, or its work that has not landed, as a person reads it."""
+
+    base: str
+    commit: str
+    has_landed: bool
+    files: tuple[FileDiff, ...] = ()
+
+    @property
+    def command(self) -> str:
+        """Returns the git command that shows the whole diff."""
+        return f"git show {self.commit[:12]}" if self.has_landed else f"git diff {self.base[:12]} {self.commit[:12]}"

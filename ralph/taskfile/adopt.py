@@ -7,8 +7,7 @@ from dataclasses import replace
 from ..errors import RalphError
 from ..state import transitions
 from ..state.job import Job, Phase, free_ids
-from ..state.story import Story
-from ..state.task import Task
+from ..state.task import Story, Task
 from ..text import some, unique
 from .entries import Entry, TaskFile
 from .plan import Plan

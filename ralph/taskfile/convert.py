@@ -6,7 +6,7 @@ import math
 import re
 from typing import Any
 
-from ..state.story import Story
+from ..state.task import Story
 from ..text import slug
 from .entries import Entry, Place, TaskFile
 

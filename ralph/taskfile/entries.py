@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from ..errors import RalphError
-from ..state.story import FileState, Story
+from ..state.task import FileState, Story
 
 MAX_TASKS = 10_000
 _DEEPEST = 20  # also ends a circle of parents

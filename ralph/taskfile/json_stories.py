@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..state.story import Story
+from ..state.task import Story
 from ..text import one_line, unique
 from . import vocabulary
 from .entries import Edit, Entry, Marker, refusal

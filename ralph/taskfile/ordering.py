@@ -8,7 +8,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from ..state.story import Story
+from ..state.task import Story
 from ..text import some, unique
 from .entries import Entry, Place, TaskFile
 

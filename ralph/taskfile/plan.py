@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..errors import BadAnswer, RalphError
 from ..state.job import Phase, free_ids
-from ..state.story import Story
+from ..state.task import Story
 from ..text import one_line, some, unique
 from . import json_text, ordering
 from .entries import MAX_TASKS

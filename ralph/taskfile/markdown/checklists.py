@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...errors import RalphError
-from ...state.story import Story
+from ...state.task import Story
 from ...text import some, unique
 from ..entries import Entry, check_count
 from .lines import Line, box_marker, hold_of_box

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterator
 
-from ...state.story import Story
+from ...state.task import Story
 from ...text import one_line
 from .. import vocabulary
 from ..entries import Edit, Entry, Marker, check_count

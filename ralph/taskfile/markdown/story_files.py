@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...state.story import Story
+from ...state.task import Story
 from ...text import one_line, some
 from .. import vocabulary
 from ..entries import Entry, Marker, newline_of
