@@ -14,10 +14,10 @@ from ..system import files
 from ..system.paths import spellings
 from ..taskfile.job_files import JobFiles
 from ..text import relocated
-from ..workspace.kept import same_file
 from ..workspace.mirror import Mirror
 from ..workspace.secrets import Secrets, masked
 from ..workspace.slot import Slot
+from ..workspace.storage import same_file
 from ..workspace.workspace import Workspace
 
 HANDOUTS = "given"  # the folder of the copies, in that of a run

@@ -128,7 +128,7 @@ class Agents:
     async def review(self, task: Task, work: Work, workspace: Workspace) -> CheckResult:
         patch = self._journal.folder.run(task.runs[-1]) / "changes.patch"
         if ranges := self._ranges_to_review(task, work):
-            await workspace.write_patch(ranges, patch)
+            await workspace.trees.write_patch(ranges, patch)
 
         def prompt(failure: str) -> str:
             return prompts.review(self._job, task, workspace.folder, patch, failure)

@@ -35,10 +35,10 @@ from ..verify.run_checks import Checker
 from ..verify.verify import Checked, verify
 from ..workspace import slot_pool
 from ..workspace.checkout import Checkout
-from ..workspace.kept import KeptFiles
 from ..workspace.layers import Layers
 from ..workspace.slot import Slot
 from ..workspace.slot_pool import SlotPool
+from ..workspace.storage import KeptFiles
 from ..workspace.workspace import Owner, Rules
 from .location import Location
 from .options import read_options

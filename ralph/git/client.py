@@ -73,7 +73,7 @@ class Git:
         return replace(self, env={**self.env, **env})
 
     def with_index(self, index: Path) -> Git:
-        """A private index is whole, even where the user's is sparse or split."""
+        """Uses a private index, which is whole even where the user's is sparse or split."""
         whole = ("core.sparseCheckout=false", "index.sparse=false", "core.splitIndex=false", "core.ignoreStat=false")
         return replace(self.with_env({"GIT_INDEX_FILE": str(index)}), settings=whole)
 
@@ -92,7 +92,7 @@ class Git:
 
     @property
     def without_hooks(self) -> list[str]:
-        """git's options for that."""
+        """The options that keep git from running any hook."""
         return _options(["core.hooksPath=/dev/null", *(f"hook.{name}.enabled=false" for name, _ in self.config.hooks)])
 
     def _argv(self, arguments: Iterable[str], hooks: bool) -> list[str]:
@@ -120,6 +120,10 @@ class Git:
 
     async def run(self, *arguments: str, stdin: bytes = b"") -> str:
         return decoded(await self.read(*arguments, stdin=stdin)).rstrip("\n")
+
+    async def listing(self, *arguments: str) -> list[str]:
+        """Returns the records that a command with -z prints."""
+        return decoded(await self.read(*arguments)).split("\0")[:-1]
 
     async def ask(self, *arguments: str) -> str:
         """The output, or nothing if git says no."""
@@ -156,11 +160,11 @@ class Git:
         return [(key, value if has_value else "true") for key, has_value, value in rows if key not in _OWN_KEYS]
 
     async def commit_of(self, name: str) -> str:
-        """Empty if there is none."""
+        """The id of the commit with that name, or nothing if there is none."""
         return await self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
 
     async def branch(self) -> str:
-        """Empty if HEAD is detached."""
+        """The branch that is checked out, or nothing if HEAD is detached."""
         return (await self.ask("symbolic-ref", "--quiet", "HEAD")).removeprefix("refs/heads/")
 
     async def is_ancestor(self, older: str, newer: str) -> bool:

@@ -69,7 +69,7 @@ async def run_hooks(git: Git, hooks: Path, parent: str, message: str, skips_pre_
 
 
 def _without_pre_commit(git: Git, hooks: Path, folder: Path) -> list[str]:
-    """git's options for that. --no-verify would skip commit-msg too."""
+    """Returns the options with which git skips only that hook. --no-verify would skip commit-msg too."""
     for event in (event for event in _EVENTS[1:] if os.access(hooks / event, os.X_OK)):
         # Not a link, since a hook may find its helpers through its own path.
         files.write(
@@ -80,7 +80,7 @@ def _without_pre_commit(git: Git, hooks: Path, folder: Path) -> list[str]:
 
 
 async def make(git: Git, tree: str, message: str, parents: Sequence[str]) -> str | Refused:
-    """With the user's identity, and signed if theirs are. It moves no branch."""
+    """Makes a commit with the user's identity, signed if theirs are, and moves no branch."""
     options = [*(["-S"] if git.config.signs else []), *(word for parent in parents for word in ("-p", parent))]
     done = await git.call("commit-tree", *options, tree, stdin=files.to_bytes(message.rstrip("\n") + "\n"))
     return decoded(done.stdout).strip() if done.code == 0 else Refused(printable(decoded(done.stderr)), 128)

@@ -23,6 +23,7 @@ class Stacked(NamedTuple):
 
 
 async def stack(trees: Trees, work: Work, onto: str) -> Stacked:
+    """Rebases the work onto that commit."""
     if onto == work.base:
         return Stacked(work, [])
     tree, conflicts = await merge(trees, work.base, onto, work.commit) if work.paths else (onto, [])
@@ -57,9 +58,9 @@ async def merge(trees: Trees, base: str, ours: str, theirs: str, is_revert: bool
 
 
 async def _unmerged(git: Git) -> dict[str, list[str]]:
-    """By path: the entries of the base, of ours and of theirs."""
+    """Returns for each conflicting path the entries of the base, of ours and of theirs."""
     found: dict[str, list[str]] = defaultdict(lambda: ["", "", ""])
-    for row in (await git.run("ls-files", "--unmerged", "-z")).split("\0")[:-1]:
+    for row in await git.listing("ls-files", "--unmerged", "-z"):
         header, _, path = row.partition("\t")
         mode, name, stage = header.split()
         found[path][int(stage) - 1] = entry(mode, name)
@@ -67,7 +68,7 @@ async def _unmerged(git: Git) -> dict[str, list[str]]:
 
 
 async def _join_additions(trees: Trees, git: Git, sides: Sequence[str], is_revert: bool) -> str:
-    """The merged entry if the sides only added lines at the same place, as in a changelog. Else nothing."""
+    """Keeps both sides if they only added lines at one place, as in a changelog. Returns the entry, or nothing."""
     if not all(map(is_regular_file, sides)):
         return ""
     contents = await trees.contents(sides)

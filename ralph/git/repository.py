@@ -1,4 +1,4 @@
-"""Where a git repository is, and the quick questions that a command asks of it before a runner starts."""
+"""Where a git repository is, the quick questions that a command asks of it, and the lock on its index."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from ..system.shell import environment
 from ..text import one_line
 
 _TIMEOUT_SECONDS = 60
+_OWN_LOCK = b"Held by Ralph "
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", "core.longpaths=true", "-c", "log.showSignature=false")
 
 
@@ -65,7 +66,7 @@ class Repository:
         return self.ask("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/")
 
     def tip(self, branch: str) -> str:
-        """Empty if there is no such branch."""
+        """The branch's commit, or nothing if there is no such branch."""
         return self.ask("rev-parse", "--quiet", "--verify", f"refs/heads/{branch}")
 
     def has_branch(self, name: str) -> bool:
@@ -114,7 +115,7 @@ def _quoted(text: str) -> str:
     return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
 
 
-_OWN_LOCK = b"Held by Ralph "
+# While Ralph has the lock on the user's index, no git can stage, commit or switch in that work tree.
 
 
 def index_lock_path(repository: Repository) -> Path:
@@ -138,7 +139,7 @@ def trying_index_lock(repository: Repository, token: str) -> Iterator[bool]:
 
 
 def remove_dead_runners_locks(repository: Repository, ref_prefix: str) -> None:
-    """For the runner that has the work tree now, before it takes any lock itself."""
+    """Removes the locks that a killed runner left. Only the runner that now has the work tree may call this."""
     with contextlib.suppress(FileNotFoundError):
         with open(index_lock_path(repository), "rb") as lock:
             is_ralphs = lock.read(len(_OWN_LOCK)) == _OWN_LOCK

@@ -40,7 +40,7 @@ class Head(NamedTuple):
 
 
 def write(folder: Path, root: Path, users: Git, refs: Mapping[str, str], head: Head) -> None:
-    """`root` is its work tree, and `refs` has the user's branches and tags. The caller adds the index."""
+    """Writes the git folder of the work tree `root`, with the user's `refs`. The caller adds the index."""
     files.remove(folder)
     texts = {
         "HEAD": f"ref: refs/heads/{head.branch}\n",
@@ -100,7 +100,7 @@ def hooks_folder(users: Git, root: Path) -> Path:
 
 
 def has_moved(folder: Path) -> bool:
-    """Whether anybody has committed, stashed, merged or switched in it."""
+    """Whether anybody has committed, stashed, merged or switched in that git folder."""
     return any(os.path.lexists(folder / name) for name in ("logs", "MERGE_HEAD"))
 
 
@@ -129,7 +129,7 @@ async def _known_to(git: Git, commits: Iterable[str]) -> list[str]:
 
 
 async def left_behind(own: Git, known: Iterable[str]) -> bytes:
-    """As a patch: what is in its stash or on its other branches, and neither in HEAD nor in a `known` commit."""
+    """Returns as a patch what is in its stash or on its other branches, and neither in HEAD nor in a `known` commit."""
     stashed = (await own.ask("log", "-g", "--format=%H", "refs/stash", "--")).split()
     names = "".join(f"{name}\n" for name in (*stashed, "^HEAD", *(f"^{commit}" for commit in known)))
     options = ("-p", "-m", "--binary", "--no-ext-diff", "--no-textconv", "--ignore-missing", "--branches", "--stdin")

@@ -38,7 +38,7 @@ def _parse_raw_diff(parts: Sequence[str]) -> list[Change]:
 
 
 def as_arguments(paths: Iterable[str]) -> list[str]:
-    """For git. Only as many as fit on a command line."""
+    """Returns as many of the paths as fit on a command line, in a form that git takes literally."""
     words = [f":(literal){path}" for path in paths]
     return [word for word, total in zip(words, accumulate(map(len, words))) if total <= _MOST_CHARACTERS_OF_PATHS]
 
@@ -48,13 +48,13 @@ def is_regular_file(file_entry: str) -> bool:
 
 
 async def index_entries(git: Git) -> dict[str, str]:
-    """By path, all that is in the index that `git` uses."""
-    rows = (row.partition("\t") for row in (await git.run("ls-files", "--stage", "-z")).split("\0")[:-1])
+    """Returns by path all that is in the index that `git` uses."""
+    rows = (row.partition("\t") for row in await git.listing("ls-files", "--stage", "-z"))
     return {path: header.rpartition(" ")[0] for header, _, path in rows}
 
 
 async def set_entries(git: Git, entries: Mapping[str, str], from_disk: Sequence[str] = ()) -> None:
-    """In the index that `git` uses. The paths `from_disk` get what their files hold."""
+    """Stages the entries in the index that `git` uses. The paths `from_disk` get what their files hold."""
     if not (entries or from_disk):
         return
     names = [file_entry.split()[1] for file_entry in entries.values() if file_entry]
@@ -80,17 +80,17 @@ class Trees:
             yield self.git.at(folder / "tree").with_index(folder / "index")
 
     async def all_changes(self, old: str, new: str) -> list[Change]:
-        """`old` and `new` are ids of commits or trees, so the answer never changes."""
+        """Compares two commits or trees. They must be given by their ids, since the answer is remembered."""
         if old != new and (old, new) not in self._diffs:
             await self._compare(old, new)
         return self._diffs.get((old, new), [])
 
     async def changes(self, old: str, new: str) -> list[Change]:
-        """Without Ralph's own files."""
+        """Compares two commits or trees, and leaves out Ralph's own files."""
         return [change for change in await self.all_changes(old, new) if not self.is_ralphs(change.path)]
 
     async def stat(self, old: str, new: str) -> str:
-        """Such as "1 file changed, 2 insertions(+)"."""
+        """Sums the changes up, as in "1 file changed, 2 insertions(+)"."""
         return await self._compare(old, new, "--shortstat")
 
     async def _compare(self, old: str, new: str, *options: str) -> str:
@@ -99,12 +99,12 @@ class Trees:
         return rest.strip()
 
     def _remember(self, old: str, new: str, changes: list[Change]) -> None:
-        """An attempt asks for the same few diffs again and again."""
+        """Saves calls of git, since an attempt asks for the same few diffs again and again."""
         self._diffs = dict(list(self._diffs.items())[-_REMEMBERED_DIFFS:])
         self._diffs[old, new] = changes
 
     async def are_same(self, old: str, new: str) -> bool:
-        """Apart from Ralph's own files. `old` may be empty, or a commit that git has since pruned."""
+        """Whether they differ in no more than Ralph's own files. `old` may be empty, or pruned by git."""
         try:
             return old == new or bool(old and not await self.changes(old, new))
         except GitError:
@@ -125,7 +125,7 @@ class Trees:
             return found
         named = as_arguments(found)
         selection = named if len(named) == len(found) else []
-        for row in (await self.git.run("ls-tree", "-r", "-z", commit, "--", *selection)).split("\0"):
+        for row in await self.git.listing("ls-tree", "-r", "-z", commit, "--", *selection):
             header, _, path = row.partition("\t")
             if path in found:
                 mode, _, name = header.split()
@@ -133,10 +133,10 @@ class Trees:
         return found
 
     async def paths(self, commit: str) -> list[str]:
-        return (await self.git.run("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")[:-1]
+        return await self.git.listing("ls-tree", "-r", "-z", "--name-only", commit)
 
     async def contents(self, entries: Iterable[str]) -> dict[str, bytes]:
-        """Empty for no file, and for a submodule."""
+        """Reads the content of each entry. That of a missing file or a submodule is empty."""
         found = dict.fromkeys(entries, b"")
         blobs = [each for each in found if each and not each.startswith(SUBMODULE_MODE)]
         if not blobs:
@@ -155,7 +155,7 @@ class Trees:
         return entry("100644", await self.git.run("hash-object", "-w", "--stdin", stdin=content))
 
     async def tree_with(self, tree: str, entries: Mapping[str, str], texts: Mapping[str, bytes] = {}) -> str:
-        """`texts` are the contents of files on disk, and so pass through git's filters."""
+        """Returns the tree with these entries, and with these `texts`, which pass through git's filters."""
         with self.scratch() as git:
             for path, text in texts.items():
                 is_program = os.access(self.git.root / path, os.X_OK)
@@ -165,18 +165,18 @@ class Trees:
             return await git.run("write-tree")
 
     async def commit_with(self, parent: str, entries: Mapping[str, str], message: str) -> str:
-        """`parent` itself if there is nothing to change."""
+        """Commits these entries on top of `parent`, or returns that itself if there are none."""
         if not entries:
             return parent
         return await self.git.commit_tree(await self.tree_with(parent, entries), message, parent)
 
     async def read_file(self, commit: str, path: str) -> bytes | None:
-        """As a checkout of that commit would have it."""
+        """Returns the file as a checkout of that commit would have it."""
         done = await self.git.call("cat-file", "--filters", f"{commit}:{path}")
         return done.stdout if commit and done.code == 0 else None
 
     async def write_patch(self, ranges: Sequence[tuple[str, str]], path: Path) -> None:
-        """The diffs between these pairs of commits."""
+        """Writes the diffs between these pairs of commits."""
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "wb") as patch, files.temporary_folder(self.git.executor.scratch) as folder:
             for old, new in ranges:

@@ -17,8 +17,7 @@ from ..system.paths import decoded
 from ..text import some
 from ..workspace.checkout import Checkout
 from ..workspace.exclusions import classify
-from ..workspace.kept import keep_blobs, same_file
-from ..workspace.storage import state_folder, store_of
+from ..workspace.storage import keep_blobs, same_file, state_folder, store_of
 from ..workspace.workspace import Owner
 
 _WORKTREE = re.compile(r"ralph-[0-9a-f]+-[0-9a-f]+")

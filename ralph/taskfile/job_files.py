@@ -20,8 +20,8 @@ from ..state.task import Task
 from ..system import files
 from ..text import count, some
 from ..workspace.checkout import Branch
-from ..workspace.kept import KeptFiles
 from ..workspace.secrets import masked
+from ..workspace.storage import KeptFiles
 from ..workspace.workspaces import Workspaces
 from . import adopt, editing
 from .edits import accept_edits

@@ -137,7 +137,7 @@ async def split_work(claim: Claim, workspace: Workspace) -> Split:
     """Decides for each changed file which side it is on."""
     changes = await workspace.changes(claim.work.base, claim.work.commit)
     commands = [*(check.target for check in claim.checks if check.kind == "command"), *claim.later_commands]
-    contents = await workspace.contents(_worth_reading(changes, " ".join(commands)))
+    contents = await workspace.trees.contents(_worth_reading(changes, " ".join(commands)))
     split = Split(changes, contents, workspace.folder)
     before = split.expand_before(commands)
     scripts, samples = _check_scripts(before.files, changes), _samples(changes, contents)

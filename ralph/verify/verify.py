@@ -143,7 +143,7 @@ async def _conflict_markers(split: Split, workspace: Workspace) -> list[Objectio
         file = workspace.folder / path
         if is_regular_file(new) and file.is_file() and file.stat().st_size <= _MOST_BYTES_WITH_MARKERS:
             markers = len(_CONFLICT_MARKER.findall(file.read_bytes()))
-            if markers and markers > len(_CONFLICT_MARKER.findall((await workspace.contents([old]))[old])):
+            if markers and markers > len(_CONFLICT_MARKER.findall((await workspace.trees.contents([old]))[old])):
                 objections.append(Objection(path, "it has conflict markers"))
     return objections
 
@@ -152,7 +152,7 @@ async def _added_secrets(claim: Claim, split: Split, workspace: Workspace) -> li
     """Finds secret values that the work adds to a file or its name."""
     if not claim.secrets:
         return []
-    contents = await workspace.contents(
+    contents = await workspace.trees.contents(
         filter(is_regular_file, (side for _, *sides in split.changes for side in sides))
     )
 

@@ -1,21 +1,24 @@
-"""Files that are never committed, whatever .gitignore says, and those that are not worth keeping."""
+"""Telling files apart by their paths: what is never committed, what is a cache or build output, what is protected."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import stat
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from enum import Enum
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ..git.work_tree import Status
+from ..system import files
 from ..system.paths import relative_path, slashed
 
 LARGE_FILE_BYTES = 50 * 1024 * 1024
 CACHE_TAG = "CACHEDIR.TAG"
+_MOST_FILES_SEARCHED = 2000  # in each ignored folder
 
 _CACHE_FOLDERS = r"__pycache__|\.(pytest|mypy|ruff)_cache|\.ralph-cache"
 _DEPENDENCY_FOLDERS = (
@@ -31,6 +34,10 @@ _TRANSIENT = re.compile(
     r"|(\.(pyc|o|class|pid|sock|tsbuildinfo)|-wal|-shm|-journal)$"
 )
 _REBUILT = re.compile(rf"(^|/)({_DEPENDENCY_FOLDERS}|dist|build|target|coverage|htmlcov|\.idea)/|\.log$")
+_SOURCE = re.compile(
+    r"\.(py|pyi|pyx|[cm]?[jt]sx?|vue|svelte|go|rs|c|cc|cpp|h|hpp|java|kt|scala|cs|rb|php|swift|exs?|sh|sql|ini|cfg|toml)$"
+)
+_COMPILED = re.compile(r"\.([cm]?js|d\.[cm]?ts|pb\.go)$|_pb2(_grpc)?\.pyi?$")
 # An agent's sandbox mounts these names read-only, and leaves an empty file at each.
 _SANDBOX_NAMES = re.compile(
     r"\.(bashrc|bash_profile|profile|zshrc|zprofile|gitconfig|ripgreprc|mcp\.json)|HEAD|config|hooks|objects|refs"
@@ -48,7 +55,7 @@ class LeftOut(Enum):
 
 
 class Differences(NamedTuple):
-    """From an index to the files on disk."""
+    """How the files on disk differ from an index."""
 
     edited: list[str]
     deleted: list[str]
@@ -58,7 +65,7 @@ class Differences(NamedTuple):
 
     @property
     def paths(self) -> list[str]:
-        """Those that a commit can hold."""
+        """The differences that a commit can hold."""
         return [*self.edited, *self.deleted, *self.new]
 
     @property
@@ -69,6 +76,7 @@ class Differences(NamedTuple):
 def classify(
     root: Path, status: Status, is_skipped: Callable[[str], bool], once_ignored: Container[str] = ()
 ) -> Differences:
+    """Sorts what `git status` lists into what a commit may have, and what stays out whatever .gitignore says."""
     edited, deleted, untracked, ignored = (
         [path for path in paths if not is_skipped(path)]
         for paths in (status.edited, status.deleted, status.untracked, status.ignored)
@@ -91,7 +99,7 @@ def classify(
 
 
 def treated_as_ignored(path: str) -> str:
-    """For a secret, a dependency or a cache that git does not ignore: the file, or the folder that it is in."""
+    """Secrets, dependencies and caches need no .gitignore. Returns the file or folder that is one, or nothing."""
     if is_secret(path):
         return path
     found = _NOT_SOURCE.search(path)
@@ -99,7 +107,6 @@ def treated_as_ignored(path: str) -> str:
 
 
 def _reason_to_leave_out(root: Path, path: str) -> LeftOut | None:
-    """For an untracked path."""
     if path.endswith("/"):
         return LeftOut.NESTED
     try:
@@ -127,18 +134,51 @@ def is_dependency_folder(path: str) -> bool:
     return bool(re.search(rf"(^|/)({_DEPENDENCY_FOLDERS}|vendor|\.yarn)/$", path))
 
 
-def is_rebuilt(path: str) -> bool:
-    """Dependencies, build output and logs."""
-    return bool(_REBUILT.search(path))
+def is_build(root: Path, path: str) -> bool:
+    """Whether an ignored path holds dependencies, build output or a log."""
+    is_lib = path.endswith("/") and (root / path).name in ("lib", "out")
+    is_of_a_package = is_lib and (root / path).with_name("package.json").exists()
+    is_tagged = os.path.isfile(root / path / CACHE_TAG)
+    return bool(_REBUILT.search(path)) or is_tagged or is_of_a_package
 
 
 def is_within(path: str, entries: Container[str]) -> bool:
-    """Entries are files, or folders with a closing slash."""
+    """Whether the path is one of the entries, or in one that is a folder and so ends in a slash."""
     return path in entries or any(path[: slash.end()] in entries for slash in re.finditer("/", path))
 
 
+def sources_written_since(moment: float, root: Path, ignored: Iterable[str]) -> list[str]:
+    """Finds new source code among the ignored paths. A rule such as `lib/` may hide code that a commit needs."""
+    found = []
+    for name in ignored:
+        is_built = is_build(root, name) and (is_dependency_folder(name) or not re.search(r"(^|/)src/", name))
+        if is_built or is_transient(name) or name.startswith(".") or os.path.isfile(root / name / "pyvenv.cfg"):
+            continue
+        for path in itertools.islice(files_under(root / name), _MOST_FILES_SEARCHED):
+            if _SOURCE.search(path.name) and (signature := files.signature(path)) and signature[2] / 1e9 >= moment:
+                found.append(relative_path(path, root))
+    return [path for path in found if not is_transient(path)]
+
+
+def without_compiled(paths: Iterable[str], tracked: Iterable[str]) -> list[str]:
+    """Leaves out what a compiler has probably made: a script outside src/ that is named like a tracked file."""
+
+    def stem(path: str) -> str:
+        return os.path.basename(path).partition(".")[0].removesuffix("_pb2").removesuffix("_pb2_grpc")
+
+    stems = set(map(stem, tracked))
+    return [path for path in paths if not (_COMPILED.search(path) and "src/" not in path and stem(path) in stems)]
+
+
+def files_under(path: Path, follows_links: bool = False) -> Iterator[Path]:
+    if not os.path.isdir(path):
+        yield path
+    for parent, _, names in os.walk(path, followlinks=follows_links):
+        yield from (Path(parent, name) for name in names)
+
+
 def from_workspace(glob: str, workspace: Path) -> str:
-    """With slashes, however the user has spelled it. A whole path is made one from the workspace."""
+    """Spells a glob of --protect with slashes, and from the workspace."""
     if Path(glob).is_relative_to(workspace):
         return f"./{relative_path(glob, workspace)}"
     return slashed(glob)

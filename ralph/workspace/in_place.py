@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +16,8 @@ from ..state.work import Work
 from ..system import files
 from ..system.command import Access
 from .checkout import Checkout, Files
-from .exclusions import Differences, is_secret, treated_as_ignored
-from .kept import keep_blobs, same_file
+from .exclusions import is_secret, treated_as_ignored
+from .storage import keep_blobs, same_file
 from .workspace import Captured, Owner, WorkTree
 
 MOST_FILES = 20_000
@@ -26,7 +25,7 @@ MOST_BYTES = 500 * 1024 * 1024
 
 
 class InPlace(WorkTree):
-    """A work's base is a snapshot of the folder, which only the job's private store has."""
+    """The base of work here is a snapshot of the folder, which only the job's private repository has."""
 
     def __init__(self, checkout: Checkout, trees: Trees, private: Path, repository: Repository | None) -> None:
         super().__init__(trees, trees.git.root, private, checkout.rules)
@@ -45,6 +44,7 @@ class InPlace(WorkTree):
             self.uncommitted = [path for path in self.uncommitted if not (work and path in work.paths)]
         if not (work and work.paths):
             return replace(work or Work("", ""), base=now, commit=now, is_in_place=True)
+        # The user may have edited since. What they did to the task's files is work, and the rest is its new base.
         before = await self.trees.changes(work.base, work.commit)
         base = await self.trees.commit_with(now, {path: old for path, old, _ in before}, "Uncommitted files")
         found = await self.trees.as_work(work, base, f"{now}^{{tree}}")
@@ -62,44 +62,33 @@ class InPlace(WorkTree):
     def _secrets(self) -> list[str]:
         return [path for path in self._before.ignored if is_secret(path)]
 
-    def _edits_by_checks(self, work: Work, edited: Sequence[str]) -> list[str]:
-        """Any other file may be the user's, or what an earlier check left."""
-        return [path for path in edited if path in work.paths]
-
-    async def _deal_with_the_rest(self, work: Work, found: Differences) -> Work:
-        await self._left_out(work, found)
-        return work
-
     async def capture(self, work: Work, by_checks: bool) -> Captured:
         captured = await super().capture(work, by_checks)
         if by_checks:
             return captured
-        copies, violations = await self._keep_uncommitted_versions(work, captured.work), list(captured.violations)
+        kept, violations = self.rules.kept, list(captured.violations)
+        copies = await self._keep_uncommitted_versions(work, captured.work)
         for path in self._secrets():
             if os.path.lexists(copy := self._private / "secrets" / path) and not same_file(copy, self.root / path):
-                copies[path] = self.rules.kept.keep(path, copy)
+                copies[path] = kept.keep(path, copy)
                 if self._is_protected(path):
                     files.copy(copy, self.root / path)
                     violations.append(path.removeprefix(self._prefix))
         if copies:
-            kept = self.rules.kept.describe(copies)
-            self.owner.flag(
-                Flag(
-                    "kept",
-                    f"Uncommitted files of yours changed during its run. Your versions are kept: {kept}.",
-                    tuple(copies),
-                )
+            text = (
+                f"Uncommitted files of yours changed during its run. Your versions are kept: {kept.describe(copies)}."
             )
+            self.owner.flag(Flag("kept", text, tuple(copies)))
         return captured._replace(violations=violations)
 
     async def _keep_uncommitted_versions(self, before: Work, after: Work) -> dict[str, Path]:
-        """Without commits, what earlier tasks did is uncommitted too, and changing that is no news."""
+        """Keeps the uncommitted versions that a run has changed, and returns those that the user should hear of."""
         changes = [each for each in await self.trees.changes(after.base, after.commit) if each.path not in before.paths]
         head = await self.trees.git.commit_of("HEAD") if self._checkout.job_branch else ""
         committed = await self.trees.entries(head, [change.path for change in changes]) if head else {}
         versions = {path: old for path, old, _ in changes if old != committed.get(path)}
         copies = await keep_blobs(self.trees, self.rules.kept, versions) if self._repository else {}
-        return copies if head else {}
+        return copies if head else {}  # with commits off, what earlier tasks did is uncommitted too
 
     async def _git_for_hooks(self, head: scratch.Head, tree: str) -> Git:
         users = self._checkout.git

@@ -37,7 +37,7 @@ class Changes(NamedTuple):
 
 
 class Dependencies:
-    """Those of one slot."""
+    """The dependency folders of one slot, such as node_modules and .venv."""
 
     def __init__(self, slot: Path, stock: Path, layers: Layers, can_read: Callable[[Path], bool]) -> None:
         """`stock` lists what there was before an agent ran. It is a file, for a runner that is killed."""
@@ -49,7 +49,7 @@ class Dependencies:
         self._applied: list[str] = []
 
     def copy_from(self, source: Source, is_warm: bool) -> None:
-        """An install adds or removes names at the top of a folder, so a warm slot need look no deeper."""
+        """Copies the source's folders. A warm slot skips that unless an install has changed the top of one."""
         folders = [source.root / path for path in source.dependencies]
         folders += [inner for folder in folders for inner in folder.glob("[Ll]ib/*/site-packages")]
         state = [(folder, files.signature(folder.resolve())) for folder in folders]
@@ -59,7 +59,7 @@ class Dependencies:
             self._copied = state
 
     def add_layers(self, names: Sequence[str]) -> None:
-        """In order, so that later ones win. A task that installed nothing has no layer."""
+        """Applies the layers in order, so that later ones win. A task that installed nothing has no layer."""
         present = [name for name in names if self._layers.has(name)]
         is_extension = present[: len(self._applied)] == self._applied
         for name in present[len(self._applied) if is_extension else 0 :]:
@@ -71,7 +71,7 @@ class Dependencies:
         files.write(self._stock, records(path for path, _ in _contents(self._slot, folders)), synced=False)
 
     def keep_changes(self, layer: str, ignored: Sequence[str], source: Source) -> list[str]:
-        """Returns what an agent's run has written. A folder that is gone, as after `git clean`, comes back."""
+        """Saves in the layer what a run has installed, and returns that. A folder that `git clean` took comes back."""
         gone = {path for path in source.dependencies if not os.path.lexists(self._slot / path)}
         written, removed = self._changes(Source(self._slot, ignored).dependencies)
         removed = [path for path in removed if not is_within(path, gone)]
@@ -98,6 +98,8 @@ class Dependencies:
 
 
 class Layers:
+    """The layers of one job, each a folder with the written `files` and a list of the `removed`."""
+
     def __init__(self, main: Git, job_key: str) -> None:
         self._project = main.root
         self._can_read = main.executor.wrapper.can_read
@@ -105,14 +107,14 @@ class Layers:
 
     @cached_property
     def folder(self) -> Path:
-        """It outlasts calls, and the job too, since the next may go on with its branch."""
+        """The layers outlast the job, since the next job may go on with its branch."""
         return state_folder(self._project, "dependencies") / self._job_key
 
     def has(self, name: str) -> bool:
         return (self.folder / name / "removed").exists()
 
     def add(self, name: str, slot: Path, changes: Changes) -> None:
-        """To what earlier attempts of the task have left in the layer."""
+        """Adds the changes to what earlier attempts of the task have left in its layer."""
         layer = self.folder / name
         earlier = _read_names(layer / "removed") if self.has(name) else []
         _remove_all(layer / "files", [*changes.removed, *changes.written])
@@ -120,7 +122,7 @@ class Layers:
         files.write(layer / "removed", records(sorted({*earlier, *changes.removed})))
 
     def take_over(self, job_key: str, name: str) -> str:
-        """From an earlier job. Returns the layer's new name. Can be repeated."""
+        """Moves a layer here from an earlier job, and returns its new name. Can be repeated."""
         theirs, new_name = self.folder.with_name(job_key) / name, f"{job_key}-{name}"
         if theirs.is_dir() and theirs.parent.parent == self.folder.parent:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -135,7 +137,7 @@ class Layers:
 
 
 def _contents(root: Path, folders: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """All that is in these folders, at any depth, without following links."""
+    """Yields all that is in these folders, at any depth, without following links."""
     unread = [folder for folder in folders if folder[-1:] in ("", "/") and os.path.isdir(root / folder)]
     while unread:
         folder = unread.pop()
@@ -158,7 +160,7 @@ def _read_names(path: Path) -> list[str]:
 
 
 def _remove_all(root: Path, paths: Iterable[str]) -> None:
-    """Nothing that is reached through a link, since that could lead anywhere."""
+    """Removes these paths, but none that is reached through a link, since that could lead anywhere."""
     for path in (root / each for each in paths):
         if path.parent.is_dir() and path.parent.resolve() == path.parent and path.is_relative_to(root):
             files.remove(path)

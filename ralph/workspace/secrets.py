@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..git.repository import find_repository
+from ..git.repository import Repository, find_repository
 from ..system import files
 from .exclusions import is_secret
 
@@ -35,20 +35,25 @@ _ORDINARY = re.compile(
 
 
 def find_secrets(folder: Path) -> Secrets:
-    """What the checkout's commit has already is no secret."""
-    repository, paths = find_repository(folder), set(folder.glob("*.env*"))
-    if repository:
-        untracked = repository.ask("ls-files", "-z", "--others", "--directory").split("\0")
-        paths.update(repository.root / path for path in untracked)
+    """Collects the secrets of a project. A value that the checkout's commit has already is none."""
+    repository = find_repository(folder)
     settings = [(name, value) for name, value in os.environ.items() if _may_be_secret(name, value)]
-    for path in sorted(paths):
-        if (is_secret(path.name) or _OTHER_ENV_FILES.search(path.name)) and path.is_file() and os.access(path, os.R_OK):
-            settings += _settings_in(path)
+    for path in _env_files(folder, repository):
+        settings += _settings_in(path)
     found = {part: name for name, value in settings for part in _secret_parts(name, value)}
     if not (repository and found):
         return found
     committed = repository.ask("grep", "-IhF", "-f", "-", "HEAD", "--", stdin=files.to_bytes("\n".join(found)))
     return {value: name for value, name in found.items() if value not in committed}
+
+
+def _env_files(folder: Path, repository: Repository | None) -> list[Path]:
+    paths = set(folder.glob("*.env*"))
+    if repository:
+        untracked = repository.ask("ls-files", "-z", "--others", "--directory").split("\0")
+        paths.update(repository.root / path for path in untracked)
+    named = (path for path in paths if is_secret(path.name) or _OTHER_ENV_FILES.search(path.name))
+    return sorted(path for path in named if path.is_file() and os.access(path, os.R_OK))
 
 
 def _may_be_secret(name: str, value: str) -> bool:
@@ -78,7 +83,7 @@ def _secret_parts(name: str, value: str) -> list[str]:
 
 
 def masked(text: str, secrets: Secrets) -> str:
-    """With $NAME for each value, also as JSON spells it. Mask a text before it is cut or wrapped."""
+    """Puts $NAME in place of each value, also as JSON spells it. Mask a text before it is cut or wrapped."""
     for value in sorted(secrets, key=len, reverse=True):
         for spelling in (json.dumps(value), json.dumps(value, ensure_ascii=False), f'"{value}"'):
             text = text.replace(spelling[1:-1], f"${secrets[value]}")

@@ -23,10 +23,12 @@ from .mirror import Mirror
 
 # An agent's CLI keeps its sign-in and its settings in such places.
 _OF_THE_AGENTS_CLI = re.compile(r"HOME$|CONFIG|CREDENTIALS|^RALPH_")
+_PROGRAMS_NOTE = "outer-programs"
+_OF_EDITABLE_INSTALLS = ("*.pth", "*.egg-link", "_*.py")
 
 
 def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) -> dict[str, str]:
-    """`root` is the slot's, and `folder` the workspace in it."""
+    """Returns the variables that lead into the slot at `root`, whose workspace is `folder`, and not the checkout."""
     moves = spellings(checkout, root)
     env = {
         name: relocated(value, moves)
@@ -35,7 +37,7 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
         and name not in ("HOME", "PWD")
         and not (for_agent and _OF_THE_AGENTS_CLI.search(name))
     }
-    if outer := outer_programs(folder):
+    if outer := _outer_programs(folder):
         stand_in = str(folder / OUTSIDE_VIRTUALENV / programs.VIRTUALENV_FOLDER)
         env["PATH"] = _joined(stand_in, outer, env.get("PATH", os.environ.get("PATH", os.defpath)))
     if not any(folder.glob("*/pyvenv.cfg")) and (code := _python_code_in(folder)):
@@ -47,7 +49,7 @@ def slot_environment(checkout: Path, root: Path, folder: Path, for_agent: bool) 
 
 
 def cargo_target(root: Path, folder: Path) -> str:
-    """From `root`: the folder beside the outermost manifest."""
+    """The path from `root` of Cargo's target folder, which is beside the outermost manifest."""
     manifests = itertools.chain(root.glob("Cargo.toml"), folder.glob("Cargo.toml"), folder.glob("*/Cargo.toml"))
     return relative_path(next(manifests, folder / "Cargo.toml").with_name("target"), root) + "/"
 
@@ -64,12 +66,8 @@ def _python_code_in(folder: Path) -> Path | None:
     return folder / "src" if (folder / "src").is_dir() else folder
 
 
-_PROGRAMS_NOTE = "outer-programs"
-_OF_EDITABLE_INSTALLS = ("*.pth", "*.egg-link", "_*.py")
-
-
 async def stand_in_for_virtualenv(executor: Executor, checkout: Path, root: Path, folder: Path) -> None:
-    """For a Python environment outside the project. The stand-in sees its packages, and takes new ones itself."""
+    """Makes a virtualenv that sees the packages of one outside the project, so that installs stay in the slot."""
     own = folder / OUTSIDE_VIRTUALENV
     if (own / _PROGRAMS_NOTE).exists():
         return
@@ -96,7 +94,7 @@ async def stand_in_for_virtualenv(executor: Executor, checkout: Path, root: Path
 
 @cache
 def outside_python(checkout: Path, folder: Path) -> Path | None:
-    """That of the environment which is active, or else the one that Poetry keeps for the project."""
+    """Finds the Python of an environment outside the project: the active one, or Poetry's."""
     on_path = programs.find(programs.PYTHON)
     prefixes = [os.environ.get("VIRTUAL_ENV", ""), _poetrys_environment(folder)]
     if on_path and os.path.isfile(Path(on_path).parent.parent / "pyvenv.cfg"):
@@ -116,7 +114,7 @@ def _poetrys_environment(folder: Path) -> str:
 
 
 def _is_script_of(path: Path, prefix: Path) -> bool:
-    """conda finds its own installation by the Python that runs it."""
+    """Whether the environment's Python runs that script. conda's do not count, since they find conda by it."""
     if not path.is_file() or path.stem.startswith(("python", "conda", "mamba", "activate")):
         return False
     with open(path, "rb") as file:
@@ -129,7 +127,7 @@ def _names(path: Path, checkout: Path) -> bool:
     return any(spelling in text for spelling in spellings(checkout, checkout))
 
 
-def outer_programs(folder: Path) -> str:
-    """Where the programs are that are no Python scripts, such as ruff. Empty if there is no stand-in."""
+def _outer_programs(folder: Path) -> str:
+    """The outer environment's folder of programs, for those such as ruff that are no scripts. Empty if none."""
     note = folder / OUTSIDE_VIRTUALENV / _PROGRAMS_NOTE
     return decoded(note.read_bytes()) if note.is_file() else ""

@@ -30,7 +30,7 @@ def folder_of(root: Path) -> Path:
 
 
 def folder_for_verify(root: Path) -> Path:
-    """`ralph verify` may run while a job does."""
+    """The folder with the slots of `ralph verify`, which may run while a job does."""
     return Path(f"{folder_of(root)}-verify")
 
 
@@ -45,7 +45,7 @@ def open_run(home: Path) -> str:
 
 class SlotPool:
     def __init__(self, checkout: Checkout, trees: Trees, layers: Layers, folder: Path | None = None) -> None:
-        """`folder` is for slots that no job uses."""
+        """The slots are in `folder` if one is given, and otherwise where all jobs of the checkout have theirs."""
         self._own_folder = folder
         self._checkout = checkout
         self._trees = trees
@@ -72,7 +72,7 @@ class SlotPool:
 
     @contextlib.contextmanager
     def take(self, ref: str) -> Iterator[Slot]:
-        """The one in which that task last worked, or else the free one with the lowest number."""
+        """Gives the slot in which that task last worked, or else the free one with the lowest number."""
         own = [each for each in self._slots.values() if ref and each.last_use.ref == ref]
         candidates = itertools.chain(own, (self._slot(str(number)) for number in itertools.count()))
         slot = next(each for each in candidates if each.number not in self._taken and not open_run(each.home))
@@ -83,11 +83,11 @@ class SlotPool:
             self._taken.remove(slot.number)
 
     def spare_for(self, number: int) -> Slot:
-        """For a tree that is nobody's work, beside the slot of that number."""
+        """The second slot beside the one of that number, in which old tests and old code are run."""
         return self._slot(f"{number}{_SPARE}")
 
     async def is_warm(self, slot: Slot, work: Work, owner: Owner) -> bool:
-        """Whether that work is built on all that the slot has had."""
+        """Whether the slot's build output may stay, because the work stands on all that the slot has held."""
         commit, ref = slot.last_use.commit, slot.last_use.ref
         if not commit or ref not in ("", owner.ref):
             return False
@@ -114,7 +114,7 @@ class SlotPool:
         return await slot.capture_without_touching(work)
 
     def put_away(self) -> None:
-        """For when all of this job's work is saved."""
+        """Clears the slots once this job's work is saved. One with another job's uncaptured work is left alone."""
         for home in homes_in(self._folder):
             self._slot(home.name)
         for slot in self._slots.values():
@@ -124,7 +124,7 @@ class SlotPool:
                 slot.put_away()
 
     def remove_unused(self) -> None:
-        """Those of projects that are gone, or that have had no job for a while."""
+        """Removes the slots of projects that are gone, or that have had no job for a while."""
         for note in self._folder.parent.glob(f"*/{_PROJECT_NOTE}"):
             with contextlib.suppress(OSError):  # another runner may be at it too
                 last_use = max(path.stat().st_mtime for path in (note, *note.parent.glob("*/.private")))

@@ -32,7 +32,7 @@ class Submodules:
         return self._checkout / path if self._has_users_clone(path) else self._layers.folder / "_submodules" / path
 
     async def check_out_all(self, slot: Path, git: Git) -> None:
-        """Those in the index that `git` uses."""
+        """Checks out the submodules in the index that `git` uses."""
         if (slot / ".gitmodules").exists():
             await self._check_out(slot, await index_entries(git))
 
@@ -41,7 +41,7 @@ class Submodules:
             _empty(slot / path)
 
     async def _check_out(self, slot: Path, entries: Mapping[str, str]) -> None:
-        """Those of the entries that are submodules. One whose commit is not on this machine stays empty."""
+        """Checks out the submodules among the entries. One whose commit is not on this machine stays empty."""
         for path, commit in _submodules_among(entries).items():
             if not await self._check_out_one(slot / path, self._origin(path), commit):
                 _empty(slot / path)
@@ -64,7 +64,7 @@ class Submodules:
         return is_there and await git.succeeds("clean", "-ffdxq")
 
     async def keep_commit(self, slot: Path, path: str, owner: Owner) -> None:
-        """The slot's clone may hold the only copy of the commit that a task has moved the submodule to."""
+        """Saves the commit that a task has moved a submodule to, since the slot's clone may have the only copy."""
         if not (slot / path / ".git").exists():
             return
         origin, commit = self._origin(path), await self._git.run("-C", str(slot / path), "rev-parse", "HEAD")
@@ -83,16 +83,12 @@ class Submodules:
 
 
 async def move_users_clones(git: Git, changes: Sequence[Change], flag: Callable[[Flag], None]) -> None:
-    """Or their next `git commit -a` would move the submodules back."""
+    """Checks out the new commits in the user's submodules, or their next `git commit -a` would move them back."""
     for path, commit in _submodules_among({change.path: change.new for change in changes}).items():
         checkout = ("-C", str(git.root / path), "checkout", "--quiet", "--detach", commit, "--")
         if (git.root / path / ".git").exists() and not await git.succeeds(*checkout):
-            flag(
-                Flag(
-                    "other",
-                    f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`.",
-                )
-            )
+            text = f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`."
+            flag(Flag("other", text))
 
 
 def _empty(folder: Path) -> None:
@@ -101,5 +97,5 @@ def _empty(folder: Path) -> None:
 
 
 def _submodules_among(entries: Mapping[str, str]) -> dict[str, str]:
-    """The commit of each."""
+    """Returns the commit of each submodule, by its path."""
     return {path: entry.split()[1] for path, entry in entries.items() if entry.startswith(SUBMODULE_MODE)}

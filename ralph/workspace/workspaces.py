@@ -27,11 +27,10 @@ from ..text import some, unique
 from .checkout import Branch, Checkout, Files
 from .exclusions import from_workspace, matches
 from .in_place import InPlace, is_small_enough_to_watch
-from .kept import KeptFiles
 from .layers import Layers
 from .slot import Slot
 from .slot_pool import SlotPool
-from .storage import open_store, store_of
+from .storage import KeptFiles, open_store, store_of
 from .workspace import Owner, Rules, Workspace, layer_of, owner_of
 
 
@@ -113,7 +112,7 @@ class Workspaces:
         work, owner = task.work if task else None, owner_of(self._journal, task)
         self._job.has_unchecked_edits = self._job.is_in_place
         if not self.sees_changes:
-            folder = Workspace(Path(self._job.workspace_path))
+            folder = Workspace(self.trees, Path(self._job.workspace_path))
             yield folder, await folder.open(work, owner)
         elif self.in_place:
             yield self.in_place, await self._open_in_place(self.in_place, task, owner)
@@ -201,7 +200,7 @@ class Workspaces:
     async def take_out(self, work: Work, owner: Owner) -> Work:
         """Takes the work out of the user's folder, so that no other task builds on it. Can be repeated."""
         snapshots = self.files.snapshots
-        await snapshots.hold(work.commit)
+        await snapshots.read_tree(work.commit)
         snapshots.commit = ""
         if edited := await move_files(snapshots.git, self.trees, work.commit, work.base):
             text = f"Its work stays in your folder, since it has been edited there: {some(edited)}."
