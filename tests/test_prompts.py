@@ -6,7 +6,7 @@ import pytest
 from harness import checked, story
 
 
-def test_a_retry_gets_each_earlier_attempt_once_with_its_logs(project):
+def test_a_retry_gets_each_earlier_attempt_with_its_logs(project):
     project.prd(story(1, validateCommands=["sh check.sh", "sh ./check.sh"]))
     project.agent("""
         echo "thinking $A"
@@ -21,6 +21,7 @@ def test_a_retry_gets_each_earlier_attempt_once_with_its_logs(project):
         "Idea 1",
         "the one cause",
         "Idea 2",
+        "the one cause",
         "Idea 3",
         "the other cause",
     ]
@@ -40,17 +41,8 @@ def test_the_run_after_an_interrupted_one_is_told(project, how):
     assert re.search(r"(?s)Attempt 1.*interrupted.*stdout\.log", project.prompt("US-1", 2))
 
 
-@pytest.mark.parametrize(
-    ("title", "is_offered"),
-    [("Contract test for POST /users", True), ("Write failing tests for tips", True), ("Add tips with tests", False), ("Add tips", False)],
-)  # fmt: skip
-def test_only_a_story_that_asks_for_tests_first_is_told_that_they_may_fail(project, title, is_offered):
-    project.prd(story(1, title=title))
-    project.ralph("run", "--test-cmd", "true")
-    assert ("those tests may fail" in project.prompt("US-1")) == is_offered
-
-
-def test_with_commits_off_no_commit_is_promised(project):
-    project.prd(checked(1))
-    project.ralph("run", "--no-commit")
+def test_tests_may_be_written_ahead_only_while_work_is_to_come_and_with_commits_off_none_is_promised(project):
+    project.prd(checked(1), checked(2))
+    project.ralph("run", "--test-cmd", "true", "--no-commit")
+    assert ["those tests may fail" in project.prompt(name) for name in ("US-1", "US-2")] == [True, False]
     assert not re.search("commits it|git log", project.prompt("US-1"))

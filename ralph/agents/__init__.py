@@ -1,1 +1,1 @@
-"""One run of an agent: its prompt, its command, its answer and its cost. Start with run.py."""
+"""Running coding agents: their prompts, commands, answers and cost. Start with roles.py, then run.py."""

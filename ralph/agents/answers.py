@@ -24,7 +24,7 @@ _TEXTS = {"type": "array", "items": _TEXT}
 
 
 def schema(role: Role, strict: bool) -> dict[str, Any]:
-    """`strict` is OpenAI's dialect: every key is required, and no other key is allowed."""
+    """Returns an answer's JSON schema. `strict` is OpenAI's dialect, which requires every key and allows no other."""
 
     def record(required: list[str], **properties: object) -> dict[str, Any]:
         rules = {"required": list(properties), "additionalProperties": False} if strict else {"required": required}
@@ -97,11 +97,12 @@ def acceptance_result(answer: dict[str, Any], phase: Phase) -> Tried:
 
 
 def total(*amounts: Any) -> Any:
-    """The sum of those that are sane numbers, or None. A negative cost must not refill a budget."""
+    """Adds up the amounts that are sane numbers, if any is. A negative cost must not refill a budget."""
     sane = [amount for amount in amounts if type(amount) in (int, float) and 0 <= amount < 1e15]
     return math.fsum(sane) if sane else None
 
 
 def usage(cost: Any, input_tokens: Any, output_tokens: Any) -> Usage:
+    """Reads figures that an agent or its CLI has stated, which may be anything."""
     tokens = [None if amount is None else int(amount) for amount in (total(input_tokens), total(output_tokens))]
     return Usage(total(cost), tokens[0], tokens[1])

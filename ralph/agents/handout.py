@@ -1,14 +1,13 @@
-"""What a prompt points to, put where the agent can read it without going into the user's checkout."""
+"""Putting the files that a prompt names where the agent can read them, without going into the user's checkout."""
 
 from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable
 
-from ..state.job import Job
 from ..state.task import Task
 from ..system import files
 from ..system.paths import spellings
@@ -20,86 +19,91 @@ from ..workspace.slot import Slot
 from ..workspace.storage import same_file
 from ..workspace.workspace import Workspace
 
-HANDOUTS = "given"  # the folder of the copies, in that of a run
 
+class Handout:
+    """The files that one run is given. The prompt is written with the user's paths, and `for_agent` translates it."""
 
-class Handout(NamedTuple):
-    places: dict[Path, Path]  # where the agent finds each file or folder
-    roots: tuple[Path, Path]  # the workspace's, and the checkout's
-    task_file: Path | None = None  # the agent's
-    task_file_text: str = ""
-    replaced_task_file: bytes | None = None  # the slot's own, which lacks the ticks of tasks that landed since
-
-    def in_checkout(self, answer: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
-        """An answer goes into commits, reports and later checks, where a slot's path or a secret has no place."""
-        text = relocated(masked(json.dumps(answer, ensure_ascii=False), secrets), spellings(*self.roots))
-        return dict(json.loads(text))
-
-    def in_text(self, text: str) -> str:
-        moves = {old: new for pair in self.places.items() for old, new in spellings(*pair).items()}
-        return relocated(text, moves)
-
-
-class Handouts:
-    def __init__(self, job: Job, job_files: JobFiles) -> None:
-        self._job = job
-        self._files = job_files.paths
+    def __init__(self, job_files: JobFiles, workspace: Workspace, run_folder: Path) -> None:
+        self.copies = run_folder / "given"  # of what the workspace lacks
         self._job_files = job_files
+        self._paths = job_files.paths
+        self._workspace = workspace
+        self._places = {self._paths.root: workspace.root}  # where the agent finds each of the user's paths
+        self._task_file: Path | None = None  # the agent's own
+        self._given_text = ""
+        self._committed_text: bytes | None = None
 
-    def give(self, workspace: Workspace, copies: Path, records: Sequence[Path], with_progress: bool) -> Handout:
-        """`copies` is the folder for what the workspace lacks."""
-        own = self._files
-        places, roots = {own.root: workspace.root}, (workspace.root, own.root)
-        inputs = [Path(item.path) for item in self._job.inputs]
-        progress = [own.job_folder / "plan.md", own.progress] if with_progress else []
-        if not with_progress and (twin := self._twin(own.progress, workspace)) and isinstance(workspace, Slot):
-            files.unlink(twin)
-        for path in (*progress, *records, *inputs):
+    def give(self, paths: Iterable[Path]) -> None:
+        for path in paths:
             if path.exists():
-                places[path] = self._place(path, workspace, copies)
-        if not (own.task_file and isinstance(workspace, Slot)):
-            return Handout(places, roots)
-        place, text = self._twin(own.task_file, workspace), self._job_files.text()
-        replaced = _content(place) if place else None
-        if place:
-            workspace.write_own_file(own.from_root(own.task_file), files.to_bytes(text))
+                self._places[path] = self._place(path)
+
+    def give_task_file(self) -> None:
+        """Gives a slot the task file as it is now, with the ticks of tasks that have landed since its commit."""
+        path, slot = self._paths.task_file, self._workspace
+        if not (path and isinstance(slot, Slot)):
+            return
+        self._given_text = self._job_files.text()
+        if place := self._in_workspace(path):
+            self._committed_text = place.read_bytes() if place.is_file() else None
+            slot.write_own_file(self._paths.from_root(path), files.to_bytes(self._given_text))
         else:
-            files.write(place := _free_name(copies, own.task_file), text, synced=False)
-        return Handout({**places, own.task_file: place}, roots, place, text, replaced)
+            place = self._free_name(path)
+            files.write(place, self._given_text, synced=False)
+        self._task_file = self._places[path] = place
 
-    def take_back(self, handout: Handout, task: Task | None) -> None:
-        """The notes and stories that the agent has added to its task file."""
-        place, replaced = handout.task_file, handout.replaced_task_file
-        # An agent that undoes its changes with git brings the slot's own version back, which is no edit.
-        if place and (replaced is None or _content(place) != replaced):
-            self._job_files.take_agent_edits(place, handout.task_file_text, task)
+    def hide_progress(self) -> None:
+        """Takes progress.txt out of a slot, so that the agent does not learn what others have said."""
+        place = self._in_workspace(self._paths.progress)
+        if place and isinstance(self._workspace, Slot):
+            files.unlink(place)
 
-    def _twin(self, path: Path, workspace: Workspace) -> Path | None:
-        """Its place in the workspace, if it is one of the project's files."""
-        own = self._files
+    async def copy_ignored(self, ignores: Callable[[Path], Awaitable[bool]]) -> None:
+        """Gives copies of what git ignores, to a CLI that refuses to read that in the workspace."""
+        for path, place in self._places.items():
+            if self._workspace.folder in place.parents and await ignores(path):
+                self._places[path] = self._copy(place)
+
+    def for_agent(self, text: str) -> str:
+        """Replaces the user's paths with those at which the agent finds the files."""
+        return relocated(text, {old: new for pair in self._places.items() for old, new in spellings(*pair).items()})
+
+    def for_user(self, answer: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+        """Takes secrets and the slot's path out of an answer, which goes into commits, reports and later checks."""
+        text = masked(json.dumps(answer, ensure_ascii=False), secrets)
+        return dict(json.loads(relocated(text, spellings(self._workspace.root, self._paths.root))))
+
+    def take_back_task_file(self, task: Task | None) -> None:
+        """Takes in the notes and stories that the agent has added to its task file."""
+        place = self._task_file
+        # An agent that undoes its changes with git brings the committed version back, which is no edit.
+        if place and not (place.is_file() and place.read_bytes() == self._committed_text):
+            self._job_files.take_agent_edits(place, self._given_text, task)
+
+    def _in_workspace(self, path: Path) -> Path | None:
+        """Returns where the workspace has that path, if it is one of the project's."""
+        own = self._paths
         if path.is_relative_to(own.root) and not path.is_relative_to(own.job_folder) and not own.is_of_issues(path):
-            return workspace.root / path.relative_to(own.root)
+            return self._workspace.root / path.relative_to(own.root)
         return None
 
-    def _place(self, path: Path, workspace: Workspace, copies: Path) -> Path:
-        twin = self._twin(path, workspace)
-        if twin and (twin == path or twin.is_dir() or same_file(twin, path)):
-            return twin
-        if twin and path == self._files.progress and isinstance(workspace, Slot):
-            if not twin.exists() or self._job_files.progress.is_in_the_checkout:
-                workspace.write_own_file(self._files.from_root(path), path.read_bytes())
-            return twin
-        if path.is_dir() and not twin:
-            return path
-        copy = _free_name(copies, path)
+    def _place(self, path: Path) -> Path:
+        place = self._in_workspace(path)
+        if not place:
+            return path if path.is_dir() else self._copy(path)
+        if place == path or place.is_dir() or same_file(place, path):
+            return place
+        if path == self._paths.progress and isinstance(self._workspace, Slot):
+            if not place.exists() or self._job_files.progress.is_in_the_checkout:
+                self._workspace.write_own_file(self._paths.from_root(path), path.read_bytes())
+            return place
+        return self._copy(path)
+
+    def _copy(self, path: Path) -> Path:
+        copy = self._free_name(path)
         Mirror(path.parent, copy.parent, [path.name], can_read=lambda link: link.is_relative_to(path)).update()
         return copy
 
-
-def _free_name(copies: Path, path: Path) -> Path:
-    places = (copies / HANDOUTS / str(number) / path.name for number in itertools.count(1))
-    return next(place for place in places if not place.exists())
-
-
-def _content(path: Path) -> bytes | None:
-    return path.read_bytes() if path.is_file() else None
+    def _free_name(self, path: Path) -> Path:
+        places = (self.copies / str(number) / path.name for number in itertools.count(1))
+        return next(place for place in places if not place.exists())

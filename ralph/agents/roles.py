@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,26 +11,24 @@ from typing import Any, Callable, TypeVar
 from ..checks.job_checks import Checks
 from ..errors import UNAVAILABLE, Interrupted, JobBlocked
 from ..state.control import Control
+from ..state.folder import JobFolder
 from ..state.job import SPARE_TASKS
 from ..state.journal import Journal
-from ..state.records import READ_ONLY_ROLES, CheckResult, Role
+from ..state.records import CheckResult, Role, Setback
 from ..state.task import Task
 from ..state.transitions import Outcome
 from ..state.work import Work
 from ..system.executor import Executor
 from ..taskfile.job_files import JobFiles
 from ..taskfile.plan import read_plan
-from ..taskfile.project_files import ProjectFiles
-from ..text import count, one_line, unique
+from ..text import count, one_line, some, unique
 from ..workspace.workspace import Workspace, owner_of
 from ..workspace.workspaces import Workspaces
 from . import answers, prompts
-from .budget import Budget
 from .clis import Agent
-from .fallbacks import Fallbacks
-from .handout import Handouts
-from .launch import AgentCommands, Assignment
-from .run import Runs
+from .limits import Budget, Fallbacks
+from .output import OUT_OF_BUDGET
+from .run import Assignment, Run, close_abandoned
 
 _TRIES = 2  # for a usable answer from a review or an acceptance run
 
@@ -42,7 +41,6 @@ class Agents:
         journal: Journal,
         control: Control,
         executor: Executor,
-        files: ProjectFiles,
         job_files: JobFiles,
         workspaces: Workspaces,
         checks: Checks,
@@ -50,12 +48,14 @@ class Agents:
         self._journal = journal
         self._job = journal.job
         self._control = control
-        self._files = files
+        self._executor = executor
+        self._job_files = job_files
+        self._files = job_files.paths
+        self._workspaces = workspaces
         self._checks = checks
         self._fallbacks = Fallbacks(journal, control)
         self._budget = Budget(journal.job, control)
-        commands, handouts = AgentCommands(journal, executor, workspaces), Handouts(journal.job, job_files)
-        self._runs = Runs(journal, self._budget, executor, self._fallbacks, files, commands, handouts)
+        self._denials: dict[str, str] = {}  # by task
 
     def available_for(self, task: Task) -> Agent | None:
         """Returns the best agent that can work the task now."""
@@ -67,11 +67,11 @@ class Agents:
 
     def close_abandoned_runs(self) -> None:
         """Finishes the records of runs that a killed runner left open, and counts what they cost."""
-        self._runs.close_abandoned()
+        close_abandoned(self._journal)
 
     def take_denials(self, task: Task) -> str:
         """Returns what the CLI last refused the task's agent and how to allow it, or an empty string."""
-        return self._runs.denials.pop(task.id, "")
+        return self._denials.pop(task.id, "")
 
     async def work(self, agent: Agent, task: Task, workspace: Workspace) -> Outcome:
         """Runs the agent on the task once. What it changes stays in the workspace, for the caller to capture."""
@@ -81,32 +81,29 @@ class Agents:
             self._journal.say(f"  {task.id} attempt {task.attempts} with {agent}")
             workspace.owner = owner_of(self._journal, task)
             task.work = await workspace.begin_run(task.work)
-            prompt = prompts.work(self._job, task, workspace, self._files, self._checks.already_red())
-            records = [log for each in task.setbacks for log in prompts.logs_of(each, self._files.job_folder)]
-            records += [Path(task.work.conflict_patch)] if task.work.conflict_patch else []
-            assignment = Assignment(agent, "work", task, task.attempts, prompt, share, records)
-            result, error = await self._runs.run(assignment, workspace, partial(answers.work_result, task_id=task.id))
-        if error and error.code in UNAVAILABLE:
+            logs = {each.attempt: _logs_of(each, self._journal.folder) for each in task.setbacks}
+            prompt = prompts.work(self._job, task, workspace, self._files, self._checks.already_red(), logs)
+            attached = [path for paths in logs.values() for path in paths]
+            attached += [Path(task.work.conflict_patch)] if task.work.conflict_patch else []
+            parse = partial(answers.work_result, task_id=task.id)
+            run = await self._run(
+                Assignment(agent, "work", task, task.attempts, workspace, prompt, parse, share, attached)
+            )
+        if run.error and run.error.code in UNAVAILABLE:
             self._control.iterations -= 1
         else:
             self._fallbacks.note_choice(task, agent)
-        if result:
+        if run.adapter.denied_calls:
+            self._denials[task.id] = _denial(run.adapter.denied_calls, workspace.folder)
+        if result := run.answer:
             task.summary = result.summary[:4000]
             task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
             task.evidence = result.evidence or task.evidence
             task.hints = tuple(text[:500] for text in result.validation_hints[:20])
-        return Outcome(result, error)
-
-    async def accept(self, workspace: Workspace, tip: Work) -> tuple[answers.Tried | None, str]:
-        """Has an agent try the product against the request. Returns what it found, or why it gave no answer."""
-        # A Markdown file may ask for more than its stories. A JSON one adds only ticks and agents' notes.
-        task_file = None if self._files.json_folder else self._files.task_file
-        prompt = partial(prompts.accept, self._job, workspace.folder, task_file)
-        parse = partial(answers.acceptance_result, phase=self._job.phases[-1])
-        tried, failure = await self._ask("accept", None, workspace, tip, _TRIES, prompt, parse)
-        return tried, f"The acceptance run gave no usable answer. {failure}"
+        return Outcome(run.answer, run.error)
 
     async def plan(self, workspace: Workspace, found: Work) -> None:
+        """Has an agent turn the job's inputs into phases and tasks. `found` is the project as it stands."""
         job, tries = self._job, self._job.options.max_retries + 1
         prompt = partial(prompts.plan, job, workspace.folder, self._checks.already_red())
         plan, failure = await self._ask("plan", None, workspace, found, tries, prompt, read_plan)
@@ -126,6 +123,7 @@ class Agents:
             self._journal.say("\n".join([f"  {task.label}", *checks]))
 
     async def review(self, task: Task, work: Work, workspace: Workspace) -> CheckResult:
+        """Has an agent judge the task's work, and records its verdict like that of a check."""
         patch = self._journal.folder.run(task.runs[-1]) / "changes.patch"
         if ranges := self._ranges_to_review(task, work):
             await workspace.trees.write_patch(ranges, patch)
@@ -147,6 +145,15 @@ class Agents:
             self._journal.say("\n".join([f"  {task.id} review rejected it", *reasons]), "bad")
         return result
 
+    async def accept(self, workspace: Workspace, tip: Work) -> tuple[answers.Tried | None, str]:
+        """Has an agent try the product against the request. Returns what it found, or why it gave no answer."""
+        # A Markdown file may ask for more than its stories. A JSON one adds only ticks and agents' notes.
+        task_file = None if self._files.json_folder else self._files.task_file
+        prompt = partial(prompts.accept, self._job, workspace.folder, task_file)
+        parse = partial(answers.acceptance_result, phase=self._job.phases[-1])
+        tried, failure = await self._ask("accept", None, workspace, tip, _TRIES, prompt, parse)
+        return tried, f"The acceptance run gave no usable answer. {failure}"
+
     def _ranges_to_review(self, task: Task, work: Work) -> list[tuple[str, str]]:
         if not task.awaits_follow_ups:
             return [(work.base, work.commit)] if work.paths else []
@@ -163,28 +170,51 @@ class Agents:
         tries: int,
         prompt: Callable[[str], str],
         parse: Callable[[dict[str, Any]], T],
-        records: Sequence[Path] = (),
+        attached: Sequence[Path] = (),
     ) -> tuple[T | None, str]:
-        """Returns the answer, or what was wrong with the last try."""
+        """Runs agents until one gives a usable answer. Returns that, or what was wrong with the last try."""
+        doing = f"  {task.id} review by" if task else "Planning with" if role == "plan" else "  Acceptance run by"
         failure, failed_tries, attempt = "", 0, 0
         while failed_tries < tries:
             agent = await self._fallbacks.wait_for_one(self._fallbacks.for_role(role))
             async with self._budget.share() as share:
                 before = await workspace.open(work, owner_of(self._journal, task))
                 attempt += 1
-                doing = (
-                    f"  {task.id} review by" if task else "Planning with" if role == "plan" else "  Acceptance run by"
-                )
                 self._journal.say(f"{doing} {agent}" + (f", attempt {attempt}" if attempt > 1 else ""))
-                assignment = Assignment(agent, role, task, attempt, prompt(failure), share, records)
-                answer, error = await self._runs.run(assignment, workspace, parse)
-            if role in READ_ONLY_ROLES:
+                run = await self._run(
+                    Assignment(agent, role, task, attempt, workspace, prompt(failure), parse, share, attached)
+                )
+            if role != "accept":  # an acceptance run has a slot of its own, which is thrown away
                 await workspace.undo_run(before)
-            if not error:
-                return answer, ""
-            if error.code == "interrupted":
+            if not run.error:
+                return run.answer, ""
+            if run.error.code == "interrupted":
                 raise Interrupted
-            if error.code not in UNAVAILABLE:
-                failure, failed_tries = error.message, failed_tries + 1
-                self._journal.say(f"  {error.code}: {error.message}", "bad")
+            if run.error.code not in UNAVAILABLE:
+                failure, failed_tries = run.error.message, failed_tries + 1
+                self._journal.say(f"  {run.error.code}: {failure}", "bad")
         return None, failure
+
+    async def _run(self, assignment: Assignment) -> Run:
+        """Runs the agent once, and notes what that has shown of its limits."""
+        run = Run(assignment, self._journal, self._executor, self._job_files)
+        await run.execute(self._workspaces.ignores)
+        self._fallbacks.note_result(assignment.agent, run.error)
+        if run.error == OUT_OF_BUDGET:
+            self._budget.note_used_up()
+        if run.adapter.is_on_paid_credits and self._job.options.max_cost is None:
+            self._fallbacks.note_paid_credits(assignment.agent, run.adapter.resets_at)
+        return run
+
+
+def _logs_of(setback: Setback, folder: JobFolder) -> list[Path]:
+    """Returns the logs of an earlier attempt that have anything in them."""
+    logs = [folder.run(setback.run_id) / "stdout.log", folder.run(setback.run_id) / "stderr.log"]
+    logs.append(folder.validation(setback.validation_id).with_suffix(".log"))
+    return [path for path in logs if path.is_file() and path.stat().st_size]
+
+
+def _denial(calls: Sequence[str], folder: Path) -> str:
+    short = unique(one_line(call.replace(f"{folder}{os.sep}", ""), 60) for call in calls)
+    advice = "To allow that, use --permissions full, and remove any rule against it from the CLI's own settings."
+    return f"The agent was denied: {some(short)}. {advice} "

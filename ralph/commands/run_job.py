@@ -7,14 +7,12 @@ import json
 import os
 import shlex
 import sys
-import tempfile
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..agents.clis import parse_agents
-from ..agents.clis.adapter import Launch
+from ..agents.run import first_command
 from ..errors import RalphError, stopped_by
 from ..git.repository import Repository, find_repository
 from ..loop.job_lock import LockedJob, locking_work_tree
@@ -112,31 +110,11 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
         transitions.reopen_for_call(job, job.tasks, failed_too=True)
     schedule.chosen(job, call.only)  # refuses an unknown id
     detected = [check.label for check in detect(location.workspace, job.options)]
-    return Preview(View(job), detected, _agent_command(job, folder))
+    return Preview(View(job), detected, shlex.join(first_command(job, folder.run("RUN"))))
 
 
 def attempts(job: Job) -> int:
     return sum(task.attempts for task in job.tasks)
-
-
-def _agent_command(job: Job, folder: JobFolder) -> str:
-    chosen, agent = job.options, parse_agents(job.agent)[0]
-    role: Any = "work" if job.tasks else "plan"
-    launch = Launch(
-        role=role,
-        run_folder=folder.run("RUN"),
-        scratch=Path(tempfile.gettempdir(), "RUN"),
-        model=agent.model,
-        full_permissions=chosen.permissions == "full",
-        arguments=chosen.agent_arg,
-        inputs=job.inputs,
-        other_folders=(),
-        budget=chosen.max_cost,
-        custom_command=chosen.agent_cmd,
-        shell=chosen.shell,
-        is_in_sandbox=bool(chosen.sandbox),
-    )
-    return shlex.join(agent.adapter.execute(launch).argv)
 
 
 def _job_for(

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 
 from ..agents.clis import parse_agents
-from ..agents.clis.adapter import Transcript, read_stream
 from ..errors import RalphError
 from ..state.folder import JobFolder
 from ..state.job import run_name
@@ -85,14 +84,14 @@ def _record(folder: JobFolder, run_id: str) -> RunRecord | None:
 
 def _one_run(folder: JobFolder, record: RunRecord, follow: bool) -> Iterator[str]:
     yield f"== {record.id}: {record.role} by {record.agent}" + (f" on {record.task_id}" if record.task_id else "")
-    adapter, transcript, path = parse_agents(record.agent)[0].adapter, Transcript(), folder.run(record.id)
+    adapter, path = parse_agents(record.agent)[0].adapter(), folder.run(record.id)
     with open(path / "stdout.log", "rb") as stdout, open(path / "stderr.log", "rb") as stderr:
         output, errors = LineReader(stdout), LineReader(stderr)
         while True:
             record = _record(folder, record.id) or record
             final = bool(record.finished_at or not follow or not folder.live_runner())
             for block in output.blocks(final):
-                yield from filter(None, read_stream(adapter, block, transcript))
+                yield from filter(None, adapter.read(block))
             yield from (block.decode(errors="replace") for block in errors.blocks(final))
             if final:
                 break

@@ -53,7 +53,7 @@ async def assemble(journal: Journal, control: Control, executor: Executor, repos
         files=files,
         workspaces=workspaces,
         job_files=job_files,
-        agents=Agents(journal, control, executor, files, job_files, workspaces, checks),
+        agents=Agents(journal, control, executor, job_files, workspaces, checks),
         checks=checks,
         queue=queue,
         lander=Lander(journal, workspaces, job_files, checks),

@@ -8,7 +8,6 @@ from ..system.command import ProcessId
 
 Tone = Literal["plain", "good", "bad", "notice", "heading"]
 Role = Literal["work", "plan", "review", "accept"]
-READ_ONLY_ROLES = ("plan", "review")
 # Why something was checked. `baseline` is before any work of the job, and `before` is before that of a task. `queued`
 # is on top of work that may not land, so a failure there counts against nobody.
 Occasion = Literal["baseline", "before", "setup", "guard", "attempt", "queued", "combined", "review", "commit", "gate"]

@@ -6,17 +6,23 @@ from typing import NamedTuple
 
 from ...errors import RalphError
 from ...text import one_line
-from . import claude, codex, copilot, custom, gemini, opencode
 from .adapter import Adapter
+from .claude import Claude
+from .codex import Codex
+from .copilot import Copilot
+from .custom import CustomCommand
+from .gemini import Gemini
+from .opencode import OpenCode
 
 CUSTOM = "custom-command"
-ADAPTERS: dict[str, Adapter] = {
-    "claude-code": claude,
-    "codex": codex,
-    "gemini": gemini,
-    "opencode": opencode,
-    "copilot": copilot,
-    CUSTOM: custom,
+# Without --agent, Ralph takes the first that is installed.
+ADAPTERS: dict[str, type[Adapter]] = {
+    "claude-code": Claude,
+    "codex": Codex,
+    "gemini": Gemini,
+    "opencode": OpenCode,
+    "copilot": Copilot,
+    CUSTOM: CustomCommand,
 }
 _ALIASES = {"claude": "claude-code"}
 
@@ -26,7 +32,7 @@ class Agent(NamedTuple):
     model: str = ""
 
     @property
-    def adapter(self) -> Adapter:
+    def adapter(self) -> type[Adapter]:
         return ADAPTERS[self.name]
 
     def __str__(self) -> str:
@@ -34,7 +40,7 @@ class Agent(NamedTuple):
 
 
 def parse_agents(text: str) -> list[Agent]:
-    """NAME[:MODEL][,...]"""
+    """Reads a list of agents as --agent takes it: NAME[:MODEL][,...]."""
     agents = []
     for part in text.split(","):
         name, _, model = part.strip().partition(":")

@@ -1,30 +1,36 @@
-"""What every adapter is given, and what it gives back."""
+"""What Ralph needs of an agent CLI. To add one, subclass Adapter in a new module, and give it a row in ADAPTERS."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Callable, NamedTuple, Protocol
+from typing import Any, Callable, ClassVar, NamedTuple
 
 from ...errors import AgentError
-from ...state.records import READ_ONLY_ROLES, Input, Role, Usage
+from ...state.records import Role, Usage
+from ...state.settings import Options
 from ...system import files
 from ...system.command import SignInFile
+from .failures import classify
 
-FINAL_MESSAGE = "End with a message that is only that JSON object, with no other text. Do not write it to a file."
-# What reading JSON of a shape that this version does not know raises. That must not end the night.
+# Reading JSON of an unknown shape raises one of these. A CLI's new version must not end the night that way.
 UNKNOWN_SHAPE = (LookupError, TypeError, AttributeError)
+
+# Calls the CLI with other arguments, in the run's workspace. Returns what it prints, or raises Unanswered.
+Ask = Callable[[Sequence[str]], Awaitable[bytes]]
 
 
 class Facts(NamedTuple):
+    """What `ralph doctor`, the options and the sandbox have to know about a CLI."""
+
     program: str  # empty where the user supplies the command
     install: str
     sign_in: str
     reports_cost: bool
     oldest_version: tuple[int, ...] = ()  # that has every flag which Ralph passes
-    sign_in_check: tuple[str, ...] = ()
+    sign_in_check: tuple[str, ...] = ()  # arguments with which it exits 0 if it is signed in
     unseen_key: str = ""  # a variable that signs the CLI in, though its own check says that it is not
-    full_refuses_root: bool = False
+    full_refuses_root: bool = False  # with --permissions full
     sandbox_checks: tuple[tuple[str, ...], ...] = ()  # one of them exits 0 if the CLI's sandbox can start
     refuses_ignored_files: bool = False  # it does not read what git ignores
     environment: Mapping[str, str] = {}  # for every call of the CLI
@@ -32,53 +38,39 @@ class Facts(NamedTuple):
 
 
 class Launch(NamedTuple):
+    """What one run asks of the CLI."""
+
     role: Role
-    run_folder: Path
-    scratch: Path  # a temporary folder of the run's own, outside the project
+    options: Options
+    folder: Path  # in which the agent works
+    run_folder: Path  # what the run leaves here is kept in the job's folder
     model: str
-    full_permissions: bool
-    arguments: tuple[str, ...]
-    inputs: tuple[Input, ...]
-    other_folders: tuple[str, ...]  # outside the workspace, yet the prompt points into them
+    arguments: Sequence[str]  # from --agent-arg
+    images: Sequence[str]
     budget: float | None
-    custom_command: str
-    ignored_paths: tuple[Path, ...] = ()  # the prompt points at them, and git ignores them
-    mcp_servers: tuple[str, ...] = ()  # the user's own, where the adapter has to know them
-    is_standalone: bool = False  # the CLI has a shared service, and must be told not to use it
-    obstacle: AgentError | None = None  # why the run must not start
-    shell: str = ""  # for the custom command
-    is_in_sandbox: bool = False  # Ralph's, in which the CLI's own cannot start
+    other_folders: Sequence[str] = ()  # outside the workspace, yet the prompt points into them
     own_git: Path | None = None  # a slot's git folder, in which the agent may do as it likes
 
     @property
     def is_read_only(self) -> bool:
-        return self.role in READ_ONLY_ROLES
+        return self.role in ("plan", "review")
 
     @property
-    def prompt_path(self) -> Path:
-        return self.run_folder / "prompt.md"
+    def full_permissions(self) -> bool:
+        return self.options.permissions == "full"
+
+    @property
+    def scratch(self) -> Path:
+        """The run's folder for temporary files, which are not kept."""
+        return self.run_folder.with_name(f"{self.run_folder.name}-scratch")
 
     @property
     def output_path(self) -> Path:
         return self.run_folder / "result.json"
 
     @property
-    def images(self) -> list[str]:
-        return [item.path for item in self.inputs if item.kind == "image"]
-
-    @property
     def model_and_arguments(self) -> list[str]:
         return [*(["--model", self.model] if self.model else []), *self.arguments]
-
-
-class Invocation(NamedTuple):
-    """A process, and what has to be there before it starts."""
-
-    argv: list[str]
-    env: Mapping[str, str] = {}
-    files: Mapping[Path, str] = {}
-    copies: Mapping[Path, Path] = {}  # by their originals
-    folders: Sequence[Path] = ()
 
 
 class Unanswered(Exception):
@@ -89,90 +81,84 @@ class Unanswered(Exception):
         self.error = error
 
 
-# Calls the CLI with other arguments, in the run's workspace. Gives what it prints, or raises Unanswered.
-Ask = Callable[[Sequence[str]], Awaitable[bytes]]
+class Adapter:
+    """One run of a CLI: how to start it, and what its output has said so far.
 
+    A subclass needs FACTS, `argv` and `read_event`. The other methods have defaults.
+    """
 
-class Transcript:
-    """What has been learned from a run's event stream so far."""
+    FACTS: ClassVar[Facts]
 
     def __init__(self) -> None:
         self.events = 0
-        self.answer: str | None = None
-        self.message = ""  # the text that the agent is writing, where it arrives in pieces
+        self.message = ""  # the agent's latest
+        self.answer: str | None = None  # as JSON; if it stays None, Ralph looks in `Launch.output_path`
         self.usage = Usage()
         self.usage_by_model: dict[str, Usage] = {}  # where the CLI splits it up
-        self.subagent_ids: set[str] = set()  # of those that `usage` leaves out
-        self.error: AgentError | None = None
-        self.defect: AgentError | None = None  # the agent had no means to work, so its answer is void
-        self.has_run_a_command = False
-        self.resets_at: float | None = None
+        self.error: AgentError | None = None  # the latest that the CLI has not recovered from
+        self.is_hopeless = False  # the CLI would go on retrying in vain, so Ralph ends it
+        self.defect: AgentError | None = None  # the agent had no means to work, so even an answer is void
         self.is_on_paid_credits = False  # the plan's limit is reached, and the CLI goes on at a price
-        self.hopeless = False  # the CLI would go on retrying in vain
-        self.retry_notices = 0
+        self.resets_at: float | None = None  # when that limit ends
         self.denied_calls: list[str] = []
 
+    async def before_run(self, launch: Launch, ask: Ask) -> None:
+        """Writes the files and asks the questions that `argv` relies on. Unanswered keeps the run from starting."""
 
-class Adapter(Protocol):
-    FACTS: Facts
+    def argv(self, launch: Launch) -> list[str]:
+        """Returns the command, which gets the prompt on stdin. `--dry-run` calls this too, so it changes nothing."""
+        raise NotImplementedError
 
-    async def before_run(self, launch: Launch, ask: Ask) -> Launch:
-        """Adds what only the CLI knows. If that raises Unanswered, the run does not start."""
+    def environment(self, launch: Launch) -> dict[str, str]:
+        return {}
 
-    def prepare_prompt(self, prompt: str, launch: Launch) -> str:
-        """Adds how this CLI delivers the answer."""
+    def how_to_answer(self, launch: Launch) -> str:
+        """Returns the last line of the prompt."""
+        return "End with a message that is only that JSON object, with no other text. Do not write it to a file."
 
-    def execute(self, launch: Launch) -> Invocation:
-        """The process to start. Ralph supervises it and feeds it the prompt."""
+    def read_event(self, event: dict[str, Any]) -> str:
+        """Notes one JSON event of the output in the attributes above. Returns the text to show for it, if any."""
+        raise NotImplementedError
 
-    def read_event(self, event: dict[str, Any], transcript: Transcript) -> str:
-        """Notes one event of the output stream, and returns it as readable text, if it is worth showing."""
+    def read(self, block: bytearray) -> Iterator[str]:
+        """Takes in whole lines of output, and yields them in readable form."""
+        if b'{"' not in block:
+            yield block.decode(errors="replace")
+            return
+        for line in block.split(b"\n") if b"\n" in block else [block]:  # a line may be too long to copy
+            parsed = files.json_or_none(line) if line.startswith((b"{", b"[{")) else None
+            for event in parsed if isinstance(parsed, list) else [parsed]:
+                yield self._read_known(event) if isinstance(event, dict) else line.decode(errors="replace")
 
-    async def after_run(self, launch: Launch, transcript: Transcript, ask: Ask) -> None:
-        """Notes the usage that the stream left out."""
+    def _read_known(self, event: dict[str, Any]) -> str:
+        self.events += 1
+        try:
+            return self.read_event(event)
+        except UNKNOWN_SHAPE:
+            return ""
 
-    def normalize_error(self, transcript: Transcript, exit_code: int | None, output: str) -> AgentError | None:
-        """Why a run gave no answer, if the CLI says. `output` is the end of what it printed besides events."""
+    async def after_run(self, launch: Launch, ask: Ask) -> None:
+        """Adds the usage that the events left out."""
 
-
-async def nothing_before(launch: Launch, ask: Ask) -> Launch:
-    return launch
-
-
-async def nothing_after(launch: Launch, transcript: Transcript, ask: Ask) -> None:
-    pass
-
-
-def read_stream(adapter: Adapter, block: bytearray, transcript: Transcript) -> Iterator[str]:
-    """Feeds lines of output to the adapter, and yields them in readable form."""
-    if not adapter.FACTS.program or b'{"' not in block:
-        yield block.decode(errors="replace")
-        return
-    for line in block.split(b"\n") if b"\n" in block else [block]:
-        parsed = files.json_or_none(line) if line.startswith((b"{", b"[{")) else None
-        for event in parsed if isinstance(parsed, list) else [parsed]:
-            if not isinstance(event, dict):
-                yield line.decode(errors="replace")
-                continue
-            transcript.events += 1
-            try:
-                yield adapter.read_event(event, transcript)
-            except UNKNOWN_SHAPE:
-                continue
-
-
-def stand_ins(launch: Launch, paths: Sequence[Path]) -> dict[Path, Path]:
-    """Where to copy files that a CLI cannot open in their place. No comma is in the new path."""
-    return {path: launch.scratch / f"{number}-{path.name.replace(',', '_')}" for number, path in enumerate(paths, 1)}
+    def failure(self, exit_code: int | None, output: str) -> AgentError | None:
+        """Returns why the run gave no answer, if the CLI says. `output` ends what it printed besides events."""
+        if self.error:
+            return self.error
+        # Once a CLI has started, its other output is full of harmless errors.
+        if exit_code and (not self.events or "input_too_large" in output):
+            lines = [line for line in output.splitlines() if not line.startswith(("WARNING", "Warning", "YOLO"))]
+            return classify("\n".join(lines).strip() or f"exit status {exit_code}")
+        return None
 
 
 def tool_call(name: str, arguments: Mapping[str, Any]) -> str:
+    """Returns the line that the logs show for a call of a tool."""
     keys = ("command", "file_path", "filePath", "path", "pattern", "url", "description")
     return f"> {name} {next((arguments[key] for key in keys if key in arguments), '')}".rstrip()
 
 
 def object_in(message: str) -> str | None:
-    """The JSON object that a final message ends with, bare or in a code fence."""
+    """Returns the JSON object that a final message ends with, bare or in a code fence."""
     text = message.rstrip().removesuffix("```").rstrip()
     starts = [index for index, character in enumerate(text) if character == "{"] if text.endswith("}") else []
     return next((text[start:] for start in starts[:100] if isinstance(files.json_or_none(text[start:]), dict)), None)

@@ -8,9 +8,7 @@ from datetime import datetime, timedelta
 
 from ...errors import AgentError, ErrorCode
 from ...text import one_line
-from .adapter import Transcript
 
-OVERFLOW_ADVICE = "The task does not fit the agent's context: split it into smaller ones."
 SANDBOX_ADVICE = "let this user make user namespaces, or use --permissions full inside a container"
 NESTED = "cannot be launched inside another"
 NESTED_ADVICE = "update the CLI, or start Ralph from outside it"
@@ -54,10 +52,13 @@ _CLOCK = (
 
 
 def classify(message: str, status: object = None, hint: ErrorCode | None = None) -> AgentError:
-    """`hint` is what the CLI's structured fields say, and `status` the HTTP status. Both outrank the wording."""
+    """Finds the error's code. The HTTP `status` and the `hint` from the CLI's own fields outrank the wording."""
     text, resets_at = one_line(message, 500), reset_time(message)
     if re.search(_OVERFLOW, message, re.IGNORECASE):
-        return AgentError("execution_failed", f"{text.rstrip('.')}. {OVERFLOW_ADVICE}")
+        return AgentError(
+            "execution_failed",
+            f"{text.rstrip('.')}. The task does not fit the agent's context: split it into smaller ones.",
+        )
     if NESTED in message:
         return AgentError("misconfigured", text, fix=NESTED_ADVICE)
     if re.search(_BILLING, message, re.IGNORECASE) and not resets_at:
@@ -71,17 +72,8 @@ def classify(message: str, status: object = None, hint: ErrorCode | None = None)
     return AgentError(code, text, resets_at if code == "rate_limited" else None)
 
 
-def from_events_or_output(transcript: Transcript, exit_code: int | None, output: str) -> AgentError | None:
-    """Other output counts only for a CLI that failed before its first event: later it is full of harmless errors."""
-    if transcript.error:
-        return transcript.error
-    if exit_code and (not transcript.events or "input_too_large" in output):
-        lines = [line for line in output.splitlines() if not line.startswith(("WARNING", "Warning", "YOLO"))]
-        return classify("\n".join(lines).strip() or f"exit status {exit_code}")
-    return None
-
-
 def reset_time(message: str, now: float | None = None) -> float | None:
+    """Returns when the message says that a limit ends, as a duration, a time of day or a date."""
     now = time.time() if now is None else now
     if found := re.search(r"limit reached\|(\d{10})", message):
         return float(found[1])
