@@ -129,16 +129,6 @@ def test_other_tasks_own_checks_wait_for_the_gate(project):
     assert "! -f US-2.txt failed" in project.prompt("TASK-001")
 
 
-def test_a_gate_runs_own_checks_side_by_side(project):
-    wait = 'touch "$OUT/gate-$1"; for n in 1 2 3; do while [ ! -e "$OUT/gate-$n" ]; do sleep 0.05; done; done'
-    project.write(
-        "own.sh", f'test -f US-$1.txt || exit 1\ngit log --format=%s | grep -q "feat: US-$1" || exit 0\n{wait}'
-    )
-    project.prd(*(story(n, validateCommands=[f"sh own.sh {n}"]) for n in (1, 2, 3)))
-    assert project.json("run", "--parallel", 3, "--check-timeout", 60)["status"] == "completed"
-    assert len(list(project.out.glob("gate-*"))) == 3
-
-
 def test_a_gate_runs_its_checks_in_order_if_one_needs_what_another_builds(project):
     project.write(".gitignore", "built\n")
     project.prd(story(1, validateCommands=["test -f US-1.txt", "test -f built"]))

@@ -72,13 +72,6 @@ def test_the_last_gate_checks_a_tip_that_the_user_has_moved(project):
     assert project.subjects[-1] == "feat: TASK-001 - Repair the failing gate"
 
 
-def test_a_branch_that_is_green_only_with_the_users_files_is_flagged(project):
-    project.prd(checked(1))
-    project.write("mine.txt", "mine")
-    [notice] = project.json("run", "--validate-cmd", "test -f mine.txt")["notices"]
-    assert "passes only with your uncommitted files" in notice
-
-
 def test_what_a_hook_does_to_work_from_a_worktree_does_not_stay_in_the_checkout(project):
     project.write("v.txt", "ok\n")
     project.prd(story(1))

@@ -5,99 +5,168 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..errors import JobBlocked
 from ..state.control import Control
 from ..state.job import Phase
 from ..state.journal import Journal
-from ..state.records import Check, Occasion, Standing
+from ..state.records import Baseline, Check, CheckResult, Flag, Occasion
 from ..state.task import Task
 from ..state.work import Verdict, Work
 from ..system.executor import Executor
+from ..system.logs import Log
 from ..taskfile.project_files import ProjectFiles
 from ..text import one_line, unique
-from ..verify import other_code
-from ..verify.claim import for_protected
-from ..verify.one_check import CheckRun
+from ..verify.claim import Claim, for_protected
+from ..verify.results import having
 from ..verify.run_checks import Checker
 from ..verify.spare import Spare
+from ..verify.verify import verify
 from ..workspace.slot import Slot
 from ..workspace.workspace import Workspace
 from ..workspace.workspaces import Workspaces
-from .baseline import StartingPoint
+from .applicable import add_detected, distinct, later_commands, task_checks, undetected
 from .gates import Gates
 from .known_tests import KnownTests, Red
-from .recorder import JobRecorder
 from .rehearsal import Rehearsal
-from .verifier import Verifier
+
+_MOST_RED_TESTS_NOTED = 100
 
 
 class Checks:
     def __init__(
         self, journal: Journal, control: Control, executor: Executor, files: ProjectFiles, workspaces: Workspaces
     ) -> None:
-        self.journal = journal
-        self.files = files
-        self.workspaces = workspaces
+        self._journal = journal
         self._job = job = journal.job
-        self.checker = Checker(executor, job.options, Path(job.workspace_path), JobRecorder(journal, control))
+        self._workspaces = workspaces
+        self._checker = Checker(executor, job.options, Path(job.workspace_path), _JobRecorder(journal, control))
+        self._known = KnownTests(journal, self._checker)
+        self._rehearsal = Rehearsal(journal, self._checker, self._known, workspaces, files)
+        self._gates = Gates(journal, self._checker, self._known, workspaces)
         workspaces.run_setup = self.run_setup
-        self.known_tests = KnownTests(journal)
-        self.starting_point = StartingPoint(journal, workspaces, self.checker, self.known_tests)
-        self._verifier = Verifier(journal, self.checker, workspaces.slots, self.known_tests)
-        self._gates = Gates(self)
 
-    # Before any agent is paid
+    # Before an agent works
 
     def is_rehearsal_due(self) -> bool:
-        return Rehearsal(self).is_due
+        return self._rehearsal.is_due()
 
     async def rehearse(self) -> None:
         """Finds out how the shared checks stand, and blocks the job if they cannot be believed in a slot."""
-        await Rehearsal(self).run()
+        await self._rehearsal.run()
 
     async def run_setup(self, slot: Slot, task_id: str) -> str:
         """Runs --setup-cmd in the slot. Returns how it failed, or nothing if it passed."""
-        [run] = await self.checker.run_round("setup", [Check(self._job.options.setup_cmd)], slot, subject=task_id)
+        [run] = await self._checker.run_all("setup", [Check(self._job.options.setup_cmd)], slot, subject=task_id)
         return "" if run.result.passed else one_line(run.result.output_tail[-400:], 400) or "(no output)"
 
-    async def before_attempt(self, work: Work, workspace: Workspace) -> bool:
-        """Measures the tests again if the project has changed. Returns whether any check ran in the workspace."""
-        return await self.starting_point.refresh(work, workspace)
-
     async def before_task(self, task: Task, work: Work, workspace: Workspace) -> bool:
-        """Runs the task's own checks once before any work. Returns whether any check ran in the workspace."""
-        is_due = bool(task.story.own_checks) and not (task.prechecked or task.attempts or task.is_under_way)
-        if is_due:
-            await self.refuse_servers(await self.starting_point.try_own_checks(task, workspace), workspace, work)
-        task.prechecked = True
-        return is_due
+        """Runs the task's own checks before any work, since what passes then proves nothing. Says if any ran."""
+        if not task.story.own_checks or task.attempts or task.is_under_way:
+            return False
+        runs = await self._checker.run_all("before", task.story.own_checks, workspace, subject=task.id)
+        failed = [run for run in runs if not run.result.passed]
+        red_tests = [test for run in failed for test in having("failed", run.outcomes)]
+        task.failed_before = (*(run.check.label for run in failed), *red_tests[:_MOST_RED_TESTS_NOTED])
+        if not failed:
+            task.flag(Flag("checks", "Its own checks passed before any work, so they prove nothing."))
+        if isinstance(workspace, Slot):
+            await Spare(self._workspaces.slots, workspace, self._checker).refuse_servers(runs, work.commit)
+        return True
+
+    async def before_attempt(self, work: Work, workspace: Workspace) -> bool:
+        """Runs the test suites again if someone else has changed the project. Says if any ran."""
+        return await self._known.refresh(work, workspace, self._workspaces)
 
     def already_red(self) -> Red:
         """Returns what fails before the work, so that an agent can be told."""
-        return self.known_tests.red()
+        return self._known.red()
 
-    # A task's work
+    # Judging a task's work
 
     async def verify(self, task: Task, work: Work, workspace: Workspace, occasion: Occasion) -> tuple[Work, Verdict]:
         """Judges the work that the workspace holds. Also returns the work as the checks have left it."""
-        return await self._verifier.verify(task, work, workspace, occasion)
+        job = self._job
+        for check in undetected(job, workspace.folder, task.gained_checks):
+            self._journal.say(f"  {task.id} brought a new check: {check.label}", "notice")
+            task.gained_checks += (check,)
+        claim = await self._claim(task, work, workspace, occasion)
+        checked = await verify(claim, workspace, self._checker, self._workspaces.slots)
+        turned_green = [run.check for run in checked.runs if run.can_be_enforced and not run.check.enforced]
+        gained = [*task.gained_checks, *(check._replace(enforced=True) for check in turned_green)]
+        task.gained_checks = tuple(distinct(gained))
+
+        shared = {check.label for check in job.shared_checks}
+        if checked.missing_programs and occasion != "queued":
+            label, program = next(iter(checked.missing_programs.items()))
+            why = f"`{one_line(label)}` needs `{program}`, which is not on PATH. Install it, then resume."
+            if label in shared:
+                raise JobBlocked(why)
+            return checked.work, checked.verdict._replace(missing_program=why)
+        if checked.verdict.problem:
+            return checked.work, checked.verdict
+
+        results = self._known.write(run for run in checked.runs if run.check.label in {*shared, *claim.new_checks})
+        is_behind = occasion == "attempt" and not work.is_in_place and job.baseline and job.baseline.head != work.base
+        is_provisional = occasion == "queued" or bool(is_behind)
+        return checked.work, checked.verdict._replace(results=results, is_provisional=is_provisional)
+
+    async def _claim(self, task: Task, work: Work, workspace: Workspace, occasion: Occasion) -> Claim:
+        """Gathers all that the job knows about the work, since `verify` knows no job."""
+        job, baseline = self._job, self._job.baseline
+        known_kinds = {"", *(check.detected_as for check in job.detected_checks)}
+        own = [check.label for check in task.story.own_checks]
+        is_last_repair = task.story.origin == "repair" and task.story.phase_id == job.phases[-1].id
+        has_proof = occasion != "attempt" and work.verdict is not None and bool(work.verdict.commit)
+        return Claim(
+            work=work,
+            checks=self._checks_for(task, work),
+            before=self._known.by_check,
+            is_before_of_base=baseline is not None and await workspace.is_same_tree(baseline.commit, work.base),
+            passed_before={*(baseline.checks if baseline else ()), *own}.difference(task.failed_before),
+            failed_before=set(task.failed_before),
+            new_checks=[check.label for check in task.gained_checks if check.detected_as not in known_kinds],
+            later_commands=later_commands(job),
+            declared=task.user_checks,
+            criteria=task.story.acceptance_criteria,
+            evidence=task.evidence,
+            may_add_red_tests=job.remaining_task_count > 1 or bool(work.result and work.result.follow_up_tasks),
+            must_pass=job.must_pass if is_last_repair else (),
+            proof=work.verdict.proof if work.verdict and has_proof else None,
+            occasion=occasion,
+            subject=task.id,
+            secrets=self._journal.secrets,
+        )
+
+    def _checks_for(self, task: Task, work: Work) -> list[Check]:
+        is_partial = work.result is not None and work.result.status == "partial"
+        return task_checks(self._job, task, with_own=not is_partial)
 
     async def still_holds(self, task: Task, work: Work, workspace: Workspace) -> bool:
         """Says whether the work's verdict is on today's checks, and on a tree that differs in no more than ticks."""
-        return await self._verifier.still_holds(task, work, workspace)
+        verdict, checks = work.verdict, self._checks_for(task, work)
+        if not verdict or verdict.problem or set(verdict.checks) != {check.label for check in checks}:
+            return False
+        if any(check.enforced and check.label in verdict.unenforced for check in checks):
+            return False
+        if verdict.is_provisional and not self._known.allow(verdict):
+            return False
+        return await workspace.is_same_tree(verdict.commit, work.commit)
 
     def reject_protected(self, task: Task, paths: Sequence[str]) -> str:
         """Records that an agent has changed protected paths, and returns what to tell it."""
-        return self.checker.reject(for_protected(paths), "attempt", task.id)
+        return self._checker.reject(for_protected(paths), "attempt", task.id)
 
     def take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
-        """Holds later tasks to the results of the work that has landed as `head`. The caller saves the job."""
-        self.known_tests.adopt(Standing(head, verdict.commit, verdict.checks, verdict.results), verdict.owed)
+        """Holds later tasks to the checks and results of the work that has landed as `head`."""
+        self._known.adopt(Baseline(head, verdict.commit, verdict.checks, verdict.results), verdict.owed)
+        add_detected(self._job, task.gained_checks)
+        task.gained_checks = ()
         owed_already = set(self._job.owed_tests)  # in the queue, it was checked with the new tests of those ahead
         task.owed_tests += tuple(test for test in verdict.owed if test not in owed_already)
         task.proof, task.shown = verdict.proof or task.proof, verdict.criteria
         task.gone_tests = unique((*task.gone_tests, *verdict.gone_tests))
 
-    # Gates
+    # At the end of a phase
 
     def is_gate_due(self, phase: Phase) -> bool:
         return self._gates.is_due(phase)
@@ -106,6 +175,23 @@ class Checks:
         """Passes or fails the phase's gate. The first failure adds a task that is to repair it."""
         await self._gates.run(phase)
 
-    async def refuse_servers(self, runs: Sequence[CheckRun], workspace: Workspace, work: Work) -> None:
-        if isinstance(workspace, Slot):
-            await other_code.refuse_servers(runs, Spare(self.workspaces.slots, workspace, self.checker), work.commit)
+
+class _JobRecorder:
+    """Keeps the logs and results of checks in the job's folder. A subject is the id of a task."""
+
+    def __init__(self, journal: Journal, control: Control) -> None:
+        self._journal = journal
+        self.say = journal.say
+        self.remark = journal.remark
+        self.next_validation_id = journal.next_validation_id
+        self.wait_for_launcher = control.wait_for_launcher
+
+    def open_log(self, name: str) -> Log:
+        path = self._journal.folder.validation(name).with_suffix(".log")
+        log = Log(path)
+        self._journal.store.keep(path)
+        return log
+
+    def record(self, occasion: Occasion, results: Sequence[CheckResult], subject: str, name: str = "") -> None:
+        task = next((task for task in self._journal.job.tasks if task.id == subject), None)
+        self._journal.record(occasion, results, task, name)

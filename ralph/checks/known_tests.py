@@ -1,24 +1,27 @@
-"""What is known of each test on the tree that tasks build on, and which tests are owed."""
+"""The baseline: what is known of each test on the tree that tasks build on, and which tests are still owed."""
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..state import transitions
 from ..state.journal import Journal
-from ..state.records import Flag, Standing
+from ..state.records import Baseline, Check, Flag
 from ..state.work import Verdict, Work
-from ..system import files
 from ..text import some, unique
 from ..verify import ratchet
 from ..verify.one_check import CheckRun
-from ..verify.ratchet import Known
-from ..verify.results import OUTCOMES, TestOutcome, having, is_broken
+from ..verify.ratchet import Known, Tolerance
+from ..verify.results import OUTCOMES, Outcomes, having, is_broken
+from ..verify.run_checks import Checker
 from ..workspace.workspace import Workspace
+from ..workspace.workspaces import Workspaces
+from .applicable import distinct
 
 _ByCheck = dict[str, Known]
 
@@ -33,38 +36,22 @@ class Red(NamedTuple):
 class KnownTests:
     """The outcomes are in a file of their own, since tasks.json is written too often to hold thousands of them."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, checker: Checker) -> None:
         self._journal = journal
-        self._job = journal.job
+        self._job = job = journal.job
+        self._checker = checker
         self._folder = journal.folder.path / "tests"
-        self._known: _ByCheck | None = None
+        self._measuring = asyncio.Lock()  # tasks that start together need only one measurement
+        self.by_check = self._read(job.baseline.results) if job.baseline else {}
 
-    @property
-    def by_check(self) -> _ByCheck:
-        if self._known is None:
-            self._known = self._read(self._job.standing.results if self._job.standing else "")
-        return self._known
-
-    def of(self, label: str) -> Known:
-        return self.by_check.get(label, Known({}))
-
-    def tolerated(self, run: CheckRun) -> set[str]:
-        return ratchet.tolerated(run, self.by_check)
-
-    def has_results(self, label: str) -> bool:
-        return label in self.by_check
-
-    @property
-    def are_lost(self) -> bool:
-        return bool(self._job.standing and self._job.standing.results and not self.by_check)
-
-    async def are_of(self, work: Work, workspace: Workspace) -> bool:
-        """Whether they were measured on the work's base."""
-        standing = self._job.standing
-        return bool(standing and self.by_check and await workspace.is_same_tree(standing.commit, work.base))
+    def red(self) -> Red:
+        labels = [check.label for check in self._job.shared_checks if check.ratchet and check.label in self.by_check]
+        failing = {label: having("failed", self.by_check[label].outcomes) for label in labels}
+        checks = [label for label in labels if self.by_check[label].was_red and not failing[label]]
+        return Red(unique(test for tests in failing.values() for test in tests), checks)
 
     def allow(self, verdict: Verdict) -> bool:
-        """Whether its results are no worse than what is known by now."""
+        """Says whether the verdict's results are no worse than what is known by now."""
         results = self._read(verdict.results)
         return all(
             label in results and ratchet.is_no_worse(results[label], known, verdict.owed)
@@ -72,61 +59,57 @@ class KnownTests:
             if label in verdict.checks
         )
 
-    def red(self) -> Red:
-        shared = {check.label: self.of(check.label) for check in self._job.shared_checks if check.ratchet}
-        tests = unique(test for known in shared.values() for test in having("failed", known.outcomes))
-        otherwise = [
-            label for label, known in shared.items() if known.was_red and "failed" not in known.outcomes.values()
-        ]
-        return Red(tests, otherwise)
+    # Measuring
 
-    def write(self, runs: Iterable[CheckRun]) -> str:
-        """Returns the name for a `Standing`. What a run does not tell stays as it was known."""
-        in_force = {check.label for check in self._job.shared_checks}
-        by_check = {label: known for label, known in self.by_check.items() if label in in_force}
-        for run in (run for run in runs if run.is_per_test):
-            outcomes = ratchet.carried_over(self.of(run.check.label).outcomes, run.outcomes)
-            by_check[run.check.label] = Known(outcomes, was_red=not run.exited_0)
-        return self._store(by_check)
+    def suites(self) -> list[Check]:
+        """Returns the shared checks that give results per test, or all of them if the file of results is lost."""
+        is_lost = bool(self._job.baseline and self._job.baseline.results and not self.by_check)
+        return [check for check in self._job.shared_checks if check.label in self.by_check or is_lost]
 
-    def _store(self, by_check: _ByCheck) -> str:
-        if not by_check:
-            return ""
-        document = {
-            label: {
-                "wasRed": known.was_red,
-                **{outcome: sorted(having(outcome, known.outcomes)) for outcome in OUTCOMES},
-            }
-            for label, known in by_check.items()
-        }
-        content = json.dumps(document, indent=0).encode()
-        self._journal.store.hold(self._path(_name_of(content)), content)
-        return _name_of(content)
+    async def measure(
+        self, checks: Sequence[Check], workspace: Workspace, env: Mapping[str, str] = {}
+    ) -> list[CheckRun]:
+        """Runs checks with nobody to blame for a failure. A test that was not red before gets a second run."""
 
-    def _path(self, name: str) -> Path:
-        return self._folder / f"{name}.json"
+        def of_a_first_run(run: CheckRun) -> Collection[str]:
+            return () if run.check.label in self.by_check else run.outcomes
 
-    def _read(self, name: str) -> _ByCheck:
-        """A file is named after its content, so one that an agent has edited is not believed."""
-        content = self._path(name).read_bytes() if name.isalnum() and self._path(name).is_file() else b""
-        if _name_of(content) != name:
-            return {}
-        self._journal.store.hold(self._path(name), content)
-        by_check = {}
-        for label, row in files.json_or_none(content).items():
-            outcomes: dict[str, TestOutcome] = {test: outcome for outcome in OUTCOMES for test in row[outcome]}
-            by_check[label] = Known(outcomes, row["wasRed"])
-        return by_check
+        async def every_test(run: CheckRun) -> Collection[str]:
+            return run.outcomes
 
-    def adopt(self, standing: Standing, owed: Collection[str] = ()) -> None:
-        """From now on, tasks are held to these results. The caller saves the job."""
-        job, before, earlier = self._job, self.by_check, self._job.standing
-        job.standing = standing
-        if not (earlier and earlier.results == standing.results and before):
-            self._known = self._read(standing.results)
-            self._note_what_broke(before, self._known, owed)
-            self._settle_debts(before, self._known)
-            self._remove_unused(earlier)
+        tolerance = Tolerance(self.by_check, may_fail=of_a_first_run)
+        return await self._checker.run_all("baseline", checks, workspace, tolerance, excuse=every_test, env=env)
+
+    async def refresh(self, work: Work, workspace: Workspace, workspaces: Workspaces) -> bool:
+        """Measures again if someone else has changed the project, so that no task is blamed. Says if it did."""
+        if work.paths or not self.suites():
+            return False
+        async with self._measuring:
+            earlier = self._job.baseline
+            is_behind = not work.is_in_place and work.base != workspaces.target.tip
+            if is_behind or (earlier and self.by_check and await workspace.is_same_tree(earlier.commit, work.base)):
+                return False
+            self._journal.say("  The project has changed since the tests last ran, so they run again first")
+            runs = await self.measure(distinct(self.suites()), workspace)
+            if self._job.baseline is earlier:  # otherwise a task has landed meanwhile, whose results are newer
+                self.adopt_runs(runs, work)
+        return True
+
+    # Moving the baseline
+
+    def adopt_runs(self, runs: Sequence[CheckRun], found: Work) -> None:
+        passed = tuple(run.check.label for run in runs if run.result.passed)
+        self.adopt(Baseline(found.base, found.commit, passed, self.write(runs)))
+
+    def adopt(self, baseline: Baseline, owed: Collection[str] = ()) -> None:
+        """Holds tasks to these results from now on. The caller saves the job."""
+        job, before, earlier = self._job, self.by_check, self._job.baseline
+        job.baseline = baseline
+        if not (earlier and earlier.results == baseline.results and before):
+            self.by_check = self._read(baseline.results)
+            self._note_what_broke(before, self.by_check, owed)
+            self._settle_owed_tests(before, self.by_check)
+            self._remove_unused_files(earlier)
         job.has_unchecked_steering = False
 
     def _note_what_broke(self, before: _ByCheck, now: _ByCheck, owed: Collection[str]) -> None:
@@ -141,35 +124,68 @@ class KnownTests:
             job.tests_to_repair += tuple(broken)
         else:
             job.tests_broken_by_user += tuple(broken)
-        outcomes = ratchet.merged(known.outcomes for known in now.values())
+        outcomes = _all_outcomes(now)
         job.tests_to_repair = unique(test for test in job.tests_to_repair if is_broken(test, outcomes))
         job.tests_broken_by_user = unique(test for test in job.tests_broken_by_user if is_broken(test, outcomes))
 
-    def _settle_debts(self, before: _ByCheck, now: _ByCheck) -> None:
+    def _settle_owed_tests(self, before: _ByCheck, now: _ByCheck) -> None:
         debtors = [task for task in self._job.tasks if task.owed_tests]
         if not (debtors and now):
             return
-        outcomes_before, outcomes_now = (
-            ratchet.merged(known.outcomes for known in each.values()) for each in (before, now)
-        )
+        outcomes_before, outcomes_now = _all_outcomes(before), _all_outcomes(now)
         for task in debtors:
             left, dropped = ratchet.debt(task.owed_tests, outcomes_before, outcomes_now)
             if dropped:
-                self._journal.flag(
-                    task,
-                    Flag("checks", f"Tests that it added were deleted or skipped before they passed: {some(dropped)}."),
-                )
+                text = f"Tests that it added were deleted or skipped before they passed: {some(dropped)}."
+                self._journal.flag(task, Flag("checks", text))
             transitions.settle_debt(task, tuple(left), is_paid=not dropped)
             if task.verified:
                 self._journal.say(f"  {task.id} verified: the tests that it added now pass", "good")
 
-    def _remove_unused(self, earlier: Standing | None) -> None:
-        """The last one stays too, since tasks.json names it until it is saved."""
+    # The files of results. Each is named after its content, so that one which an agent has edited is not believed.
+
+    def write(self, runs: Iterable[CheckRun]) -> str:
+        """Stores these results on top of the known ones, and returns the name for a `Baseline`."""
+        in_force = {check.label for check in self._job.shared_checks}
+        by_check = {label: known for label, known in self.by_check.items() if label in in_force}
+        for run in (run for run in runs if run.is_per_test):
+            before = self.by_check.get(run.check.label, Known({})).outcomes
+            by_check[run.check.label] = Known(ratchet.carried_over(before, run.outcomes), was_red=not run.exited_0)
+        if not by_check:
+            return ""
+        content = json.dumps({label: _encode(known) for label, known in by_check.items()}, indent=0).encode()
+        self._journal.store.hold(self._path(_name_of(content)), content)
+        return _name_of(content)
+
+    def _read(self, name: str) -> _ByCheck:
+        path = self._path(name)
+        content = path.read_bytes() if name.isalnum() and path.is_file() else b""
+        if _name_of(content) != name:
+            return {}
+        self._journal.store.hold(path, content)
+        return {
+            label: Known({test: outcome for outcome in OUTCOMES for test in row[outcome]}, row["wasRed"])
+            for label, row in json.loads(content).items()
+        }
+
+    def _remove_unused_files(self, earlier: Baseline | None) -> None:
+        """The earlier baseline's file stays too, since tasks.json names it until the job is saved."""
         verdicts = (task.work.verdict for task in self._job.tasks if task.work)
-        used = {each.results for each in (self._job.standing, earlier, *verdicts) if each}
+        used = {each.results for each in (self._job.baseline, earlier, *verdicts) if each}
         for path in self._folder.glob("*.json"):
             if path.stem not in used:
                 self._journal.store.release(path)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+
+def _all_outcomes(by_check: _ByCheck) -> Outcomes:
+    return ratchet.merged(known.outcomes for known in by_check.values())
+
+
+def _encode(known: Known) -> dict[str, object]:
+    return {"wasRed": known.was_red, **{outcome: sorted(having(outcome, known.outcomes)) for outcome in OUTCOMES}}
 
 
 def _name_of(content: bytes) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from ..git.client import Git
 from ..git.repository import Repository, find_repository
 from ..git.trees import Trees
 from ..loop.wrappers import check_wrapper
-from ..report.announcements import check_line
 from ..state.job import Watcher
 from ..state.records import Check, CheckResult, Occasion
 from ..state.settings import Options
@@ -29,7 +28,7 @@ from ..text import one_line, some, unique
 from ..verify.claim import DECLARING_TRAILER, Claim
 from ..verify.detect import detect
 from ..verify.one_check import CheckRun
-from ..verify.ratchet import Known
+from ..verify.ratchet import Known, Tolerance
 from ..verify.results import failures, having
 from ..verify.run_checks import Checker
 from ..verify.verify import Checked, verify
@@ -79,20 +78,20 @@ def verify_branch(
     slots.mkdir(exist_ok=True)
     with holding(slots), executor_without_a_job(location, repository, options) as executor:
         files.remove_folder(slots / "logs")
-        checker = Checker(executor, options, folder, _Recorder(slots / "logs", watcher))
+        recorder = _Recorder(slots / "logs", watcher)
+        checker = Checker(executor, options, folder, recorder)
         git = Git(repository, executor, options.check_timeout)
         try:
-            return asyncio.run(_verify(work, declared, options, git, checker))
+            checked = asyncio.run(_verify(work, declared, options, git, checker))
         except Interrupted:
             raise KeyboardInterrupt from None
+    return _conclude(work, checked, recorder.remarks)
 
 
 def _work_since(base: str, repository: Repository) -> Work:
-    """What the base has gained since HEAD left it is no part of the work."""
-    named, head = (
-        repository.ask("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
-        for name in (base, "HEAD")
-    )
+    """Returns the commits since HEAD left the base. What the base has gained meanwhile is no part of the work."""
+    named = None if base.startswith("-") else repository.ask("rev-parse", "--quiet", "--verify", f"{base}^{{commit}}")
+    head = repository.ask("rev-parse", "--quiet", "--verify", "HEAD")
     if not (named and head):
         raise RalphError(
             "no_commit", f"git knows no commit {one_line(base if head else 'HEAD')}; in CI, fetch it first."
@@ -104,11 +103,10 @@ def _work_since(base: str, repository: Repository) -> Work:
     return Work(fork, head, paths=tuple(history.differing(repository, fork, head)))
 
 
-async def _verify(work: Work, declared: Sequence[str], options: Options, git: Git, checker: Checker) -> Verified:
+async def _verify(work: Work, declared: Sequence[str], options: Options, git: Git, checker: Checker) -> Checked:
     current_step.set(step := Step("verify"))
     processes.on_interrupt(lambda number: step.interrupt())
     recorder, folder = checker.recorder, slot_pool.folder_for_verify(git.root)
-    assert isinstance(recorder, _Recorder)
     trees = Trees(await git.configured(), is_ralphs=lambda path: False)
     rules = Rules(
         "verify", lambda path: False, "refs/ralph/verify", options.copy, KeptFiles(folder / "logs", lambda path: None)
@@ -124,10 +122,10 @@ async def _verify(work: Work, declared: Sequence[str], options: Options, git: Gi
     source = (await checkout.source())._replace(untracked=())
 
     async def load(slot: Slot, commit: str, is_warm: bool) -> list[Check]:
-        """Returns the checks of that commit."""
+        """Puts the commit into the slot, and returns its checks."""
         await slot.load(Work(commit, commit), owner, source, is_warm)
         await slot.copy_from(source)
-        setup = await checker.run_round("setup", [Check(options.setup_cmd)] if options.setup_cmd else [], slot)
+        setup = await checker.run_all("setup", [Check(options.setup_cmd)] if options.setup_cmd else [], slot)
         if problem := failures([run.result for run in setup]):
             raise RalphError("setup_failed", f"--setup-cmd {one_line(problem, 600)}")
         await slot.take_stock(Work(commit, commit))
@@ -138,14 +136,13 @@ async def _verify(work: Work, declared: Sequence[str], options: Options, git: Gi
         with slots.take("") as slot:
             recorder.say(f"The base, {work.base[:7]}", "heading")
             checks = await load(slot, work.base, await slots.is_warm(slot, work, owner))
-            before = await checker.run_round("baseline", checks, slot, lambda run: run.outcomes)
+            before = await checker.run_all("baseline", checks, slot, Tolerance(may_fail=lambda run: run.outcomes))
             recorder.say(f"HEAD, {work.commit[:7]}", "heading")
             claim = _claim(work, declared, before, await load(slot, work.commit, is_warm=True))
-            checked = await verify(claim, slot, checker, slots)
+            return await verify(claim, slot, checker, slots)
     finally:
         slots.put_away()
         slots.remove_unused()
-    return _conclude(work, checked, recorder.remarks)
 
 
 def _claim(work: Work, declared: Sequence[str], before: Sequence[CheckRun], checks_now: Sequence[Check]) -> Claim:
@@ -194,7 +191,7 @@ def _conclude(work: Work, checked: Checked, notices: Sequence[str]) -> Verified:
 
 
 class _Recorder:
-    """It keeps only the logs, until the next call."""
+    """Keeps only the logs of the checks, until the next call."""
 
     def __init__(self, folder: Path, watcher: Watcher) -> None:
         self._folder = folder
@@ -205,23 +202,14 @@ class _Recorder:
         if text not in self.remarks:
             self.remarks.append(text)
 
-    def begin_round(self) -> str:
+    def next_validation_id(self) -> str:
         return "checks"
 
-    def log(self, name: str) -> Log:
+    def open_log(self, name: str) -> Log:
         return Log(self._folder / f"{name}.log")
 
-    def log_of_spare(self, slot_number: int) -> Log:
-        return self.log("checks")
-
-    def show(self, occasion: Occasion, subject: str, run: CheckRun) -> None:
-        self.say(*check_line(occasion, "", run.check, run.result))
-
     def record(self, occasion: Occasion, results: Sequence[CheckResult], subject: str, name: str = "") -> None:
-        """The verdict has all that matters."""
-
-    def agents_at_work(self) -> Collection[str]:
-        return ()
+        """Records nothing, since the verdict has all that matters."""
 
     async def wait_for_launcher(self, fault: AgentError, strikes: int) -> None:
         raise RalphError("launcher_failed", fault.message)

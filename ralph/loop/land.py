@@ -106,7 +106,6 @@ class Lander:
         transitions.reopen_acceptance(job, is_mending=task.story.origin in ("gap", "follow_up", "repair"))
         task.flag(*verdict.flags)
         _note_changed_files(job, task, work)
-        _share_gained_checks(job, task)
         _add_follow_ups(job, task, result)
         task.work = job.landing = None
         self._journal.save()
@@ -144,13 +143,6 @@ def _note_changed_files(job: Job, task: Task, work: Work) -> None:
     if task.has_changed_files and task.story.parent_id:
         for parent in (other for other in job.tasks if other.id == task.story.parent_id):
             parent.has_changed_files = True
-
-
-def _share_gained_checks(job: Job, task: Task) -> None:
-    """The project's checks that this task brought or turned green hold for all later ones."""
-    detected = [check for check in (*job.detected_checks, *task.gained_checks) if check.detected_as]
-    job.detected_checks = tuple({check.detected_as: check for check in detected}.values())
-    task.gained_checks = ()
 
 
 def _add_follow_ups(job: Job, task: Task, result: WorkResult) -> None:

@@ -10,6 +10,7 @@ from ..errors import RalphError
 from ..text import one_line, some, unique
 from .records import (
     Acceptance,
+    Baseline,
     Check,
     Flag,
     Input,
@@ -18,7 +19,6 @@ from .records import (
     Note,
     Runner,
     RunRecord,
-    Standing,
     Tone,
     Usage,
     Wait,
@@ -69,7 +69,7 @@ class Job:
 
     file_checks: tuple[str, ...] = ()
     detected_checks: tuple[Check, ...] = ()  # and those of --test-cmd, once they have been tried
-    standing: Optional[Standing] = None
+    baseline: Optional[Baseline] = None
     has_unchecked_steering: bool = False  # a revert or a skip has changed the project since the tests last ran
     tests_to_repair: tuple[str, ...] = ()  # that this has turned red; the job is not completed while one is
     tests_broken_by_user: tuple[str, ...] = ()  # red since changes that are no task's

@@ -41,8 +41,15 @@ def _from_format_2(document: dict[str, Any]) -> None:
     _upgrade_options(document)
     _upgrade_commits(document)
     _upgrade_work(document)
+    _upgrade_checks(document)
     for holder in (document, *document["tasks"]):
         _upgrade_flags(holder)
+
+
+def _upgrade_checks(document: dict[str, Any]) -> None:
+    document["baseline"] = document.get("standing")
+    for task in document["tasks"]:
+        task["failedBefore"] = [*task.get("failedBefore", ()), *task.get("redBefore", ())]
 
 
 def _upgrade_options(document: dict[str, Any]) -> None:

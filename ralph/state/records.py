@@ -168,7 +168,7 @@ class CheckResult(NamedTuple):
     failed_tests: tuple[FailedTest, ...] = ()  # the first of those that count against it
 
 
-class Standing(NamedTuple):
+class Baseline(NamedTuple):
     """The last tree on which the shared checks ran: before the job, or for a task that then landed."""
 
     head: str  # the branch's commit then

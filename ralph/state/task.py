@@ -75,9 +75,7 @@ class Task:
     last_failure: str = ""
     setbacks: tuple[Setback, ...] = ()  # since it last landed
     findings: tuple[str, ...] = ()  # of the review that approved it
-    prechecked: bool = False  # its own checks have been tried before any work
-    failed_before: tuple[str, ...] = ()  # those of them that failed then
-    red_before: tuple[str, ...] = ()  # and the first of the tests that did
+    failed_before: tuple[str, ...] = ()  # its own checks that failed before any work, and the first of their tests
     # Project checks that its work brought or turned green, which become the job's when it lands.
     gained_checks: tuple[Check, ...] = ()
     awaits_follow_ups: bool = False

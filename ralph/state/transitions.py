@@ -147,7 +147,7 @@ def take_out(task: Task, reason: str) -> None:
     task.tick_is_stale = task.story.origin == "file"
     task.proof = task.owed_tests = task.user_checks = task.hints = task.flags = task.gone_tests = ()
     task.shown = task.evidence = ()
-    task.prechecked = task.awaits_follow_ups = False
+    task.awaits_follow_ups = False
 
 
 def hold_back(task: Task, reason: str) -> None:

@@ -106,8 +106,6 @@ def _updated(task: Task | None, story: Story, entry: Entry) -> Task:
 
 def _give_story(task: Task, story: Story) -> None:
     old, task.story = task.story, story
-    if old.own_checks != story.own_checks:
-        task.prechecked = False
     if old.acceptance_criteria != story.acceptance_criteria:
         task.evidence = ()  # it goes by their numbers
     if task.work and old.demands != story.demands:

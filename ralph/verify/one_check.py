@@ -48,6 +48,13 @@ class Place(NamedTuple):
     moved_from: str = ""  # in a slot: the folder whose path in a command stands for this one
     failed_builds: str = ""  # what they printed
 
+    def localized(self, command: str) -> str:
+        """Points a command that names the user's folder at this one, since it would not test the slot otherwise."""
+        here = str(self.folder)
+        if not self.moved_from or not re.fullmatch(r"(\w:)?[\w./-]+", slashed(here)):
+            return command
+        return relocated(command, spellings(self.moved_from, here))
+
 
 class CheckRun(NamedTuple):
     check: Check
@@ -55,7 +62,6 @@ class CheckRun(NamedTuple):
     tests: Results  # empty unless a test runner has reported
     is_cut_short: bool = False  # by a timeout or a signal
     no_report: str = ""  # why there are no results, where there should be
-    had_company: bool = False  # another check ran at the same time
     fault: AgentError | None = None  # the launcher's, so that there is no result
 
     @property
@@ -72,12 +78,12 @@ class CheckRun(NamedTuple):
 
     @property
     def is_red_otherwise(self) -> bool:
-        """Its tests pass, and yet it fails, as under a coverage limit."""
+        """Says whether the check fails although its tests pass, as under a coverage limit."""
         return self.is_per_test and not (self.exited_0 or self.ran_no_test or "failed" in self.outcomes.values())
 
     @property
     def can_be_enforced(self) -> bool:
-        """A red check can be, if it says which of its tests pass."""
+        """Even a red check can be enforced, if it says which of its tests pass."""
         return self.result.passed or (self.is_per_test and bool(self.outcomes))
 
     @property
@@ -94,7 +100,7 @@ class CheckRunner:
         self._refusals: set[tuple[str, str]] = set()  # the check, and the runner whose set-up it cannot bear
 
     async def run(self, check: Check, place: Place, log: Log, only: Sequence[str] = ()) -> CheckRun:
-        """`only` has the tests that are of interest. A runner that can select tests runs no others."""
+        """Runs the check. A test runner that can select tests runs `only` those, if any are given."""
         if check.kind == "file":
             exists = os.path.exists(place.folder / check.target)
             output = "" if exists else f"{check.target} does not exist"
@@ -113,11 +119,11 @@ class CheckRunner:
     ) -> CheckRun:
         log.write(files.to_bytes(f"$ {check.target}\n"))
         start, began = log.written, time.monotonic()
-        command = in_place(check.target, place)
-        recording = Invocation(command, place.folder, reports, only, lambda: log.lines(start), check.ratchet)
-        globs = [*self._report_globs, *(glob for runner in usable for glob in runner.report_globs(recording))]
+        command = place.localized(check.target)
+        invocation = Invocation(command, place.folder, reports, only, lambda: log.lines(start), check.ratchet)
+        globs = [*self._report_globs, *(glob for runner in usable for glob in runner.report_globs(invocation))]
         stale = junit.find_reports(globs, place.folder)
-        ended = await self._execute(recording, place, log, usable)
+        ended = await self._execute(invocation, place, log, usable)
         result = CheckResult(
             command=check.label,
             passed=ended.code == 0 and not ended.ended_for,
@@ -131,23 +137,23 @@ class CheckRunner:
         )
         fresh = [path for path, now in junit.find_reports(globs, place.folder).items() if now != stale.get(path)]
         try:
-            tests = _read(recording, usable, fresh, has_all_output=log.has_all(start))
+            tests = _read(invocation, usable, fresh, has_all_output=log.has_all(start))
         except UnusableReport as flaw:
             return run._replace(no_report=str(flaw))
         return run._replace(tests=tests, no_report=_why_no_report(run._replace(tests=tests), place.folder))
 
-    async def _execute(self, recording: Invocation, place: Place, log: Log, usable: Sequence[TestRunner]) -> Exit:
+    async def _execute(self, invocation: Invocation, place: Place, log: Log, usable: Sequence[TestRunner]) -> Exit:
         env = {**_ENVIRONMENT, **project_environment(place.folder, place.env)}
-        for name, value in dict.fromkeys(each for runner in usable for each in runner.environment(recording).items()):
+        for name, value in dict.fromkeys(each for runner in usable for each in runner.environment(invocation).items()):
             env[name] = f"{env.get(name, os.environ.get(name, ''))} {value}".lstrip()
-        arguments = [word for runner in usable for word in runner.arguments(recording)]
-        argv = shell.argv(self._shell, recording.command, arguments)
+        arguments = [word for runner in usable for word in runner.arguments(invocation)]
+        argv = shell.argv(self._shell, invocation.command, arguments)
 
         async def keep_tidy() -> None:
             while True:
                 await asyncio.sleep(_TIDY_SECONDS)
                 for runner in usable:
-                    runner.tidy(recording)
+                    runner.tidy(invocation)
 
         tidying = asyncio.create_task(keep_tidy())
         try:
@@ -169,40 +175,32 @@ class CheckRunner:
 
 
 def scratch_of_checks(executor: Executor) -> Path:
-    """The temporary folder that Ralph shares with them."""
+    """Returns the temporary folder that Ralph shares with checks."""
     folder = executor.scratch / "checks"
     folder.mkdir(exist_ok=True)
     return folder
 
 
 def _read(
-    recording: Invocation, usable: Sequence[TestRunner], reports: Sequence[Path], has_all_output: bool
+    invocation: Invocation, usable: Sequence[TestRunner], reports: Sequence[Path], has_all_output: bool
 ) -> Results:
-    """`reports` is the JUnit XML that the check has written in the project."""
+    """Collects the results of every runner. `reports` is the JUnit XML that the check has written in the project."""
     results = Results()
     for runner in (runner for runner in usable if not runner.reads_output):
-        runner.read(recording, results)
+        runner.read(invocation, results)
     for report in () if results.is_reported else reports:
         junit.read_report(report, results)
-    text, had_reports = expand_command(recording.folder, recording.command), results.is_reported
+    text, had_reports = expand_command(invocation.folder, invocation.command), results.is_reported
     for runner in (runner for runner in usable if runner.reads_output):
         if not had_reports or re.search(runner.call, text):  # a test may print what looks like another runner's output
-            runner.read(recording, results)
+            runner.read(invocation, results)
     if not had_reports and (not has_all_output or _FILTERS_OUTPUT.search(text)):
         results.is_whole = False
     return results
 
 
-def in_place(command: str, place: Place) -> str:
-    """A command that names the user's folder would test that one, and not the slot."""
-    here = str(place.folder)
-    if not place.moved_from or not re.fullmatch(r"(\w:)?[\w./-]+", slashed(here)):
-        return command
-    return relocated(command, spellings(place.moved_from, here))
-
-
 def _why_no_report(run: CheckRun, folder: Path) -> str:
-    """One that fails without a report most likely never got as far as its tests."""
+    """Returns why results are missing. A check that fails without any most likely never got as far as its tests."""
     if run.is_per_test or run.is_cut_short:
         return ""
     if run.tests.is_reported:

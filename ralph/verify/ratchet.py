@@ -11,11 +11,8 @@ from .one_check import CheckRun
 from .results import WHOLE_SUITE, Outcomes, Results, group_of, groups_of, having, is_broken, is_group, short_name
 
 _MOST_FAILURES_NAMED = 20
-# Among the tolerated tests, these say that the check's exit status is tolerated too, or that no red test explains it.
-_ANY_EXIT_STATUS, _ONLY_EXIT_0 = "(any exit status)", "(only exit status 0)"
 
-# Says which of a run's failing tests do not count, if its check has the ratchet.
-Tolerance = Callable[[CheckRun], Collection[str]]
+PickTests = Callable[[CheckRun], Collection[str]]
 
 
 class Known(NamedTuple):
@@ -25,31 +22,36 @@ class Known(NamedTuple):
     was_red: bool = False  # by its exit status, which a coverage limit or a linter in the same script decides too
 
 
-def nothing(run: CheckRun) -> Collection[str]:
-    return ()
+class Tolerance(NamedTuple):
+    """Says which failures do not count against a check that has the ratchet."""
+
+    before: Mapping[str, Known] = {}  # by the check's label; what was red then may stay red
+    may_fail: PickTests = lambda run: ()  # picks further tests, such as those that are written ahead of their code
+    must_pass: Collection[str] = ()  # tests that count in any case
 
 
-def tolerated(run: CheckRun, before: Mapping[str, Known]) -> set[str]:
-    outcomes, was_red = before.get(run.check.label, Known({}))
-    tests = old_failures(run.outcomes, outcomes)
-    if was_red:
-        return {*tests, _ANY_EXIT_STATUS}
-    # It exited 0 in spite of red tests, as Maven is told to. So any other status is for something else.
-    return {*tests, _ONLY_EXIT_0} if "failed" in outcomes.values() else tests
+STRICT = Tolerance()
 
 
-def judge(run: CheckRun, excused: Collection[str]) -> CheckRun:
-    """A failed test counts even if the check exits 0, as it does through a pipe."""
+def judge(run: CheckRun, tolerance: Tolerance, also_tolerated: Collection[str] = ()) -> CheckRun:
+    """Decides by its tests whether a run has passed. A failed test counts even if the check exits 0, as in a pipe."""
     if not run.tests.is_reported:
         return run
-    failing = having("failed", run.outcomes)
-    may_tolerate = run.check.ratchet and run.is_per_test
-    counted = [test for test in failing if not (may_tolerate and test in excused)]
-    is_exit_excused = may_tolerate and _ONLY_EXIT_0 not in excused and (bool(failing) or _ANY_EXIT_STATUS in excused)
+    counted = failing = having("failed", run.outcomes)
+    is_status_fine = run.exited_0
+    if run.check.ratchet and run.is_per_test:
+        known = tolerance.before.get(run.check.label, Known({}))
+        tolerated = old_failures(run.outcomes, known.outcomes).union(tolerance.may_fail(run))
+        tolerated = tolerated.difference(tolerance.must_pass).union(also_tolerated)
+        counted = [test for test in failing if test not in tolerated]
+        # If it exited 0 in spite of red tests, as Maven is told to, then any other status has another cause.
+        tests_explain_status = bool(failing) and "failed" not in known.outcomes.values()
+        is_status_fine = run.exited_0 or known.was_red or tests_explain_status
+
     passed, skipped = len(having("passed", run.outcomes)), len(having("skipped", run.outcomes))
     named = (FailedTest(test, run.tests.details.get(test, "")) for test in counted[:_MOST_FAILURES_NAMED])
     result = run.result._replace(
-        passed=not counted and (run.exited_0 or is_exit_excused),
+        passed=is_status_fine and not counted,
         tests=TestCounts(passed, len(failing), skipped, len(failing) - len(counted)),
         failed_tests=tuple(named),
     )
@@ -57,7 +59,7 @@ def judge(run: CheckRun, excused: Collection[str]) -> CheckRun:
 
 
 def old_failures(now: Outcomes, known: Outcomes) -> set[str]:
-    """The failing tests that were failing before, here or in another file."""
+    """Returns the failing tests that were failing before, here or in another file."""
     failing = having("failed", now)
     same = {test for test in failing if is_broken(test, known)}
     gone = [test for test in having("failed", known) if test not in now and not is_broken(test, now)]
@@ -83,7 +85,7 @@ def merged(runs: Iterable[Outcomes]) -> Outcomes:
 
 
 def no_longer_run(before: Outcomes, now: Outcomes) -> list[str]:
-    """Tests that are skipped or absent, though not because what holds them fails."""
+    """Returns the tests that are now skipped or absent, though not because their file or package fails."""
     loaded = groups_of(test for test, outcome in now.items() if outcome != "skipped")
     return [
         test
@@ -94,6 +96,7 @@ def no_longer_run(before: Outcomes, now: Outcomes) -> list[str]:
 
 
 def is_no_worse(now: Known, before: Known, owed: Collection[str]) -> bool:
+    """Says whether results that were judged against older ones would also pass against `before`."""
     failing = set(having("failed", now.outcomes))
     has_turned_red = now.was_red and not (failing or before.was_red)
     own_debt = [test for test in owed if before.outcomes.get(test) != "passed"]  # else another task has brought it
@@ -113,7 +116,7 @@ class Debt(NamedTuple):
 
 
 def debt(owed: Collection[str], before: Outcomes, now: Outcomes) -> Debt:
-    """What has become of owed tests. Those of an owed file that now loads are owed in its place."""
+    """Returns what has become of owed tests. The tests of an owed file that now loads are owed in its place."""
     arrived = [test for test in now if test not in before]
     gone = no_longer_run(dict.fromkeys(owed, "failed"), now)
     moved = moves([test for test in gone if test not in now], arrived)

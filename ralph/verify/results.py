@@ -38,7 +38,7 @@ class Results:
         self.is_whole = True  # False where only part of the output was seen, so that only failures mean anything
 
     def add(self, group: str, name: str, outcome: TestOutcome, detail: str = "") -> None:
-        """Of tests that share a name, a failure counts over a pass, and a pass over a skip."""
+        """Adds a test. If several share a name, a failure counts over a pass, and a pass over a skip."""
         test = (f"{group}::{name}" if name else group)[:_LONGEST_NAME]
         self.is_reported = True
         if self.outcomes.get(test, "skipped") == "skipped" or outcome == "failed":
@@ -67,7 +67,7 @@ def is_group(test: str) -> bool:
 
 
 def short_name(test: str) -> str:
-    """As it is written in its file: without its group, class, suite or parameters."""
+    """Returns the name as it is written in its file: without its group, class, suite or parameters."""
     name = re.sub(r"(?<=\w)\[.*\]$", "", test.partition("::")[2] or test, flags=re.DOTALL)
     return re.split(r"::| > ", name)[-1]
 
@@ -79,7 +79,7 @@ def function_name(test: str) -> str:
 
 
 def is_broken(test: str, outcomes: Outcomes) -> bool:
-    """Whether it failed, or could not run because what holds it did."""
+    """Says whether the test failed, or could not run because its file or package did."""
     if test in outcomes:
         return outcomes[test] == "failed"
     return "failed" in (outcomes.get(group_of(test)), outcomes.get(WHOLE_SUITE))
@@ -108,7 +108,7 @@ def failures(results: Sequence[CheckResult]) -> str:
 
 
 def _evidence(result: CheckResult, room: int) -> str:
-    """The tests that count come last. The output may be full of others, which were red before."""
+    """Returns why a check failed. The tests that count come last, since the output may be full of old red ones."""
     if not (result.tests and result.failed_tests):
         return result.output_tail[-room:] or "(no output)"
     details = "\n".join(f"{test.name}\n{test.detail}" for test in result.failed_tests[:5] if test.detail)

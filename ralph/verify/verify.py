@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..git.trees import is_regular_file
@@ -14,11 +15,11 @@ from ..text import one_line, some, unique
 from ..workspace.secrets import masked
 from ..workspace.slot_pool import SlotPool
 from ..workspace.workspace import Workspace, WorkTree
-from . import other_code, ratchet
+from . import ratchet
 from .claim import Claim, Objection, for_protected
 from .conventions import MANIFEST
 from .criteria import shown_criteria
-from .missing import missing_program
+from .environment import missing_program
 from .new_tests import find_proof
 from .old_tests import Findings, run_old_tests
 from .one_check import CheckRun
@@ -59,7 +60,7 @@ async def verify(claim: Claim, workspace: Workspace, checker: Checker, slots: Sl
         return checked
     claim, runs = claim._replace(work=checked.work), checked.runs
     if spare:
-        await other_code.refuse_servers(runs, spare, claim.work.commit)
+        await spare.refuse_servers(runs, claim.work.commit)
 
     # 2. The old tests hold on the new code, or the author has declared which do not.
     findings = await run_old_tests(claim, split, runs, spare) if spare else Findings()
@@ -107,9 +108,7 @@ async def _run_checks(
     if flaws := await _conflict_markers(split, workspace) + await _added_secrets(claim, split, workspace):
         return Checked(work, Verdict(work.commit, problem=checker.reject(flaws, claim.occasion, claim.subject)))
 
-    def tolerated(run: CheckRun) -> set[str]:
-        found = ratchet.tolerated(run, claim.before).union(_owed(claim, split, run))
-        return found.difference(claim.must_pass)
+    tolerance = ratchet.Tolerance(claim.before, partial(_owed, claim, split), claim.must_pass)
 
     async def red_without_the_work(run: CheckRun) -> set[str]:
         """Returns the tests that fail on the base too, which others may have changed since it was measured."""
@@ -118,8 +117,8 @@ async def _run_checks(
         base = await spare.run_on_base(run.check, work)
         return ratchet.old_failures(run.outcomes, base.outcomes).difference(claim.must_pass)
 
-    runs = await checker.run_round(
-        claim.occasion, claim.checks, workspace, tolerated, claim.subject, red_without_the_work
+    runs = await checker.run_all(
+        claim.occasion, claim.checks, workspace, tolerance, claim.subject, red_without_the_work
     )
     checked, violations, _ = await workspace.capture(work, by_checks=True)
     failed = [run for run in runs if run.check.enforced and not run.result.passed]
@@ -128,11 +127,11 @@ async def _run_checks(
         problem += f"\n\nThe checks see only what git can commit, so these were taken away: {some(work.left_out, 20)}."
     if violations and not problem:
         problem = checker.reject(for_protected(violations), claim.occasion, claim.subject)
-    missing = {
-        run.check.label: name
-        for run in failed
-        if (name := missing_program(run, workspace.folder, split.expand_before([run.check.target]).text))
-    }
+    missing = {}
+    for run in failed:
+        commands = split.expand_before([run.check.target]).text
+        if program := missing_program(run.result.output_tail, workspace.folder, commands):
+            missing[run.check.label] = program
     return Checked(checked, Verdict(checked.commit, problem=problem), runs, missing)
 
 
