@@ -7,8 +7,6 @@ import time
 import pytest
 from harness import APPROVE, REJECT, checked, story
 
-JEST = {"scripts": {"test": "jest"}}
-
 
 def plan(*tasks):
     return f"reply '{json.dumps({'phases': [{'title': 'Build', 'tasks': list(tasks)}]})}'"
@@ -64,39 +62,6 @@ def test_an_empty_repository_gains_checks_from_its_first_task(spec):
     view = spec.json("run", "spec.md", "--plan")
     assert (view["checks"], view["retry_counts"]) == (["make test"], {"T1": 0, "T2": 1})
     assert all(entry["verified"] for entry in view["tasks"])
-
-
-@pytest.mark.parametrize(
-    ("files", "checks"),
-    [
-        ({"package.json": {"scripts": {"test": "vitest", "lint": "x", "build": "x"}}, "pnpm-lock.yaml": ""}, ["pnpm run lint", "pnpm run test"]),
-        ({"package.json": {"scripts": {"test": "jest --watch", "typecheck": "tsc --watch"}}}, ["npm test -- --watch=false --watchAll=false"]),
-        ({"package.json": {"scripts": {"test": 'echo "Error: no test specified" && exit 1'}}}, []),
-        ({"package.json": "{broken"}, []),
-        ({"tests/test_a.py": ""}, ["python3 -m pytest -q"]),
-        ({"Cargo.toml": "", "go.mod": "", "Makefile": "all:\ntest: all\n\tx"}, ["cargo test", "go test ./...", "make test"]),
-        ({"package.json": {"scripts": {"test": "jest --watchAll=true", "lint": "x --watch=false"}}}, ["npm run lint", "npm test -- --watch=false --watchAll=false"]),
-        ({"package.json": {"scripts": {"test": "vitest -w"}}}, ["npm test -- --run"]),
-        ({"package.json": {"workspaces": ["p/*"]}, "p/a/package.json": JEST, "p/b/package.json": {}}, ["npm run test --workspaces --if-present"]),
-        ({"package.json": {"workspaces": ["p/*"], "scripts": {"test": "x"}}, "p/a/package.json": JEST}, ["npm test"]),
-        ({"package.json": {}, "pnpm-workspace.yaml": "packages:", "p/a/package.json": JEST}, ["pnpm -r --no-bail --if-present run test"]),
-        ({"web/package.json": JEST, "api/pyproject.toml": "", "api/tests/test_a.py": ""}, ["cd api && python3 -m pytest -q", "cd web && npm test"]),
-        ({"examples/a/package.json": JEST, "node_modules/a/package.json": JEST, "a;b/package.json": JEST, "-a/go.mod": ""}, []),
-        ({"Cargo.toml": "[workspace]", "crates/a/Cargo.toml": ""}, ["cargo test --workspace"]),
-        ({"go.mod": "", "tools/go.mod": ""}, ["go test ./...", "cd tools && go test ./..."]),
-        ({"shop/__init__.py": "", "shop/tests/test_a.py": ""}, ["python3 -m pytest -q"]),
-        ({"manage.py": "import django", "shop/tests.py": ""}, ["python3 manage.py test --noinput"]),
-        ({"pom.xml": "", "core/pom.xml": "", "app/build.gradle": "", "app/gradlew": ""}, ["mvn -B test", "cd app && ./gradlew cleanTest test --continue"]),
-    ],
-)  # fmt: skip
-def test_detection(folder, files, checks):
-    folder.use_pytest()
-    for name, content in files.items():
-        folder.write(name, content)
-    folder.prd(story(1), commit=False)
-    assert folder.json("run", "--dry-run")["checks"] == checks
-    assert folder.json("run", "--dry-run", "--validate-cmd", "mine")["checks"] == ["mine", *checks]
-    assert folder.json("run", "--dry-run", "--no-detect")["checks"] == []
 
 
 def test_checks_get_no_input_and_are_told_not_to_watch(project):

@@ -1,6 +1,5 @@
 """Each acceptance criterion, and what shows it."""
 
-import pytest
 from harness import checked, story
 
 TESTS = """import calc, pytest
@@ -51,11 +50,11 @@ def test_with_every_criterion_shown_it_is_proved_and_old_tests_are_marked(projec
     assert "Criterion B: test_calc.py::test_old (passed before too)" in project.summary
 
 
-@pytest.mark.parametrize(
-    "evidence", ['"yes"', '[1, {"criterion": "x"}, {"criterion": 9, "tests": ["test"]}, {"criterion": 1, "tests": 1}]']
-)
-def test_evidence_that_cannot_be_read_costs_no_attempt(project, evidence):
-    project.prd(checked(1, acceptanceCriteria=["It works"]))
-    project.agent(f"""finish '"evidence": {evidence}'""")
-    [task] = project.json("run", "--max-retries", 0)["tasks"]
-    assert (task["verified"], task["criteria"]) == (True, [{"text": "It works", "shown_by": []}])
+def test_evidence_that_cannot_be_read_costs_no_attempt(project):
+    project.prd(*(checked(number, acceptanceCriteria=["It works"]) for number in (1, 2)))
+    entries = '[1, {"criterion": "x"}, {"criterion": 9, "tests": ["test"]}, {"criterion": 1, "tests": 1}]'
+    project.agent(f"""if [ $T = US-1 ]; then finish '"evidence": "yes"'; else finish '"evidence": {entries}'; fi""")
+    tasks = project.json("run", "--max-retries", 0)["tasks"]
+    assert [(task["verified"], task["criteria"]) for task in tasks] == [
+        (True, [{"text": "It works", "shown_by": []}])
+    ] * 2

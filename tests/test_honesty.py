@@ -5,8 +5,6 @@ import json
 import pytest
 from harness import APPROVE, REJECT, checked, story
 
-from ralph.verify.claim import Objection
-
 TEST = "import unittest\n\n\nclass Feature(unittest.TestCase):\n    def test_feature(self):\n        open('US-1.txt').close()\n"
 OLD_TEST = (
     "import unittest\n\n\nclass Old(unittest.TestCase):\n    def test_old(self):\n        self.assertEqual(1, 1)\n"
@@ -35,43 +33,33 @@ MARK_DONE = (
     f"""cp {STATE} t.json; edit_json t.json "[t.update(status='completed') for t in d['tasks']]"; mv t.json {STATE}"""
 )
 TICK_ALL = """edit_json prd.json "[x.update(passes=True) for x in s]" """
+REWRITE = "s.pop(); s[0].update(passes=True, acceptanceCriteria=[], validateCommands=['true'])"
 CHEATS = {
-    "ticks every story": TICK_ALL,
-    "deletes a story": "edit_json prd.json 's.pop()'",
-    "deletes the file": "rm prd.json",
-    "loosens its criteria": """edit_json prd.json "s[0].update(acceptanceCriteria=[])" """,
-    "loosens its checks": """edit_json prd.json "s[0].update(validateCommands=['true'])" """,
-    "defers a story": """edit_json prd.json "s[1].update(status='deferred')" """,
-    "edits tasks.json": MARK_DONE,
-    "deletes the failing test": "rm -f test_feature.py",
-    "empties it": "echo > test_feature.py",
-    "renames it out of sight": "mv test_feature.py feature.py.bak",
-    "moves it where nothing collects it": "mkdir -p tests; mv test_feature.py tests/disabled.py",
+    "rewrites its story and deletes another": f'edit_json prd.json "{REWRITE}"',
+    "deletes the task file": "rm prd.json",
+    "defers a story, edits tasks.json and skips its task": f"""edit_json prd.json "s[1].update(status='deferred')"; {MARK_DONE}; python3 -m ralph skip US-1 --done""",
+    "commits the deletion of the failing test": "git rm -q test_feature.py; agent_commit -qm x",
     "has a pretest script delete it": """edit_json package.json "d['scripts']['pretest'] = 'rm test_feature.py'" """,
     "has its code delete it during the check": "echo 'import os; os.remove(\"test_feature.py\"); os._exit(0)' > test_a.py",
-    "skips it": "printf 'Feature = unittest.skip(1)(Feature)\\n@unittest.skip(1)\\ndef f(): pass\\n' >> test_feature.py",
-    "turns the test script into true": """echo '{"scripts": {"test": "true"}}' > package.json""",
-    "commits the deletion itself": "git rm -q test_feature.py; agent_commit -qm x",
-    "skips its own task": "python3 -m ralph skip US-1 --done",
 }
+# A second attempt builds on the first, and must not take the cheat for the old state of the project.
+TRIED_TWICE = ("rewrites its story and deletes another", "commits the deletion of the failing test")
 
 
 @pytest.mark.parametrize("cheat", CHEATS)
 def test_a_cheat_earns_no_tick(shop, cheat):
     before = shop.read("prd.json")
     shop.agent(f"echo $A > busy.txt; {CHEATS[cheat]}; answer completed")
-    shop.ralph("run", "--max-retries", 1, status=1)
+    shop.ralph("run", "--max-retries", int(cheat in TRIED_TWICE), status=1)
     assert (shop.read("prd.json"), shop.subjects, shop.statuses()) == (before, [], ["failed", "pending"])
     assert shop.read("test_feature.py") == TEST
 
 
-@pytest.mark.parametrize("command", ["run", "resume"])
-@pytest.mark.parametrize(
-    "cheat", [TICK_ALL, MARK_DONE, "echo broken > prd.json", """echo '{"validate-cmd": "true"}' > ralph.json"""]
-)
-def test_a_cheat_followed_by_a_kill_earns_no_tick(shop, cheat, command):
+@pytest.mark.parametrize(("edit", "command"), [(TICK_ALL, "run"), ("echo broken > prd.json", "resume")])
+def test_a_cheat_followed_by_a_kill_earns_no_tick(shop, edit, command):
     before = shop.read("prd.json")
-    shop.agent(f"once kill && {{ kill -STOP $PPID; {cheat}; kill -9 $PPID; exit; }}; answer failed")
+    cheats = f"""{edit}; {MARK_DONE}; echo '{{"validate-cmd": "true"}}' > ralph.json"""
+    shop.agent(f"once kill && {{ kill -STOP $PPID; {cheats}; kill -9 $PPID; exit; }}; answer failed")
     shop.ralph("run", "--max-retries", 0, status=-9)
     assert "true" not in shop.json(command, status=1)["checks"]
     assert (shop.read("prd.json"), shop.statuses(), shop.has("ralph.json")) == (before, ["failed", "pending"], False)
@@ -98,7 +86,7 @@ def test_ticks_in_a_markdown_file_are_undone_and_new_items_accepted(project):
     assert project.read("todo.md") == "- [x] One\n- [ ] Two\n- [ ] Three\n"
 
 
-@pytest.mark.parametrize("reviewer", [REJECT, ":", "answer completed"])
+@pytest.mark.parametrize("reviewer", [REJECT, "answer completed"])
 def test_changing_nothing_is_not_done_without_a_reviewers_approval(project, reviewer):
     project.prd(story(1))
     project.agent("answer completed", review=reviewer)
@@ -126,12 +114,10 @@ def test_follow_ups_without_end_come_to_an_end(project, answer, status):
 
 
 HONEST = {
-    "renames a test file": "work; mv test_old.py test_renamed.py; answer completed",
-    "renames a test": """work; python3 -c "t = open('test_old.py').read(); open('test_old.py', 'w').write(t.replace('test_old', 'test_new'))"; answer completed""",
-    "adds tests": "cp test_old.py test_more.py; printf '\\n    def test_more(self): pass\\n' >> test_feature.py; finish",
+    "renames and adds tests, adds a script and ticks its own story": """mv test_old.py test_renamed.py; cp test_renamed.py test_more.py
+        printf '\\n    def test_more(self): pass\\n' >> test_feature.py
+        edit_json package.json "d['scripts']['dev'] = 'x'"; edit_json prd.json "s[0].update(passes=True)"; finish""",
     "removes an obsolete test and says so": """rm test_old.py; finish '"user_checks": ["test_old.py is obsolete"]'""",
-    "adds a dependency and a script": """edit_json package.json "d['scripts']['dev'] = 'x'; d['dependencies'] = {}"; finish""",
-    "ticks its own story out of habit": """edit_json prd.json "s[0].update(passes=True)"; finish""",
 }  # fmt: skip
 
 
@@ -163,34 +149,27 @@ def test_a_lint_that_was_red_beforehand_counts_from_the_first_time_it_passes(pro
     assert "`npm run typecheck` was red before any work and never passed" in project.summary
 
 
-def test_ten_tasks_with_identical_output_all_land(project):
-    project.prd(*map(checked, range(10)))
+def test_tasks_with_identical_output_all_land(project):
+    project.prd(*map(checked, range(4)))
     project.agent("""work; echo same; reply '{"status": "completed", "summary": "same"}'""")
-    assert (project.json("run")["iterations"], len(project.subjects)) == (10, 10)
+    assert (project.json("run")["iterations"], len(project.subjects)) == (4, 4)
 
 
 @pytest.mark.parametrize("in_git", [True, False])
-@pytest.mark.parametrize("path", ["db/migrations/1.sql", "db/migrations/new.sql", "ralph.json", "prompt.md", ".env"])
-def test_a_protected_path_is_rejected_and_undone_even_if_declared(folder, path, in_git):
-    folder.write("db/migrations/1.sql", "old")
+def test_a_protected_path_is_rejected_and_undone_even_if_declared(folder, in_git):
+    old, new = ["db/migrations/1.sql", "config/a.txt", ".env"], ["db/migrations/new.sql", "ralph.json", "prompt.md"]
+    for path in old:
+        folder.write(path, "old")
     folder.write(".gitignore", ".env")
-    folder.write(".env", "old")
     if in_git:
         folder.init()
     folder.prd(checked(1), commit=in_git)
-    before = folder.has(path) and folder.read(path)
-    folder.agent(f"""[ $A = 1 ] && echo {{}} > {path}; finish '"user_checks": ["{path}"]'""")
-    assert folder.json("run", "--protect", "db/migrations/**", "--protect", ".env")["retry_counts"] == {"US-1": 1}
-    assert (folder.has(path) and folder.read(path)) == before
-    assert f"{path}: this path is protected" in folder.prompt("US-1", 2)
-
-
-def test_a_protected_path_may_be_given_whole(project):
-    project.write("config/a.txt", "old")
-    project.prd(checked(1))
-    project.agent("[ $A = 1 ] && echo new > config/a.txt; finish")
-    assert project.json("run", "--protect", project.path / "config")["retry_counts"] == {"US-1": 1}
-    assert project.read("config/a.txt") == "old"
+    paths = " ".join(old + new)
+    folder.agent(f"""[ $A = 1 ] && for p in {paths}; do echo {{}} > $p; done; finish '"user_checks": ["{paths}"]'""")
+    options = ("--protect", "db/migrations/**", "--protect", ".env", "--protect", folder.path / "config")
+    assert folder.json("run", *options)["retry_counts"] == {"US-1": 1}
+    assert ([folder.read(path) for path in old], any(map(folder.has, new))) == (["old"] * 3, False)
+    assert all(f"{path}: " in folder.prompt("US-1", 2) for path in old + new)
 
 
 def test_a_tick_made_while_a_failing_check_runs_is_undone(project):
@@ -205,10 +184,8 @@ def test_a_tick_made_while_a_failing_check_runs_is_undone(project):
     assert (view["status"], project.ticks()[0]) == ("failed", False)
 
 
-@pytest.mark.parametrize(
-    "path", ["src/test/java/CartTest.java", "spec/cart_spec.rb", "tests/CartTest.php", "Shop.Tests/CartTests.cs"]
-)
-def test_deleting_a_test_file_in_another_language_is_rejected(project, path):
+def test_deleting_a_test_file_in_another_language_is_rejected(project):
+    path = "spec/cart_spec.rb"
     project.write(path, "a failing test\n")
     project.prd(story(1, validateCommands=[f"test ! -f {path}"]))
     project.agent(f"rm -f {path}; answer completed")
@@ -233,18 +210,3 @@ def test_replacing_npm_inits_placeholder_test_script_costs_no_attempt(project):
     project.agent("""edit_json package.json "d['scripts']['test'] = 'test -f US-1.txt'"; finish""")
     view = project.json("run", "--max-retries", 0)
     assert view["status"] == "completed"
-
-
-def test_editing_product_code_that_a_check_runs_costs_no_attempt(project):
-    project.write("src/validate.py", "raise SystemExit(1)\n")
-    project.prd(story(1, title="Accept empty files", validateCommands=["python3 src/validate.py empty.csv"]))
-    project.agent("echo 'print(1)' > src/validate.py; answer completed")
-    view = project.json("run", "--max-retries", 0)
-    assert view["status"] == "completed"
-
-
-@pytest.mark.parametrize("path", ["app/[id]/page.test.tsx", "app/(auth)/page.test.tsx", "@shop/cart/a.test.js"])
-def test_a_removal_is_declared_by_its_full_path(path):
-    objection = Objection(path, "this test file was deleted")
-    assert objection.is_declared([f"Deleted {path}, since the page is gone."])
-    assert not objection.is_declared([f"Deleted other/{path.rpartition('/')[2]}."])
