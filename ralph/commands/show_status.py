@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import RalphError
 from ..git import users_commits
 from ..git.repository import find_repository
-from ..report import needs, summary
+from ..report import summary
 from ..report.views import View
 from ..state import transitions
 from ..state.folder import JobFolder, current_job_id, job_folders
@@ -60,7 +60,7 @@ def result(location: Location) -> dict[str, Any]:
         "job_id": job.id,
         "status": job.status,
         "final_summary": summary.final_summary(job),
-        "user_checks": needs.as_document(job),
+        "user_checks": summary.user_checks(job),
         "latest_run_record": files.read_json(answer.with_name("run-record.json")),
         "latest_agent_result": agent_result if isinstance(agent_result, dict) else None,
         "latest_validation": next(filter(None, validations), None),

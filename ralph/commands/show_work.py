@@ -52,7 +52,7 @@ def write_html(location: Location, target: str) -> str:
     room = min(_MOST_DIFF_CHARACTERS_A_TASK, _MOST_DIFF_CHARACTERS_A_PAGE // max(len(worked), 1))
     evidence = html.Evidence(
         runs=[run for run in runs if run],
-        validations={each.id: each for each in validations if each},
+        validations=sorted(filter(None, validations), key=lambda each: (len(each.id), each.id)),
         diffs={task.id: _diffs_of(job, task, repository, room) for task in worked},
     )
     files.write(path, html.report(job, evidence))

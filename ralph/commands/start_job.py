@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from ..errors import RalphError
 from ..git.repository import Repository, find_repository
+from ..report.documents import write_reports
 from ..report.views import View
-from ..report.write import write_reports
 from ..state import transitions
 from ..state.folder import TASK_FILE_COPY, JobFolder
 from ..state.job import Job

@@ -10,8 +10,8 @@ from ..errors import RalphError
 from ..git.repository import find_repository
 from ..loop import steering
 from ..loop.job_lock import LockedJob, end_leftovers, locking_work_tree
+from ..report.documents import write_reports
 from ..report.views import View
-from ..report.write import write_reports
 from ..state.folder import JobFolder, new_request_id
 from ..state.job import Job
 from ..state.records import Request, Runner, Tone

@@ -13,6 +13,7 @@ from typing import Callable
 from ..git import history
 from ..git.repository import Repository
 from ..report import summary
+from ..report.details import criteria_of, proof_of
 from ..state.job import Job
 from ..state.task import Task
 from ..system.paths import folders_above, slashed
@@ -71,7 +72,7 @@ def _details(task: Task) -> list[str]:
     if not task.commits_in_effect:
         return []
     details = [task.summary] if task.summary else []
-    details += [*summary.criteria_of(task), *([summary.proof_of(task)] if task.verified else [])]
+    details += [*criteria_of(task), *([proof_of(task)] if task.verified else [])]
     if task.gone_tests:
         details.append(f"Tests that are gone: {some(task.gone_tests)}.")
     details += [f"To check: {text}" for text in task.user_checks[:10]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..checks.job_checks import Checks
 from ..errors import JobBlocked
 from ..git.commit import Passed, Refused
-from ..report.summary import commit_label, done_as
+from ..report.details import commit_label, done_as
 from ..state import transitions
 from ..state.job import Job
 from ..state.journal import Journal

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from ..report.summary import restore_command
+from ..report.details import restore_command
 from ..state.journal import Journal
 from ..state.task import Task
 from ..text import some

@@ -15,7 +15,7 @@ from ..errors import Interrupted, RalphError, stopped_by
 from ..git import users_commits
 from ..git.repository import index_lock_path
 from ..report import announcements, documents
-from ..report.write import write_reports
+from ..report.documents import write_reports
 from ..state import schedule, transitions
 from ..state.control import Control
 from ..state.folder import job_folders

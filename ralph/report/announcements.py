@@ -11,7 +11,7 @@ from ..state.records import Check, CheckResult, Occasion, Tone
 from ..state.settings import Call, Options
 from ..state.task import Task
 from ..text import count, dollars, duration, epoch_of, one_line, some, unique
-from .summary import test_figures
+from .details import test_figures
 
 
 def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
@@ -19,6 +19,7 @@ def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
 
 
 def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
+    """Says what the job is about to do. `detected` are the checks that Ralph has found in the project."""
     unchecked = "none yet, so tasks will be unverified; add --validate-cmd" if job.tasks else "those of the plan"
     rows = {
         "agent": f"{job.agent}; retries go to {job.options.escalate}" if job.options.escalate else job.agent,
@@ -84,6 +85,7 @@ def _limits(options: Options, call: Call) -> Iterator[str]:
 
 
 def preview(job: Job, call: Call, detected: Iterable[str], agent_command: str) -> str:
+    """Returns what --dry-run prints."""
     lines = [introduction(job, call, detected), ""]
     upcoming = schedule.next_task(job)
     phase_id = job.phases[0].id if len(job.phases) == 1 else ""
@@ -115,16 +117,15 @@ def _order_remarks(task: Task) -> str:
 
 
 def warnings(job: Job) -> Iterator[str]:
+    """Names options and files that will not have the effect that the user probably expects."""
     options = job.options
     if options.parallel > 1 and _has_one_task_a_wave(job):
         yield (
             "Nothing can run side by side: the file states no dependencies, so each task waits for the earlier ones. "
             "Add dependsOn, give tasks the same priority, or mark neighbours [P]."
         )
-    if (
-        options.agent_cmd
-        and "custom-command" not in f"{job.agent} {options.review} {options.escalate} {options.accept}"
-    ):
+    agents = f"{job.agent} {options.review} {options.escalate} {options.accept}"
+    if options.agent_cmd and "custom-command" not in agents:
         yield "--agent-cmd is not used, because --agent does not name custom-command."
     if options.sandbox_allow and not options.sandbox:
         yield "--sandbox-allow does nothing without --sandbox: agents and checks are not confined."
@@ -158,14 +159,16 @@ def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tup
         return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
     if occasion == "baseline" and check.ratchet and result.exit_code and result.tests and result.tests.passed:
         return "is red before any work, so tasks are held to the tests that pass", "notice"
-    if result.passed and result.tests and not (result.tests.passed or result.tests.failed):
-        return "ran no test", "notice"
-    if result.passed:
-        return "passed", "good"
+    if not result.passed:
+        excuse = _why_a_failure_does_not_count(occasion, check, result)
+        return (excuse, "notice") if excuse else ("FAILED", "bad")
+    ran_no_test = result.tests and not (result.tests.passed or result.tests.failed)
+    return ("ran no test", "notice") if ran_no_test else ("passed", "good")
+
+
+def _why_a_failure_does_not_count(occasion: Occasion, check: Check, result: CheckResult) -> str:
     if occasion == "baseline" and not check.ratchet:
-        return "is red before any work, and must pass; --test-cmd would tolerate old failures", "notice"
+        return "is red before any work, and must pass; --test-cmd would tolerate old failures"
     if occasion == "baseline" or not result.enforced:
-        return "was red before any work, so it counts only once it has passed", "notice"
-    if occasion == "queued":
-        return "did not pass, which may be other work's doing", "notice"
-    return "FAILED", "bad"
+        return "was red before any work, so it counts only once it has passed"
+    return "did not pass, which may be other work's doing" if occasion == "queued" else ""

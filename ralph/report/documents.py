@@ -1,10 +1,22 @@
-"""spec.md and plan.md."""
+"""The Markdown files of a job folder."""
 
 from __future__ import annotations
 
 from ..state.job import Job
+from ..state.store import Store
 from ..state.task import Task
 from ..text import one_line, printable
+from . import summary
+
+
+def write_reports(store: Store, job: Job) -> None:
+    """Writes them all and then saves the job, so whoever sees the new status finds the summary that goes with it."""
+    folder = store.folder.path
+    store.hold(folder / "spec.md", spec(job))
+    store.hold(folder / "plan.md", plan(job))
+    store.hold(folder / "final-summary.md", summary.final_summary(job))
+    store.hold(folder / "user-checks.md", summary.user_checks(job))
+    store.save(job)
 
 
 def spec(job: Job) -> str:
@@ -15,12 +27,8 @@ def spec(job: Job) -> str:
 
 
 def plan(job: Job) -> str:
-    lines = [
-        f"# Plan: {one_line(job.title)}",
-        "",
-        "Ralph rewrites this file, so edits to it have no effect. Use `ralph edit`.",
-        "",
-    ]
+    warning = "Ralph rewrites this file, so edits to it have no effect. Use `ralph edit`."
+    lines = [f"# Plan: {one_line(job.title)}", "", warning, ""]
     for heading, checks in (("After every task", job.shared_checks), ("At the end", job.final_checks)):
         if checks:
             lines += [f"{heading}:", *(f"- `{check.label}`" for check in checks), ""]

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 from string import Template
 from typing import NamedTuple
 
@@ -14,180 +17,235 @@ from ..state.task import Task
 from ..state.work import Diff, FileDiff
 from ..system.host import programs
 from ..system.install import asset
-from ..text import count, duration, one_line
-from . import needs, summary
-from .markup import Markup, badge, bullets, folded, join, prose, tag
-from .needs import Need
-from .timeline import timeline
+from ..text import count, duration, epoch_of, one_line, printable
+from . import details, summary
 
 _MOST_FILES_A_DIFF = 200
 _MOST_OUTPUT_CHARACTERS_A_PAGE = 2_000_000
-# A browser lays out only what is open, so a long page starts with its diffs folded.
-_MOST_OPEN_LINES_A_TASK = 200
+# A browser lays out only what is open, so long diffs, and all diffs of a long job, start folded.
+_MOST_LINES_OF_AN_OPEN_DIFF = 200
 _MOST_TASKS_WITH_OPEN_DIFFS = 30
 _STAGES = {"baseline": "before the job", "before": "before the task", "queued": "in the queue", "gate": "at a gate"}
+# The timeline's colours are named after the page's style classes.
+_LEGEND = {"verified": "agent run", "failed": "run that fell short", "check": "checks", "wait": "wait"}
+# A pause, as between the night and a redo in the morning, takes at most this share of the time worked.
+_LONGEST_PAUSE = 0.05
 
 
 class Evidence(NamedTuple):
+    """What the page shows beyond the job's own state."""
+
     runs: Sequence[RunRecord]
-    validations: Mapping[str, Validation]
+    validations: Sequence[Validation]
     diffs: Mapping[str, Sequence[Diff]]  # by task id
 
 
 def report(job: Job, evidence: Evidence) -> str:
-    return Template(asset("report.html")).substitute(
-        title=join([one_line(job.title)]), body=_Page(job, evidence).body()
+    anchors = {task.id: f"task-{number}" for number, task in enumerate(job.tasks, 1)}
+    links = {name: _tag("a", name, href=f"#{anchor}") for name, anchor in anchors.items()}
+    checks, waiting_for = _checks_by_task(evidence.validations), schedule.waiting_for(job)
+    parts = [_opening(job), _tag("h2", "What needs you"), _to_check(job, links)]
+    for verdict, tasks in summary.by_verdict(job).items():
+        parts.append(_tag("h2", f"{verdict.capitalize()} ({len(tasks)})"))
+        for task in tasks:
+            article = _task(job, task, waiting_for, evidence.diffs.get(task.id, ()), checks[task.id])
+            parts.append(_tag("article", article, id=anchors[task.id]))
+    for heading, lines in summary.closing_lists(job).items():
+        if lines:
+            parts += [_tag("h2", heading), _bullets(lines)]
+    if checks[None]:
+        parts += [_tag("h2", "The job's own checks"), _tag("article", *checks[None])]
+    parts += [_tag("h2", "Timeline"), _timeline(_bars(job, evidence), links)]
+    return Template(asset("report.html")).substitute(title=_join([one_line(job.title)]), body=_join(parts))
+
+
+def _opening(job: Job) -> _Markup:
+    alarm, acceptance = summary.alarm(job), summary.acceptance(job)
+    return _tag(
+        "header",
+        _tag("h1", one_line(job.title)),
+        _tag("p", alarm, kind="outcome failed") if alarm else "",
+        _tag("p", summary.outcome(job), kind=f"outcome {job.status}"),
+        _tag("p", _prose(acceptance)) if acceptance else "",
+        _tag("p", f"{summary.totals(job)} {job.id}", kind="quiet"),
     )
 
 
-class _Page:
-    def __init__(self, job: Job, evidence: Evidence) -> None:
-        self._job = job
-        self._evidence = evidence
-        self._anchors = {task.id: f"task-{number}" for number, task in enumerate(job.tasks, 1)}
-        self._links = {name: tag("a", name, href=f"#{anchor}") for name, anchor in self._anchors.items()}
-        self._waiting_for = schedule.waiting_for(job)
-        checks = sum(len(each.checks) for each in evidence.validations.values())
-        self._room_for_output = max(_MOST_OUTPUT_CHARACTERS_A_PAGE // max(checks, 1), 200)
+def _to_check(job: Job, links: Mapping[str, str]) -> _Markup:
+    items = [why] if (why := summary.why_stopped(job)) else []
+    for text, task_ids in summary.to_check(job).items():
+        first_line, _, rest = text.partition("\n")
+        tasks = [_join([links[name], " "]) for name in task_ids]
+        items.append(_join([*tasks, _prose(first_line), _tag("pre", rest) if rest else ""]))
+    steps = [_join([f"{label}: ", _tag("code", command)]) for label, command in summary.next_steps(job)]
+    next_steps = [_tag("h3", "Next"), _bullets(steps)] if steps else []
+    return _tag("section", _bullets(items) or _tag("p", "Nothing."), *next_steps, kind="needs")
 
-    def body(self) -> Markup:
-        job, validations = self._job, self._evidence.validations
-        of_the_job = [validations[name] for name in sorted(validations) if not validations[name].task_id]
-        parts = [
-            tag("h1", one_line(job.title)),
-            tag("p", summary.alarm(job), kind="outcome failed") if summary.alarm(job) else "",
-            tag("p", summary.outcome(job), kind=f"outcome {job.status}"),
-            tag("p", prose(summary.acceptance(job))) if summary.acceptance(job) else "",
-            tag("p", f"{summary.totals(job)} {job.id}", kind="quiet"),
-            tag("h2", "What needs you"),
-            self._needs(),
-        ]
-        for verdict, tasks in summary.by_verdict(job).items():
-            parts += [tag("h2", f"{verdict.capitalize()} ({len(tasks)})"), *map(self._task, tasks)]
-        lists = {
-            "The planner assumed": job.assumptions,
-            "Also note": [*summary.job_remarks(job), *self._old_red_tests()],
-            "Cost by model": summary.spending_by_model(job),
-        }
-        parts += [join([tag("h2", heading), bullets(lines)]) for heading, lines in lists.items() if lines]
-        if of_the_job:
-            parts += [tag("h2", "The job's own checks"), tag("article", *self._checks(of_the_job))]
-        return join(
-            [*parts, tag("h2", "Timeline"), timeline(job, self._evidence.runs, validations.values(), self._links)]
-        )
 
-    def _needs(self) -> Markup:
-        job = self._job
-        stopped = [Need([], why)] if (why := summary.why_stopped(job)) else []
-        items = []
-        for task_ids, text in (*stopped, *needs.of_job(job)):
-            first_line, _, rest = text.partition("\n")
-            links = [part for name in task_ids for part in (self._links[name], " ")]
-            items.append(join([*links, prose(first_line), tag("pre", rest) if rest else ""]))
-        steps = [join([f"{label}: ", tag("code", command)]) for label, command in summary.next_steps(job)]
-        next_steps = [tag("h3", "Next"), bullets(steps)] if steps else []
-        return tag("section", bullets(items) or tag("p", "Nothing."), *next_steps, kind="needs")
-
-    def _old_red_tests(self) -> list[str]:
-        validations = self._evidence.validations
-        first = min((name for name in validations if validations[name].stage == "baseline"), default="")
-        counted = ((check, check.tests) for check in validations[first].checks if check.passed) if first else ()
-        return [
-            f"`{one_line(check.command)}` had {count(tests.failed, 'red test')} before the job, held against no task."
-            for check, tests in counted
-            if tests and tests.failed
-        ]
-
-    def _task(self, task: Task) -> Markup:
-        verdict, validations = summary.verdict(task), self._evidence.validations
-        diffs = self._evidence.diffs.get(task.id, ())
-        checks = self._checks(validations[name] for name in task.validations if name in validations)
-        lines = sum(file.patch.count("\n") for diff in diffs for file in diff.files)
-        is_open = lines <= _MOST_OPEN_LINES_A_TASK and len(self._evidence.diffs) <= _MOST_TASKS_WITH_OPEN_DIFFS
-        return tag(
-            "article",
-            tag("h3", badge(verdict, verdict), " ", task.label),
-            tag("p", "; ".join(summary.effort(task)), kind="quiet") if task.runs else "",
-            tag("p", prose(task.summary)) if task.summary else "",
-            bullets(self._remarks(task)),
-            _asked(task),
-            *(_diff(diff, is_open) for diff in diffs),
-            folded([count(len(checks), "check")], *checks) if checks else "",
-            self._commands(task),
-            id=self._anchors[task.id],
-        )
-
-    def _remarks(self, task: Task) -> list[str]:
-        remarks = [*summary.criteria_of(task), *summary.remarks(task, self._waiting_for)]
-        notes = (note for note in self._job.notes if note.task_id == task.id)
-        return [*remarks, *(f"You wrote: {one_line(note.text, 2000)}" for note in notes)]
-
-    def _commands(self, task: Task) -> str:
-        if not task.commits_in_effect or self._job.status == "cancelled":
-            return ""
+def _task(job: Job, task: Task, waiting_for: Mapping[str, str], diffs: Sequence[Diff], checks: list[str]) -> _Markup:
+    story, verdict = task.story, details.verdict(task)
+    notes = [f"You wrote: {one_line(note.text, 2000)}" for note in job.notes if note.task_id == task.id]
+    parts: list[str] = [_tag("h3", _badge(verdict, verdict), " ", task.label), _tag("p", _prose(task.summary))]
+    parts.append(_bullets([*details.remarks(task, waiting_for), *notes]))
+    if story.description or story.acceptance_criteria:
+        criteria = _bullets(each[:1000] for each in story.acceptance_criteria[:50])
+        parts.append(_folded(["What was asked"], _tag("p", story.description[:4000], kind="written"), criteria))
+    parts += [_diff(diff, may_open=len(job.tasks) <= _MOST_TASKS_WITH_OPEN_DIFFS) for diff in diffs if diff.files]
+    if checks:
+        parts.append(_folded([count(len(checks), "check")], *checks))
+    if task.commits_in_effect and job.status != "cancelled":
         name = programs.quoted_word(task.id)
-        redo, revert = (self._job.command_line(words) for words in (f'redo {name} "TEXT"', f"revert {name}"))
-        ways = (tag("div", "Send it back: ", tag("code", redo)), tag("div", "Take it out: ", tag("code", revert)))
-        return tag("div", *ways, kind="quiet")
-
-    def _checks(self, validations: Iterable[Validation]) -> list[Markup]:
-        return [self._check(validation, check) for validation in validations for check in validation.checks]
-
-    def _check(self, validation: Validation, check: CheckResult) -> Markup:
-        when = _STAGES.get(validation.stage) or validation.run_id or validation.stage
-        figures = [when, *summary.test_figures(check), duration(check.duration_seconds), validation.id]
-        heading = (
-            _result(validation, check),
-            " ",
-            tag("code", check.command),
-            " ",
-            tag("span", ", ".join(figures), kind="quiet"),
-        )
-        output = check.output_tail[-self._room_for_output :] or "(no output)"
-        return folded(
-            heading, bullets(tag("code", test.name) for test in check.failed_tests), tag("pre", output), kind="check"
-        )
+        for label, words in (("Send it back: ", f'redo {name} "TEXT"'), ("Take it out: ", f"revert {name}")):
+            parts.append(_tag("div", label, _tag("code", job.command_line(words)), kind="quiet"))
+    return _join(parts)
 
 
-def _result(validation: Validation, check: CheckResult) -> Markup:
-    """Only what counted against work looks like a failure."""
-    is_before = validation.stage in ("baseline", "before")
-    if (is_before and (check.exit_code or not check.passed)) or not (check.passed or check.enforced):
-        return badge("neutral", "red beforehand")
-    if check.passed:
-        return badge("verified", "passed")
-    return badge("neutral", "tried again") if validation.stage == "queued" else badge("failed", "failed")
-
-
-def _asked(task: Task) -> str:
-    story = task.story
-    if not (story.description or story.acceptance_criteria):
-        return ""
-    description = tag("p", story.description[:4000], kind="written") if story.description else ""
-    return folded(["What was asked"], description, bullets(each[:1000] for each in story.acceptance_criteria[:50]))
-
-
-def _diff(diff: Diff, is_open: bool) -> Markup:
-    if not diff.files:
-        return Markup()
+def _diff(diff: Diff, may_open: bool) -> _Markup:
     name = f"Commit {diff.commit[:7]}" if diff.has_landed else "Work that has not landed"
     added, removed = sum(file.added for file in diff.files), sum(file.removed for file in diff.files)
-    files = [_file(file, diff, is_open) for file in diff.files[:_MOST_FILES_A_DIFF]]
+    is_open = may_open and added + removed <= _MOST_LINES_OF_AN_OPEN_DIFF
+    files = [_file(file, diff.command, is_open) for file in diff.files[:_MOST_FILES_A_DIFF]]
     if more := len(diff.files) - len(files):
-        files.append(tag("p", f"And {count(more, 'more file')}: ", tag("code", diff.command), kind="quiet"))
+        files.append(_tag("p", f"And {count(more, 'more file')}: ", _tag("code", diff.command), kind="quiet"))
     heading = [f"{name}, {count(len(diff.files), 'file')} ", _sizes(added, removed)]
-    return folded(heading, *files, is_open=len(diff.files) <= 10)
+    return _folded(heading, *files, is_open=len(diff.files) <= 10)
 
 
-def _sizes(added: int, removed: int) -> Markup:
-    return join([tag("span", f"+{added:,}", kind="added"), " ", tag("span", f"-{removed:,}", kind="removed")])
-
-
-def _file(file: FileDiff, diff: Diff, is_open: bool) -> Markup:
+def _file(file: FileDiff, command: str, is_open: bool) -> _Markup:
     kinds = {"+": "plus", "-": "minus", "@": "hunk"}
     # Neighbouring lines of one kind share a tag, which keeps a large diff light.
     groups = itertools.groupby(file.patch.split("\n"), key=lambda line: kinds.get(line[:1], ""))
-    lines = tag("pre", *(tag("span", "\n".join(group), kind=kind) for kind, group in groups), kind="diff")
-    rest = tag("p", "The rest: ", tag("code", diff.command), kind="quiet") if file.is_cut else ""
-    heading = [tag("code", file.path), " ", _sizes(file.added, file.removed)]
-    return folded(heading, lines if file.patch else "", rest, is_open=is_open, kind="file")
+    lines = _tag("pre", *(_tag("span", "\n".join(group), kind=kind) for kind, group in groups), kind="diff")
+    rest = _tag("p", "The rest: ", _tag("code", command), kind="quiet") if file.is_cut else ""
+    heading = [_tag("code", file.path), " ", _sizes(file.added, file.removed)]
+    return _folded(heading, lines if file.patch else "", rest, is_open=is_open)
+
+
+def _sizes(added: int, removed: int) -> _Markup:
+    return _join([_tag("span", f"+{added:,}", kind="added"), " ", _tag("span", f"-{removed:,}", kind="removed")])
+
+
+def _checks_by_task(validations: Sequence[Validation]) -> dict[str | None, list[str]]:
+    """The job's own checks are under None. All share the page's room for output."""
+    total = sum(len(each.checks) for each in validations)
+    room = max(_MOST_OUTPUT_CHARACTERS_A_PAGE // max(total, 1), 200)
+    by_task: dict[str | None, list[str]] = defaultdict(list)
+    for validation in validations:
+        by_task[validation.task_id] += [_check(validation, check, room) for check in validation.checks]
+    return by_task
+
+
+def _check(validation: Validation, check: CheckResult, room: int) -> _Markup:
+    when = _STAGES.get(validation.stage) or validation.run_id or validation.stage
+    figures = ", ".join([when, *details.test_figures(check), duration(check.duration_seconds), validation.id])
+    heading = [_result(validation, check), " ", _tag("code", check.command), " ", _tag("span", figures, kind="quiet")]
+    failed_tests = _bullets(_tag("code", test.name) for test in check.failed_tests)
+    return _folded(heading, failed_tests, _tag("pre", check.output_tail[-room:] or "(no output)"))
+
+
+def _result(validation: Validation, check: CheckResult) -> _Markup:
+    """Only a check that counted against some work looks like a failure."""
+    is_before = validation.stage in ("baseline", "before")
+    if (is_before and (check.exit_code or not check.passed)) or not (check.passed or check.enforced):
+        return _badge("neutral", "red beforehand")
+    if check.passed:
+        return _badge("verified", "passed")
+    return _badge("neutral", "tried again") if validation.stage == "queued" else _badge("failed", "failed")
+
+
+class _Bar(NamedTuple):
+    """One agent run, validation or wait on the timeline."""
+
+    start: float
+    end: float
+    row: str
+    colour: str
+    text: str
+
+
+def _bars(job: Job, evidence: Evidence) -> list[_Bar]:
+    bars = [_Bar(epoch_of(each.started_at), epoch_of(each.until), "Waits", "wait", each.reason) for each in job.waits]
+    rejected = set()
+    for each in evidence.validations:
+        end, seconds = epoch_of(each.finished_at), sum(check.duration_seconds for check in each.checks)
+        bars.append(_Bar(end - seconds, end, each.task_id or "Job", "check", each.id))
+        if each.status == "failed" and each.stage not in ("baseline", "before", "setup", "queued"):
+            rejected.add(each.run_id)
+    return sorted([*bars, *(_bar_of_run(run, run.id in rejected) for run in evidence.runs)])
+
+
+def _bar_of_run(run: RunRecord, was_rejected: bool) -> _Bar:
+    outcome = "rejected" if was_rejected else run.error_code or run.status
+    end = epoch_of(run.finished_at) if run.finished_at else time.time()
+    colour = "verified" if outcome == "completed" else "failed"
+    return _Bar(epoch_of(run.started_at), end, run.task_id or "Job", colour, f"{run.id}, {run.role}: {outcome}")
+
+
+def _timeline(bars: list[_Bar], links: Mapping[str, str]) -> _Markup:
+    """Draws a row for each task. `links` leads to each task by its id."""
+    if not bars:
+        return _tag("p", "No runs yet.")
+    offsets = _offsets(bars)
+    whole = max(0.001, *(offset + bar.end - bar.start for offset, bar in zip(offsets, bars)))
+    tracks = defaultdict(list)
+    for offset, bar in zip(offsets, bars):
+        length = bar.end - bar.start
+        style = f"left:{99 * offset / whole:.2f}%;width:{99 * length / whole:.2f}%"
+        title = f"{_clock(bar.start)}, {duration(length)}, {one_line(bar.text)}"
+        tracks[bar.row].append(_tag("i", kind=bar.colour, style=style, title=title))
+    rows = [_tag("div", _tag("span", links.get(row, row)), _tag("div", *tracks[row], kind="track")) for row in tracks]
+    period = f"{_clock(bars[0].start)} to {_clock(max(bar.end for bar in bars))}; long pauses are shortened."
+    legend = _join(_tag("span", _tag("i", kind=colour), text) for colour, text in _LEGEND.items())
+    return _join(
+        [_tag("p", period, kind="quiet"), _tag("div", *rows, kind="timeline"), _tag("p", legend, kind="legend")]
+    )
+
+
+def _offsets(bars: list[_Bar]) -> list[float]:
+    """Returns where each bar begins, in seconds from the first, once long pauses have been shortened."""
+    longest_pause = max(_LONGEST_PAUSE * sum(bar.end - bar.start for bar in bars), 1)
+    offsets, reached, skipped = [], bars[0].start, bars[0].start
+    for bar in bars:
+        skipped += max(0.0, bar.start - reached - longest_pause)
+        offsets.append(bar.start - skipped)
+        reached = max(reached, bar.end)
+    return offsets
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%a %H:%M", time.localtime(moment))
+
+
+class _Markup(str):
+    """Text that is HTML already. Any other text is escaped on its way into a tag, so that it stays text."""
+
+
+def _join(children: Iterable[str]) -> _Markup:
+    return _Markup("".join(child if isinstance(child, _Markup) else escape(printable(child)) for child in children))
+
+
+def _tag(name: str, *children: str, kind: str = "", **attributes: str) -> _Markup:
+    """`kind` is the tag's class. An attribute without a value is left out."""
+    given = {"class": kind, **attributes}
+    written = "".join(f' {key}="{escape(printable(value))}"' for key, value in given.items() if value)
+    return _Markup(f"<{name}{written}>{_join(children)}</{name}>")
+
+
+def _prose(text: str) -> _Markup:
+    """Turns what stands in backticks into code."""
+    if isinstance(text, _Markup):
+        return text
+    return _join(_tag("code", part) if index % 2 else part for index, part in enumerate(text.split("`")))
+
+
+def _bullets(items: Iterable[str]) -> _Markup:
+    rows = [_tag("li", _prose(item)) for item in items]
+    return _tag("ul", *rows) if rows else _Markup()
+
+
+def _badge(colour: str, text: str) -> _Markup:
+    return _tag("span", text, kind=f"badge {colour.replace(' ', '-')}")
+
+
+def _folded(heading: Iterable[str], *children: str, is_open: bool = False) -> _Markup:
+    return _tag("details", _tag("summary", *heading), *children, open="open" if is_open else "")

@@ -32,7 +32,7 @@ def entry(job: Job, task: Task, outcome: str, result: WorkResult | None, when: f
 
 
 def with_entries(text: str, entries: Iterable[str]) -> str:
-    """Those that it lacks. Their learnings also go to the patterns."""
+    """Appends the entries that the text lacks, and adds their learnings to its patterns."""
     text = text or f"# Progress\n\n{_HEADING}\n"
     if not text.endswith("\n"):
         text += "\n"

@@ -10,12 +10,14 @@ from ..state.job import Job
 from ..state.records import Activity, Runner
 from ..state.task import Task
 from ..text import dollars, duration, local_time, one_line, timestamp
-from . import summary
+from . import details, summary
 
 _MOST_LISTED = 40
 
 
 class View(NamedTuple):
+    """A job, and its runner if one is alive."""
+
     job: Job
     runner: Runner | None = None
 
@@ -23,6 +25,7 @@ class View(NamedTuple):
 def as_json(view: View) -> dict[str, Any]:
     job, runner = view
     phase, upcoming = job.current_phase, schedule.next_task(job)
+    in_slots = [each for each in _activities(runner) if each.slot is not None]
     return {
         "job_id": job.id,
         "title": job.title,
@@ -46,7 +49,7 @@ def as_json(view: View) -> dict[str, Any]:
         "branch": job.options.branch if job.options.commit else None,
         "runner_alive": runner is not None,
         "waiting_until": timestamp(runner.waiting_until) if runner and runner.waiting_until else None,
-        "slots": [{"slot": each.slot, "task_id": each.subject, "doing": each.doing} for each in _in_slots(runner)],
+        "slots": [{"slot": each.slot, "task_id": each.subject, "doing": each.doing} for each in in_slots],
         "queue": list(runner.queue) if runner else [],
         "unchecked_commits": list(job.unchecked_commits),
         "usage": job.usage._asdict(),
@@ -77,67 +80,38 @@ def task_row(task: Task) -> dict[str, Any]:
 
 
 def after_call(view: View, iterations: int, notices: tuple[str, ...]) -> dict[str, Any]:
+    """Returns the JSON of `run` and `resume`."""
     data = as_json(view)
     return {**data, "notices": [*notices, *data["notices"]], "job_status": view.job.status, "iterations": iterations}
 
 
 def as_text(view: View) -> str:
     job, runner = view
-    lines = [
-        f"{one_line(job.title)} ({job.id})",
-        summary.alarm(job),
-        summary.outcome(job),
-        summary.why_stopped(job),
-        summary.totals(job),
-    ]
+    head = [f"{one_line(job.title)} ({job.id})", summary.alarm(job), summary.outcome(job), summary.why_stopped(job)]
+    head += [summary.totals(job), summary.unchecked_commits(job), job.catch_up_notice, job.branch_notice]
     if runner and runner.waiting_until:
-        lines.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
-    lines += [summary.unchecked_commits(job), job.catch_up_notice, job.branch_notice]
-    doing = {each.subject: each.doing for each in _activities(view) if each.slot is None}
-    slots = [*(_activity_line(each) for each in _activities(view) if each.slot is not None), *_queue_line(view)]
+        head.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
     steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
-    return "\n\n".join(
-        "\n".join(filter(None, block)) for block in (lines, _task_rows(job, doing), slots, steps) if block
-    )
+    blocks = (filter(None, head), _task_rows(job), _activity_lines(view), steps)
+    return "\n\n".join(filter(None, map("\n".join, blocks)))
 
 
-def _in_slots(runner: Runner | None) -> list[Activity]:
-    activities = runner.activities if runner else ()
-    return sorted((each for each in activities if each.slot is not None), key=lambda each: each.slot or 0)
-
-
-def _activity_line(activity: Activity) -> str:
-    where = "" if activity.slot is None else f"Slot {activity.slot}: "
-    return f"{where}{activity.subject}: {one_line(activity.doing, 300)}"
-
-
-def _activities(view: View) -> list[Activity]:
-    """With one slot, its number is no news."""
-    found = sorted(view.runner.activities, key=lambda each: each.slot or 0) if view.runner else []
-    return found if view.job.options.parallel > 1 else [each._replace(slot=None) for each in found]
-
-
-def _queue_line(view: View) -> list[str]:
-    queue = view.runner.queue if view.runner and view.job.options.parallel > 1 else ()
-    return [f"Queue: {', '.join(queue)}"] if queue else []
-
-
-def _task_rows(job: Job, doing: dict[str, str]) -> list[str]:
+def _task_rows(job: Job) -> list[str]:
     shown = job.tasks
     if len(shown) > _MOST_LISTED:
         shown = [task for task in job.tasks if not task.finished][:_MOST_LISTED]
     rows = []
     for task in shown:
-        rows.append(f"  {summary.verdict(task) if task.finished else task.status:13}{task.label}")
-        if detail := task.reason if task.stuck else doing.get(task.id):
-            rows.append(f"{'':15}  {one_line(detail, 300)}")
+        rows.append(f"  {details.verdict(task) if task.finished else task.status:13}{task.label}")
+        if task.stuck:
+            rows.append(f"{'':17}{one_line(task.reason, 300)}")
     if len(shown) < len(job.tasks):
         rows.append(f"  and {len(job.tasks) - len(shown)} more")
     return rows
 
 
 def live_lines(view: View, width: int) -> list[str]:
-    """A progress bar, then what each slot is doing. Plain ASCII, so any locale can show it."""
+    """Returns a progress bar and what each slot is doing. The bar is plain ASCII, which any locale can show."""
     job, runner = view
     total, done = len(job.tasks), len(job.tasks) - job.remaining_task_count
     elapsed = [duration(int(time.time() - runner.started_at))] if runner else [job.status]
@@ -147,4 +121,19 @@ def live_lines(view: View, width: int) -> list[str]:
     cells = max(4, min(30, width - len(figures) - 4, width // 3))
     filled = cells * done // max(total, 1)
     bar = f"[{'#' * filled}{'-' * (cells - filled)}] {figures}"
-    return [bar, *map(_activity_line, _activities(view)), *_queue_line(view)]
+    return [bar, *_activity_lines(view)]
+
+
+def _activity_lines(view: View) -> list[str]:
+    """Slots and the queue are named only in a job that has several slots."""
+    is_parallel, lines = view.job.options.parallel > 1, []
+    for each in _activities(view.runner):
+        where = f"Slot {each.slot}: " if is_parallel and each.slot is not None else ""
+        lines.append(f"{where}{each.subject}: {one_line(each.doing, 300)}")
+    if is_parallel and view.runner and view.runner.queue:
+        lines.append(f"Queue: {', '.join(view.runner.queue)}")
+    return lines
+
+
+def _activities(runner: Runner | None) -> list[Activity]:
+    return sorted(runner.activities, key=lambda each: each.slot or 0) if runner else []

@@ -164,7 +164,7 @@ class Job:
         has_built = any(
             task.status == "completed" and (task.runs or self.options.accept != BY_AGENT) for task in self.tasks
         )
-        return bool(self.acceptor) and self.acceptance.status == "pending" and has_built and not self.over
+        return self.acceptance_status == "pending" and has_built
 
     @property
     def acceptance_status(self) -> str:
