@@ -3,6 +3,8 @@
 import errno
 from typing import Literal, NamedTuple, Optional
 
+from .text import one_line
+
 ErrorCode = Literal[
     "malformed_result",
     "timeout",
@@ -54,6 +56,11 @@ class MissingExtras(RalphError):
 
     def __init__(self, feature: str) -> None:
         super().__init__("bad_option", f"This copy of Ralph lacks extras/, which {feature} needs; use a whole copy.")
+
+
+class GitError(RalphError):
+    def __init__(self, command: str, output: str) -> None:
+        super().__init__("git_failed", f"git {command} failed: {one_line(output, 600)}")
 
 
 class Interrupted(Exception):

@@ -82,7 +82,7 @@ def test_a_full_disk_that_several_steps_meet_is_said_once(project):
     project.patch(
         "from ralph.loop import loop\n"
         "async def attempt(*arguments): raise OSError(28, 'No space left on device')\n"
-        "loop.attempt_task = attempt"
+        "loop.Loop._attempt = attempt"
     )
     [line] = project.ralph("run", "--parallel", 3, status=4).stderr.splitlines()
     assert "disk is full" in line

@@ -73,7 +73,7 @@ def test_the_task_that_moved_a_plan_can_be_reverted(project):
     assert (project.has("plan.md"), project.read("done/plan.md")) == (False, PLAN.replace("[ ]", "[x]", 1))
 
 
-@pytest.mark.parametrize("step", ["lander.Lander.complete", "branch.Branch._move"])
+@pytest.mark.parametrize("step", ["lander.Lander._complete", "branch.Branch._move"])
 def test_a_kill_while_a_plan_moves_loses_nothing(project, step):
     project.write("plan.md", PLAN)
     project.commit()

@@ -11,7 +11,7 @@ from ralph.state.job import Job, Phase
 from ralph.state.records import WorkResult
 from ralph.state.settings import Options
 from ralph.state.task import Story, Task
-from ralph.state.transitions import Outcome, Policy, decide
+from ralph.state.transitions import Outcome, decide
 
 
 def result(status, *follow_ups):
@@ -41,7 +41,9 @@ def result(status, *follow_ups):
     ],
 )
 def test_the_decision(outcome, with_retries, without):
-    decisions = [decide(outcome, Policy(retries_left, spare_tasks=1)) for retries_left in (1, 0)]
+    job = job_with("running")
+    job.options.max_retries = job.options.max_follow_ups = 1
+    decisions = [decide(outcome, job, Task(job.tasks[0].story, retries=retries)) for retries in (0, 1)]
     assert ["retry" if each.spends_retry else each.status for each in decisions] == [with_retries, without]
 
 

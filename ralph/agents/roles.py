@@ -100,6 +100,7 @@ class Agents:
             task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
             task.evidence = result.evidence or task.evidence
             task.hints = tuple(text[:500] for text in result.validation_hints[:20])
+        await self._job_files.undo_edits_in_place(task)
         return Outcome(run.answer, run.error)
 
     async def plan(self, workspace: Workspace, found: Work) -> None:

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import RalphError
-from ..git.repository import GitError, call_git, git_program
+from ..errors import GitError, RalphError
+from ..git.repository import call_git, git_program
 from ..state.job import Watcher
 from ..state.settings import Call
 from ..system import files, install

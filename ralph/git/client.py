@@ -9,14 +9,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import Interrupted
+from ..errors import GitError, Interrupted
 from ..system.command import Access, Command, Exit
 from ..system.executor import Executor
 from ..system.host import disk
 from ..system.logs import Log
 from ..system.paths import decoded, encoded
 from ..text import duration
-from .repository import GitError, Repository, git_program
+from .repository import Repository, git_program
 
 # An interrupted step still needs git to save its work, so each call gets this long.
 GRACE_SECONDS = 3

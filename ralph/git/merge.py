@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..errors import GitError
 from ..state.work import Work
 from ..system.paths import decoded
 from .client import Git
-from .repository import GitError
 from .trees import Trees, entry, is_regular_file, set_entries
 
 _MARKER_SIZE = 41

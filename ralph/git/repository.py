@@ -9,21 +9,15 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ..errors import RalphError
+from ..errors import GitError
 from ..system import files
 from ..system.host import programs
 from ..system.paths import decoded, relative_path
 from ..system.shell import environment
-from ..text import one_line
 
 _TIMEOUT_SECONDS = 60
 _OWN_LOCK = b"Held by Ralph "
 _SETTINGS = ("-c", "core.fsmonitor=false", "-c", "core.longpaths=true", "-c", "log.showSignature=false")
-
-
-class GitError(RalphError):
-    def __init__(self, command: str, output: str) -> None:
-        super().__init__("git_failed", f"git {command} failed: {one_line(output, 600)}")
 
 
 @cache

@@ -13,10 +13,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Callable
 
+from ..errors import GitError
 from ..state.work import Change, Work
 from ..system import files
 from .client import Git, records
-from .repository import GitError
 
 SUBMODULE_MODE = "160000"
 _RAW_DIFF = ("--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules=none")

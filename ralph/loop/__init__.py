@@ -1,1 +1,1 @@
-"""The loop, an attempt, the queue, transitions and prompts. Start with loop.py."""
+"""Which task is next, and its way to the branch. Read loop.py, then attempt.py, then land.py."""

@@ -1,4 +1,4 @@
-"""The job's branch at the start and the end of a call: getting onto it, and taking in what others have done there."""
+"""What a runner does with the job's branch besides landing tasks: getting onto it, leaving it, and undoing a task."""
 
 from __future__ import annotations
 
@@ -7,81 +7,60 @@ from pathlib import Path
 
 from ..errors import RalphError
 from ..git import history, users_commits
+from ..git.merge import inverse
 from ..state.job import Job
+from ..state.journal import Journal
 from ..state.records import Flag, Landing
+from ..state.task import Task
+from ..state.work import Work
 from ..taskfile.edits import definition
+from ..taskfile.job_files import JobFiles
 from ..taskfile.read import parse_task_file, read_task_file
-from ..text import one_line, some
+from ..text import one_line, some, unique
 from ..workspace.checkout import Branch, unfinished_operation
-from . import revert as reverting
-from .parts import Parts
+from .commits import Draft, task_file_message
+from .land import Lander
 
 _MOST_UNCHECKED_COMMITS = 200
 
 
-async def enter(parts: Parts) -> None:
-    """Gets onto it, and takes in what the user has changed in the task file."""
-    job = parts.journal.job
-    if job.options.commit:
-        if job.run_count and await parts.branch.look() and not (parts.branch.is_checked_out or job.has_unchecked_edits):
-            await parts.job_files.take_user_edits()  # before the switch takes that version away
-        await _get_onto(job, parts.branch, parts.files.task_file)
-        await parts.workspaces.inherit_dependencies()
-    await parts.job_files.undo_edits_in_place(None)
-    job.has_unchecked_edits = False
-    await parts.job_files.take_user_edits()
+async def enter(job: Job, branch: Branch, job_files: JobFiles) -> None:
+    """Makes the branch if it is new, and switches the checkout to it unless the job has --worktree."""
+    git = branch.checkout.git
+    if job.run_count and await branch.look() and not (branch.is_checked_out or job.has_unchecked_edits):
+        await job_files.take_user_edits()  # The switch would take that version away.
+    users_branch = await git.branch()
+    await _create_or_refuse(job, branch)
+    if not (job.options.worktree or branch.is_checked_out):
+        await _switch(job, branch, users_branch, job_files.paths.task_file)
+    if branch.is_checked_out:
+        job.side_branch = job.catch_up_notice = ""
+    if not job.run_count and users_branch != branch.name:
+        job.base_branch = users_branch
+    if not (job.run_count and (job.base_commit or any(task.commit for task in job.tasks))):
+        job.base_commit = branch.tip
 
 
-def notice_commits(parts: Parts) -> None:
-    if parts.workspaces.branch:
-        for finding in users_commits.notice_commits(parts.journal.job, parts.branch.checkout.git.repository):
-            parts.journal.say(finding, "notice")
-
-
-async def leave(parts: Parts) -> None:
-    job = parts.journal.job
-    if job.run_count and not job.current_phase:
-        try:
-            await reverting.commit_task_file(parts)
-        except RalphError as error:
-            parts.journal.flag(None, Flag("other", f"The branch lacks the last changes to the task file. {error}"))
-    notice_commits(parts)
-    await _note_unchecked_commits(job, parts.branch)
-    await parts.branch.look()
-    job.is_checked_out = parts.branch.is_checked_out
-
-
-async def _get_onto(job: Job, branch: Branch, task_file: Path | None) -> None:
-    git, has_begun = branch.checkout.git, bool(job.run_count)
-    users_branch, head = await git.branch(), await git.commit_of("HEAD")
-    if not (has_begun or job.options.worktree) and (operation := await unfinished_operation(git)):
+async def _create_or_refuse(job: Job, branch: Branch) -> None:
+    git = branch.checkout.git
+    if not (job.run_count or job.options.worktree) and (operation := await unfinished_operation(git)):
         raise RalphError("git_busy", f"A git {operation} is in progress in {git.root}; finish or abort it first.")
+    head = await git.commit_of("HEAD")
     if not await branch.look():
         job.has_made_branch = True
         await branch.create(head, is_also_for_head=not job.options.worktree)
-    elif job.options.worktree and not has_begun:
+    elif job.options.worktree and not job.run_count:
         if home := branch.checkout.job_branch_home:
-            advice = "Switch to another branch there, or leave the option out"
-            raise RalphError(
-                "branch_clash",
-                f"The branch {branch.name} is checked out in {home}, which --worktree leaves alone. {advice}.",
-            )
+            problem = f"The branch {branch.name} is checked out in {home}, which --worktree leaves alone."
+            raise RalphError("branch_clash", f"{problem} Switch to another branch there, or leave the option out.")
         # A job that has done nothing yet gets what the user committed to get it going. Their own branch may lag.
         is_ralphs = job.has_made_branch or history.is_by_ralph(git.repository, branch.tip)
         if is_ralphs and head not in ("", branch.tip) and await git.is_ancestor(branch.tip, head):
             await branch.advance(Landing(head, branch.tip, subject="start the job"))
-    if not (job.options.worktree or branch.is_checked_out):
-        await _switch(job, branch, users_branch, task_file)
-    if branch.is_checked_out:
-        job.side_branch = job.catch_up_notice = ""
-    if not has_begun and users_branch != branch.name:
-        job.base_branch = users_branch
-    if not (has_begun and (job.base_commit or any(task.commit for task in job.tasks))):
-        job.base_commit = branch.tip
 
 
 async def _switch(job: Job, branch: Branch, users_branch: str, task_file: Path | None) -> None:
-    """Once a job has begun in slots, it goes on whether or not the checkout can come along."""
+    """A job that has begun in slots goes on whether or not the checkout can come along."""
     git = branch.checkout.git
     if task_file and task_file.exists() and not job.run_count and await branch.checkout.tracks(task_file):
         await _refuse_older_stories(branch, task_file, job.file_tag)
@@ -94,15 +73,6 @@ async def _switch(job: Job, branch: Branch, users_branch: str, task_file: Path |
                 await git.call("branch", "--delete", "--", users_branch)
 
 
-async def _note_unchecked_commits(job: Job, branch: Branch) -> None:
-    """A person, or an agent that strayed from its slot, may have made them."""
-    own = {commit for task in job.tasks for commit in (task.commit, *task.commits)}
-    own.update(job.task_file_commits)
-    commits = await branch.commits_since(job.base_commit) if job.base_commit else {}
-    found = [f"{commit[:12]} {one_line(subject, 100)}" for commit, subject in commits.items() if commit not in own]
-    job.unchecked_commits = tuple(found[-_MOST_UNCHECKED_COMMITS:])
-
-
 async def _refuse_older_stories(branch: Branch, path: Path, tag: str) -> None:
     """Switching must not swap the stories that the user has written here for the branch's."""
     git, known = branch.checkout.git, set[object]()
@@ -110,7 +80,7 @@ async def _refuse_older_stories(branch: Branch, path: Path, tag: str) -> None:
         return
     for commit in (branch.tip, await git.ask("merge-base", "HEAD", branch.tip)):
         text = await branch.checkout.trees.read_file(commit, git.repository.relative(path)) or b""
-        with contextlib.suppress(RalphError):  # the file was not there, or was not readable yet
+        with contextlib.suppress(RalphError):  # The file was not there, or was not readable yet.
             known.update(map(definition, parse_task_file(text.decode(errors="replace"), path, tag).entries))
     open_entries = [entry for entry in read_task_file(path, tag).entries if not entry.finished]
     if missing := [entry.story.id for entry in open_entries if definition(entry) not in known]:
@@ -119,3 +89,63 @@ async def _refuse_older_stories(branch: Branch, path: Path, tag: str) -> None:
             f"The branch {branch.name} exists, and its {path.name} lacks {some(missing)} as written here. "
             "Switch to it and bring the file up to date, or name a new branch.",
         )
+
+
+def notice_users_commits(journal: Journal, branch: Branch) -> None:
+    for finding in users_commits.notice_commits(journal.job, branch.checkout.git.repository):
+        journal.say(finding, "notice")
+
+
+async def leave(journal: Journal, branch: Branch, job_files: JobFiles, lander: Lander) -> None:
+    """Commits the last changes to a finished job's task file, and notes for the report how the branch stands."""
+    job = journal.job
+    if job.run_count and not job.current_phase:
+        try:
+            tip = await branch.refresh()
+            if texts := await job_files.texts_missing_from(tip):
+                await lander.land_own(Draft(Work(tip, tip), tip, task_file_message(job), texts))
+        except RalphError as error:
+            journal.flag(None, Flag("other", f"The branch lacks the last changes to the task file. {error}"))
+    notice_users_commits(journal, branch)
+    await _note_unchecked_commits(job, branch)
+    await branch.look()
+    job.is_checked_out = branch.is_checked_out
+
+
+async def _note_unchecked_commits(job: Job, branch: Branch) -> None:
+    """Lists the commits that Ralph did not make. A person may have, or an agent that strayed from its slot."""
+    own = {commit for task in job.tasks for commit in task.commits}.union(job.task_file_commits)
+    commits = await branch.commits_since(job.base_commit) if job.base_commit else {}
+    found = [f"{commit[:12]} {one_line(subject, 100)}" for commit, subject in commits.items() if commit not in own]
+    job.unchecked_commits = tuple(found[-_MOST_UNCHECKED_COMMITS:])
+
+
+async def work_that_reverts(job: Job, branch: Branch, task: Task) -> Work:
+    """Returns the changes that take the task's work out of the branch, or refuses. Nothing is changed yet."""
+    trees = branch.checkout.trees
+    if not task.commits_in_effect:
+        why = "is reverted already" if task.is_reverted else "has no commit to revert; `ralph skip` drops it"
+        raise RalphError("no_commit", f"Task {task.id} {why}.")
+    for commit in task.commits_in_effect:
+        if not await trees.git.commit_of(commit):
+            raise RalphError("no_commit", f"git no longer has {commit[:12]}, the commit of {task.id}.")
+    work, conflicts = await inverse(trees, task.commits_in_effect, await branch.refresh())
+    if conflicts:
+        others = await _later_tasks_in(job, branch, task, conflicts)
+        advice = f"First revert {some(others)}" if others else "Take it out with git"
+        raise RalphError(
+            "conflict",
+            f"Reverting {task.id} conflicts with later changes to {some(conflicts)}, so nothing was changed. "
+            f"{advice}, or have an agent do it: `ralph redo {task.id} TEXT`.",
+        )
+    edited, untracked = await branch.checkout.uncommitted() if branch.is_checked_out else ([], [])
+    if clashes := sorted({*edited, *untracked}.intersection(work.paths)):
+        raise RalphError("conflict", f"There are uncommitted changes to {some(clashes)}. Commit or move them first.")
+    return work
+
+
+async def _later_tasks_in(job: Job, branch: Branch, task: Task, paths: list[str]) -> tuple[str, ...]:
+    """Returns the ids of the tasks that have changed these paths since that one, newest first."""
+    commits = await branch.commits_to(paths, since=task.commits_in_effect[0])
+    owners = {commit: other.id for other in job.tasks for commit in other.commits_in_effect}
+    return unique(owners[commit] for commit in commits if owners.get(commit, task.id) != task.id)

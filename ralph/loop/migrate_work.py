@@ -10,6 +10,10 @@ from typing import Any
 
 from ..git.trees import SUBMODULE_MODE, Trees, index_entries, set_entries
 from ..git.work_tree import Snapshots, matching
+from ..state.job import Job
+from ..state.journal import Journal
+from ..state.records import Flag, Landing
+from ..state.task import Task
 from ..state.work import Change, Work
 from ..system import files
 from ..system.codec import decode
@@ -18,7 +22,10 @@ from ..text import some
 from ..workspace.checkout import Checkout
 from ..workspace.exclusions import classify
 from ..workspace.storage import keep_blobs, same_file, state_folder, store_of
-from ..workspace.workspace import Owner
+from ..workspace.workspace import Owner, owner_of
+from ..workspace.workspaces import Workspaces
+from .commits import trailers_of
+from .recovery import move_out_of_the_checkout
 
 _WORKTREE = re.compile(r"ralph-[0-9a-f]+-[0-9a-f]+")
 
@@ -29,6 +36,51 @@ def take_over_store(folder: Path, job_key: str) -> None:
     if old.is_dir() and not new.exists():
         new.parent.mkdir(parents=True, exist_ok=True)
         files.move(old, new)
+
+
+async def take_over_work(journal: Journal, workspaces: Workspaces, older: dict[str, Any]) -> None:
+    """Turns each task's `older` work into commits, and takes it out of the checkout and the linked work trees."""
+    job, migration = journal.job, Migration(workspaces.checkout, workspaces.trees)
+    job.has_unchecked_edits |= bool(job.current_task_id) and not job.options.worktree
+    migration.keep_saved_files()
+    for task in job.tasks:
+        if task.work and task.id in older:
+            task.work = await migration.work_from(older[task.id], task.work, owner_of(journal, task))
+            await _find_landing(job, task, task.work, workspaces.checkout)
+            if task.work.is_in_place and job.options.commit:
+                await migration.unstage(task.work)
+    if notice := migration.notice():
+        journal.flag(None, Flag("kept", notice))
+    job.older_work = None
+    journal.save()
+    await migration.remove_the_rest([old["worktree"] for old in older.values() if old["worktree"]])
+    await _rebase_all(journal, workspaces)
+
+
+async def _find_landing(job: Job, task: Task, work: Work, checkout: Checkout) -> None:
+    """The older formats noted no landing, and found its commit again by the trailers."""
+    if work.stage != "approved":
+        return
+    search = (
+        "-1",
+        "--format=%H %P",
+        "--fixed-strings",
+        "--all-match",
+        *(f"--grep={t}" for t in trailers_of(job, task)),
+    )
+    commits = f"{work.base}..refs/heads/{job.options.branch}"
+    if job.options.commit and (found := (await checkout.git.ask("log", *search, commits, "--")).split()):
+        job.landing = Landing(found[0], found[1], task.id)
+    else:  # Its tick may have been written for a commit that never came.
+        task.ticked, job.has_unchecked_edits = False, not job.options.worktree
+
+
+async def _rebase_all(journal: Journal, workspaces: Workspaces) -> None:
+    job = journal.job
+    for task in job.tasks:
+        is_landing = job.landing is not None and job.landing.task_id == task.id
+        if task.work and task.work.commit and not (task.work.is_in_place or is_landing):
+            await move_out_of_the_checkout(journal, workspaces, task, task.work)
 
 
 class Migration:

@@ -1,4 +1,4 @@
-"""A runner's life: taking a job over, working it, and leaving it in a state that says what happened."""
+"""A runner is the one process that works a job. It takes the job over, runs the loop, and writes the report."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable
 
+from ..agents.roles import Agents
+from ..checks.job_checks import Checks
 from ..errors import Interrupted, RalphError, stopped_by
 from ..git import users_commits
 from ..git.repository import index_lock_path
@@ -31,15 +33,19 @@ from ..system.executor import Executor, Watchdog
 from ..system.files import FolderLock
 from ..system.host import processes, programs
 from ..system.steps import TICK_SECONDS, current_step
+from ..taskfile.job_files import open_job_files
+from ..taskfile.project_files import ProjectFiles
 from ..verify.detect import detect
 from ..workspace.secrets import find_secrets
-from . import job_branch as branch
-from . import recovery, steering
-from . import revert as reverting
+from ..workspace.workspaces import open_workspaces
+from . import job_branch, migrate_work, recovery, steering
+from .commits import Draft, revert_message
 from .job_lock import LockedJob, end_leftovers
-from .loop import Loop, stopping_on_obstacles
-from .parts import Parts, assemble
+from .land import Lander
+from .loop import Loop
 from .wrappers import scratch_parent, wrapper_for
+
+_PLAN_REFRESH_SECONDS = 1
 
 
 def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
@@ -54,99 +60,244 @@ def clean_up(locked: LockedJob, watcher: Watcher) -> None:
 
 
 def revert(locked: LockedJob, task_id: str, watcher: Watcher) -> None:
-    asyncio.run(_Runner(locked, Call(), watcher, owns_process=False).revert(task_id))
+    """Takes the task's work out of the branch in a new commit."""
+    if refusal := asyncio.run(_Runner(locked, Call(), watcher, owns_process=False).revert(task_id)):
+        raise refusal
 
 
 class _Runner:
     def __init__(self, locked: LockedJob, call: Call, watcher: Watcher, owns_process: bool) -> None:
-        """Without `owns_process`, it may be one thread of a server whose other children are not its own."""
+        """`owns_process` is false in a thread of the MCP server, whose other children are not the runner's."""
         self._locked = locked
+        self._folder = folder = locked.folder
+        self._repository = repository = locked.repository
         self._watcher = watcher
-        self._plan_written_at = 0.0
         self._token = os.urandom(8).hex()
         self._process = processes.identify(os.getpid()) or ProcessId(os.getpid(), "")
         self._has_begun = False
-        self._ticked_at = 0.0
-        folder = locked.folder
+        self._ticked_at = self._plan_written_at = 0.0
         for other in job_folders(folder.state):
             if not other.live_runner():
                 end_leftovers(other)
         with folder.editing():
             self._job_lock = FolderLock(folder.path)
-            self._dead = folder.last_runner()
-            job = folder.load()
-        root = locked.repository.root if locked.repository else Path(job.workspace_path)
-        self._scratch = scratch_parent(job.options, root) / f"ralph-{self._token[:8]}"
-        index_lock = index_lock_path(locked.repository) if locked.repository else None
-        self._watchdog = Watchdog(self._token, self._scratch, index_lock)
-        adopts_orphans = owns_process and not job.options.launcher  # those would be the launcher's own daemons
+            self._dead = folder.last_runner()  # the runner before this one, if it was killed
+            self._job = job = folder.load()
+        self._root = repository.root if repository else Path(job.workspace_path)
+        self._scratch = scratch_parent(job.options, self._root) / f"ralph-{self._token[:8]}"
+        self._watchdog = Watchdog(self._token, self._scratch, index_lock_path(repository) if repository else None)
+        adopts_orphans = owns_process and not job.options.launcher  # A launcher's daemons are not Ralph's to end.
         self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans)
-        secrets = find_secrets(Path(job.workspace_path))
-        self._journal = Journal(job, Store(folder, self._job_lock), watcher, self._executor, secrets)
+        self._store = Store(folder, self._job_lock)
+        self._journal = Journal(job, self._store, watcher, self._executor, find_secrets(Path(job.workspace_path)))
         self._control = Control(call, self._journal)
         self._executor.wrapper = wrapper_for(
-            job, locked.repository, self._scratch, lambda text: self._journal.flag(None, Flag("other", text))
+            job, repository, self._scratch, lambda text: self._journal.flag(None, Flag("other", text))
         )
 
+    async def _open(self) -> None:
+        """Makes the five objects that do the work. Each gets only those that are made before it."""
+        journal, control, executor = self._journal, self._control, self._executor
+        paths = ProjectFiles(self._job, self._root)
+        if self._job.older_work is not None and not self._repository:
+            migrate_work.take_over_store(self._root, self._job.key)
+        workspaces = await open_workspaces(journal, executor, self._repository, paths.is_ralphs, paths.always_protected)
+        self._workspaces = workspaces
+        self._job_files = await open_job_files(journal, paths, workspaces)
+        self._checks = Checks(journal, control, executor, paths, workspaces)
+        self._agents = Agents(journal, control, executor, self._job_files, workspaces, self._checks)
+        self._lander = Lander(journal, control, workspaces, self._job_files, self._checks)
+
+    # A call of `run` or `resume`
+
     async def work(self, on_start: Callable[[], None]) -> int:
-        self._control.listen()
-        async with self._taking_over() as parts:
-            self._journal.job.refuse_if_over()
-            self._journal.job.blocked_reason = None
-            await stopping_on_obstacles(parts, self._begin(parts))
+        journal, control = self._journal, self._control
+        control.listen()
+        async with self._taking_over():
+            self._job.refuse_if_over()
+            self._job.blocked_reason = None
+            with control.blocking_on_obstacles():
+                await self._begin()
             on_start()
-            await stopping_on_obstacles(parts, Loop(parts, lambda: self._tick(parts)).run())
-            await self._end(parts)
-        return self._control.signal
+            loop = Loop(journal, control, self._workspaces, self._job_files, self._agents, self._checks, self._lander)
+            with control.blocking_on_obstacles():
+                await loop.run(self._tick)
+            await self._end()
+        return control.signal
+
+    async def _begin(self) -> None:
+        job, control, repository = self._job, self._control, self._repository
+        self._store.hide_from_git()
+        if self._dead:
+            self._journal.say("The last runner did not end cleanly. Ralph goes on from what it left.", "notice")
+        await self._recover()
+        if self._dead:
+            transitions.make_resumable(job)
+            self._journal.save()
+        await self._enter_branch()
+        if branch := self._workspaces.branch:
+            job_branch.notice_users_commits(self._journal, branch)
+        if repository:
+            users_commits.notice_lag(job, repository)
+        control.call = control.call._replace(only=[job.task(name).id for name in control.call.only])
+        guidance_notice = self._job_files.paths.load_guidance()
+        self._has_begun = True
+        self._job_files.archive_previous_job()
+        transitions.reopen_for_call(job, schedule.chosen(job, control.call.only), control.call.retry)
+        transitions.start_job(job)
+        if job.is_in_place:
+            job.checkout_notice = announcements.on_working_in_place(repository is not None)
+        elif branch:
+            job.checkout_notice = announcements.on_uncommitted(*await branch.checkout.uncommitted())
+        self._store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
+        self._journal.save()
+        self._introduce(guidance_notice)
+
+    async def _recover(self) -> None:
+        """Puts right what a killed runner has left. After a clean end there is nothing to do."""
+        job, journal, dead = self._job, self._journal, self._dead
+        if dead and job.options.launcher:
+            await asyncio.sleep(GRACE_SECONDS + 1)  # The other side may still be ending what that runner began.
+        if dead:
+            self._remove_temporaries()
+        was_running = next((task for task in job.tasks if task.status == "running"), None)
+        self._agents.close_abandoned_runs()
+        if job.older_work is not None and self._workspaces.sees_changes:
+            await migrate_work.take_over_work(journal, self._workspaces, job.older_work)
+        await recovery.drop_what_is_untrue(journal, self._workspaces)
+        await recovery.bring_work_to_rest(journal, self._workspaces, self._lander)
+        await self._job_files.undo_edits_in_place(was_running)
+        if dead and self._folder.is_home_of(dead) and Path(dead.scratch).name.startswith(f"ralph-{dead.token[:8]}"):
+            files.remove_folder(Path(dead.scratch))
+
+    def _remove_temporaries(self) -> None:
+        folder = self._folder
+        files.remove_temporaries(folder.path, folder.path / "validations", *map(folder.run, self._job.open_runs))
+        if task_file := self._job_files.paths.task_file:
+            files.remove_temporaries(task_file.parent, task_file.parent / "logs")
+
+    async def _enter_branch(self) -> None:
+        """Gets onto the job's branch, and takes in what the user has changed in the task file."""
+        if self._workspaces.branch:
+            await job_branch.enter(self._job, self._workspaces.branch, self._job_files)
+            await self._workspaces.inherit_dependencies()
+        await self._job_files.undo_edits_in_place(None)
+        self._job.has_unchecked_edits = False
+        await self._job_files.take_user_edits()
+
+    def _introduce(self, guidance_notice: str) -> None:
+        job = self._job
+        detected = [check.label for check in detect(Path(job.workspace_path), job.options)]
+        self._journal.say(announcements.introduction(job, self._control.call, detected))
+        notices = (guidance_notice, job.checkout_notice, job.branch_notice, *job.notices, *announcements.warnings(job))
+        for notice in filter(None, notices):
+            self._journal.say(notice, "notice")
+
+    def _tick(self) -> None:
+        """Shows progress, and undoes what an agent has done to the job's folder."""
+        now = time.monotonic()
+        if now - self._ticked_at >= TICK_SECONDS / 2:
+            self._ticked_at = now
+            self._store.repair()
+            self._watcher.tick(self._job, self._publish(self._lander.queue.task_ids))
+        if now - self._plan_written_at >= _PLAN_REFRESH_SECONDS:
+            self._plan_written_at = now
+            self._store.hold(self._folder.path / "plan.md", documents.plan(self._job))
+
+    def _publish(self, queue: tuple[str, ...]) -> Runner:
+        """Tells other processes, through runner.json, who this runner is and what it is doing."""
+        control = self._control
+        runner = Runner(
+            process=self._process,
+            token=self._token,
+            scratch=str(self._scratch),
+            started_at=control.started_at,
+            folder_id=self._job_lock.folder_id,
+            children=self._executor.known,
+            activities=tuple(Activity(step.subject, step.doing, step.slot) for step in control.steps if step.doing),
+            waiting_until=control.waiting_until,
+            queue=queue,
+        )
+        self._store.hold(self._folder.path / "runner.json", files.to_json(encode(runner)))
+        return runner
+
+    async def _end(self) -> None:
+        job, journal, control = self._job, self._journal, self._control
+        if self._has_begun:
+            with control.blocking_on_obstacles():
+                await recovery.bring_work_to_rest(journal, self._workspaces, self._lander)
+        if self._has_begun and self._workspaces.branch:
+            with control.blocking_on_obstacles():
+                await job_branch.leave(journal, self._workspaces.branch, self._job_files, self._lander)
+        transitions.end_call(job, control.stop_reason)
+        self._store.repair()
+        self._job_files.save_copy()
+        self._report_and_tidy()
+        journal.notify("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
+
+    def _report_and_tidy(self) -> None:
+        write_reports(self._store, self._job)
+        with contextlib.suppress(RalphError, OSError):  # What is left behind is harmless.
+            self._workspaces.tidy()
+
+    # Runners that work no task
 
     async def clean_up(self) -> None:
-        async with self._taking_over() as parts:
-            job = self._journal.job
-            await stopping_on_obstacles(parts, self._recover(parts))
-            transitions.lose_runner(job)
-            parts.job_files.save_copy()
-            for request in self._locked.folder.receive_requests():
-                steering.apply_without_runner(job, self._journal.store, request)
+        async with self._taking_over():
+            with self._control.blocking_on_obstacles():
+                await self._recover()
+            transitions.lose_runner(self._job)
+            self._job_files.save_copy()
+            for request in self._folder.receive_requests():
+                steering.apply_without_runner(self._job, self._store, request)
                 self._journal.save()
-            self._tidy(parts)
-            write_reports(self._journal.store, job)
+            self._report_and_tidy()
 
-    async def revert(self, task_id: str) -> None:
-        refusal = None
-        async with self._taking_over() as parts:
-            job = self._journal.job
+    async def revert(self, task_id: str) -> RalphError | None:
+        """Returns a refusal instead of raising it, so that the runner still ends cleanly."""
+        refusal, job = None, self._job
+        async with self._taking_over():
             was_cut_off = job.landing is not None and job.landing.is_revert and job.landing.task_id == task_id
-            await self._recover(parts)
+            await self._recover()
             transitions.lose_runner(job)
             try:
-                branch.notice_commits(parts)
                 if not (was_cut_off and job.task(task_id).is_reverted):
-                    await reverting.plan(parts, job.task(task_id))  # a conflict is not even to switch the checkout
-                    await branch.enter(parts)
-                    await reverting.revert(parts, job.task(task_id))
-                    branch.notice_commits(parts)
+                    await self._revert(task_id)
             except RalphError as error:
                 refusal = error
-            parts.job_files.save_copy()
-            self._tidy(parts)
-            write_reports(self._journal.store, job)
-        if refusal:
-            raise refusal
+            self._job_files.save_copy()
+            self._report_and_tidy()
+        return refusal
+
+    async def _revert(self, task_id: str) -> None:
+        job, branch = self._job, self._workspaces.branch
+        assert branch
+        job_branch.notice_users_commits(self._journal, branch)
+        await job_branch.work_that_reverts(job, branch, job.task(task_id))  # A conflict must not switch the checkout.
+        await self._enter_branch()
+        task = job.task(task_id)
+        work = await job_branch.work_that_reverts(job, branch, task)
+        draft = Draft(work, work.base, revert_message(job, task), self._job_files.texts_for_revert(task))
+        await self._lander.land_own(draft, reverted=task)
+        await recovery.park_ended_tasks(self._journal, self._workspaces)
+        job_branch.notice_users_commits(self._journal, branch)
+
+    # Taking the job over, and letting it go
 
     @contextlib.asynccontextmanager
-    async def _taking_over(self) -> AsyncIterator[Parts]:
+    async def _taking_over(self) -> AsyncIterator[None]:
         current_step.set(self._control.own_step)
         # Each child is waited for in a thread.
-        threads = ThreadPoolExecutor(max_workers=self._journal.job.options.parallel * 2 + 8)
+        threads = ThreadPoolExecutor(max_workers=self._job.options.parallel * 2 + 8)
         asyncio.get_running_loop().set_default_executor(threads)
-        is_whole = False
+        has_ended_cleanly = False
         try:
             self._scratch.mkdir(mode=0o700)
-            self._publish(self._description())
-            parts = await assemble(self._journal, self._control, self._executor, self._locked.repository)
-            yield parts
-            is_whole = True
-            self._leave(is_whole)
+            self._publish(queue=())
+            await self._open()
+            yield
+            has_ended_cleanly = True
+            self._let_go(has_ended_cleanly)
             await self._journal.finish_notifying()
         except OSError as error:
             raise stopped_by(error) from error
@@ -154,112 +305,16 @@ class _Runner:
             raise RalphError("interrupted", "Ralph was stopped before it could begin.", 4) from None
         finally:
             self._executor.end_everything()
-            if not is_whole:
-                self._leave(is_whole)
+            if not has_ended_cleanly:
+                self._let_go(has_ended_cleanly)
             self._watchdog.dismiss()
             files.remove_folder(self._scratch)
 
-    def _leave(self, is_whole: bool) -> None:
-        """If the call broke off, runner.json stays, and the next call knows to distrust what an agent could edit."""
-        self._journal.store.drop_spares()
-        with self._locked.folder.editing():
-            if is_whole or not (self._dead or self._has_begun):
-                self._journal.store.release(self._locked.folder.path / "runner.json")
+    def _let_go(self, has_ended_cleanly: bool) -> None:
+        """If the call broke off, runner.json stays, so that the next call distrusts what an agent could edit."""
+        self._store.drop_spares()
+        with self._folder.editing():
+            if has_ended_cleanly or not (self._dead or self._has_begun):
+                self._store.release(self._folder.path / "runner.json")
             self._job_lock.release()
             self._locked.lock.release()
-
-    def _description(self, queue: tuple[str, ...] = ()) -> Runner:
-        return Runner(
-            process=self._process,
-            token=self._token,
-            scratch=str(self._scratch),
-            started_at=self._control.started_at,
-            folder_id=self._job_lock.folder_id,
-            children=self._executor.known,
-            activities=tuple(
-                Activity(step.subject, step.doing, step.slot) for step in self._control.steps if step.doing
-            ),
-            waiting_until=self._control.waiting_until,
-            queue=queue,
-        )
-
-    def _tick(self, parts: Parts) -> None:
-        if time.monotonic() - self._ticked_at >= TICK_SECONDS / 2:
-            self._ticked_at = time.monotonic()
-            self._journal.store.repair()
-            description = self._description(parts.queue.task_ids)
-            self._publish(description)
-            self._watcher.tick(self._journal.job, description)
-        if time.monotonic() - self._plan_written_at >= 1:
-            self._plan_written_at = time.monotonic()
-            self._journal.store.hold(self._locked.folder.path / "plan.md", documents.plan(self._journal.job))
-
-    def _publish(self, runner: Runner) -> None:
-        self._journal.store.hold(self._locked.folder.path / "runner.json", files.to_json(encode(runner)))
-
-    async def _recover(self, parts: Parts) -> None:
-        folder, dead = self._locked.folder, self._dead
-        if dead and self._journal.job.options.launcher:
-            await asyncio.sleep(GRACE_SECONDS + 1)  # the other side may still be ending what that runner began
-        if dead:
-            run_folders = [folder.run(run_id) for run_id in self._journal.job.open_runs]
-            files.remove_temporaries(folder.path, folder.path / "validations", *run_folders)
-            if parts.files.task_file:
-                files.remove_temporaries(parts.files.task_file.parent, parts.files.task_file.parent / "logs")
-        await recovery.recover(parts)
-        if dead and folder.is_home_of(dead) and Path(dead.scratch).name.startswith(f"ralph-{dead.token[:8]}"):
-            files.remove_folder(Path(dead.scratch))
-
-    async def _begin(self, parts: Parts) -> None:
-        journal, job, repository = self._journal, self._journal.job, self._locked.repository
-        journal.store.hide_from_git()
-        if self._dead:
-            journal.say("The last runner did not end cleanly. Ralph goes on from what it left.", "notice")
-        await self._recover(parts)
-        if self._dead:
-            transitions.make_resumable(job)
-            journal.save()
-        await branch.enter(parts)
-        branch.notice_commits(parts)
-        if repository:
-            users_commits.notice_lag(job, repository)
-        self._control.only = [job.task(name).id for name in self._control.call.only]
-        guidance_notice = parts.files.load_guidance()
-        self._has_begun = True
-        parts.job_files.archive_previous_job()
-        transitions.reopen_for_call(job, schedule.chosen(job, self._control.only), self._control.call.retry)
-        transitions.start_job(job)
-        if job.is_in_place:
-            job.checkout_notice = announcements.on_working_in_place(repository is not None)
-        elif job.options.commit:
-            job.checkout_notice = announcements.on_uncommitted(*await parts.branch.checkout.uncommitted())
-        journal.store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
-        journal.save()
-        self._introduce(guidance_notice)
-
-    def _introduce(self, guidance_notice: str) -> None:
-        job = self._journal.job
-        detected = [check.label for check in detect(Path(job.workspace_path), job.options)]
-        self._journal.say(announcements.introduction(job, self._control.call, detected))
-        for notice in filter(
-            None, (guidance_notice, job.checkout_notice, job.branch_notice, *job.notices, *announcements.warnings(job))
-        ):
-            self._journal.say(notice, "notice")
-
-    async def _end(self, parts: Parts) -> None:
-        job, store = self._journal.job, self._journal.store
-        if self._has_begun:
-            await stopping_on_obstacles(parts, recovery.bring_work_to_rest(parts))
-        if self._has_begun and job.options.commit:
-            await stopping_on_obstacles(parts, branch.leave(parts))
-        transitions.end_call(job, self._control.stop_reason)
-        store.repair()
-        parts.job_files.save_copy()
-        write_reports(store, job)
-        self._tidy(parts)
-        self._journal.notify("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
-
-    def _tidy(self, parts: Parts) -> None:
-        """What this leaves behind is harmless."""
-        with contextlib.suppress(RalphError, OSError):
-            parts.workspaces.tidy()

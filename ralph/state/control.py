@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
-from ..errors import AgentError, Interrupted, JobBlocked
+from ..errors import AgentError, GitError, Interrupted, JobBlocked
+from ..system import files
 from ..system.host import processes
 from ..system.steps import Step, is_interrupted, pause, show_activity
 from ..text import duration, local_time, timestamp
@@ -33,8 +37,6 @@ class Control:
         self.stop_reason = ""
         self.signal = 0
         self.iterations = 0  # work runs, except those that a limit or a sign-in turned away
-        self.only: list[str] = []
-        self.failures_in_a_row = 0
         self.waiting_until: float | None = None
         self._journal = journal
 
@@ -45,6 +47,19 @@ class Control:
         if at_once:
             for step in (self.own_step, *self.steps):
                 step.interrupt()
+
+    @contextlib.contextmanager
+    def blocking_on_obstacles(self) -> Iterator[None]:
+        """Blocks the job on what only the user can mend. Steps that are in flight still finish."""
+        try:
+            yield
+        except Interrupted:
+            pass
+        except (JobBlocked, GitError) as obstacle:
+            job = self._journal.job
+            files.raise_if_disk_is_full(Path(job.workspace_path), self._journal.folder.path)
+            job.blocked_reason = job.blocked_reason or str(obstacle)
+            self.halt("blocked")
 
     def listen(self) -> None:
         """Halts on a signal or at --max-time, even if a git command hangs before the loop has begun."""

@@ -32,47 +32,41 @@ class Outcome(NamedTuple):
     keeps_stage: bool = False  # nothing is wrong with the work itself
 
 
-class Policy(NamedTuple):
-    retries_left: int
-    spare_tasks: int
-    returned_before: bool = False
-
-
 class Decision(NamedTuple):
     status: TaskStatus
     reason: str = ""
     spends_retry: bool = False
 
 
-def decide(outcome: Outcome, policy: Policy) -> Decision:
-    """What becomes of a task after an attempt."""
+def decide(outcome: Outcome, job: Job, task: Task) -> Decision:
+    """Returns what becomes of a task after an attempt."""
     result, error = outcome.result, outcome.error
+    if result:
+        return _decide_on_result(outcome, result, job, task)
+    if error is None or error.code in (*UNAVAILABLE, "interrupted"):
+        return Decision("pending")
+    return _retry(job, task, f"{error.code}: {error.message}", out_of_retries="blocked")
 
-    def retry(reason: str, out_of_retries: TaskStatus) -> Decision:
-        if policy.retries_left > 0:
-            return Decision("pending", reason, spends_retry=True)
-        return Decision(out_of_retries, reason)
 
-    if result is None:
-        if error is None or error.code in (*UNAVAILABLE, "interrupted"):
-            return Decision("pending")
-        return retry(f"{error.code}: {error.message}", "blocked")
+def _decide_on_result(outcome: Outcome, result: WorkResult, job: Job, task: Task) -> Decision:
     if result.status == "blocked":
         return Decision("blocked", "\n".join(result.blockers))
-    if outcome.conflicts or (outcome.returned and not policy.returned_before):
+    if outcome.conflicts or (outcome.returned and not task.returns):
         return Decision("pending", outcome.problem)
     if outcome.problem:
-        return retry(outcome.problem, "failed")
+        return _retry(job, task, outcome.problem)
     if not result.claims_success:
         said = "it had failed" if result.status == "failed" else "it was partly done, and named no follow-up"
-        return retry(f"The agent said that {said}: {result.summary}", "failed")
-    if result.status == "partial" and len(set(result.follow_up_tasks)) > policy.spare_tasks:
+        return _retry(job, task, f"The agent said that {said}: {result.summary}")
+    if result.status == "partial" and len(set(result.follow_up_tasks)) > job.room_for_tasks:
         return Decision("blocked", _TOO_MANY_FOLLOW_UPS)
     return Decision(result.status)
 
 
-def policy_for(job: Job, task: Task) -> Policy:
-    return Policy(job.options.max_retries - task.retries, job.room_for_tasks, returned_before=task.returns > 0)
+def _retry(job: Job, task: Task, reason: str, out_of_retries: TaskStatus = "failed") -> Decision:
+    if task.retries < job.options.max_retries:
+        return Decision("pending", reason, spends_retry=True)
+    return Decision(out_of_retries, reason)
 
 
 # Tasks
@@ -83,12 +77,24 @@ def start(task: Task) -> None:
 
 
 def pause(task: Task) -> None:
-    """Nobody is working on it any more, and nothing was decided."""
+    """Records that nobody is working on the task any more, and that nothing was decided."""
     if task.status == "running":
         task.status = "partial" if task.awaits_follow_ups else "pending"
 
 
 def fall_short(task: Task, outcome: Outcome, decision: Decision) -> None:
+    """Records an attempt whose work has not landed. A decision without a reason holds nothing against the task."""
+    assert task.work
+    if decision.reason:
+        _count_failure(task, outcome, decision)
+    if outcome.keeps_stage:
+        return
+    task.work = task.work.back_to("working")
+    if task.runs and (decision.reason or (outcome.error and task.work.paths)):
+        task.note_setback(outcome.result.summary if outcome.result else "", decision.reason or "It was interrupted.")
+
+
+def _count_failure(task: Task, outcome: Outcome, decision: Decision) -> None:
     task.status = decision.status
     task.awaits_follow_ups = False
     if decision.spends_retry:
@@ -118,7 +124,7 @@ def settle_debt(task: Task, still_owed: tuple[str, ...], is_paid: bool) -> None:
 
 
 def reopen(task: Task) -> None:
-    """Gives it a fresh retry budget. Its work so far stays."""
+    """Gives the task a fresh retry budget. Its work so far stays."""
     task.status = "pending"
     task.retries = task.returns = 0
     task.reason = ""
@@ -128,7 +134,7 @@ def reopen(task: Task) -> None:
 
 
 def send_back(task: Task) -> None:
-    """What it has committed stays, and so does what proved that."""
+    """Reopens the task for `ralph redo`. Its commits stay, and so does what proved them."""
     proof = task.proof
     if task.status == "completed":
         task.was_verified = task.verified
@@ -140,7 +146,7 @@ def send_back(task: Task) -> None:
 
 
 def take_out(task: Task, reason: str) -> None:
-    """Its work is no longer on the branch."""
+    """Skips a task whose work is no longer on the branch, and forgets what was said of that work."""
     task.was_verified = None
     skip(task, reason)
     task.lost_commits = task.commits
@@ -148,6 +154,17 @@ def take_out(task: Task, reason: str) -> None:
     task.proof = task.owed_tests = task.user_checks = task.hints = task.flags = task.gone_tests = ()
     task.shown = task.evidence = ()
     task.awaits_follow_ups = False
+
+
+def revert(job: Job, task: Task, commit: str) -> None:
+    """Records that `commit` has undone the task's work. Its follow-ups that have not landed are skipped too."""
+    job.has_unchecked_steering = True
+    reopen_acceptance(job)
+    task.commits += (commit,)
+    take_out(task, f"you reverted it, in commit {commit[:7]}")
+    for other in job.tasks:
+        if other.story.parent_id == task.id and not (other.finished or other.commits_in_effect):
+            skip(other, f"it follows up on {task.id}, which you reverted")
 
 
 def hold_back(task: Task, reason: str) -> None:
@@ -162,7 +179,7 @@ def lose_commits(task: Task, commits: Sequence[str]) -> None:
 
 
 def accept(task: Task) -> None:
-    """Done on the user's word."""
+    """Completes the task on the user's word, and so without verifying it."""
     task.status, task.reason, task.tick_is_stale = "completed", "", False
     task.settled_by, task.verified = "user", False
 
@@ -223,7 +240,7 @@ def make_resumable(job: Job) -> None:
 
 
 def reopen_job(job: Job) -> None:
-    """It has work again, or a branch that no gate has seen."""
+    """Makes a job resumable that has work again, or a branch that no gate has seen."""
     reopen_gates(job)
     if job.phases[-1].gate == "passed":
         reopen_gate(job.phases[-1])
@@ -234,7 +251,7 @@ def reopen_job(job: Job) -> None:
 
 
 def reopen_acceptance(job: Job, is_mending: bool = False) -> None:
-    """What was said of the product no longer holds. Only the mending of gaps counts towards the limit on rounds."""
+    """Makes another acceptance run due. Only the mending of gaps counts towards the limit on rounds."""
     earlier = Acceptance() if job.acceptance.status == "not_run" else job.acceptance
     job.acceptance = earlier._replace(status="pending", rounds=earlier.rounds if is_mending else 0)
 

@@ -13,9 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Callable
 
-from ..errors import JobBlocked
+from ..errors import GitError, JobBlocked
 from ..git.client import Git
-from ..git.repository import GitError, Repository, call_git
+from ..git.repository import Repository, call_git
 from ..git.trees import Trees, is_regular_file
 from ..system import files
 from ..system.host import disk
