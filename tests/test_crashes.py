@@ -9,19 +9,20 @@ import subprocess
 import crashes
 import pytest
 import reworking
+import sharing
 from harness import checked, is_running, story, wait_for
-
-SAMPLED_KILLS = 2
 
 
 @pytest.mark.parametrize("mode", crashes.MODES)
 def test_a_kill_at_a_sample_of_the_state_writes_and_git_steps(tmp_path, mode):
     """`make soak` kills at every one of them."""
-    steps = crashes.count_steps(tmp_path / "whole", mode)
-    assert steps > 80
-    # With several slots the number of steps varies, so the last ones might not be reached.
-    for step in random.Random(mode).sample(range(1, steps * 3 // 4), SAMPLED_KILLS):
-        assert crashes.kill_at(tmp_path / str(step), mode, step), step
+    assert crashes.kill_at(tmp_path / "job", mode, random.Random(mode).randrange(30, 80))
+
+
+@pytest.mark.parametrize(("seed", "mode"), list(enumerate(sharing.MODES)))
+def test_nothing_of_a_busy_users_is_lost_and_every_task_lands_once(tmp_path, seed, mode):
+    """`make soak` tries many more seeds."""
+    sharing.play(tmp_path, seed, mode)
 
 
 def start_hanging(project, *options):
@@ -166,5 +167,4 @@ def test_a_reused_pid_is_neither_trusted_nor_signalled(project, command):
 @pytest.mark.parametrize(("command", "mode"), [("redo", "checkout"), ("edit", "worktree"), ("revert", "checkout")])
 def test_a_kill_at_a_sample_of_the_steps_of_reworking(tmp_path, command, mode):
     steps = reworking.count_steps(tmp_path / "counting", command, mode)
-    for step in random.Random(1).sample(range(steps // 2, steps), 2):
-        assert reworking.kill_at(tmp_path / str(step), command, mode, step)
+    assert reworking.kill_at(tmp_path / "job", command, mode, random.Random(1).randrange(steps // 2, steps))

@@ -15,6 +15,7 @@ from ..text import some
 
 
 def check(job: Job, request: Request) -> None:
+    """Raises RalphError if the request makes no sense for the job as it stands."""
     if request.action in ("redo", "edit"):
         job.refuse_if_cancelled()
     else:
@@ -29,7 +30,7 @@ def check(job: Job, request: Request) -> None:
 
 @contextlib.contextmanager
 def answering_edit(job: Job, request: Request) -> Iterator[None]:
-    """The sender reads from the job how its edit fared."""
+    """Records in the job whether the edit was taken, which is how its sender finds out."""
     job.last_edit_id, job.edit_refusal = request.id, ""
     try:
         yield
@@ -48,28 +49,33 @@ def apply_without_runner(job: Job, store: Store, request: Request) -> None:
 
 
 def apply(job: Job, request: Request) -> None:
-    """Safe to repeat: after a crash, a request may come again."""
+    """Applies any request but an edit. It can be repeated, since a request may come again after a crash."""
     try:
         check(job, request)
     except RalphError:
-        return  # the job has moved on since the sender looked
+        return  # The job has moved on since the sender looked.
     task = job.task(request.task_id) if request.task_id is not None else None
     if request.action == "cancel":
         transitions.cancel_job(job)
     elif request.action == "note":
         _add_note(job, request, task)
-    elif task and request.action == "redo":
+    elif task:
+        _apply_to_task(job, request, task)
+    if task and job.status in ("blocked", "failed"):
+        transitions.make_resumable(job)
+
+
+def _apply_to_task(job: Job, request: Request, task: Task) -> None:
+    if request.action == "redo":
         if request.text:
             _add_note(job, request, task)
         transitions.send_back(task)
         transitions.reopen_job(job)
-    elif task and request.action == "accept":
+    elif request.action == "accept":
         transitions.accept(task)
-    elif task and request.action == "skip":
+    elif request.action == "skip":
         stays = some([commit[:7] for commit in task.commits_in_effect])
         transitions.skip(task, f"you skipped the rest of it; its commit {stays} stays" if stays else "you skipped it")
-    if task and job.status in ("blocked", "failed"):
-        transitions.make_resumable(job)
 
 
 def _add_note(job: Job, request: Request, task: Task | None) -> None:
