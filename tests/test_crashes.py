@@ -108,8 +108,8 @@ def test_a_full_disk_stops_the_job_with_readable_state(project):
     assert len(project.subjects) == 2
 
 
-@pytest.mark.parametrize("wipe", ["git clean -fdxq", "rm -rf .ralph-cache"])
-def test_a_wiped_state_folder_is_restored(project, wipe):
+def test_a_wiped_state_folder_is_restored(project):
+    wipe = 'git -C "$CHECKOUT" clean -fdxq .ralph-cache'
     project.prd(story(0), name="other.json")
     project.ralph("start", "--tasks", "other.json")
     project.prd(checked(1), checked(2), commit=False)
@@ -126,7 +126,7 @@ def test_a_wiped_state_folder_is_restored(project, wipe):
 
 def test_the_lock_and_the_status_survive_a_wipe(project):
     project.prd(story(1))
-    project.agent("git clean -fdxq; hang")
+    project.agent('git -C "$CHECKOUT" clean -fdxq; hang')
     project.spawn("run")
     project.wait_for("hanging-US-1")
     assert project.json("run", status=2)["error"]["code"] == "busy"

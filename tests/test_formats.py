@@ -1,12 +1,18 @@
 """A job folder of every format version must keep opening. The folders in formats/ are never regenerated."""
 
+import itertools
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from ralph.errors import RalphError
+from ralph.state.folder import JobFolder
 from ralph.state.migrate import FORMAT_VERSION, upgrade
+from ralph.system.files import to_json, write
+from ralph.system.host import processes
 
 
 def test_a_job_folder_of_format_1_opens_whole_and_goes_on(project):
@@ -56,8 +62,12 @@ IN_FLIGHT = {
 }
 
 
-@pytest.mark.parametrize("name", IN_FLIGHT)
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+OLDER = range(1, FORMAT_VERSION)
+# The current format needs no migration, and the tests of crashes resume it at every step.
+RECORDED = [*itertools.product(OLDER, IN_FLIGHT), (FORMAT_VERSION, "parked")]
+
+
+@pytest.mark.parametrize(("version", "name"), RECORDED)
 def test_work_in_flight_resumes_whole(project, version, name):
     unpack(project, version, name)
     with_work, still_to_run = IN_FLIGHT[name]
@@ -92,7 +102,7 @@ def test_work_in_flight_resumes_whole(project, version, name):
     assert (project.git("for-each-ref", "refs/ralph"), len(project.git("worktree", "list").splitlines())) == ("", 1)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", OLDER)
 def test_a_task_of_an_older_job_can_be_reverted_sent_back_and_edited(project, version):
     unpack(project, version, "partial")
     assert "+half of US-1" in project.page()
@@ -116,3 +126,22 @@ def test_an_older_default_is_no_choice_to_go_without_the_sandbox(defaults, sandb
     document = {"formatVersion": 2, "tasks": [], "options": {"sandbox": False}, "defaults": defaults}
     upgrade(document)
     assert document["options"]["sandbox"] is sandbox
+
+
+def test_the_cost_of_a_job_of_format_1_stays_in_the_cost_by_model():
+    usage = {"costUsd": 2.5}
+    document = {"formatVersion": 1, "createdAt": "", "workspacePath": "", "tasks": [], "options": {}, "usage": usage}
+    upgrade(document)
+    assert [each["usage"] for each in document["usageByModel"]] == [usage]
+
+
+def test_a_runner_of_format_1_is_cleaned_up_after_once_it_is_dead_and_refused_until_then(tmp_path):
+    folder, me = JobFolder(tmp_path, "job"), processes.identify(os.getpid())
+    record = {"token": "0" * 16, "scratch": "", "startedAt": 0}
+    write(folder.path / "runner.json", to_json({**record, "process": {"pid": me.pid, "started": "earlier"}}))
+    assert (folder.live_runner(), folder.is_home_of(folder.last_runner())) == (None, True)
+
+    write(folder.path / "runner.json", to_json({**record, "process": me._asdict()}))
+    with pytest.raises(RalphError) as refusal:
+        folder.last_runner()
+    assert refusal.value.code == "busy"
