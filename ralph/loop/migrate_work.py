@@ -71,6 +71,7 @@ async def _find_landing(job: Job, task: Task, work: Work, checkout: Checkout) ->
     commits = f"{work.base}..refs/heads/{job.options.branch}"
     if job.options.commit and (found := (await checkout.git.ask("log", *search, commits, "--")).split()):
         job.landing = Landing(found[0], found[1], task.id)
+        job.base_commit = job.base_commit or found[1]
     else:  # Its tick may have been written for a commit that never came.
         task.ticked, job.has_unchecked_edits = False, not job.options.worktree
 
