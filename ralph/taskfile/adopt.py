@@ -13,12 +13,12 @@ from .entries import Entry, TaskFile
 from .plan import Plan
 
 
-def adopt(job: Job, task_file: TaskFile, ids_hold: bool = False) -> None:
-    """With `ids_hold` the file is known to be this job's, so a story that keeps its id is the same story."""
+def adopt(job: Job, task_file: TaskFile, trust_ids: bool = False) -> None:
+    """Updates the job's tasks. With `trust_ids`, a story that keeps its id is the same story, whatever its text."""
     entries = task_file.entries
     old_tasks = {task.story.key: task for task in job.tasks if task.story.origin == "file"}
     own_tasks = [task for task in job.tasks if task.story.origin != "file"]
-    earlier = [_take_earlier_task(old_tasks, entry.story, ids_hold) for entry in entries]
+    earlier = [_take_earlier_task(old_tasks, entry.story, trust_ids) for entry in entries]
     ids = _task_ids(job, entries, earlier)
 
     file_tasks = []
@@ -39,7 +39,7 @@ def adopt(job: Job, task_file: TaskFile, ids_hold: bool = False) -> None:
 
 
 def adopt_plan(job: Job, plan: Plan) -> None:
-    """One that the user has edited. A task keeps its progress for as long as it keeps its id."""
+    """Takes a plan that the user has edited. A task keeps its progress for as long as it keeps its id."""
     old_tasks = {task.id: task for task in job.tasks if task.is_of_the_plan}
     own_tasks = [task for task in job.tasks if not task.is_of_the_plan]
     if taken := sorted({task.id for task in own_tasks} & {story.id for story in plan.stories}):
@@ -51,25 +51,30 @@ def adopt_plan(job: Job, plan: Plan) -> None:
     _retire([task for task in removed if task.status != "completed"], set(), job)
     job.tasks = planned + own_tasks + removed
     job.conventions = plan.conventions
-    titles = unique([*job.removed_from_plan, *(task.story.title for task in old_tasks.values() if not task.finished)])
-    job.removed_from_plan = tuple(title for title in titles if title not in {story.title for story in plan.stories})
+    _note_removed_titles(job, list(old_tasks.values()), plan)
     _adopt_phases(job, {phase.id: phase.title for phase in plan.phases})
 
 
-def _take_earlier_task(old_tasks: dict[str, Task], story: Story, ids_hold: bool) -> Task | None:
-    """With a new title and nothing else in common, it is another story under an old id."""
+def _note_removed_titles(job: Job, removed: list[Task], plan: Plan) -> None:
+    """The acceptance run must not ask for what the user has deleted."""
+    titles = unique([*job.removed_from_plan, *(task.story.title for task in removed if not task.finished)])
+    job.removed_from_plan = tuple(title for title in titles if title not in {story.title for story in plan.stories})
+
+
+def _take_earlier_task(old_tasks: dict[str, Task], story: Story, trust_ids: bool) -> Task | None:
+    """A story with a new title, and nothing else in common, is another story under an old id."""
     if story.key not in old_tasks:
         return None
     old = old_tasks[story.key].story
     same_description = bool(old.description) and old.description == story.description
     same_criteria = bool(old.acceptance_criteria) and old.acceptance_criteria == story.acceptance_criteria
-    if ids_hold or old.title == story.title or same_description or same_criteria:
+    if trust_ids or old.title == story.title or same_description or same_criteria:
         return old_tasks.pop(story.key)
     return None
 
 
 def _task_ids(job: Job, entries: list[Entry], earlier: list[Task | None]) -> dict[str, str]:
-    """The id in the job for each id in the file."""
+    """Returns the id in the job for each id in the file."""
     own_ids = {task.id for task in job.tasks if task.story.origin != "file"}
     stated_ids = [entry.story.id for entry in entries if entry.story.key.startswith("id:")]
     spare_ids = free_ids([*(task.id for task in job.tasks), *stated_ids])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from typing import Any
 
 from ..state.task import Story
@@ -12,9 +11,6 @@ from .entries import Entry, Place, TaskFile
 
 _MOST_CRITERIA = 10
 _LONGEST_TEXT = 3000
-_SWEEPING = re.compile(
-    r"\b(entire|whole|complete|full) (app|application|system|dashboard|codebase|api|site|ui)\b", re.I
-)
 
 
 def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
@@ -46,34 +42,32 @@ def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
     return {**about, **checks, "userStories": stories}
 
 
-def _ranks(task_file: TaskFile) -> dict[Entry, int]:
-    """Stories that can run side by side get the same."""
-    turns = {entry: _turn(entry) for entry in task_file.entries}
-    numbers = {turn: number for number, turn in enumerate(sorted(set(turns.values())), 1)}
-    return {entry: numbers[turn] for entry, turn in turns.items()}
-
-
-def _turn(entry: Entry) -> tuple[Place, float, float]:
-    story = entry.story
-    wave = 0 if entry.group is not None else story.wave or entry.line
-    return entry.place, math.inf if story.priority is None else story.priority, wave
-
-
 def losses(task_file: TaskFile) -> list[str]:
     lost = "prd.json has no phases, so priorities keep their order. A blocked story no longer holds back later ones."
     return [lost] if len(task_file.phases) > 1 else []
 
 
 def size_warning(story: Story) -> str:
-    """Empty if the story looks small enough."""
+    """Returns nothing if the story looks small enough."""
     length = len(story.description) + sum(map(len, story.acceptance_criteria))
     signs = []
     if len(story.acceptance_criteria) > _MOST_CRITERIA:
         signs.append(f"it has {len(story.acceptance_criteria)} criteria")
     if length > _LONGEST_TEXT:
         signs.append(f"its text runs to {length:,} characters")
-    if _SWEEPING.search(story.title):
-        signs.append("its title covers a whole system")
     if not signs:
         return ""
     return f"{story.id} may be too big for one context: {' and '.join(signs)}. Consider splitting it."
+
+
+def _ranks(task_file: TaskFile) -> dict[Entry, int]:
+    """Numbers the stories in the order of work. Stories that can run side by side get the same number."""
+    keys = {entry: _sort_key(entry) for entry in task_file.entries}
+    numbers = {key: number for number, key in enumerate(sorted(set(keys.values())), 1)}
+    return {entry: numbers[key] for entry, key in keys.items()}
+
+
+def _sort_key(entry: Entry) -> tuple[Place, float, float]:
+    story = entry.story
+    wave = 0 if entry.group is not None else story.wave or entry.line
+    return entry.place, math.inf if story.priority is None else story.priority, wave

@@ -12,10 +12,10 @@ from ..state.records import Request
 from ..state.store import Store
 from ..state.task import Task
 from ..system import files
-from . import adopt as stories
 from . import plan
+from .adopt import adopt, adopt_plan
+from .edits import merge_edit
 from .entries import TaskFile
-from .merging import merge_edit
 from .read import parse_task_file, with_ticks
 
 
@@ -34,19 +34,6 @@ def current_text(job: Job, folder: JobFolder) -> str:
     return with_ticks(accepted, [task.story.key for task in job.tasks if task.ticked])
 
 
-def _parse(job: Job, text: str) -> TaskFile:
-    return parse_task_file(text, Path(job.options.tasks), job.file_tag)
-
-
-def _checkouts_file(job: Job) -> Path | None:
-    """None if that is another branch's. Then Ralph's own text is edited, and the next commit has it."""
-    path, options = Path(job.options.tasks), job.options
-    repository = find_repository(Path(job.workspace_path)) if options.commit and job.run_count else None
-    if repository and repository.has_branch(options.branch) and repository.branch() != options.branch:
-        return path if path.exists() and not repository.tracks(path) else None
-    return path
-
-
 def validate(job: Job, text: str, path: Path) -> None:
     if job.options.tasks:
         parse_task_file(text, path, job.file_tag)
@@ -55,7 +42,7 @@ def validate(job: Job, text: str, path: Path) -> None:
 
 
 def changed_tasks(job: Job, original: str, edited: str) -> list[Task]:
-    """Those for which the edit asks something else, or nothing any more."""
+    """Returns the tasks for which the edit asks something else, or nothing any more."""
     if job.options.tasks:
         before, after = (_asked_by(_parse(job, text)) for text in (original, edited))
         return [task for task in job.tasks if before.get(task.story.key) != after.get(task.story.key)]
@@ -63,12 +50,8 @@ def changed_tasks(job: Job, original: str, edited: str) -> list[Task]:
     return [task for task in job.tasks if task.is_of_the_plan and demands.get(task.id) != task.story.demands]
 
 
-def _asked_by(task_file: TaskFile) -> dict[str, object]:
-    return {entry.story.key: (entry.story.demands, entry.state) for entry in task_file.entries}
-
-
 def take_plan(job: Job, request: Request) -> None:
-    stories.adopt_plan(job, plan.read_edited(request.text, "the plan"))
+    adopt_plan(job, plan.read_edited(request.text, "the plan"))
 
 
 def take_without_runner(job: Job, store: Store, request: Request) -> None:
@@ -78,8 +61,25 @@ def take_without_runner(job: Job, store: Store, request: Request) -> None:
         if path:
             files.remove_temporaries(path.parent)  # of a sender that was killed
             files.rewrite(path, text)
-        stories.adopt(job, _parse(job, text), ids_hold=True)
+        adopt(job, _parse(job, text), trust_ids=True)
         store.hold(store.folder.path / TASK_FILE_COPY, text)
     else:
         take_plan(job, request)
     transitions.reopen_job(job)  # even without a task to do, a check may have changed
+
+
+def _parse(job: Job, text: str) -> TaskFile:
+    return parse_task_file(text, Path(job.options.tasks), job.file_tag)
+
+
+def _checkouts_file(job: Job) -> Path | None:
+    """Returns None if the checkout has another branch's file. Then Ralph's own text is edited instead."""
+    path, options = Path(job.options.tasks), job.options
+    repository = find_repository(Path(job.workspace_path)) if options.commit and job.run_count else None
+    if repository and repository.has_branch(options.branch) and repository.branch() != options.branch:
+        return path if path.exists() and not repository.tracks(path) else None
+    return path
+
+
+def _asked_by(task_file: TaskFile) -> dict[str, object]:
+    return {entry.story.key: (entry.story.demands, entry.state) for entry in task_file.entries}

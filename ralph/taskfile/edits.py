@@ -1,19 +1,20 @@
-"""Edits made to a task file during a run: only notes and new stories are accepted."""
+"""Compares versions of a task file story by story: to filter an agent's edit, and to merge two edits."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import RalphError
-from ..text import one_line
+from ..text import one_line, some
 from . import json_stories
 from .entries import Edit, Entry, TaskFile, apply_edits
 from .markdown import reader as markdown_reader
-from .read import adding, parse_task_file, without_ticks
+from .read import adding, parse_task_file, with_ticks, without_ticks
 
 
 class Accepted(NamedTuple):
@@ -26,7 +27,10 @@ class Accepted(NamedTuple):
 
 
 def accept_edits(trusted_text: str, edited_text: str, path: Path, tag: str, most_new: int, own_key: str) -> Accepted:
-    """`own_key` is that of the story being worked. New stories lose their ticks, commands and models."""
+    """Keeps only the notes and the new stories of an agent's edit, the stories without ticks, commands and models.
+
+    `own_key` is that of the story that the agent was working.
+    """
     trusted = parse_task_file(trusted_text, path, tag)
     try:
         edited = parse_task_file(edited_text, path, trusted.tag)
@@ -45,15 +49,28 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, tag: str, most
     if not (undone or refused or _forbidden_edits(trusted, edited, own_key="")):
         return Accepted(edited_text, added_count=len(added))
 
-    notes = notes_edits(trusted, edited_by_key)
+    notes = _notes_edits(trusted, edited_by_key)
     text = apply_edits(apply_edits(trusted_text, [adding(trusted, sources)]), notes)
     if not _adds_only_harmless_stories(trusted, text, path):
         return Accepted(apply_edits(trusted_text, notes), undone, 0, [entry.story.title for entry in new])
     return Accepted(text, undone, len(added), [one_line(entry.story.title) for entry in refused])
 
 
+def merge_edit(original_text: str, edited_text: str, current_text: str, path: Path, tag: str) -> str:
+    """Returns the edit with the notes, ticks and stories that the file has gained since. Refuses other changes."""
+    if current_text in (original_text, edited_text):
+        return edited_text
+    texts = original_text, edited_text, current_text
+    original, merged, current = (parse_task_file(text, path, tag) for text in texts)
+    if changed := _changed_by_others(original, merged, current):
+        raise RalphError("edit_refused", f"Someone else has changed or added {some(changed)} in {path.name} meanwhile.")
+    for take_along in (_with_new_notes, _with_new_ticks, _without_old_ticks, _with_new_stories):
+        merged = parse_task_file(take_along(original, merged, current), path, tag)
+    return merged.text
+
+
 def definition(entry: Entry) -> tuple[object, ...]:
-    """All that the file says of a story, except its notes and its tick."""
+    """Returns all that the file says of a story, except its notes and its tick."""
     story = entry.story
     stated_dependencies = () if entry.has_nested else story.depends_on
     return story.demands, story.priority, story.model, story.hold, stated_dependencies
@@ -88,7 +105,7 @@ def _new_entries(trusted: TaskFile, edited: TaskFile) -> list[Entry]:
     return new
 
 
-def notes_edits(trusted: TaskFile, edited_by_key: dict[str, Entry]) -> list[Edit]:
+def _notes_edits(trusted: TaskFile, edited_by_key: dict[str, Entry]) -> list[Edit]:
     edits = []
     for entry in trusted.entries:
         other = edited_by_key.get(entry.story.key)
@@ -117,3 +134,43 @@ def _adds_only_harmless_stories(trusted: TaskFile, text: str, path: Path) -> boo
     old_keys = {entry.story.key for entry in trusted.entries}
     new = [entry for entry in result.entries if entry.story.key not in old_keys]
     return not any(entry.state == "done" or entry.story.own_checks for entry in new)
+
+
+def _changed_by_others(original: TaskFile, edited: TaskFile, current: TaskFile) -> list[str]:
+    versions, changed = (original.by_key(), edited.by_key()), []
+    for key, entry in current.by_key().items():
+        known = [definition(version[key]) for version in versions if key in version]
+        if known and definition(entry) not in known:
+            changed.append(entry.story.id)
+    if _around_the_stories(current) not in map(_around_the_stories, (original, edited)):
+        changed.append("the text around the stories")
+    return changed
+
+
+def _around_the_stories(task_file: TaskFile) -> str:
+    rest = apply_edits(task_file.text, (Edit(*entry.span, "") for entry in task_file.entries))
+    return re.sub(r"[\s,]", "", rest)
+
+
+def _with_new_notes(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    """A note that the edit has changed wins over one that came meanwhile."""
+    before = {(key, entry.story.notes) for key, entry in original.by_key().items()}
+    untouched = {key for key, entry in edited.by_key().items() if (key, entry.story.notes) in before}
+    now = {key: entry for key, entry in current.by_key().items() if key in untouched}
+    return apply_edits(edited.text, _notes_edits(edited, now))
+
+
+def _with_new_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    return with_ticks(edited, current.done_keys() - original.done_keys())
+
+
+def _without_old_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    return without_ticks(edited, (original.done_keys() - current.done_keys()) & current.by_key().keys())
+
+
+def _with_new_stories(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
+    known = {*original.by_key(), *edited.by_key()}
+    sources = {
+        each.story.id: current.text[slice(*each.span)] for each in current.entries if each.story.key not in known
+    }
+    return apply_edits(edited.text, [adding(edited, sources)])

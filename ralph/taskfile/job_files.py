@@ -7,10 +7,11 @@ only notes and new stories count.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import Interrupted, RalphError
 from ..state.folder import TASK_FILE_COPY, TASK_FILE_SEEN
@@ -23,29 +24,16 @@ from ..workspace.checkout import Branch
 from ..workspace.secrets import masked
 from ..workspace.storage import KeptFiles
 from ..workspace.workspaces import Workspaces
-from . import adopt, editing
-from .edits import accept_edits
+from . import editing
+from .adopt import adopt
+from .edits import accept_edits, merge_edit
 from .entries import TaskFile
-from .merging import merge_edit
-from .progress_file import ProgressFile, archive_previous_job
-from .project_files import ProjectFiles
+from .project_files import ProgressFile, ProjectFiles, archive_previous_job
 from .read import parse_task_file, with_ticks, without_ticks
 
 # A `git switch` changes the file before it changes HEAD, and an editor may save in two steps.
 _SETTLING_SECONDS = 0.2
 _HOW_TO_MERGE = "The branch's {} gets your edits to it, and the ticks. If it conflicts in a merge, take the branch's."
-
-
-class Edits(NamedTuple):
-    """What the user has changed, merged and not yet taken."""
-
-    text: str
-    seen: str  # the checkout's file
-    signature: files.Signature
-    seen_on: str | None = None
-    tip: str = ""
-    has_clashed: bool = False
-    is_beside_the_branch: bool = False  # the checkout's file has changed, and is not the branch's
 
 
 async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Workspaces) -> JobFiles:
@@ -64,180 +52,121 @@ async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Work
     return JobFiles(journal, paths, workspaces, name, progress)
 
 
+@dataclass
+class _UserEdit:
+    """What the user has changed, merged with Ralph's text but not yet accepted."""
+
+    text: str
+    seen: str  # the version of the checkout's file that `text` includes
+    signature: files.Signature
+    seen_on: str | None = None  # the branch that the checkout was on
+    tip: str = ""
+    has_clashed: bool = False
+    is_from_another_branch: bool = False
+
+
 class JobFiles:
-    """In a job without a task file, only progress.txt is kept, and the other methods do nothing."""
+    """The job folder holds two copies of the task file: the accepted text, and the checkout's as it was last seen.
+
+    The difference between the second and the checkout's file is the user's edit. A job may have no task file.
+    """
 
     def __init__(
         self, journal: Journal, paths: ProjectFiles, workspaces: Workspaces, name: str, progress: ProgressFile
     ) -> None:
         self.paths = paths
         self.progress = progress
-        self.path = paths.task_file
         self.name = name  # the task file's path in the repository, if the job's commits have it
         self._journal = journal
         self._job = journal.job
         self._workspaces = workspaces
-        self._branch = workspaces.branch
-        self._copy = journal.folder.path / TASK_FILE_COPY
+        self._accepted_copy = journal.folder.path / TASK_FILE_COPY
         self._seen_copy = journal.folder.path / TASK_FILE_SEEN
         self._accepted: TaskFile | None = None
         self._signature: files.Signature | None = None  # of the checkout's file when it was last read
-        self._is_published = False
+        self._is_written = False
 
     def text(self, done: Task | None = None) -> str:
-        """As it was last accepted, with Ralph's ticks since, and one for the task that is about to land."""
-        assert self.path
+        """Returns the accepted text with Ralph's ticks since, and with one for `done`, which is about to land."""
         if self._accepted is None:
-            self._accepted = self._parse(files.read_user_text(self._copy if self._copy.exists() else self.path))
+            source = self._accepted_copy if self._accepted_copy.exists() else self._path
+            self._accepted = self._parse(files.read_user_text(source))
         return with_ticks(self._accepted, [task.story.key for task in self._job.tasks if task.ticked or task is done])
+
+    def save_copy(self) -> None:
+        if self._accepted:
+            self._journal.store.hold(self._accepted_copy, self.text())
+
+    def archive_previous_job(self) -> None:
+        if self._job.archive_from and not self._job.options.worktree:
+            archive_previous_job(self._journal, self.paths)
+        self._job.archive_from = ""
+
+    @property
+    def _path(self) -> Path:
+        assert self.paths.task_file
+        return self.paths.task_file
+
+    @property
+    def _branch(self) -> Branch | None:
+        """Returns the job's branch if its commits have the task file."""
+        return self._workspaces.branch if self.name else None
+
+    def _parse(self, text: str) -> TaskFile:
+        return parse_task_file(text, self._path, self._job.file_tag)
+
+    def _merge(self, old: str, new: str, current: str) -> str:
+        return merge_edit(old, new, current, self._path, self._job.file_tag)
+
+    def _accept(self, text: str, trust_ids: bool = False) -> None:
+        self._accepted, self._is_written = self._parse(text), False
+        adopt(self._job, self._accepted, trust_ids)
+        self._journal.store.hold(self._accepted_copy, text)
+
+    # Ralph's ticks
+
+    async def write_ticks(self) -> None:
+        """Ticks what the user has declared done, unticks what they have reverted, and updates the checkout's file."""
+        for task in [task for task in self._job.tasks if task.settled_by == "user" and task.story.origin == "file"]:
+            if task.status == "completed" and not task.ticked:
+                task.ticked, self._is_written = True, False
+            elif task.tick_is_stale and not task.commits_in_effect:
+                self._accept(self._text_without_tick(task), trust_ids=True)
+        await self._write_to_checkout()
 
     def _text_without_tick(self, task: Task) -> str:
         return without_ticks(self._parse(self.text()), [task.story.key])
 
-    def _parse(self, text: str) -> TaskFile:
-        assert self.path
-        return parse_task_file(text, self.path, self._job.file_tag)
-
-    def _accept(self, text: str, ids_hold: bool = False) -> None:
-        self._accepted, self._is_published = self._parse(text), False
-        adopt.adopt(self._job, self._accepted, ids_hold)
-        self._journal.store.hold(self._copy, text)
-
-    def save_copy(self) -> None:
-        if self._accepted:
-            self._journal.store.hold(self._copy, self.text())
-
-    # The user's edits
-
-    @property
-    def has_user_edits(self) -> bool:
-        if not self.path:
-            return False
-        has_moved = bool(self.name and self._branch and self._branch.tip != self._job.branch_read_at)
-        return has_moved or files.signature(self.path) != self._signature
-
-    @property
-    def _seen(self) -> str:
-        return files.read_user_text(self._seen_copy) if self._seen_copy.exists() else self.text()
-
-    @property
-    def is_as_seen(self) -> bool:
-        """Whether the checkout's file has nothing that Ralph's text lacks."""
-        return self.path is not None and _read(self.path) == self._seen
-
-    async def _read_edits(self, is_settled: bool = False) -> Edits | None:
-        """None if the file is changing just now. Raises RalphError if it cannot be read."""
-        assert self.path
-        signature = files.signature(self.path)
-        if not is_settled and signature != self._signature:
-            await asyncio.sleep(_SETTLING_SECONDS)
-        edits, counts = Edits(self.text(), self._seen, signature), True
-        if self.name and self._branch:
-            edits, counts = await self._with_commits(self._branch, edits)
-        if counts and (edited := files.read_user_text(self.path)) != edits.seen:
-            is_beside = bool(self.name) and edits.seen_on != self._job.options.branch
-            if not is_beside or self._parse(edited).branch == self._job.file_branch:  # else it is another job's
-                edits = self._merged(edits, edits.seen, edited)._replace(seen=edited, is_beside_the_branch=is_beside)
-        return edits if files.signature(self.path) == signature else None
-
-    async def _with_commits(self, branch: Branch, edits: Edits) -> tuple[Edits, bool]:
-        """Also returns whether the checkout's file counts: on some other branch it is not this job's."""
-        job, tip = self._job, await branch.refresh()
-        seen_on = branch.checkout.branch
-        has_switched = seen_on != job.task_file_seen_on
-        # While the checkout stays on the job's branch, its file has all that is committed there.
-        if tip != job.branch_read_at and (has_switched or not branch.is_checked_out):
-            new = await self._text_at(branch, tip)
-            first = new if job.last_edit_id else edits.text
-            old = await self._text_at(branch, job.branch_read_at) if job.branch_read_at else first
-            edits = self._merged(edits, old, new) if old and new and old != new else edits
-        if has_switched:
-            fork = await branch.checkout.git.ask("merge-base", "HEAD", tip)
-            edits = edits._replace(seen=await self._text_at(branch, fork) or edits.seen)
-        is_beside = seen_on in (job.base_branch, job.side_branch or None) and bool(edits.signature)
-        return edits._replace(seen_on=seen_on, tip=tip), branch.is_checked_out or is_beside
-
-    async def _text_at(self, branch: Branch, commit: str) -> str:
-        return (await branch.checkout.trees.read_file(commit, self.name) or b"").decode(errors="replace")
-
-    def _merged(self, edits: Edits, old: str, new: str) -> Edits:
-        """If a story was changed in two places, the newer change wins."""
-        assert self.path
-        edited = self._parse(new)
-        try:
-            return edits._replace(text=merge_edit(old, new, edits.text, self.path, self._job.file_tag))
-        except RalphError:
-            return edits._replace(text=with_ticks(edited, self._parse(edits.text).done_keys()), has_clashed=True)
-
-    def _take(self, edits: Edits) -> None:
-        assert self.path
-        if edits.has_clashed:
-            self.save_copy()
-            copy = KeptFiles(self._journal.folder.path / "kept", self._journal.store.keep).keep(
-                self.path.name, self._copy
-            )
-            self._journal.flag(
-                None, Flag("kept", f"Your edit to {self.path.name} has replaced an earlier one, which is kept: {copy}.")
-            )
-        if edits.is_beside_the_branch:
-            self._journal.remark(_HOW_TO_MERGE.format(self.path.name))
-        if edits.text != self.text() or self._signature is None:
-            self._accept(edits.text)
-        self._job.task_file_seen_on, self._job.branch_read_at = edits.seen_on, edits.tip
-        self._journal.save()
-        self._journal.store.hold(self._seen_copy, edits.seen)
-        self._signature, self._is_published = edits.signature, False
-
-    def _pass_over(self) -> None:
-        """The file is unreadable just now, so the job goes on with the last good version."""
-        assert self.path
-        self._signature = files.signature(self.path)
-        if self.name and self._branch:
-            self._job.branch_read_at = self._branch.tip
-
-    async def take_user_edits(self) -> None:
-        """For when no step is in flight."""
-        while self.has_user_edits:
-            if edits := await self._read_edits(is_settled=True):
-                self._take(edits)
-
-    async def follow_user_edits(self, make_way: Callable[[list[Task]], bool]) -> bool:
-        """Takes in the user's edits while steps are in flight. Returns False while that has to wait.
-
-        `make_way` gets the tasks that an edit changes, and says whether their steps have ended.
-        """
-        try:
-            if self.has_user_edits:
-                edits = await self._read_edits(is_settled=self._job.is_in_place)
-                if not (edits and make_way(editing.changed_tasks(self._job, self.text(), edits.text))):
-                    return False
-                self._take(edits)
-            await self._publish()
-        except Interrupted:
-            pass
-        except RalphError:
-            self._pass_over()
-        return True
-
-    async def apply_edit(self, request: Request) -> None:
-        """Applies a `ralph edit` to the task file, or to the plan of a job that has none."""
-        if not self.path:
-            editing.take_plan(self._job, request)
+    async def _write_to_checkout(self) -> None:
+        """The checkout's file is left alone if it is another branch's, or has edits that are yet to be read."""
+        if not self.paths.task_file or self._is_written:
             return
-        await self.undo_edits_in_place(None)
-        self._accept(merge_edit(request.original, request.text, self.text(), self.path, self._job.file_tag), True)
+        text, self._is_written = self.text(), True
+        if self._branch and self._job.task_file_seen_on != self._branch.name:
+            return
+        if _read(self._path) != text:
+            if await self._is_on_another_branch() or not self.is_as_seen:
+                return
+            self._journal.save()
+            files.rewrite(self._path, text)
+        self._note_seen(text, files.signature(self._path))
 
-    # Commits
+    async def _is_on_another_branch(self) -> bool:
+        return bool(self._branch and await self._branch.look() and not self._branch.is_checked_out)
+
+    def _note_seen(self, text: str, signature: files.Signature) -> None:
+        self._journal.store.hold(self._seen_copy, text)
+        self._signature = signature
+
+    # Commits. Each `texts_` method returns files by their paths in the repository. An empty one is to be removed.
 
     async def texts_for_task(self, task: Task, result: WorkResult) -> dict[str, bytes]:
-        """Returns the files for a task's commit, by their paths in the repository. An empty one is to be removed."""
         texts = {}
         moved_to, _ = await self._find_move(task)
         if moved_to and self.name:
             texts[self.name] = b""
         if name := moved_to or self.name:
-            done = task if result.status == "completed" and task.story.origin == "file" else None
-            texts[name] = files.to_bytes(self.text(done))
+            texts[name] = files.to_bytes(self.text(done=task if _earns_a_tick(task, result) else None))
         if self.progress.name:
             texts[self.progress.name] = await self.progress.text_for_commit(task, result)
         return texts
@@ -248,13 +177,12 @@ class JobFiles:
     async def texts_missing_from(self, commit: str) -> dict[str, bytes]:
         """Returns the task file if an edit or a tick came after this commit."""
         await self.take_user_edits()
-        if not (self.name and self._branch):
+        if not self._branch:
             return {}
         text = files.to_bytes(self.text())
         return {} if await self._branch.checkout.trees.read_file(commit, self.name) == text else {self.name: text}
 
     async def texts_in(self, commit: str) -> dict[str, bytes]:
-        assert self._workspaces
         names = filter(None, [self.name, self.progress.name])
         return {name: await self._workspaces.trees.read_file(commit, name) or b"" for name in names}
 
@@ -269,130 +197,166 @@ class JobFiles:
         moved_to, agents_version = await self._find_move(task)
         if not self.progress.name:
             self.progress.add(task, result.status, result)
-        if result.status == "completed" and task.story.origin == "file":
-            self._tick(task)
+        if _earns_a_tick(task, result):
+            task.ticked, self._is_written = True, False
         if moved_to:
             self._keep(agents_version, task)
-            self.paths.move_task_file(self._job, self.paths.root / moved_to)
-            self._follow_move(task, self.paths.root / moved_to, moved_to if self._branch else "")
-            self._journal.remark(f"{task.id} moved the task file to {moved_to}.")
+            self._follow_move(task, moved_to)
 
-    async def _find_move(self, task: Task) -> tuple[str, bytes]:
-        """Returns the path and text of a Markdown file that the task's agent added in place of the task file."""
-        if not (task.work and self._removals_by(task)):
-            return "", b""
-        trees = self._workspaces.trees
-        changes = await trees.changes(task.work.base, task.work.commit)
-        added = {path: new for path, old, new in changes if not old and path.lower().endswith((".md", ".markdown"))}
-        contents = await trees.contents(added.values())
-        copies = ((path, contents[new]) for path, new in added.items() if self._has_same_stories(contents[new]))
-        return next(copies, ("", b""))
+    # The user's edits
 
-    def archive_previous_job(self) -> None:
-        if self._job.archive_from and not self._job.options.worktree:
-            archive_previous_job(self._journal, self.paths)
-        self._job.archive_from = ""
+    @property
+    def has_user_edits(self) -> bool:
+        if self._branch and self._branch.tip != self._job.branch_read_at:
+            return True
+        return bool(self.paths.task_file) and files.signature(self._path) != self._signature
 
-    # Ralph's ticks
+    @property
+    def is_as_seen(self) -> bool:
+        """Says whether the checkout's file has nothing that Ralph's text lacks."""
+        return bool(self.paths.task_file) and _read(self._path) == self._seen_text()
 
-    async def write_ticks(self) -> None:
-        """Brings the checkout's task file up to date with what is done."""
-        self._settle_ticks()
-        await self._publish()
+    async def take_user_edits(self) -> None:
+        """Takes in the user's edits while no step is in flight."""
+        while self.has_user_edits:
+            if edit := await self._read_user_edit(wait=False):
+                self._accept_user_edit(edit)
 
-    def _tick(self, task: Task) -> None:
-        task.ticked, self._is_published = True, False
+    async def follow_user_edits(self, make_way: Callable[[list[Task]], bool]) -> bool:
+        """Takes in the user's edits while steps are in flight. Returns False while that has to wait.
 
-    def _settle_ticks(self) -> None:
-        """Ticks what the user has declared done, and unticks what they have reverted."""
-        for task in [task for task in self._job.tasks if task.settled_by == "user" and task.story.origin == "file"]:
-            if task.status == "completed" and not task.ticked:
-                self._tick(task)
-            elif task.tick_is_stale and not task.commits_in_effect:
-                self._accept(self._text_without_tick(task), ids_hold=True)
+        `make_way` gets the tasks that an edit changes, and says whether their steps have ended.
+        """
+        try:
+            if self.has_user_edits:
+                edit = await self._read_user_edit(wait=not self._job.is_in_place)
+                if not (edit and make_way(editing.changed_tasks(self._job, self.text(), edit.text))):
+                    return False
+                self._accept_user_edit(edit)
+            await self._write_to_checkout()
+        except Interrupted:
+            pass
+        except RalphError:
+            # The file is unreadable just now, so the job goes on with the last good version.
+            self._signature = files.signature(self._path)
+            if self._branch:
+                self._job.branch_read_at = self._branch.tip
+        return True
 
-    async def _publish(self) -> None:
-        """Writes the text to the checkout's file, unless that is another branch's or has edits yet to be read."""
-        if not self.path or self._is_published:
-            return
-        text, self._is_published = self.text(), True
-        if self.name and self._branch and self._job.task_file_seen_on != self._branch.name:
-            return
-        if _read(self.path) != text:
-            if self.name and self._branch and await self._branch.look() and not self._branch.is_checked_out:
-                return
-            if not self.is_as_seen:
-                return
-            self._journal.save()
-            files.rewrite(self.path, text)
-        self._signature = files.signature(self.path)
-        self._journal.store.hold(self._seen_copy, text)
+    async def apply_edit(self, request: Request) -> None:
+        """Applies a `ralph edit` to the task file, or to the plan of a job that has none."""
+        if self.paths.task_file:
+            await self.undo_edits_in_place(None)
+            self._accept(self._merge(request.original, request.text, self.text()), trust_ids=True)
+        else:
+            editing.take_plan(self._job, request)
+
+    def _seen_text(self) -> str:
+        return files.read_user_text(self._seen_copy) if self._seen_copy.exists() else self.text()
+
+    async def _read_user_edit(self, wait: bool) -> _UserEdit | None:
+        """Returns None if the file is changing just now, and raises RalphError if it cannot be read."""
+        job, signature = self._job, files.signature(self._path)
+        if wait and signature != self._signature:
+            await asyncio.sleep(_SETTLING_SECONDS)
+        edit, is_beside, is_the_jobs = _UserEdit(self.text(), self._seen_text(), signature), False, True
+        if branch := self._branch:
+            await self._read_commits(branch, edit)
+            # The file also counts on the branch that the job began from, unless it has become another job's there.
+            is_beside = edit.seen_on in (job.base_branch, job.side_branch or None) and not branch.is_checked_out
+            is_the_jobs = branch.is_checked_out or (is_beside and bool(signature))
+        edited = files.read_user_text(self._path) if is_the_jobs else edit.seen
+        if edited != edit.seen and not (is_beside and self._parse(edited).branch != job.file_branch):
+            self._add_change(edit, edit.seen, edited)
+            edit.seen, edit.is_from_another_branch = edited, is_beside
+        return edit if files.signature(self._path) == signature else None
+
+    async def _read_commits(self, branch: Branch, edit: _UserEdit) -> None:
+        """Adds to `edit` what the user has committed to the job's branch."""
+
+        async def text_at(commit: str) -> str:
+            return (await branch.checkout.trees.read_file(commit, self.name) or b"").decode(errors="replace")
+
+        job = self._job
+        edit.tip, edit.seen_on = await branch.refresh(), branch.checkout.branch
+        has_switched = edit.seen_on != job.task_file_seen_on
+        # While the checkout stays on the job's branch, its file has all that is committed there.
+        if edit.tip != job.branch_read_at and (has_switched or not branch.is_checked_out):
+            new = await text_at(edit.tip)
+            first = new if job.last_edit_id else edit.text
+            old = await text_at(job.branch_read_at) if job.branch_read_at else first
+            if old and new and old != new:
+                self._add_change(edit, old, new)
+        if has_switched:
+            fork = await branch.checkout.git.ask("merge-base", "HEAD", edit.tip)
+            edit.seen = await text_at(fork) or edit.seen
+
+    def _add_change(self, edit: _UserEdit, old: str, new: str) -> None:
+        """If a story was changed in two places, the newer change wins."""
+        edited = self._parse(new)
+        try:
+            edit.text = self._merge(old, new, edit.text)
+        except RalphError:
+            edit.text, edit.has_clashed = with_ticks(edited, self._parse(edit.text).done_keys()), True
+
+    def _accept_user_edit(self, edit: _UserEdit) -> None:
+        journal, name = self._journal, self._path.name
+        if edit.has_clashed:
+            self.save_copy()
+            copy = KeptFiles(journal.folder.path / "kept", journal.store.keep).keep(name, self._accepted_copy)
+            journal.flag(None, Flag("kept", f"Your edit to {name} has replaced an earlier one, which is kept: {copy}."))
+        if edit.is_from_another_branch:
+            journal.remark(_HOW_TO_MERGE.format(name))
+        if edit.text != self.text() or self._signature is None:
+            self._accept(edit.text)
+        self._job.task_file_seen_on, self._job.branch_read_at = edit.seen_on, edit.tip
+        journal.save()
+        self._note_seen(edit.seen, edit.signature)
+        self._is_written = False
 
     # An agent's edits
 
     def take_agent_edits(self, path: Path, given: str, task: Task | None) -> None:
-        """`path` is the file that the agent had, with the text `given`."""
-        assert self.path
+        """Accepts the notes and new stories in `path`, which an agent was handed with the text `given`."""
         job, edited = self._job, _read(path)
         if edited == given:
             return
         edited = masked(edited, {value: name for value, name in self._journal.secrets.items() if value not in given})
         own_key = task.story.key if task else ""
-        accepted = accept_edits(given, edited, self.path, job.file_tag, job.room_for_tasks, own_key)
+        accepted = accept_edits(given, edited, self._path, job.file_tag, job.room_for_tasks, own_key)
+        # An edit that has passed whole is merged too, since the merge refuses changes to the text around the stories.
+        is_ready = accepted.text != edited and given == self.text()
         try:
-            text = merge_edit(given, self.text(), accepted.text, self.path, job.file_tag)
+            text = accepted.text if is_ready else self._merge(given, self.text(), accepted.text)
         except RalphError:
             text, accepted = self.text(), accepted._replace(undone=["it was changed meanwhile"], added_count=0)
         if accepted.text != edited or accepted.undone:
-            copies = (str(self._keep(path.read_bytes(), task)),) if path.is_file() else ()
-            kept = f"; the edited file is kept as {copies[0]}" if copies else ""
-            message = f"Edits to {path.name} during the run were undone ({some(accepted.undone or ['a tick'])}){kept}."
-            if task and accepted.undone:
-                self._journal.flag(task, Flag("kept" if copies else "left_out", message, (path.name,)))
-            else:
-                self._journal.say(message, "notice")
-        self._accept(accepted.text if given == self.text() and accepted.text != edited else text)
+            self._report_undone(path, accepted.undone, task)
+        self._accept(text)
         job.note_added(accepted.added_count, accepted.refused_titles)
         if accepted.added_count:
             self._journal.say(f"Accepted {count(accepted.added_count, 'new task')} from {path.name}.", "notice")
 
-    def _removals_by(self, task: Task) -> list[Flag]:
-        """The flags that say that its agent removed the file. Any other edit that was undone has a kept copy."""
-        return [flag for flag in task.flags if self.path and (flag.kind, flag.paths) == ("left_out", (self.path.name,))]
-
-    def _has_same_stories(self, content: bytes) -> bool:
-        try:
-            return set(self._parse(content.decode(errors="replace")).by_key()) == set(self._parse(self.text()).by_key())
-        except RalphError:
-            return False
-
-    def _follow_move(self, task: Task, path: Path, name: str) -> None:
-        """That task has landed. Where git tracked the file, its commit has removed the old one."""
-        assert self.path
-        if not self.name and self.is_as_seen:
-            files.rewrite(self.path, self.text())
-            if path.exists():  # with --worktree, only the branch has it
-                files.unlink(self.path)
-        task.flags = tuple(flag for flag in task.flags if flag not in self._removals_by(task))
-        self.path, self.name, self._is_published = path, name, False
-        self._journal.store.hold(self._seen_copy, _read(path))
-
     async def undo_edits_in_place(self, task: Task | None) -> None:
-        """After a step in the user's folder, where their edits cannot be told from an agent's."""
-        if not (self.path and self._job.has_unchecked_edits):
+        """Treats all edits as an agent's after a step in the user's folder, where the two cannot be told apart."""
+        if not (self.paths.task_file and self._job.has_unchecked_edits):
             return
-        if _read(self.path) != self.text():
-            if self.name and self._branch and await self._branch.look() and not self._branch.is_checked_out:
-                return
-            self.take_agent_edits(self.path, self.text(), task)
-            files.rewrite(self.path, self.text())
-            self._journal.store.hold(self._seen_copy, self.text())
-            self._signature = files.signature(self.path)
+        if _read(self._path) != self.text() and not await self._is_on_another_branch():
+            self.take_agent_edits(self._path, self.text(), task)
+            files.rewrite(self._path, self.text())
+            self._note_seen(self.text(), files.signature(self._path))
+
+    def _report_undone(self, path: Path, undone: Sequence[str], task: Task | None) -> None:
+        kept = f"; the edited file is kept as {self._keep(path.read_bytes(), task)}" if path.is_file() else ""
+        message = f"Edits to {path.name} during the run were undone ({some(undone or ['a tick'])}){kept}."
+        if task and undone:
+            self._journal.flag(task, Flag("kept" if kept else "left_out", message, (path.name,)))
+        else:
+            self._journal.say(message, "notice")
 
     def _keep(self, content: bytes, task: Task | None) -> Path:
         """Copies a version that does not count into the run's folder."""
-        assert self.path
-        journal, name = self._journal, self.path.name
+        journal, name = self._journal, self._path.name
         run_id = task.runs[-1] if task and task.runs else journal.job.last_run_id
         folder = journal.folder.run(run_id) if run_id else journal.folder.path
         names = itertools.chain([f"edited-{name}"], (f"edited-{number}-{name}" for number in itertools.count(1)))
@@ -400,9 +364,46 @@ class JobFiles:
         journal.store.record(copy, content)
         return copy
 
+    # A task that moves the task file, as the last step of a plan often does
+
+    def _says_removed(self, flag: Flag) -> bool:
+        """An undone edit is `left_out` only if the agent removed the file, since any other has a kept copy."""
+        return bool(self.paths.task_file) and (flag.kind, flag.paths) == ("left_out", (self._path.name,))
+
+    async def _find_move(self, task: Task) -> tuple[str, bytes]:
+        """Returns the path and text of a Markdown file with the same stories, which the agent added in its place."""
+        if not (task.work and any(map(self._says_removed, task.flags))):
+            return "", b""
+        trees, keys = self._workspaces.trees, self._parse(self.text()).by_key().keys()
+        changes = await trees.changes(task.work.base, task.work.commit)
+        added = {path: new for path, old, new in changes if not old and path.lower().endswith((".md", ".markdown"))}
+        contents = await trees.contents(added.values())
+        for path, entry in added.items():
+            with contextlib.suppress(RalphError):
+                if self._parse(contents[entry].decode(errors="replace")).by_key().keys() == keys:
+                    return path, contents[entry]
+        return "", b""
+
+    def _follow_move(self, task: Task, name: str) -> None:
+        """Where git tracked the file, the task's commit has already removed the old one."""
+        path = self.paths.root / name
+        if not self.name and self.is_as_seen:
+            files.rewrite(self._path, self.text())
+            if path.exists():  # with --worktree, only the branch has it
+                files.unlink(self._path)
+        task.flags = tuple(flag for flag in task.flags if not self._says_removed(flag))
+        self.paths.move_task_file(self._job, path)
+        self.name, self._is_written = name if self._workspaces.branch else "", False
+        self._journal.store.hold(self._seen_copy, _read(path))
+        self._journal.remark(f"{task.id} moved the task file to {name}.")
+
+
+def _earns_a_tick(task: Task, result: WorkResult) -> bool:
+    return result.status == "completed" and task.story.origin == "file"
+
 
 def _read(path: Path) -> str:
-    """Empty if it is gone or is no text."""
+    """Returns nothing if the file is gone or is no text."""
     try:
         return files.read_user_text(path)
     except RalphError:

@@ -1,25 +1,34 @@
-"""Where Ralph's own files are in the user's project. None of them is ever part of a task's changes."""
+"""Ralph's own files in the user's project: where they are, and what goes into progress.txt and archive/."""
 
 from __future__ import annotations
 
 import itertools
 import os
 import re
+import time
 from pathlib import Path
 
-from ..state.folder import ISSUES_FOLDER
+from ..report import progress
+from ..state.folder import ISSUES_FOLDER, TASK_FILE_COPY, JobFolder
 from ..state.job import Job
+from ..state.journal import Journal
+from ..state.records import WorkResult
+from ..state.task import Task
 from ..system import files
 from ..system.paths import relative_path
+from ..text import numbered, slug
+from ..workspace.checkout import Branch
+from ..workspace.secrets import masked
 from .read import is_json
 
 _OLD_LOOP_SIGNAL = "<promise>COMPLETE</promise>"
 
 
 class ProjectFiles:
+    """The paths of Ralph's own files, none of which is ever part of a task's changes."""
+
     def __init__(self, job: Job, root: Path) -> None:
-        """`root` is that of the repository."""
-        self.root = root
+        self.root = root  # of the repository
         self.state = Path(job.state_directory_path)
         self.job_folder = self.state / "jobs" / job.id
         self.task_file = Path(job.options.tasks) if job.options.tasks else None
@@ -88,3 +97,69 @@ class ProjectFiles:
             files.write(logs / ".gitignore", "/.gitignore\n/iteration-*.log\n")
         paths = (logs / f"iteration-{number}.log" for number in self._log_numbers)
         return next(path for path in paths if not os.path.lexists(path))
+
+
+class ProgressFile:
+    """Beside a tracked JSON task file, progress.txt is committed with each task. Any other is written where it is."""
+
+    def __init__(self, journal: Journal, paths: ProjectFiles, branch: Branch | None) -> None:
+        """`branch` is given only if the job's commits have the file."""
+        self.name = paths.from_root(paths.progress) if branch else ""
+        self._journal = journal
+        self._job = journal.job
+        self._paths = paths
+        self._branch = branch
+        self._last_taken = b""  # the checkout's version, on which the last commit's was built
+
+    @property
+    def is_in_the_checkout(self) -> bool:
+        """Says whether the checkout's version is this job's, and not another branch's."""
+        return not self._branch or self._branch.is_checked_out
+
+    async def text_for_commit(self, task: Task, result: WorkResult) -> bytes:
+        assert self._branch
+        log = _read(self._paths.progress)
+        if log and self.is_in_the_checkout:
+            self._last_taken = log
+        else:
+            log = await self._branch.checkout.trees.read_file(self._branch.tip, self.name) or log
+        return self._with_entry(log, task, result.status, result)
+
+    def is_contained_in(self, text: bytes) -> bool:
+        """Says whether `text` has all that the user wrote in the checkout's version."""
+        log = _read(self._paths.progress)
+        return log == self._last_taken or set(log.splitlines()) <= set(text.splitlines())
+
+    def add(self, task: Task, outcome: str, result: WorkResult | None) -> None:
+        """Adds an entry. If the job's commits have the file, the entry waits for the next commit."""
+        if self.name:
+            self._job.held_progress += (progress.entry(self._job, task, outcome, result, time.time()),)
+        else:
+            files.rewrite(self._paths.progress, self._with_entry(_read(self._paths.progress), task, outcome, result))
+
+    def _with_entry(self, log: bytes, task: Task, outcome: str, result: WorkResult | None) -> bytes:
+        """The entry replaces one that the same attempt wrote before a kill. Secrets are masked."""
+        job = self._job
+        text = progress.without_entry(log.decode(errors="surrogateescape"), job, task)
+        entries = [*job.held_progress, progress.entry(job, task, outcome, result, time.time())]
+        return masked(progress.with_entries(text, entries), self._journal.secrets).encode(errors="surrogateescape")
+
+
+def archive_previous_job(journal: Journal, paths: ProjectFiles) -> None:
+    """Moves the files of the job that a new branchName has replaced to archive/DATE-BRANCH/."""
+    previous = JobFolder(journal.folder.state, journal.job.archive_from)
+    if not (paths.json_folder and paths.task_file and (previous.path / TASK_FILE_COPY).exists()):
+        return
+    name = f"{time.strftime('%Y-%m-%d')}-{slug(previous.load().file_branch.removeprefix('ralph/'))}"
+    folders = (paths.json_folder / "archive" / each for each in numbered(name))
+    folder = next(folder for folder in folders if not folder.exists())
+    files.write(folder / paths.task_file.name, (previous.path / TASK_FILE_COPY).read_bytes())
+    if log := _read(paths.progress):
+        files.write(folder / "progress.txt", log)
+        patterns = progress.patterns_only(log.decode(errors="surrogateescape"))
+        files.rewrite(paths.progress, patterns.encode(errors="surrogateescape"))
+    journal.say(f"Archived the previous {paths.task_file.name} and its progress in {folder}.")
+
+
+def _read(path: Path) -> bytes:
+    return path.read_bytes() if path.is_file() else b""
