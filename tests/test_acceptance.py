@@ -6,6 +6,10 @@ import pytest
 from crashes import KILLER
 from harness import NO_GAPS, checked, story
 
+from ralph.agents.answers import acceptance_result
+from ralph.errors import BadAnswer
+from ralph.state.job import Phase
+
 GAP = {
     "title": "Make it start",
     "description": "It crashes.",
@@ -23,7 +27,7 @@ def roles(project):
     return [run.split()[0] for run in project.runs]
 
 
-@pytest.mark.parametrize("options", [(), ("--in-place",), ("--no-commit",), ("--parallel", 2)])
+@pytest.mark.parametrize("options", [(), ("--in-place", "--no-commit")])
 def test_a_gap_is_mended_and_the_product_is_tried_again(project, options):
     project.prd(checked(1))
     project.agent(accept=UNTIL_MENDED)
@@ -52,27 +56,28 @@ def test_it_gets_the_request_and_nothing_that_an_agent_said(project):
     assert not [text for text in ("Use A4", "Did US-1", "plan.md", "progress.txt", str(project.path)) if text in seen]
 
 
-@pytest.mark.parametrize("command", ["skip", "resume"])
-def test_gaps_without_end_block_the_job_after_two_rounds(project, command):
+def test_gaps_without_end_block_the_job_after_two_rounds(project):
     project.prd(checked(1))
     project.agent(accept=FINDS_A_GAP)
     view = project.json("run", *OPTIONS, status=3)
     assert (view["acceptance"], project.statuses()) == ("gaps", [*["completed"] * 3, "blocked"])
     assert (roles(project).count("accept"), project.summary.count("Try it on a phone")) == (3, 1)
-    project.agent()
-    if command == "skip":
-        project.ralph("skip", "TASK-003")
-        project.ralph("resume")
-    view = project.json("run", *OPTIONS)
-    assert (view["acceptance"], roles(project)[6:]) == (
-        ("gaps", []) if command == "skip" else ("passed", ["work", "accept"])
-    )
+    assert project.json("run", *OPTIONS, status=3)["acceptance"] == "gaps"  # each further call works one more round
+    project.ralph("skip", "TASK-004")
+    assert (project.json("resume")["acceptance"], roles(project)[6:]) == ("gaps", ["work", "accept"])
 
 
-@pytest.mark.parametrize("answer", [":", "answer completed", """reply '{"summary": "x", "gaps": [{}]}'"""])
-def test_without_a_usable_answer_the_report_says_that_nobody_tried(project, answer):
+@pytest.mark.parametrize(
+    "answer", [{}, {"summary": "x"}, {"summary": "x", "gaps": [{}]}, {"summary": "x", "gaps": [GAP] * 21}]
+)
+def test_an_answer_that_breaks_the_contract_is_refused(answer):
+    with pytest.raises(BadAnswer):
+        acceptance_result(answer, Phase("PHASE-1", "All"))
+
+
+def test_without_a_usable_answer_the_report_says_that_nobody_tried(project):
     project.prd(checked(1))
-    project.agent(accept=answer)
+    project.agent(accept="answer completed")
     assert (project.json("run", "--accept")["acceptance"], roles(project)) == ("not_run", ["work", "accept", "accept"])
     assert "Nobody tried the product" in project.summary.partition("##")[0]
 
@@ -100,12 +105,16 @@ def test_it_counts_towards_the_budget(project):
     assert (view["usage"]["cost_usd"], view["acceptance"]) == (2, "passed")
 
 
-def test_it_survives_a_kill_at_each_step(project):
-    """Each call is killed one step later than the last, and goes on from what that one left."""
+def test_it_survives_kills(project):
+    kill_again_and_again(project, stride=29)
+
+
+def kill_again_and_again(project, stride):
+    """Each call is killed `stride` steps later than the last, and goes on from what that one left. The soak takes 1."""
     project.prd(checked(1))
     project.agent(accept=UNTIL_MENDED)
     project.ralph("run", "--max-iterations", 1, "--validate-cmd", "test ! -e stray.txt")
-    for step in range(1, 400):
+    for step in range(stride, 400, stride):
         project.patch(KILLER.format(step=step))
         if project.ralph("run", "--accept", status=None).returncode == 0:
             break

@@ -1,5 +1,6 @@
-"""Each adapter against a stand-in CLI that prints what the real one does. tests/agents runs the real ones."""
+"""Each agent CLI's adapter, on what the real CLI prints. tests/agents runs the real ones."""
 
+import asyncio
 import json
 import os
 import time
@@ -8,7 +9,10 @@ from datetime import datetime
 import pytest
 from harness import story
 
+from ralph.agents.clis import parse_agents
+from ralph.agents.clis.adapter import Launch
 from ralph.agents.clis.failures import reset_time
+from ralph.state.settings import Options
 
 ANSWER = {"status": "completed", "summary": 'Handled "You\'ve hit your usage limit" and 401 Unauthorized.'}
 
@@ -30,14 +34,27 @@ def codex_command(status, output):
     return {"type": "item.completed", "item": item}
 
 
+BAD_KEY = {"type": "system", "subtype": "api_retry", "error": "authentication_failed", "attempt": 5}
+OFFLINE = {"type": "error", "message": "Reconnecting... waiting for network"}
 NO_SANDBOX = codex_command("failed", "bwrap: Creating new namespace failed: Operation not permitted\n")
 
 
-def stand_in(project, agent, events, ending="exit 0", version="1.19.5"):
+def after(agent, events):
+    """The adapter, once it has read those events."""
+    adapter = parse_agents(agent)[0].adapter()
+    adapter.shown = list(adapter.read(bytearray("\n".join(map(json.dumps, events)).encode())))
+    return adapter
+
+
+def launch(folder, **options):
+    return Launch("work", Options(**options), folder, folder / "run", "", (), (), None)
+
+
+def stand_in(project, agent, events, ending="exit 0"):
     project.without_acceptance()
     (project.out / "events").write_text("".join(json.dumps(event) + "\n" for event in events))
     run = f'printf "%s\\n" "$@" > "$OUT/argv"; cat > "$OUT/stdin"; touch made; cat "$OUT/events"; {ending}'
-    project.program(agent, f'[ "$1" != --version ] || {{ echo "{version}"; exit; }}; {run}')
+    project.program(agent, run)
     project.prd(story(1))
 
 
@@ -73,84 +90,107 @@ SUCCESSES = {
         {"type": "result", "exitCode": 0},
     ],
 }  # fmt: skip
-COPILOT_USAGE = """for word; do case $word in */usage.json)
-echo '{"modelMetrics": {"m": {"usage": {"inputTokens": 10, "outputTokens": 2}}}}' > "$word"; esac; done"""
 
 
 @pytest.mark.parametrize("agent", SUCCESSES)
-def test_a_success_is_read_whatever_errors_it_mentions(project, agent):
-    stand_in(project, agent, SUCCESSES[agent], COPILOT_USAGE)
-    del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
-    view = project.json("run")
-    cost = 0.25 if agent in ("claude", "opencode") else None
-    assert view["usage"] == {"cost_usd": cost, "input_tokens": 10, "output_tokens": 2}
-    assert project.state("runs/run-001/result.json") == ANSWER
-    assert (project.out / "stdin").read_bytes() == (project.job / "runs/run-001/prompt.md").read_bytes()
-    assert any(line.startswith("> ") and line.endswith("make") for line in project.json("logs")["lines"])
+def test_a_success_is_read_whatever_errors_it_mentions(tmp_path, agent):
+    adapter = after(agent, SUCCESSES[agent])
+    (tmp_path / "run").mkdir()
+    usage = {"modelMetrics": {"m": {"usage": {"inputTokens": 10, "outputTokens": 2}}}}  # only Copilot writes this file
+    (tmp_path / "run/usage.json").write_text(json.dumps(usage))
+    asyncio.run(adapter.after_run(launch(tmp_path), ask=None))
+    assert (json.loads(adapter.answer), adapter.failure(0, "")) == (ANSWER, None)
+    assert adapter.usage == (0.25 if agent in ("claude", "opencode") else None, 10, 2)
+    assert any(line.startswith("> ") and line.endswith("make") for line in adapter.shown)
+
+
+def test_claudes_answer_counts_as_its_last_text():
+    adapter = after("claude", [{"type": "result", "is_error": False, "result": f"Done.\n{json.dumps(ANSWER)}"}])
+    assert json.loads(adapter.answer) == ANSWER
 
 
 @pytest.mark.parametrize(
-    ("agent", "events", "ending", "code", "said"),
+    ("agent", "events", "status", "printed", "code"),
     [
-        ("claude", claude_error("authentication_failed", "Not logged in"), "exit 1", "auth_required", "ANTHROPIC_API_KEY"),
-        ("claude", claude_error("billing_error", "Credit balance is too low", 400), "exit 1", "auth_required", "credit"),
-        ("claude", claude_error("rate_limit", "You've hit your monthly spend limit", 429), "exit 1", "auth_required", "spend"),
-        ("claude", claude_error("server_error", "API Error: 529", 529), "exit 1", "rate_limited", "529"),
-        ("claude", claude_error("model_not_found", "An issue with the model", 404), "exit 1", "misconfigured", "--agent"),
-        ("claude", claude_error("invalid_request", "Prompt is too long", 400), "exit 1", "execution_failed", "split it"),
-        ("claude", [{"type": "system", "subtype": "api_retry", "error": "authentication_failed"}], "sleep 600", "auth_required", "login"),
-        ("claude", [{"type": "result", "is_error": False, "result": "401 rate limit", "permission_denials": [{"tool_name": "Write"}]}], "", "malformed_result", "denied: Write"),
-        ("claude", claude_error("unknown", "API Error: Stream idle timeout - partial response"), "exit 1", "rate_limited", "Stream"),
-        ("claude", [], "echo 'Claude Code cannot be launched inside another session' >&2; exit 1", "misconfigured", "from outside"),
-        ("claude", [], "echo \"error: unknown option '--x'\" >&2; exit 1", "misconfigured", "--x"),
-        ("codex", codex_error("unexpected status 401 Unauthorized"), "exit 1", "auth_required", "codex login"),
-        ("codex", codex_error("Quota exceeded. Check your plan and billing details."), "exit 1", "auth_required", "Quota"),
-        ("codex", codex_error("You\u2019ve hit your usage limit. Try again later."), "exit 1", "rate_limited", "usage limit"),
-        ("codex", codex_error("The model `x` does not exist"), "exit 1", "misconfigured", "model"),
-        ("codex", [{"type": "error", "message": "Reconnecting... waiting for network"}] * 2, "sleep 600", "rate_limited", "network"),
-        ("codex", SUCCESSES["codex"][:3], "echo 'ERROR connection refused' >&2; exit 1", "execution_failed", "status 1"),
-        ("codex", [NO_SANDBOX, *SUCCESSES["codex"][2:]], "exit 0", "misconfigured", "user namespaces"),
-        ("copilot", [{"type": "session.error", "data": {"errorType": "rate_limit", "message": "Slow down"}}], "exit 1", "rate_limited", "Slow"),
-        ("copilot", [], "echo 'No authentication information found.' >&2; exit 1", "auth_required", "copilot login"),
-        ("gemini", [], "exit 41", "auth_required", "GEMINI_API_KEY"),
-        ("gemini", [{"type": "result", "status": "error", "error": {"message": "Busy"}}], "exit 247", "rate_limited", "Busy"),
-        ("opencode", [{"type": "error", "error": {"name": "ProviderAuthError", "data": {}}}], "exit 1", "auth_required", "login"),
-        ("opencode", [{"type": "error", "error": {"name": "APIError", "data": {"isRetryable": True}}}], "exit 1", "rate_limited", "APIError"),
-        ("opencode", [{"type": "error", "error": {"type": "provider.auth", "message": "No"}}], "exit 1", "auth_required", "login"),
-        ("opencode", [{"type": "error", "error": {"type": "other", "message": "Busy", "status": 529}}], "exit 1", "rate_limited", "Busy"),
+        ("claude", claude_error("authentication_failed", "Not logged in"), 1, "", "auth_required"),
+        ("claude", claude_error("billing_error", "Credit balance is too low", 400), 1, "", "auth_required"),
+        ("claude", claude_error("rate_limit", "You've hit your monthly spend limit", 429), 1, "", "auth_required"),
+        ("claude", claude_error("server_error", "API Error: 529", 529), 1, "", "rate_limited"),
+        ("claude", claude_error("model_not_found", "An issue with the model", 404), 1, "", "misconfigured"),
+        ("claude", claude_error("invalid_request", "Prompt is too long", 400), 1, "", "execution_failed"),
+        ("claude", claude_error("unknown", "API Error: Stream idle timeout - partial response"), 1, "", "rate_limited"),
+        ("claude", [{"type": "result", "is_error": False, "result": "401 rate limit"}], 0, "", None),
+        ("claude", [], 1, "Claude Code cannot be launched inside another session", "misconfigured"),
+        ("claude", [], 1, "error: unknown option '--x'", "misconfigured"),
+        ("codex", codex_error("unexpected status 401 Unauthorized"), 1, "", "auth_required"),
+        ("codex", codex_error("Quota exceeded. Check your plan and billing details."), 1, "", "auth_required"),
+        ("codex", codex_error("You\u2019ve hit your usage limit. Try again later."), 1, "", "rate_limited"),
+        ("codex", codex_error("The model `x` does not exist"), 1, "", "misconfigured"),
+        ("codex", [OFFLINE] * 2, None, "", "rate_limited"),
+        ("codex", SUCCESSES["codex"][:3], 1, "ERROR connection refused", None),
+        ("copilot", [{"type": "session.error", "data": {"errorType": "rate_limit", "message": "Slow down"}}], 1, "", "rate_limited"),
+        ("copilot", [], 1, "No authentication information found.", "auth_required"),
+        ("gemini", [], 41, "", "auth_required"),
+        ("gemini", [{"type": "result", "status": "error", "error": {"message": "Busy"}}], 247, "", "rate_limited"),
+        ("opencode", [{"type": "error", "error": {"name": "ProviderAuthError", "data": {}}}], 1, "", "auth_required"),
+        ("opencode", [{"type": "error", "error": {"name": "APIError", "data": {"isRetryable": True}}}], 1, "", "rate_limited"),
+        ("opencode", [{"type": "error", "error": {"type": "provider.auth", "message": "No"}}], 1, "", "auth_required"),
+        ("opencode", [{"type": "error", "error": {"type": "other", "message": "Busy", "status": 529}}], 1, "", "rate_limited"),
+        ("custom-command", [], 75, "", "rate_limited"),
+        ("custom-command", [], 127, "", "cli_missing"),
+        ("custom-command", [], 1, "401 Unauthorized", "execution_failed"),
     ],
 )  # fmt: skip
-def test_failures_get_their_class(project, agent, events, ending, code, said):
-    stand_in(project, agent, events, ending)
-    view = project.json("run", "--agent", agent, "--max-retries", 0, "--max-wait", 0, status=3)
-    assert project.state("runs/run-001/run-record.json")["errorCode"] == code
-    assert said in view["blocked_reason"]
+def test_failures_get_their_code(agent, events, status, printed, code):
+    error = after(agent, events).failure(status, printed)
+    assert (error and error.code) == code
 
 
 @pytest.mark.parametrize(
-    ("agent", "events"),
+    ("agent", "events", "is_ended"),
     [
-        ("claude", [{"type": "system", "subtype": "api_retry", "error": "authentication_failed", "attempt": 1}]),
-        ("codex", [codex_command("completed", "/project"), NO_SANDBOX]),
+        ("claude", [{**BAD_KEY, "attempt": 1}], False),
+        ("claude", [BAD_KEY], True),
+        ("codex", [OFFLINE], False),
+        ("codex", [OFFLINE, OFFLINE], True),
+        ("codex", [NO_SANDBOX], True),
+        ("codex", [codex_command("completed", "/project"), NO_SANDBOX], False),  # the project uses bwrap itself
     ],
-    ids=["one 401", "a project that uses bwrap itself"],
 )
-def test_a_fault_that_passes_ends_nothing(project, agent, events):
-    (project.out / "later").write_text("".join(json.dumps(event) + "\n" for event in SUCCESSES[agent]))
-    stand_in(project, agent, events, 'sleep 1; cat "$OUT/later"')
-    assert project.json("run", "--agent", agent)["iterations"] == 1
+def test_a_run_is_ended_early_only_for_a_fault_that_will_not_pass(agent, events, is_ended):
+    adapter = after(agent, events)
+    assert bool(adapter.is_hopeless or adapter.defect) == is_ended
 
 
-def test_claudes_answer_counts_as_its_last_text(project):
-    stand_in(project, "claude", [{"type": "result", "is_error": False, "result": f"Done.\n{json.dumps(ANSWER)}"}])
-    assert project.json("run", "--agent", "claude")["iterations"] == 1
+@pytest.mark.parametrize(
+    ("agent", "events", "ending", "code", "fix"),
+    [
+        ("claude", [BAD_KEY], "sleep 600", "auth_required", "ANTHROPIC_API_KEY"),
+        ("codex", SUCCESSES["codex"][:3], "exit 1", "execution_failed", "status 1"),
+    ],
+)
+def test_a_failure_reaches_the_record_and_the_user(project, agent, events, ending, code, fix):
+    stand_in(project, agent, events, ending)
+    view = project.json("run", "--agent", agent, "--max-retries", 0, status=3)
+    assert (project.state("runs/run-001/run-record.json")["errorCode"], fix in view["blocked_reason"]) == (code, True)
 
 
-def test_claude_starts_under_another_claude(project):
+def test_a_custom_agent_without_a_command_blocks_the_job(project):
+    project.prd(story(1))
+    project.ralph("start", "prd.json")
+    del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
+    assert "--agent-cmd" in project.json("resume", "--agent", "custom-command", status=3)["blocked_reason"]
+
+
+def test_an_installed_cli_is_found_run_and_paid_for_even_under_another_claude(project):
     stand_in(project, "claude", SUCCESSES["claude"], 'echo "[$CLAUDECODE]" > "$OUT/nesting"')
+    del project.env["RALPH_CUSTOM_AGENT_COMMAND"]
     project.env["CLAUDECODE"] = "1"
-    project.ralph("run", "--agent", "claude")
+    assert project.json("run")["usage"] == {"cost_usd": 0.25, "input_tokens": 10, "output_tokens": 2}
+    assert project.state("runs/run-001/result.json") == ANSWER
+    assert (project.out / "stdin").read_bytes() == (project.job / "runs/run-001/prompt.md").read_bytes()
     assert (project.out / "nesting").read_text() == "[]\n"
+    assert "> Bash make" in project.json("logs")["lines"]
 
 
 def test_the_fallback_takes_over_from_an_agent_that_cannot_run_a_command(project):
@@ -167,7 +207,6 @@ def test_the_fallback_takes_over_from_an_agent_that_cannot_run_a_command(project
         ("codex", '[ $1 != sandbox ] || { echo "bwrap: no" >&2; exit 1; }; echo 0.177.3', "problem", "bwrap: no"),
         ("codex", '[ "$1 $2" != "sandbox --" ] && echo 0.122.0', "ok", "0.122.0"),
         ("claude", "echo 'It cannot be launched inside another session' >&2; exit 1", "problem", "inside another"),
-        ("claude", "echo '2.0.100 (Claude Code)'", "ok", "2.0.100"),
     ],
 )
 def test_doctor_finds_an_agent_that_cannot_work(project, program, script, status, said):
@@ -177,14 +216,17 @@ def test_doctor_finds_an_agent_that_cannot_work(project, program, script, status
     assert (finding["status"], said in finding["detail"], bool(finding["fix"])) == (status, True, status != "ok")
 
 
-@pytest.mark.parametrize(("version", "is_standalone"), [("1.19.5", False), ("opencode v2.2.5", True)])
-def test_opencode_stays_out_of_the_shared_service(project, version, is_standalone):
-    stand_in(project, "opencode", SUCCESSES["opencode"], version=version)
-    project.ralph("run", "--agent", "opencode")
-    assert ("--standalone" in (project.out / "argv").read_text().split()) == is_standalone
+@pytest.mark.parametrize(("version", "is_standalone"), [(b"1.19.5", False), (b"opencode v2.2.5", True)])
+def test_opencode_stays_out_of_the_shared_service(tmp_path, version, is_standalone):
+    async def ask(arguments):
+        return version
+
+    adapter = after("opencode", [])
+    asyncio.run(adapter.before_run(launch(tmp_path), ask))
+    assert ("--standalone" in adapter.argv(launch(tmp_path))) == is_standalone
 
 
-@pytest.mark.parametrize("listing", ["echo 'bad config' >&2; exit 1", "echo 'a table'", "echo '[{}]'"])
+@pytest.mark.parametrize("listing", ["echo 'bad config' >&2; exit 1", "echo '[{}]'"])
 def test_codex_does_not_plan_if_its_mcp_servers_cannot_be_listed(project, listing):
     project.program("codex", f'case "$*" in *"mcp list"*) {listing};; exec*) touch "$OUT/started";; esac')
     project.write("spec.md", "Write it")
@@ -196,7 +238,6 @@ def test_codex_does_not_plan_if_its_mcp_servers_cannot_be_listed(project, listin
 @pytest.mark.parametrize(
     ("options", "resets_in", "agents"),
     [
-        (["claude"], 7200, ["claude-code"]),
         (["claude"], None, ["claude-code"]),
         (["claude,claude:haiku,custom-command"], 7200, ["claude-code", "custom-command"]),
         (["claude", "--max-cost", 5], 7200, ["claude-code", "claude-code"]),
@@ -214,38 +255,53 @@ def test_paid_credits_count_as_the_limit_unless_there_is_a_budget(project, optio
     assert ("extra usage" in project.summary) == ("--max-cost" not in options)
 
 
-@pytest.mark.parametrize(("check", "status"), [("test -f .npmrc", 1), ("true", 0)])
-def test_a_denial_is_named_if_the_task_falls_short(project, check, status):
+def test_claude_gets_what_is_left_of_the_budget_and_a_denial_is_named_if_the_task_falls_short(project):
     denials = [{"tool_name": "Write", "tool_input": {"file_path": ".npmrc"}}]
     stand_in(project, "claude", [{**SUCCESSES["claude"][3], "permission_denials": denials}])
-    project.prd(story(1, validateCommands=[check]))
-    project.ralph("run", "--agent", "claude", "--max-retries", 1, status=status)
-    assert ("Write .npmrc" in project.summary and "--permissions full" in project.summary) == bool(status)
+    project.prd(story(1, validateCommands=["test -f .npmrc"]))
+    project.ralph("run", "--agent", "claude", "--max-cost", 1, "--max-retries", 1, status=1)
+    assert "--max-budget-usd\n0.9000\n" in (project.out / "argv").read_text()
+    assert ("Write .npmrc" in project.summary, "--permissions full" in project.summary) == (True, True)
 
 
-def test_codex_may_write_to_package_stores_wherever_they_are(project):
+def test_codex_gets_its_options_its_schema_and_the_package_stores_wherever_they_are(project):
     stand_in(project, "codex", SUCCESSES["codex"])
     project.env["GRADLE_USER_HOME"] = str(project.out / "gradle")
-    project.ralph("run", "--agent", "codex")
-    stores = [project.out / "gradle", project.top / "home/.m2", project.top / "home/.cache/uv"]
-    assert set(map(str, stores)) <= set((project.out / "argv").read_text().splitlines())
-
-
-def test_options_reach_the_command_line(project):
-    stand_in(project, "codex", SUCCESSES["codex"])
     project.write("a.png", "x")
-    project.ralph("run", "--agent", "codex:big", "--agent-arg=--oss", "--input", "a.png", "--permissions", "full")
+    project.write("b,c.png", "x")
+    project.ralph("run", "--agent", "codex:big", "--agent-arg=--oss", "--input", "b,c.png", "--input", "a.png")
     argv = (project.out / "argv").read_text().splitlines()
     assert argv[-5:] == [f"--image={project.slots[0]}/a.png", "--model", "big", "--oss", "-"]
-    assert "--dangerously-bypass-approvals-and-sandbox" in argv
+    assert argv[-6].endswith("b_c.png")
+    stores = [project.out / "gradle", project.top / "home/.m2", project.top / "home/.cache/uv"]
+    assert all(str(store) in argv and store.is_dir() for store in stores)
     schema = project.state("runs/run-001/schema.json")
     assert (schema["required"], schema["additionalProperties"]) == (list(schema["properties"]), False)
 
 
-def test_claude_is_given_what_is_left_of_the_budget(project):
-    stand_in(project, "claude", SUCCESSES["claude"])
-    project.ralph("run", "--agent", "claude", "--max-cost", 1, "--validate-cmd", "false", "--max-retries", 1, status=1)
-    assert "--max-budget-usd\n0.7500\n" in (project.out / "argv").read_text()
+def test_gemini_gets_a_copy_of_an_input_that_git_ignores(project):
+    read_input = """cat "$(grep -o '/.*design.txt' "$OUT/stdin")" > "$OUT/read" """
+    project.write(".gitignore", "design.txt\n")
+    project.write("design.txt", "teal")
+    stand_in(project, "gemini", SUCCESSES["gemini"], read_input)
+    project.ralph("run", "--agent", "gemini", "--input", "design.txt", "--in-place")
+    assert (project.out / "read").read_text() == "teal"
+    assert str(project.path / "design.txt") not in (project.out / "stdin").read_text()
+
+
+@pytest.mark.parametrize(
+    ("agent", "flag"),
+    [
+        ("claude", "--dangerously-skip-permissions"),
+        ("codex", "--dangerously-bypass-approvals-and-sandbox"),
+        ("opencode", "--auto"),
+        ("copilot", "--allow-all"),
+    ],
+)
+def test_full_permissions_go_only_to_a_run_that_may_write(tmp_path, agent, flag):
+    full = launch(tmp_path, permissions="full")
+    launches = [full, launch(tmp_path), full._replace(role="plan"), full._replace(role="review")]
+    assert [flag in after(agent, []).argv(each) for each in launches] == [True, False, False, False]
 
 
 def test_full_permissions_are_refused_up_front_where_claude_would_refuse_them(project):

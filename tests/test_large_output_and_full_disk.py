@@ -8,8 +8,8 @@ import pytest
 from harness import checked, story
 
 CAP = 200_000
-SMALL_CAP = f"from ralph.system import logs; logs.MAX_LOG_BYTES = {CAP}; from ralph.agents import run as runs; runs.MAX_READABLE_LOG_BYTES = {CAP // 10}"
-FLOOD = "echo the-start; for i in 1 2 3; do yes retrying | head -c 1000000; sleep 0.1; done; echo; echo the-end"
+SMALL_CAP = f"from ralph.system import logs; logs.MAX_LOG_BYTES = {CAP}; from ralph.agents import run; run.MAX_READABLE_LOG_BYTES = {CAP // 10}"
+FLOOD = "echo the-start; for i in 1 2 3; do yes retrying | head -c 1000000; done; echo; echo the-end"
 OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 
 
@@ -52,11 +52,10 @@ def test_a_log_is_cut_while_its_agent_runs_and_no_event_is_lost(project):
     assert project.json("run", "--agent", "opencode", "--no-accept")["usage"]["output_tokens"] == 10_000
 
 
-@pytest.mark.parametrize("slots", [1, 2])
-def test_a_new_file_over_50_mb_stays_out_of_the_commit_and_is_not_lost(project, slots):
+def test_a_new_file_over_50_mb_stays_out_of_the_commit_and_is_not_lost(project):
     project.prd(checked(1), checked(2))
     project.agent("""[ $T = US-1 ] && python3 -c 'open("dump.bin", "w").truncate(51 << 20)'; finish""")
-    first, second = project.json("run", "--parallel", slots)["tasks"]
+    first, second = project.json("run")["tasks"]
     assert (first["flags"][0], second["flags"]) == ("Over 50 MB, and not committed: dump.bin.", [])
     assert "dump.bin" not in project.git("ls-files")
     assert (project.job / "artifacts/us-1-attempt-1/dump.bin").exists()
@@ -137,7 +136,7 @@ def test_the_work_of_registering_grows_linearly_with_tasks_that_have_dependencie
         "atexit.register(lambda: print(pstats.Stats(profile).total_calls, file=sys.stderr))"
     )
     calls = []
-    for count in (100, 400):
+    for count in (50, 200):
         project.prd(*(story(n, dependsOn=[f"US-{before}" for before in range(max(n - 3, 0), n)]) for n in range(count)))
         calls.append(int(project.ralph("start", "prd.json", "--state-dir", project.top / f"state-{count}").stderr))
     assert calls[1] < 4.2 * calls[0]

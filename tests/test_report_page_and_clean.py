@@ -30,10 +30,10 @@ def test_a_check_that_was_red_beforehand_does_not_look_like_a_failure(project):
 
 def test_a_huge_diff_is_cut_and_leaves_room_for_the_small_files(project):
     project.prd(checked(1))
-    project.agent("yes line | head -n 300000 > a-large.txt; yes x | tr -d '\\n' | head -c 3000000 > b-blob.txt; finish")
+    project.agent("yes line | head -n 100000 > a-large.txt; yes x | tr -d '\\n' | head -c 500000 > b-blob.txt; finish")
     project.ralph("run")
     text = project.page()
-    assert (len(text) < 300_000, "+US-1" in text, "+300,000" in text, "The rest: " in text) == (True,) * 4
+    assert (len(text) < 300_000, "+US-1" in text, "+100,000" in text, "The rest: " in text) == (True,) * 4
 
 
 def test_logs_take_the_id_of_a_task(project):

@@ -4,6 +4,7 @@ Usage: soak.py [NAME...]
   sweep    a kill at every state write and process start
   kills    kills at random instants, during recovery too
   rework   a kill at every step of redo, revert and edit
+  accept   a kill at every step of the acceptance run and its gap
   sharing  an agent's and a user's git commands, mixed with kills
 """
 
@@ -19,7 +20,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import crashes
 import reworking
+from harness import Project
 from sharing import MODES, play
+from test_acceptance import kill_again_and_again
 
 RANDOM_KILLS = 300
 SHARING_SEEDS = range(210)
@@ -90,12 +93,20 @@ def rework():
         print(f"{len(steps)} kills, one at each step of {command}, in the mode {mode}", flush=True)
 
 
+def accept():
+    with tempfile.TemporaryDirectory() as top:
+        project = Project(top)
+        project.init()
+        kill_again_and_again(project, stride=1)
+    print("A kill at each step of the acceptance run", flush=True)
+
+
 def sharing():
     on_all_cores(play, [(seed, list(MODES)[seed % len(MODES)]) for seed in SHARING_SEEDS])
     print(f"{len(SHARING_SEEDS)} nights in a shared checkout", flush=True)
 
 
-SOAKS = {each.__name__: each for each in (sweep, kills, rework, sharing)}
+SOAKS = {each.__name__: each for each in (sweep, kills, rework, accept, sharing)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or SOAKS:
