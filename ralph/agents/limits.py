@@ -80,6 +80,7 @@ class Fallbacks:
         return agent not in self._outages or self._outages[agent].until <= time.time()
 
     def note_result(self, agent: Agent, error: AgentError | None) -> None:
+        """Sets an agent aside if it could not work: until its limit ends, or for good if only the user can mend it."""
         if not error or error.code not in UNAVAILABLE:
             self._strikes[agent] = self._waited[agent] = 0
         elif error.code not in OUTAGES:
@@ -135,9 +136,9 @@ def _back_at(error: AgentError, strikes: int) -> float:
 
 def _advice(agent: Agent, error: AgentError, options: Options) -> str:
     problem = f"{agent} cannot run ({error.code}): {error.message.rstrip('.')}."
-    return (
-        problem if error.code in OUTAGES else f"{problem} To fix it, {error.fix or _usual_fix(agent, error, options)}."
-    )
+    if error.code in OUTAGES:
+        return problem
+    return f"{problem} To fix it, {error.fix or _usual_fix(agent, error, options)}."
 
 
 def _usual_fix(agent: Agent, error: AgentError, options: Options) -> str:

@@ -36,6 +36,8 @@ T = TypeVar("T")
 
 
 class Agents:
+    """The job's agents, in their four roles. Every run goes through `_run`, within its share of the budget."""
+
     def __init__(
         self,
         journal: Journal,
