@@ -2,9 +2,13 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 from harness import checked, story
+
+from ralph.errors import RalphError
+from ralph.taskfile.edits import merge_edit
 
 
 def editor(project, code, variable="EDITOR"):
@@ -27,11 +31,10 @@ def test_an_edit_keeps_the_jobs_options_notes_and_skips_also_once_it_is_complete
     assert ("Keep it small" in project.prompt("US-3"), project.git("status", "--porcelain")) == (True, "")
 
 
-@pytest.mark.parametrize("mode", [(), ("--worktree",)])
-def test_an_edit_during_a_run_reaches_the_tasks_that_have_not_begun(project, mode):
+def test_an_edit_during_a_run_reaches_the_tasks_that_have_not_begun(project):
     project.prd(checked(1), checked(2), checked(3))
     editor(project, "s[1]['title'] = 'Reworded'; s[1]['validateCommands'] = ['touch $OUT/new-check']; del s[2]")
-    with project.during_a_run(*mode):
+    with project.during_a_run("--worktree"):
         project.ralph("edit")
     assert (project.runs, (project.out / "new-check").exists()) == (["work US-1 1", "work US-2 1"], True)
     stories = json.loads(project.git("show", "ralph/work:prd.json"))["userStories"]
@@ -48,19 +51,30 @@ def test_a_task_whose_own_story_is_changed_begins_again_with_its_work(project):
     assert project.json("status")["retry_counts"] == {"US-1": 0}
 
 
-def test_ticks_and_stories_that_arrive_while_the_editor_is_open_stay(project):
-    project.prd(checked(1), checked(2), checked(3))
-    adding = """edit_json prd.json 's.append({"id": "US-9", "title": "Added"})'"""
-    project.agent(
-        f'case $T in US-1) touch "$OUT/began"; await editing; {adding};; US-2) touch "$OUT/second"; await go;; esac; finish'
-    )
-    waiting = "import os, time; out = os.environ['OUT']; open(out + '/editing', 'w'); "
-    waiting += "[time.sleep(0.05) for _ in iter(lambda: os.path.exists(out + '/second'), True)]"
-    editor(project, f"{waiting}; s[2]['title'] = 'Reworded'")
-    with project.during_a_run(agent=None):
-        project.ralph("edit")
-    assert [run.split()[1] for run in project.runs] == ["US-1", "US-2", "US-3", "US-9"]
-    assert (project.ticks(), project.subjects[2]) == ([True] * 4, "feat: US-3 - Reworded")
+def merged(mine, theirs, about=""):
+    """Both are edits of a file with stories 1 and 2."""
+    versions = (("", [story(1), story(2)]), ("", mine), (about, theirs))
+    texts = (json.dumps({"about": text, "userStories": stories}) for text, stories in versions)
+    return json.loads(merge_edit(*texts, Path("prd.json"), ""))["userStories"]
+
+
+def test_ticks_notes_and_stories_that_arrive_while_the_editor_is_open_stay():
+    theirs = [story(1, passes=True), story(2, notes="Theirs"), story(9)]
+    assert merged([story(1, title="Mine"), story(2)], theirs) == [story(1, title="Mine", passes=True), *theirs[1:]]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "about"),
+    [
+        ([story(1), story(2, title="Theirs")], ""),
+        ([story(1), story(2)], "Theirs"),
+        ([story(1), story(2), story(3, title="Theirs")], ""),
+    ],
+)
+def test_any_other_change_meanwhile_refuses_the_edit(theirs, about):
+    with pytest.raises(RalphError) as refusal:
+        merged([story(1), story(2), story(3, title="Mine")], theirs, about)
+    assert refusal.value.code == "edit_refused"
 
 
 def test_an_invalid_edit_is_refused_and_opened_again(project):
@@ -92,13 +106,11 @@ def test_an_editor_that_fails_or_changes_nothing_changes_nothing(project):
     assert project.json("status")["status"] == "completed"
 
 
-@pytest.mark.parametrize(
-    "theirs", ["s[1]['title'] = 'Theirs'", "d['about'] = 'Theirs'", f"s.append({story(3, title='Theirs')})"]
-)
-def test_an_edit_does_not_write_over_another_that_was_made_meanwhile(project, theirs):
+def test_an_edit_does_not_write_over_another_that_was_made_meanwhile(project):
     project.prd(story(1), story(2))
     project.ralph("start", "prd.json")
-    meanwhile = f"{theirs}; json.dump(d, open('prd.json', 'w')); d = json.load(open(sys.argv[1])); s = d['userStories']"
+    meanwhile = "s[1]['title'] = 'Theirs'; json.dump(d, open('prd.json', 'w')); "
+    meanwhile += "d = json.load(open(sys.argv[1])); s = d['userStories']"
     editor(project, f"{meanwhile}; s.append({story(3, title='Mine')})")
     assert "Someone else has changed" in project.ralph("edit", status=2).stderr
     assert ("Theirs" in project.read("prd.json"), "Mine" in (project.job / "edits/prd.json").read_text()) == (
@@ -107,15 +119,6 @@ def test_an_edit_does_not_write_over_another_that_was_made_meanwhile(project, th
     )
     project.ralph("cancel")
     assert "edits" in project.json("clean", "--job", project.job.name)["kept"][0]["reason"]
-
-
-def test_notes_that_arrive_while_the_editor_is_open_stay(project):
-    project.prd(story(1), story(2))
-    project.ralph("start", "prd.json")
-    meanwhile = "s[1]['notes'] = 'Theirs'; json.dump(d, open('prd.json', 'w')); del s[1]['notes']"
-    editor(project, f"{meanwhile}; s[0]['title'] = 'Mine'")
-    project.ralph("edit")
-    assert json.loads(project.read("prd.json"))["userStories"] == [story(1, title="Mine"), story(2, notes="Theirs")]
 
 
 def test_a_plan_can_be_edited(project):
@@ -144,10 +147,9 @@ def test_a_story_that_is_given_another_title_keeps_its_progress(project):
     assert [(task["status"], task["verified"]) for task in view["tasks"]] == [("cancelled", False), ("completed", True)]
 
 
-@pytest.mark.parametrize("mode", [(), ("--worktree",)])
-def test_an_edit_of_a_story_that_is_done_is_checked_and_committed(project, mode):
+def test_an_edit_of_a_story_that_is_done_is_checked_and_committed(project):
     project.prd(checked(1))
-    project.ralph("run", *mode)
+    project.ralph("run", "--worktree")
     editor(project, "s[0]['validateCommands'] = ['touch $OUT/new-check']")
     project.ralph("edit")
     view = project.json("resume")

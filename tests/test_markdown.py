@@ -17,26 +17,17 @@ def ticked(text):
     return taskfile.with_ticks(document, [s.story.key for s in document.entries])
 
 
-def test_criteria_after_a_storys_commands_are_not_executed(project):
-    project.write("data/keep.txt", "mine")
-    project.write(".gitignore", "data\n")
-    project.write(
-        "plan.md",
-        "### Task 1: Reset\n**Validation Commands:** `true`\n\n- [ ] Document that `rm -r data` resets the app\n- [ ] Add the page\n",
-    )
-    project.commit()
-    view = project.json("run", "plan.md", "--max-retries", 0)
-    assert (project.has("data/keep.txt"), view["status"]) == (True, "completed")
+def test_criteria_after_a_storys_commands_are_not_executed():
+    text = "### Task 1: Reset\n**Validation Commands:** `true`\n\n- [ ] Document that `rm -r data` resets the app\n"
+    story = md(text).entries[0].story
+    assert (story.validate_commands, len(story.acceptance_criteria)) == (("true",), 1)
 
 
-def test_a_story_with_numbered_subheadings_is_not_dropped(project):
-    project.write(
-        "prd.md",
-        "# PRD\n## US-001: Login\nUsers sign in.\n### AC-1: Good password\nGiven, when, then.\n\n## US-002: Logout\n- [ ] works\n",
+def test_a_story_with_numbered_subheadings_is_not_dropped():
+    text = (
+        "# PRD\n## US-001: Login\nUsers sign in.\n### FR-1: Good password\nGiven.\n\n## US-002: Logout\n- [ ] works\n"
     )
-    project.commit()
-    view = project.json("run", "prd.md")
-    assert [t["id"] for t in view["tasks"]] == ["US-001", "US-002"]
+    assert [entry.story.id for entry in md(text).entries] == ["US-001", "US-002"]
 
 
 def test_a_field_called_status_is_not_the_storys_marker():

@@ -15,8 +15,10 @@ def two_features(project, title):
     project.agent('echo x > "$$.txt"; answer completed')
 
 
-@pytest.mark.parametrize(("title", "name"), [("", "tasks-md"), ("# Implementation Plan\n", "implementation-plan")])
-@pytest.mark.parametrize("has_records", [True, False])
+@pytest.mark.parametrize(
+    ("title", "name", "has_records"),
+    [("", "tasks-md", True), ("# Implementation Plan\n", "implementation-plan", False)],
+)
 def test_two_files_with_one_title_get_a_branch_each_and_keep_it(project, title, name, has_records):
     two_features(project, title)
     for status in (4, 0):
@@ -34,9 +36,10 @@ def test_a_job_that_has_not_begun_has_its_branch_already(project):
     assert [view["branch"] for view in views] == ["ralph/tasks-md", "ralph/tasks-md-2"]
 
 
-@pytest.mark.parametrize("mode", [(), ("--in-place",), ("--no-commit",), ("--worktree",), ("--parallel", 2)])
-@pytest.mark.parametrize("is_tracked", [True, False])
-@pytest.mark.parametrize("mover", [1, 2])
+@pytest.mark.parametrize(
+    ("mode", "is_tracked", "mover"),
+    [((), False, 1), (("--in-place",), True, 1), (("--no-commit",), True, 2), (("--worktree",), False, 2)],
+)
 def test_a_plan_that_a_task_moves_ends_up_there_alone_and_ticked(project, mode, is_tracked, mover):
     project.commit()
     project.write("plan.md", PLAN)

@@ -7,15 +7,18 @@ from pathlib import Path
 import pytest
 from harness import checked, story
 
+from ralph.errors import RalphError
 from ralph.taskfile import read as taskfile
 
 A, B = {"id": "A", "title": "First"}, {"id": "B", "title": "Second"}
 
 
-def reading(folder, name, content):
-    folder.write(name, content)
-    view = folder.json("run", "--dry-run", "--tasks", name)
-    return " ".join(f"{task['id']}:{task['status']}" for task in view["tasks"]), view
+def read(content, name="prd.json"):
+    return taskfile.parse_task_file(content if isinstance(content, str) else json.dumps(content), Path(name))
+
+
+def states(task_file):
+    return " ".join(f"{entry.story.id}:{entry.state}" for entry in task_file.entries)
 
 
 @pytest.mark.parametrize(
@@ -32,48 +35,48 @@ def reading(folder, name, content):
         {"items": [{**A, "passes": "true"}, {**B, "steps": [{"text": "x", "completed": True}], "blockedBy": "a"}]},
     ],
 )
-def test_json_dialects(folder, document):
-    assert reading(folder, "prd.json", document)[0] == "A:completed B:pending"
+def test_json_dialects(document):
+    assert states(read(document)) == "A:done B:open"
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("### US-1: A\n- [x] a\n### US-2: B\n- [x] a\n- [ ] b\n### Notes\n- [ ] no", "US-1:completed US-2:pending"),
-        ("## us-1 - A\n**Status:** Done\n## US-2: B\nAcceptance criteria:\n- plain", "us-1:completed US-2:pending"),
-        ("### Task 1: A\n```\n### Task 9: no\n- [x] no\n```\n### Task 2: B\n* [X] a", "Task 1:pending Task 2:completed"),
-        ("## Stage 1: A\n**Status**: Complete\n## Stage 2: B\n**Status**: Not Started", "Stage 1:completed Stage 2:pending"),
-        ("- [x] T001 A\n- [ ] T002 [P] B\n- [P] tasks\n- [x] SC-001 met", "T001:completed T002:pending"),
-        ("- [x] 1. Group\n- [-] 1.1 A\n- [ ]* 1.2 B\n- [x] 2. C", "1.1:pending 1.2:cancelled 2:completed"),
-        ("\ufeff# List\r\n\r\n1. [x] A\r\n~~~\r\n- [ ] no\r\n~~~\r\n<!--\r\n- [ ] no\r\n-->\r\n+ [ ] B\r\n- [x](link)", "TASK-001:completed TASK-002:pending"),
-        ("## Story 1: Group\n### Task 1.1: A\n- [x] a\n### Task 1.2: B\n- [ ] b", "Task 1.1:completed Task 1.2:pending"),
+        ("### US-1: A\n- [x] a\n### US-2: B\n- [x] a\n- [ ] b\n### Notes\n- [ ] no", "US-1:done US-2:open"),
+        ("## us-1 - A\n**Status:** Done\n## US-2: B\nAcceptance criteria:\n- plain", "us-1:done US-2:open"),
+        ("### Task 1: A\n```\n### Task 9: no\n- [x] no\n```\n### Task 2: B\n* [X] a", "Task 1:open Task 2:done"),
+        ("## Stage 1: A\n**Status**: Complete\n## Stage 2: B\n**Status**: Not Started", "Stage 1:done Stage 2:open"),
+        ("- [x] T001 A\n- [ ] T002 [P] B\n- [P] tasks\n- [x] SC-001 met", "T001:done T002:open"),
+        ("- [x] 1. Group\n- [-] 1.1 A\n- [ ]* 1.2 B\n- [x] 2. C", "1.1:open 1.2:skipped 2:done"),
+        ("\ufeff# List\r\n\r\n1. [x] A\r\n~~~\r\n- [ ] no\r\n~~~\r\n<!--\r\n- [ ] no\r\n-->\r\n+ [ ] B\r\n- [x](link)", "TASK-001:done TASK-002:open"),
+        ("## Story 1: Group\n### Task 1.1: A\n- [x] a\n### Task 1.2: B\n- [ ] b", "Task 1.1:done Task 1.2:open"),
     ],
 )  # fmt: skip
-def test_markdown_forms(folder, text, expected):
-    assert reading(folder, "plan.md", text)[0] == expected
+def test_markdown_forms(text, expected):
+    assert states(read(text, "plan.md")) == expected
 
 
 @pytest.mark.parametrize(
     ("second", "expected", "notice"),
     [
-        ({**A, "passes": False}, "A-2:pending", "used twice"),
-        ({**B, "passes": True, "status": "not_started"}, "B:pending", "disagree"),
-        ({**B, "status": "mostly"}, "B:pending", "unknown"),
-        ({**B, "passes": "cancelled"}, "B:cancelled", "cancelled"),
-        ({**B, "title": "Second (DEFERRED)"}, "B:cancelled", "deferred"),
-        ({**B, "approved": False}, "B:blocked", "unapproved"),
+        ({**A, "passes": False}, "A-2:open", "used twice"),
+        ({**B, "passes": True, "status": "not_started"}, "B:open", "disagree"),
+        ({**B, "status": "mostly"}, "B:open", "unknown"),
+        ({**B, "passes": "cancelled"}, "B:skipped", "cancelled"),
+        ({**B, "title": "Second (DEFERRED)"}, "B:skipped", "deferred"),
+        ({**B, "approved": False}, "B:held", "unapproved"),
     ],
 )
-def test_ambiguity_takes_the_safe_reading_and_says_so(folder, second, expected, notice):
-    tasks, view = reading(folder, "prd.json", [{**A, "passes": True}, second])
-    assert tasks == f"A:completed {expected}"
-    assert notice in view["notices"][0]
-    assert "line" in view["notices"][0]
+def test_ambiguity_takes_the_safe_reading_and_says_so(second, expected, notice):
+    task_file = read([{**A, "passes": True}, second])
+    assert states(task_file) == f"A:done {expected}"
+    assert notice in task_file.notices[0]
+    assert "line" in task_file.notices[0]
 
 
-def test_word_priorities_sort_by_meaning(folder):
+def test_word_priorities_sort_by_meaning():
     stories = [{**A, "priority": "low"}, {**B, "priority": "Medium"}, {"id": "C", "title": "None"}]
-    assert reading(folder, "prd.json", stories)[1]["next_task_id"] == "B"
+    assert [entry.story.priority for entry in read(stories).entries] == [3, 2, None]
 
 
 @pytest.mark.parametrize(
@@ -100,15 +103,16 @@ def test_word_priorities_sort_by_meaning(folder):
 )
 def test_refusals_name_the_file_and_the_cause(folder, content, cause):
     folder.write("prd.json", content)
-    error = folder.ralph("run", status=2).stderr
-    assert "prd.json" in error
-    assert cause in error
-    assert not folder.has(".ralph-cache")
+    with pytest.raises(RalphError) as refusal:
+        taskfile.read_task_file(folder.path / "prd.json")
+    assert "prd.json" in str(refusal.value)
+    assert cause in str(refusal.value)
 
 
-def test_colour_codes_do_not_hide_a_task(folder):
+def test_colour_codes_do_not_hide_a_task_and_a_refused_file_leaves_no_job(folder):
     folder.write("todo.md", "- [ ] One\n\x1b[32m- [ ] Two\x1b[0m\n")
-    assert "line 2: terminal colour codes" in folder.ralph("run", "todo.md", status=2).stderr
+    assert "todo.md, line 2" in folder.ralph("run", "todo.md", status=2).stderr
+    assert not folder.has(".ralph-cache")
 
 
 def test_a_json_tick_changes_its_marker_and_nothing_else():
@@ -185,11 +189,17 @@ def check_a_markdown_tick(seed):
         ("plan.md", "- [ ] Same\n```\n- [ ] Same\n```\n- [ ] Same", "- [x] Same\n```\n- [ ] Same\n```\n- [x] Same"),
     ],
 )  # fmt: skip
-def test_ticks_through_the_cli(folder, name, before, after):
-    folder.write(name, before)
-    folder.ralph("run", name)
-    assert folder.read(name) == after
-    assert folder.json("run", name)["iterations"] == 0
+def test_a_tick_keeps_the_files_layout(name, before, after):
+    task_file = read(before, name)
+    assert taskfile.with_ticks(task_file, task_file.by_key()) == after
+    assert {entry.state for entry in read(after, name).entries} == {"done"}
+
+
+def test_a_run_keeps_the_bom_and_the_line_ends(folder):
+    folder.write("plan.md", "\ufeff### Task 1: A\r\nProse")
+    folder.ralph("run", "plan.md")
+    assert (folder.path / "plan.md").read_bytes().decode() == "\ufeff### Task 1: A\r\n**Status:** done\r\nProse"
+    assert folder.json("run", "plan.md")["iterations"] == 0
 
 
 def test_a_plans_validation_commands_are_run(project):
@@ -253,18 +263,17 @@ def test_a_story_added_to_a_map_keeps_its_id(project):
     assert list(json.loads(project.read("prd.json"))["features"]) == ["F1", "F2"]
 
 
+ODD_STORIES = [
+    story(1, id="a\ud83d", title="Half \ud83d emoji"),
+    story(2, validateCommands=["echo \ud83d"], expectFiles=["\ud83d"]),
+    story(3, title="a\0b", id="x\0", priority=float("nan"), status=float("inf")),
+    story(4, id="../a b~.lock" + "é" * 400, validateCommands=["false"]),
+]
 ODD = {
-    "surrogate title": {"userStories": [story(1, title="Half \ud83d emoji")]},
-    "surrogate id": {"userStories": [story(1, id="a\ud83d")]},
-    "surrogate command": {"userStories": [story(1, validateCommands=["echo \ud83d"])]},
-    "surrogate file": {"userStories": [story(1, expectFiles=["\ud83d"])]},
+    "stories": {"projectName": "a\0", "userStories": ODD_STORIES},
     "surrogate branch": {"branchName": "a\ud83d", "userStories": [story(1)]},
     "nul in file check": {"validateCommands": ["echo \0"], "userStories": [story(1)]},
     "nul branch": {"branchName": "a\0b", "userStories": [story(1)]},
-    "nul title": {"projectName": "a\0", "userStories": [story(1, title="a\0b", id="x\0")]},
-    "odd id": {"userStories": [story(1, id="../a b~.lock", validateCommands=["false"])]},
-    "long id": {"userStories": [story(1, id="é" * 400, validateCommands=["false"])]},
-    "nan": {"userStories": [story(1, priority=float("nan"), status=float("inf"))]},
 }
 
 
@@ -274,6 +283,7 @@ def test_odd_files_do_not_crash(project, name):
     project.commit()
     project.agent('echo $$ > w.txt; reply \'{"status": "completed", "summary": "x"}\'')
     assert project.ralph("run", "--max-retries", 0, status=None).returncode in (0, 1, 2)
+    assert name != "stories" or len(project.runs) == len(ODD_STORIES)
 
 
 @pytest.mark.parametrize(
@@ -291,8 +301,8 @@ def test_odd_files_do_not_crash(project, name):
         ({"phases": [{"tasks": [A], "validateCommands": ["x"]}]}, "act on validateCommands"),
     ],
 )
-def test_what_ralph_does_not_act_on_is_named(folder, document, notice):
-    assert notice in reading(folder, "prd.json", document)[1]["notices"][0]
+def test_what_ralph_does_not_act_on_is_named(document, notice):
+    assert notice in read(document).notices[0]
 
 
 def test_a_verify_command_is_a_check(project):

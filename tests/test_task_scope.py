@@ -16,13 +16,12 @@ def states(text):
     return [entry.story.hold or entry.state for entry in read(text).entries]
 
 
-def test_boxes_with_unknown_marks_are_worked_ticked_and_named(project):
-    project.write("tasks.md", "- [x] A\n- [*] B\n- [WIP] C\n- [o] D\n- [r] E\n- [\u2713] F\n- [Docs](a.md) G\n")
-    project.commit()
-    done = project.ralph("run", "tasks.md")
-    assert project.read("tasks.md") == "- [x] A\n- [x] B\n- [x] C\n- [x] D\n- [x] E\n- [\u2713] F\n- [Docs](a.md) G\n"
-    assert len(project.runs) == 4
-    assert "'[*]' is unknown" in done.stdout + done.stderr
+def test_boxes_with_unknown_marks_are_open_ticked_and_named():
+    task_file = read("- [x] A\n- [*] B\n- [WIP] C\n- [o] D\n- [r] E\n- [\u2713] F\n- [Docs](a.md) G\n")
+    assert [entry.state for entry in task_file.entries] == ["done", "open", "open", "open", "open", "done"]
+    ticked = taskfile.with_ticks(task_file, task_file.by_key())
+    assert ticked == "- [x] A\n- [x] B\n- [x] C\n- [x] D\n- [x] E\n- [\u2713] F\n- [Docs](a.md) G\n"
+    assert "[*]" in task_file.notices[0]
 
 
 def test_tags_and_references_are_no_boxes():
@@ -161,10 +160,15 @@ REPORT = "### What happened?\nThree rows became two.\n"
         "It drops a row.\n\n- [x] I agree to the code of conduct\n",
     ],
 )
-def test_an_issue_form_is_a_spec(project, text):
+def test_an_issue_form_is_recognised(text):
+    assert read(text).is_issue_form
+
+
+def test_an_issue_form_is_a_spec(project):
+    text = FORM.replace("[ ]", "[x]") + REPORT
     project.write("issue.md", text)
     project.commit()
-    done = project.ralph("run", "--tasks", "issue.md", "--dry-run", status=0 if "[ ]" in text else 2)
+    done = project.ralph("run", "--tasks", "issue.md", "--dry-run", status=2)
     assert "issue form" in done.stdout + done.stderr
     view = project.json("run", "issue.md")
     assert (len(project.runs), project.read("issue.md")) == (1, text)

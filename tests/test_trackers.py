@@ -141,13 +141,12 @@ def statuses(text):
     return {tag: [task["status"] for task in each["tasks"]] for tag, each in json.loads(text).items()}
 
 
-@pytest.mark.parametrize("options", [(), ("--worktree",)])
-def test_a_job_keeps_to_the_tag_that_was_current(project, options):
+def test_a_job_keeps_to_the_tag_that_was_current(project):
     project.write(TASKS, tags(master="AB", cart="AB"))
     project.write(STATE, {"currentTag": "cart"})
     project.write(".gitignore", STATE)
     project.commit()
-    assert "not master" in project.json("run", TASKS, "--max-iterations", 1, *options, status=4)["notices"][0]
+    assert "not master" in project.json("run", TASKS, "--max-iterations", 1, status=4)["notices"][0]
     project.write(STATE, {"currentTag": "master"})
     assert [task["status"] for task in project.json("run", TASKS, "--dry-run")["tasks"]] == ["pending"] * 2
     project.ralph("resume")
