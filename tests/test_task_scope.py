@@ -130,6 +130,7 @@ def test_a_story_that_an_agent_adds_does_not_land_among_ruled_out_work(project):
 
 
 def test_what_belongs_to_ruled_out_work_is_ruled_out():
+    assert states("- Optional:\n  - [ ] A\n- [ ] B\n") == ["optional", "open"]
     assert states("- [ ]* 1. A\n- [ ] 1.1 B\n- [ ] 2. C (deferred)\n- [ ] 2.1 D\n") == ["optional", "deferred"]
     assert states("- [ ] (Optional) A\n  - [ ] B\n## Future\n### Mobile\n- [ ] C\n") == ["optional"] * 2 + ["future"]
 

@@ -36,7 +36,7 @@ _FRONT_MATTER = re.compile(
 _LABEL_OF = {name: field for field, names in LABELS.items() for name in names}
 _LABEL = re.compile(r"\s*(?:[-*+]\s+)?[*_]{0,2}([A-Za-z ]{4,20})[*_]{0,2}\s?:[*_]{0,2}\s*(.*)")
 _CAPTION = re.compile(r"(?:<details>\s*)?(?:<summary>)?[*_]*([\w '-]{1,40})(?:[:*_\s]*$|</summary>)")
-_CAPTION_LEVEL = 7  # below that of any heading
+_PARAGRAPH_LEVEL, _ITEM_LEVEL = 7, 8  # below that of any heading
 
 # Other words in brackets, such as [API] or [P], are tags, which a tick must not write over.
 _MARK = r"[^\w\s\[\]]{0,3}|[a-zX]|(?i:wip|done|doing|todo|pending|blocked|skip|skipped|cancell?ed|in.?progress)"
@@ -143,17 +143,25 @@ def _classify(line: Line, file_name: str) -> None:
 
 
 def _note_headings_above(lines: list[Line]) -> None:
-    """A caption such as `**Optional:**` counts as a heading until the next paragraph."""
+    """A caption such as `**Optional:**` holds until the next paragraph, and `- Optional:` until the next item."""
     headings: dict[int, str] = {}  # by level
     has_title = False
     for line in lines:
-        is_paragraph = re.match(r"[*_<]*[^\W\d]", line.text) and not line.literal
-        if level := line.level or (_CAPTION_LEVEL if is_paragraph else 0):
-            headings = {each: text for each, text in headings.items() if each < level}
+        level, text = _level_and_text(line)
+        if level:
+            headings = {each: heading for each, heading in headings.items() if each < level}
         line.above = tuple(headings.values())
         if line.level:
             # The title counts as blank: whoever hands over a file called "Future work" wants that done.
             headings[level] = line.heading[:300] if has_title or level > 1 else ""
             has_title = True
-        elif is_paragraph and (caption := _CAPTION.match(line.text)):
+        elif caption := _CAPTION.match(text):
             headings[level] = caption[1]
+
+
+def _level_and_text(line: Line) -> tuple[int, str]:
+    if line.level or line.literal or line.text[:1].isspace():
+        return line.level, ""
+    if bullet := BULLET.match(line.text):
+        return _ITEM_LEVEL, bullet[1]
+    return (_PARAGRAPH_LEVEL, line.text) if re.match(r"[*_<]*\w", line.text) else (0, "")
