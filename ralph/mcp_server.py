@@ -363,7 +363,7 @@ class _Server(MCPServer[Any]):
         return await super().call_tool(name, arguments, context)
 
 
-def serve() -> None:
+def make_server() -> MCPServer[Any]:
     server = _Server("ralph", version=VERSION, instructions=_INSTRUCTIONS)
     tools: list[Callable[..., Any]] = [start_job, resume_job, get_status, get_result, list_jobs]
     tools += [get_diff, add_note, skip_task, redo_task, revert_task, stop_job, cancel_job]
@@ -376,4 +376,4 @@ def serve() -> None:
         )
         title = function.__name__.replace("_", " ").capitalize()
         server.tool(title=title, description=inspect.getdoc(function), annotations=hints)(_as_tool(function))
-    server.run()
+    return server

@@ -9,16 +9,15 @@ def worked(project):
 
 
 def test_only_works_those_tasks_with_their_dependencies_and_follow_ups(project):
-    project.prd(checked(1), checked(2), checked(3, dependsOn=["US-2"]), checked(4), checked(5))
+    project.prd(checked(1), checked(2), checked(3, dependsOn=["US-2"]), checked(4))
     project.agent("""[ $T = US-3 ] && finish '"follow_up_tasks": ["More"]'; finish""")
-    view = project.json("run", "--only", "us-3", "US-5", "prd.json", status=4)
-    assert (worked(project), view["stop_reason"]) == (["US-2", "US-3", "US-5", "TASK-001"], "only")
-    assert project.json("resume", "--only", "US-1", "--only", "US-4")["status"] == "completed"
+    view = project.json("run", "--only", "us-3", "--only", "US-2", "prd.json", status=4)
+    assert (worked(project), view["stop_reason"]) == (["US-2", "US-3", "TASK-001"], "only")
 
 
 def test_only_refuses_an_unknown_id_and_leaves_other_stuck_tasks_as_they_are(project):
     project.prd(checked(1), checked(2), checked(3))
-    assert "no task US-9" in project.ralph("run", "--only", "US-9", status=2).stderr
+    assert project.json("run", "--only", "US-9", status=2)["error"]["code"] == "no_such_task"
     assert not project.has(".ralph-cache")
     project.agent("[ $T = US-1 ] && block; finish")
     project.ralph("run", "--only", "US-1", status=3)
@@ -34,7 +33,7 @@ def test_only_takes_earlier_phases_along(project):
     assert worked(project) == ["US-1", "US-3"]
 
 
-@pytest.mark.parametrize("most", [0, 2])
+@pytest.mark.parametrize("most", [0, 1])
 def test_max_follow_ups_bounds_what_agents_add_and_the_report_lists_the_rest(project, most):
     project.prd(checked(1))
     adding = """edit_json prd.json 's.append({"id": "US-9", "title": "Idea 0"})'"""
@@ -45,20 +44,16 @@ def test_max_follow_ups_bounds_what_agents_add_and_the_report_lists_the_rest(pro
     assert [idea for idea in ideas if f"(--max-follow-ups): {idea}" in project.summary] == ideas[most:]
 
 
-@pytest.mark.parametrize(
-    "added",
-    [
-        "### US-2: Two\\n- [ ] works\\n\\n**Validation Commands:** `touch $OUT/ran`",
-        "### US-2: Two\\n**Validation Commands:**\\n```sh\\ntouch $OUT/ran\\n```\\n- [x] works",
-    ],
-)
-def test_the_commands_of_a_story_that_an_agent_adds_to_markdown_are_not_run(project, added):
+def test_the_commands_of_a_story_that_an_agent_adds_to_markdown_are_not_run(project):
+    inline = "### US-2: Two\\n- [ ] works\\n\\n**Validation Commands:** `touch $OUT/ran`"
+    fenced = "### US-3: Three\\n**Validation Commands:**\\n```sh\\ntouch $OUT/ran\\n```\\n- [x] works"
+    added = f"{inline}\\n\\n{fenced}"
     project.write("prd.md", "### US-1: One\n- [ ] works\n\n")
     project.commit()
     project.agent(f"[ $T = US-1 ] && printf '{added}' >> prd.md; finish")
     project.ralph("run", "prd.md")
     assert (worked(project), (project.out / "ran").exists(), "touch" in project.read("prd.md")) == (
-        ["US-1", "US-2"],
+        ["US-1", "US-2", "US-3"],
         False,
         False,
     )

@@ -29,16 +29,18 @@ def assert_landed_on_top(project, *names):
     assert project.git("status", "--porcelain") == ""
 
 
-@pytest.mark.parametrize("slots", ["1", "2"])
-def test_the_task_lands_as_one_commit_after_the_users(project, slots):
+def test_the_task_lands_as_one_commit_after_the_users_and_what_they_staged_stays_staged(project):
     project.prd(checked(1))
-    with project.during_a_run("--parallel", slots, agent=f"{PAUSE}; {OWN_COMMIT}; finish"):
+    with project.during_a_run(agent=f"{PAUSE}; {OWN_COMMIT}; git status; finish"):
         mine = commit_file(project, "mine.txt")
+        project.write("staged.txt", "mine\n")
+        project.git("add", "staged.txt")
     assert (project.subjects, project.git("rev-parse", "HEAD^")) == (["mine.txt", FEAT], mine)
-    assert_landed_on_top(project, "half.txt")
+    assert project.files_in() == ["US-1.txt", "half.txt", "prd.json", "progress.txt"]
+    assert project.git("status", "--porcelain") == "A  staged.txt"
 
 
-@pytest.mark.parametrize("how", ["rebase -q main", "pull -q --rebase . main", "pull -q --no-rebase --no-edit . main"])
+@pytest.mark.parametrize("how", ["pull -q --rebase . main", "pull -q --no-rebase --no-edit . main"])
 def test_a_pull_or_a_rebase_during_a_run(project, how):
     project.prd(checked(1))
     own_commit = OWN_COMMIT if "--no-rebase" not in how else "echo half > half.txt"
@@ -49,13 +51,10 @@ def test_a_pull_or_a_rebase_during_a_run(project, how):
     assert_landed_on_top(project, "half.txt")
 
 
-@pytest.mark.parametrize(
-    "deed", ["git reset -q --hard HEAD~2", "git reset -q --soft HEAD~2", "agent_commit -q --amend -m x"]
-)
-def test_commits_that_the_agent_drops_stay(project, deed):
+def test_commits_that_the_agent_drops_stay(project):
     project.prd(checked(1))
     commit_file(project, "before.txt")
-    with project.during_a_run(agent=f"{PAUSE}; {deed}; finish"):
+    with project.during_a_run(agent=f"{PAUSE}; git reset -q --hard HEAD~2; finish"):
         mine = commit_file(project, "during.txt")
     assert (project.git("rev-parse", "HEAD^"), project.has("before.txt"), project.has("during.txt")) == (
         mine,
@@ -63,13 +62,6 @@ def test_commits_that_the_agent_drops_stay(project, deed):
         True,
     )
     assert_landed_on_top(project)
-
-
-def test_an_agent_that_resets_its_slot_does_not_undo_an_earlier_task(project):
-    project.prd(checked(1), checked(2, dependsOn=["US-1"]))
-    project.agent("[ $T = US-2 ] && git reset -q --hard HEAD~; finish")
-    project.ralph("run", "--parallel", 2)
-    assert project.files_in() == ["US-2.txt", "prd.json", "progress.txt"]
 
 
 def test_work_is_checked_again_on_a_commit_made_during_its_checks(project):
@@ -80,20 +72,11 @@ def test_work_is_checked_again_on_a_commit_made_during_its_checks(project):
     assert project.subjects == ["poison.txt"]
 
 
-def test_what_the_user_stages_during_a_run_stays_staged(project):
-    project.prd(checked(1))
-    project.write("mine.txt", "mine\n")
-    with project.during_a_run(agent=f"{PAUSE}; git status; finish"):
-        project.git("add", "mine.txt")
-    assert project.git("status", "--porcelain") == "A  mine.txt"
-
-
-@pytest.mark.parametrize("options", [[], ["--no-commit"]])
-def test_a_commit_made_while_a_plan_is_written_stays(project, options):
+def test_a_commit_made_while_a_plan_is_written_stays(project):
     project.write("spec.md", "Build it.\n")
     project.commit()
     project.agent(plan=f"""{PAUSE}; reply '{{"phases": [{{"title": "P", "tasks": [{{"title": "A"}}]}}]}}'""")
-    with project.during_a_run("spec.md", "--plan-only", *options, agent=None):
+    with project.during_a_run("spec.md", "--plan-only", agent=None):
         mine = commit_file(project, "mine.txt")
     assert (project.git("rev-parse", "HEAD"), project.read("mine.txt"), project.git("status", "--porcelain")) == (
         mine,

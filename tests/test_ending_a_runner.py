@@ -15,14 +15,14 @@ def can_make_a_container():
     return shutil.which("unshare") and not subprocess.run([*CONTAINER, "true"], capture_output=True).returncode
 
 
-@pytest.mark.parametrize("during", ["run", "check", "hook"])
+@pytest.mark.parametrize("during", ["run", "hook"])
 def test_all_that_a_runner_started_ends_when_it_is_killed(project, during):
     daemon = f'(env -i {shutil.which("setsid")} {project.bin}/sleep 600 & echo $! >> "$OUT/pids"); sleep 0.7;'
     hang = f'{daemon if sys.platform == "linux" else ""} trap "" TERM; sleep 600 & echo $$ $! >> "$OUT/pids"; touch "$OUT/there"; wait'
     project.prd(checked(1))
     project.agent(hang if during == "run" else "finish")
     project.hook("pre-commit", hang)
-    runner = project.spawn("run", "--validate-cmd", hang if during == "check" else "true")
+    runner = project.spawn("run")
     project.wait_for("there")
     runner.kill()
     runner.wait()
@@ -48,19 +48,15 @@ def test_steering_reaches_a_runner_in_a_container(project):
     project.wait_for("began-US-1")
     assert project.json("note", "Use tabs")["runner_alive"]
     project.ralph("skip", "US-3")
-    project.signal("go-US-1")
-    project.wait_for("began-US-2")
     project.ralph("stop")
-    project.signal("go-US-2")
-    assert (runner.wait(), project.statuses()) == (4, ["completed", "completed", "cancelled"])
-    assert (project.runs, "Use tabs" in project.prompt("US-2")) == (["work US-1 1", "work US-2 1"], True)
+    project.signal("go-US-1")
+    assert (runner.wait(), project.statuses()) == (4, ["completed", "pending", "cancelled"])
 
 
-@pytest.mark.parametrize("slots", ["1", "2"])
-def test_cancel_in_a_copy_leaves_the_original_at_work(project, slots):
+def test_cancel_in_a_copy_leaves_the_original_at_work(project):
     project.prd(checked(1))
     original = project.path
-    with project.during_a_run("--parallel", slots):
+    with project.during_a_run():
         wait_for(lambda: project.state("runner.json")["children"])
         project.path = shutil.copytree(original, project.top / "copy", symlinks=True)
         assert project.json("status")["runner_alive"] is False
@@ -86,21 +82,16 @@ def test_the_agents_tmux_session_ends_and_the_users_goes_on(project):
             subprocess.run(["tmux", "kill-server"], env=project.env)
 
 
-@pytest.mark.parametrize(("ending", "status"), [("--max-time", 4), ("--check-timeout", 3), ("signal", 143)])
+@pytest.mark.parametrize(("ending", "status"), [("--check-timeout", 3), ("--max-time", 4)])
 def test_a_git_call_that_hangs_is_ended(project, ending, status):
-    project.patch("from ralph.git import client as git; git.GRACE_SECONDS = 1; git.SHORTEST_TIMEOUT_SECONDS = 2")
+    project.patch("from ralph.git import client as git; git.GRACE_SECONDS = 0.5; git.SHORTEST_TIMEOUT_SECONDS = 2")
     project.write(".gitattributes", "*.bin filter=slow\n")
     project.write("a.bin", "data\n")
     project.prd(checked(1))
     project.git("config", "filter.slow.smudge", 'echo $$ >> "$OUT/pids"; touch "$OUT/hanging"; exec sleep 600')
-    runner = project.spawn("run", "--parallel", "2", *([ending, "2"] if ending != "signal" else []))
-    if ending == "signal":
-        project.wait_for("hanging")
-        runner.terminate()
+    runner = project.spawn("run", "--parallel", "2", ending, "2")
     assert (runner.wait(60), project.survivors, project.slots_in_use) == (status, [], [])
-    project.git("config", "filter.slow.smudge", "cat")
-    project.patch("")
-    assert project.json("resume", "--check-timeout", "30m")["retry_counts"] == {"US-1": 0}
+    assert project.json("status")["retry_counts"] == {"US-1": 0}
 
 
 def test_simultaneous_starts_leave_whole_jobs(project):

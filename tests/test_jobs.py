@@ -6,6 +6,8 @@ import shutil
 import pytest
 from harness import checked, story
 
+from ralph.state.settings import SETTINGS, flag
+
 STATUS_FIELDS = """job_id title status agent workspace_path state_directory_path current_phase_id current_task_id
 remaining_task_count last_run_id next_action next_task_id blocked_reason last_validation_status retry_counts tasks
 checks branch runner_alive waiting_until usage"""
@@ -71,12 +73,15 @@ def test_the_state_folder_alone_finds_the_job(folder):
     assert (workspace / "TASK-001.txt").exists()
 
 
-def test_a_copied_project_is_worked_in_its_new_place(project):
+def test_a_copied_project_is_worked_in_its_new_place_and_its_derived_files_are_rebuilt(project):
     project.prd(story(1))
     project.ralph("start", "--tasks", "prd.json")
+    for name in ("job.json", "runtime.json", "inputs.json", "plan.md"):
+        (project.job / name).unlink()
     original, project.path = project.path, shutil.copytree(project.path, project.top / "copy")
     project.ralph("resume")
-    assert project.ticks() == [True]
+    assert project.json("result", "--html", "prd.json", status=2)["error"]["code"] == "exists"
+    assert (project.ticks(), project.state("job.json")["status"]) == ([True], "completed")
     assert not (original / "US-1.txt").exists()
 
 
@@ -126,29 +131,23 @@ def test_an_unknown_key_in_ralph_json_is_an_error(project):
     assert "did you mean validate-cmd?" in project.ralph("run", status=2).stderr
 
 
-@pytest.mark.parametrize("name", ["job.json", "tasks.json"])
 @pytest.mark.parametrize(
-    ("content", "cause"), [("{", "cannot be read"), ("[]", "cannot be read"), ('{"formatVersion": 99}', "newer")]
+    ("name", "content", "code"),
+    [
+        ("job.json", "{", "bad_state"),
+        ("tasks.json", "[]", "bad_state"),
+        ("tasks.json", '{"formatVersion": 99}', "newer_format"),
+    ],
 )
-def test_a_damaged_or_newer_state_file_is_refused(project, name, content, cause):
+def test_a_damaged_or_newer_state_file_is_refused(project, name, content, code):
     project.prd(checked(1))
     project.ralph("start", "--tasks", "prd.json")
     (project.job / name).write_text(content)
     before = project.tree()
     for command in ("status", "resume", "run", "cancel"):
-        error = project.ralph(command, status=2).stderr
-        assert name in error
-        assert cause in error
+        error = project.json(command, status=2)["error"]
+        assert (error["code"], name in error["message"]) == (code, True)
     assert project.tree() == before
-
-
-def test_derived_state_files_are_rebuilt(project):
-    project.prd(checked(1))
-    project.ralph("start", "--tasks", "prd.json")
-    for name in ("job.json", "runtime.json", "inputs.json", "plan.md"):
-        (project.job / name).unlink()
-    project.ralph("resume")
-    assert project.state("job.json")["status"] == "completed"
 
 
 def test_dry_run_shows_the_reading_and_writes_nothing(project):
@@ -170,15 +169,26 @@ def test_a_command_given_later_replaces_a_named_agent(project):
     assert project.json("run", "--agent-cmd", command)["agent"] == "custom-command"
 
 
-def test_the_report_does_not_overwrite_the_task_file(project):
-    project.prd(story(1))
-    project.ralph("run")
-    assert "not an .html file" in project.ralph("result", "--html", "prd.json", status=2).stderr
-    assert project.ticks() == [True]
-
-
 def test_a_subfolder_points_to_the_job_above_it(project):
     project.prd(story(1))
     project.ralph("start", "--tasks", "prd.json")
     project.write("src/a.py", "")
     assert f"there is one in {project.path}," in project.ralph("status", "--workspace", "src", status=2).stderr
+
+
+def test_the_help_leads_with_a_first_night_and_names_every_option_once(folder):
+    text = folder.ralph("run", "--help").stdout
+    flags = [line.split()[0].rstrip(",") for line in text.splitlines() if line.startswith("  --")]
+    assert flags[:3] == ["--dry-run", "--agent", "--validate-cmd"]
+    assert all(flags.count(flag(name)) == 1 for name in SETTINGS)
+
+
+def test_clean_leaves_the_slots_of_a_verify_that_is_running(project):
+    project.commit()
+    check = 'touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.1; done; test -d "$PWD"'
+    verify = project.spawn("verify", "HEAD", "--validate-cmd", check)
+    project.wait_for("began")
+    assert project.json("clean", "--force", status=2)["error"]["code"] == "busy"
+    project.signal("go")
+    assert verify.wait() == 0
+    assert {item["kind"] for item in project.json("clean")["removed"]} == {"slot"}

@@ -30,11 +30,13 @@ def with_server(project, conversation):
 
 
 @needs_sdk
-def test_a_job_goes_from_start_to_result_across_two_servers(project):
-    project.prd(checked(1), checked(2))
+def test_a_job_outlives_its_server_and_is_steered_and_reworked_through_the_next(project):
+    project.prd(checked(1), checked(2, dependsOn=["US-1"]))
     project.agent('await go; [ $T = US-1 ] || grep -q SQLite "$RALPH_PROMPT_PATH" || block; finish')
 
     async def begin(call, client):
+        await assert_errors_are_sentences(project, call)
+        await assert_replies_are_capped(project, call)
         started = await call("start_job", tasks_file="prd.json", validation_commands=["true"], max_retries_per_task=1)
         assert (started["status"], started["checks"]) == ("planned", ["true"])
         running = await call("resume_job", wait_seconds=0.2)
@@ -49,77 +51,47 @@ def test_a_job_goes_from_start_to_result_across_two_servers(project):
     project.signal("go")
 
     async def finish(call, client):
+        assert_tools_are_typed((await client.list_tools()).tools)
         while (status := await call("get_status"))["runner_alive"]:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(0.2)
         assert (status["next_action"], status["blocked_reason"]) == ("unblock", "US-2: Which database?")
         await call("add_note", text="SQLite", task_id="US-2")
-        resumed = await call("resume_job", wait_seconds=50)
+        resumed = await call("resume_job", wait_seconds=50, only=["US-2"])
         assert (resumed["status"], resumed["iterations"]) == ("completed", 1)
-        return await call("get_result")
+        assert await call("get_result") == project.json("result")
+        [file] = (await call("get_diff", task_id="US-1"))["files"]
+        assert (file["path"], file["patch"].splitlines()[-1]) == ("US-1.txt", "+US-1")
+        assert (await call("revert_task", task_id="US-1"))["dependents"] == ["US-2"]
+        assert (await call("redo_task", task_id="US-1", text="Once more"))["remaining_task_count"] == 1
 
-    assert with_server(project, finish) == project.json("result")
-
-
-@needs_sdk
-def test_tools_are_typed_replies_are_capped_and_errors_are_sentences(project):
-    project.prd(*(checked(number, passes=number < 100) for number in range(120)))
-
-    async def conversation(call, client):
-        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert set(tools) == {
-            "start_job",
-            "resume_job",
-            "get_status",
-            "get_result",
-            "cancel_job",
-            "add_note",
-            "skip_task",
-            "redo_task",
-            "revert_task",
-            "get_diff",
-            "stop_job",
-            "list_jobs",
-        }
-        assert all(tool.output_schema and tool.description for tool in tools.values())
-        assert {name for name, tool in tools.items() if tool.annotations.read_only_hint} == {
-            "get_status",
-            "get_result",
-            "get_diff",
-            "list_jobs",
-        }
-        assert tools["start_job"].input_schema["required"] == ["workspace_path"]
-        assert "There is no job" in await call("get_status")
-        assert "workspace_path or state_dir" in await call("get_status", workspace_path=None)
-        assert "whole number" in await call("start_job", title="x", max_retries_per_task=-1)
-        assert "validation_comands" in await call("start_job", title="x", validation_comands=["x"])
-        status = await call("start_job", tasks_file="prd.json")
-        assert (len(status["tasks"]), status["task_count"], status["tasks"][-1]["id"]) == (50, 120, "US-119")
-        assert (await call("skip_task", task_id="US-100"))["remaining_task_count"] == 19
-        assert (await call("stop_job"))["status"] == "planned"
-        assert (await call("cancel_job"))["status"] == "cancelled"
-        assert len((await call("list_jobs"))["jobs"]) == 1
-
-    with_server(project, conversation)
+    with_server(project, finish)
 
 
-@needs_sdk
-def test_a_parent_agent_reads_a_diff_sends_a_task_back_and_reverts_another(project):
-    project.prd(checked(1), checked(2), checked(3, dependsOn=["US-2"]))
-    project.agent("echo $A >> $T.txt; answer completed")
-    project.ralph("run")
+def assert_tools_are_typed(tools):
+    assert len(tools) == 12
+    assert all(tool.output_schema and tool.description for tool in tools)
+    read_only = {tool.name for tool in tools if tool.annotations.read_only_hint}
+    assert read_only == {"get_status", "get_result", "get_diff", "list_jobs"}
 
-    async def conversation(call, client):
-        await call("redo_task", task_id="US-1", text="Once more")
-        assert (await call("revert_task", task_id="US-2"))["dependents"] == ["US-3"]
-        assert "reverted already" in await call("revert_task", task_id="US-2")
-        assert (await call("resume_job", wait_seconds=50, only=["US-1"]))["status"] == "completed"
-        return await call("get_diff", task_id="US-1")
 
-    files = with_server(project, conversation)["files"]
-    assert [(each["path"], each["patch"].splitlines()[-1]) for each in files] == [
-        ("US-1.txt", "+1"),
-        ("US-1.txt", "+2"),
-    ]
+async def assert_errors_are_sentences(project, call):
+    assert "no_job" in await call("get_status")
+    assert "workspace_path or state_dir" in await call("get_status", workspace_path=None)
+    assert "bad_option" in await call("start_job", title="x", max_retries_per_task=-1)
+    assert "validation_comands" in await call("start_job", title="x", validation_comands=["x"])
+    project.write("issues.json", [{"number": 1, "title": "Bug", "body": "", "state": "OPEN"}])
+    assert "no_sandbox" in await call("start_job", tasks_file="issues.json")
+    assert (await call("start_job", tasks_file="issues.json", sandbox=False))["status"] == "planned"
+
+
+async def assert_replies_are_capped(project, call):
+    project.prd(*(checked(number, passes=number < 100) for number in range(120)), name="long.json")
+    status = await call("start_job", tasks_file="long.json")
+    assert (len(status["tasks"]), status["task_count"], status["tasks"][-1]["id"]) == (50, 120, "US-119")
+    assert (await call("skip_task", task_id="US-100"))["remaining_task_count"] == 19
+    assert (await call("stop_job"))["status"] == "planned"
+    assert (await call("cancel_job"))["status"] == "cancelled"
+    assert len((await call("list_jobs"))["jobs"]) == 2
 
 
 def test_without_the_extra_one_sentence_says_what_to_install(folder):
@@ -127,15 +99,3 @@ def test_without_the_extra_one_sentence_says_what_to_install(folder):
     error = folder.ralph("mcp", status=2).stderr
     assert error.count("\n") == 1
     assert ("pip install 'mcp>=" if sys.version_info >= (3, 10) else "Python 3.10") in error
-
-
-@needs_sdk
-def test_a_job_from_issues_needs_a_sandbox_or_the_choice_to_go_without(project):
-    project.write("issues.json", [{"number": 1, "title": "Bug", "body": "", "state": "OPEN"}])
-    project.commit()
-
-    async def start(call, client):
-        assert "no_sandbox" in await call("start_job", tasks_file="issues.json")
-        return await call("start_job", tasks_file="issues.json", sandbox=False)
-
-    assert with_server(project, start)["status"] == "planned"

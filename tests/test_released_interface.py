@@ -1,12 +1,13 @@
 """What a released Ralph offered is still there. formats/interface-1.json is this file's output for 873e339."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
 
 import pytest
 from harness import checked
-from test_mcp import needs_sdk, with_server
+from test_mcp import needs_sdk
 
 RELEASED = Path(__file__).parent / "formats" / "interface-1.json"
 PUBLIC_FILES = ("job.json", "runtime.json", "runs/run-001/run-record.json", "validations/validation-002.json")
@@ -57,17 +58,16 @@ def json_fields(project):
 
 
 def mcp_tools(project):
-    async def schemas(call, client):
-        found = set()
-        for tool in (await client.list_tools()).tools:
-            found.add(f"{tool.name} requires {tool.input_schema.get('required')}")
-            for way, schema in (("takes", tool.input_schema), ("gives", tool.output_schema)):
-                for name, about in schema["properties"].items():
-                    types = [option.get("type", "object") for option in about.get("anyOf", [about])]
-                    found |= {f"{tool.name} {way} {name}: {kind}" for kind in types}
-        return found
+    from ralph.mcp_server import make_server
 
-    return with_server(project, schemas)
+    found = set()
+    for tool in asyncio.run(make_server().list_tools()):
+        found.add(f"{tool.name} requires {tool.input_schema.get('required')}")
+        for way, schema in (("takes", tool.input_schema), ("gives", tool.output_schema)):
+            for name, about in schema["properties"].items():
+                types = [option.get("type", "object") for option in about.get("anyOf", [about])]
+                found |= {f"{tool.name} {way} {name}: {kind}" for kind in types}
+    return found
 
 
 @pytest.mark.parametrize("part", [flags, json_fields, pytest.param(mcp_tools, marks=needs_sdk)])

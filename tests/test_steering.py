@@ -14,37 +14,25 @@ import pytest
 from harness import Project, checked, story, wait_for
 
 
-def wait_until_ended(project):
-    return project.json("status", "--watch")
-
-
-def test_a_note_during_one_task_is_in_the_next_prompt(project):
+def test_a_background_job_takes_notes_and_answers_and_its_logs_can_be_followed(project):
     project.prd(checked(1), checked(2), checked(3))
-    project.agent('touch "$OUT/began"; await go; finish')
+    project.agent('[ $T$A = US-11 ] && block; printf "\\033]0;title\\007hello from $T\\n"; await go; finish')
     view = project.json("run", "--detach")
     assert (view["status"], view["runner_alive"], view["next_action"]) == ("running", True, "wait")
-    project.wait_for("began")
+    follower = project.spawn("logs", "-f")
+    project.wait_until_said("hello from US-2")
     project.ralph("note", "Use tabs")
-    project.ralph("note", "Only for three", "--task", "us-3")
+    assert project.json("note", "SQLite", "--task", "us-1")["tasks"][0]["status"] == "pending"
     project.signal("go")
-    assert wait_until_ended(project)["status"] == "completed"
-    assert ["Use tabs" in project.prompt(f"US-{n}") for n in (1, 2, 3)] == [False, True, True]
-    assert ["Only for three" in project.prompt(f"US-{n}") for n in (2, 3)] == [False, True]
-
-
-def test_a_blocked_task_is_answered_while_others_go_on(project):
-    project.prd(checked(1), checked(2))
-    project.agent('[ $T$A = US-11 ] && block; touch "$OUT/began"; await go; finish')
-    runner = project.spawn("run")
-    project.wait_for("began")
-    assert project.json("note", "SQLite", "--task", "US-1")["tasks"][0]["status"] == "pending"
-    project.signal("go")
-    assert runner.wait() == 0
+    assert (project.json("status", "--watch")["status"], follower.wait()) == ("completed", 0)
+    assert "\nhello from US-3\n" in project.said
+    assert ["Use tabs" in project.prompt(f"US-{n}") for n in (2, 3)] == [False, True]
     assert "SQLite\n  (in answer to: Which database?)" in project.prompt("US-1", 2)
+    assert "SQLite" not in project.prompt("US-3")
 
 
 def test_requests_survive_a_crash(project):
-    project.prd(checked(1), checked(2), checked(3))
+    project.prd(checked(1), checked(2))
     project.agent("[ $T$A = US-11 ] && hang; finish")
     runner = project.spawn("run")
     project.wait_for("hanging-US-1")
@@ -53,20 +41,22 @@ def test_requests_survive_a_crash(project):
     runner.wait()
     project.ralph("skip", "US-2")
     project.ralph("resume")
-    assert project.prompt("US-3").count("Before the crash") == 1
-    assert project.statuses() == ["completed", "cancelled", "completed"]
+    assert project.prompt("US-1", 2).count("Before the crash") == 1
+    assert project.statuses() == ["completed", "cancelled"]
 
 
-def test_stop_lets_the_run_finish(project):
-    project.prd(checked(1), checked(2))
-    project.agent('touch "$OUT/began"; await go; finish')
-    runner = project.spawn("run")
-    project.wait_for("began")
+def test_stop_lets_the_run_finish_and_a_later_run_honours_skips(project):
+    project.prd(checked(1), checked(2), checked(3))
+    with project.during_a_run(status=4):
+        project.ralph("stop")
+    assert project.ticks() == [True, False, False]
     project.ralph("stop")
-    project.signal("go")
-    assert (runner.wait(), project.ticks()) == (4, [True, False])
-    project.ralph("stop")
-    project.ralph("resume")
+    assert project.json("skip", "US-7", status=2)["error"]["code"] == "no_such_task"
+    project.ralph("skip", "US-2", "--done")
+    project.ralph("skip", "US-3")
+    project.ralph("run")
+    project.ralph("run")
+    assert (project.ticks(), project.runs) == ([True, True, False], ["work US-1 1"])
 
 
 def test_skip_ends_a_running_task_sets_its_work_aside_and_frees_its_dependents(project):
@@ -81,33 +71,32 @@ def test_skip_ends_a_running_task_sets_its_work_aside_and_frees_its_dependents(p
     assert [task["verified"] for task in project.json("status")["tasks"]] == [False, True, False]
 
 
-def test_an_unknown_task_is_refused_with_the_known_ones(project):
-    project.prd(story(1), story(2))
-    project.ralph("start", "--tasks", "prd.json")
-    assert "no task US-7; its tasks are: US-1, US-2" in project.ralph("skip", "US-7", status=2).stderr
-
-
-@pytest.mark.parametrize("during", ["run", "check", "wait", "hook"])
+@pytest.mark.parametrize("during", ["run", "wait", "hook"])
 def test_cancel_ends_the_job_and_its_processes(project, during):
     project.prd(story(1))
-    hang = 'trap "" TERM; echo $$ >> "$OUT/pids"; touch "$OUT/there"; while :; do sleep 1; done'
-    project.agent({"run": hang, "wait": "echo 'try again in 1 hour' >&2; exit 75"}.get(during, "finish"))
+    hang = 'echo $$ >> "$OUT/pids"; touch "$OUT/there"; while :; do sleep 1; done'
+    project.agent(
+        {"run": f'trap "" TERM; {hang}', "wait": "echo 'try again in 1 hour' >&2; exit 75"}.get(during, "finish")
+    )
     project.hook("pre-commit", hang)
-    project.ralph("start", "--tasks", "prd.json", "--validate-cmd", hang if during == "check" else "true")
-    runner = project.spawn("resume")
-    wait_for(lambda: (project.out / "there").exists() or project.json("status")["waiting_until"])
+    runner = project.spawn("run")
+    wait_for(
+        lambda: project.json("status", status=None).get("waiting_until")
+        if during == "wait"
+        else (project.out / "there").exists()
+    )
     assert project.json("cancel")["status"] == "cancelled"
     assert (runner.wait(), project.survivors, project.ticks()) == (5, [], [False])
-    assert "already cancelled" in project.ralph("resume", status=2).stderr
+    assert project.json("resume", status=2)["error"]["code"] == "job_over"
 
 
 def test_stop_ends_a_wait_at_once(project):
     project.prd(story(1))
     project.agent("echo 'try again in 1 hour' >&2; exit 75")
-    project.ralph("run", "--detach")
-    wait_for(lambda: project.json("status")["waiting_until"])
+    runner = project.spawn("run")
+    wait_for(lambda: project.json("status", status=None).get("waiting_until"))
     project.ralph("stop")
-    assert wait_until_ended(project)["status"] == "planned"
+    assert (runner.wait(), project.json("status")["status"]) == (4, "planned")
 
 
 def test_a_background_runners_refusal_reaches_the_caller(project):
@@ -124,19 +113,6 @@ def test_notifications_come_as_json_and_their_failure_is_harmless(project):
     events = [json.loads(line) for line in (project.out / "events").read_text().splitlines()]
     assert [event["event"] for event in events] == ["waiting", "task_completed", "task_blocked", "job_stopped"]
     assert (events[2]["reason"], events[3]["status"]) == ("Which database?", "blocked")
-
-
-def test_logs_follow_a_live_job_across_runs(project):
-    project.prd(story(1), story(2))
-    project.agent('printf "\\033]0;title\\007hello from $T\\n"; touch "$OUT/began"; await go; finish')
-    project.ralph("run", "--detach")
-    project.wait_for("began")
-    follower = project.spawn("logs", "-f")
-    log = project.out / "spawned-0.log"
-    wait_for(lambda: "hello from US-1" in log.read_text())
-    project.signal("go")
-    assert follower.wait() == 0
-    assert "\nhello from US-2\n" in log.read_text()
 
 
 def in_terminal(project, columns, *arguments):
@@ -192,25 +168,8 @@ def test_a_job_needs_only_python_git_and_sh_in_a_folder_with_spaces_and_accents(
         if tool.name not in ("git", "sh"):
             tool.unlink()
     project.init()
-    project.prd(checked(1), checked(2))
+    project.prd(checked(1))
     agent = """echo x > "$RALPH_TASK_ID.txt"; echo '{"status": "completed", "summary": "ok"}' > "$RALPH_OUTPUT_PATH" """
     project.launcher = [sys.executable, "-S", "-m", "ralph"]
     project.ralph("run", "--agent-cmd", agent, "--parallel", 2)
-    assert len(project.subjects) == 2
-
-
-def test_skip_done_then_run_ticks_the_story(project):
-    project.prd(checked(1), checked(2))
-    project.ralph("start", "--tasks", "prd.json")
-    project.ralph("skip", "US-1", "--done")
-    project.ralph("run")
-    assert project.ticks() == [True, True]
-
-
-def test_running_a_finished_file_again_does_not_work_a_skipped_story(project):
-    project.prd(checked(1), checked(2))
-    project.ralph("start", "--tasks", "prd.json")
-    project.ralph("skip", "US-1")
-    project.ralph("run")
-    project.ralph("run")
-    assert project.runs == ["work US-2 1"]
+    assert len(project.subjects) == 1

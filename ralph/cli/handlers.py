@@ -251,12 +251,12 @@ def demo(args: Namespace, progress: Terminal) -> Reply:
 
 def mcp(args: Namespace, progress: Terminal) -> Reply:
     try:
-        from ..mcp_server import serve
+        from ..mcp_server import make_server
     except ImportError:
         raise RalphError(
             "mcp_missing", f"The MCP server needs version 2 of the `mcp` package; {mcp_advice()}."
         ) from None
-    serve()
+    make_server().run()
     sys.exit(0)  # stdout belongs to the protocol, so there is no reply to print
 
 
