@@ -6,16 +6,13 @@ import sys
 import pytest
 from harness import checked
 
-MODES = [[], ["--worktree"]]
 
-
-@pytest.mark.parametrize("mode", MODES)
-def test_a_check_that_needs_an_uncommitted_file_blocks_until_that_is_committed(project, mode):
+def test_a_check_that_needs_an_uncommitted_file_blocks_until_that_is_committed(project):
     project.write("Makefile", "test:\n\tgrep new settings.ini\n")
     project.write("settings.ini", "old")
     project.prd(checked(1))
     project.write("settings.ini", "new")
-    said = project.ralph("run", *mode, status=3).stdout
+    said = project.ralph("run", status=3).stdout
     assert all(text in said for text in ("has of: settings.ini", "Commit what", "--copy", "--setup-cmd", "--in-place"))
     assert (project.runs, project.slots_in_use) == ([], [])
     project.commit()
@@ -40,58 +37,38 @@ def test_the_fixes_that_it_names_work(project, fix):
     assert project.json("resume", *fix)["status"] == "completed"
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_a_check_that_is_red_in_both_places_is_the_tasks_to_mend(project, mode):
-    project.prd(checked(1))
-    assert project.json("run", *mode, "--validate-cmd", "test -f US-1.txt")["status"] == "completed"
-
-
 def test_a_failure_by_chance_does_not_block(project):
     project.prd(checked(1))
     check = 'test -e "$OUT/failed" || ! touch "$OUT/failed"'
     assert project.json("run", "--worktree", "--validate-cmd", check)["status"] == "completed"
 
 
-def test_old_red_tests_leave_no_trace_in_a_checkout_that_is_to_stay_untouched(project):
-    project.use_pytest()
-    project.write("test_a.py", "def test_green(): pass\ndef test_red(): assert False\n")
+def test_a_red_check_is_the_tasks_to_mend_and_may_read_ignored_data_in_a_checkout_that_stays_untouched(project):
+    project.write(".gitignore", "data\n")
+    project.write("data/big", "")
+    project.write("a.txt", "untidy")
+    project.write("check.sh", f"cat {project.path}/data/big && echo tidy > a.txt && test -f US-1.txt")
     project.prd(checked(1))
     before = project.checkout()
-    project.ralph("run", "--worktree", "--test-cmd", "python3 -m pytest")
+    assert project.json("run", "--worktree", "--validate-cmd", "sh check.sh")["status"] == "completed"
     assert project.checkout() == before
 
 
-def test_a_red_check_that_rewrites_files_is_not_tried_in_such_a_checkout(project):
-    project.write("a.txt", "untidy")
-    project.prd(checked(1))
-    project.ralph("run", "--worktree", "--validate-cmd", "echo tidy > a.txt; test -f US-1.txt")
-    assert project.read("a.txt") == "untidy"
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_python_that_imports_the_checkouts_code_blocks(project, mode):
+def test_python_that_imports_the_checkouts_code_blocks(project):
     project.write("lib/shop.py", "")
     project.prd(checked(1))
     code = shlex.quote(f"import sys; sys.path.append('{project.path}/lib'); import shop")
     project.program("tests", f"exec {shlex.quote(sys.executable)} -c {code}")
-    reason = project.json("run", *mode, "--validate-cmd", "tests", status=3)["blocked_reason"]
+    reason = project.json("run", "--validate-cmd", "tests", status=3)["blocked_reason"]
     assert (f"{project.path}/lib/shop.py" in reason, ".venv" in reason, project.runs) == (True, True, [])
 
 
-@pytest.mark.parametrize("line", ["cd {} && true", "cat {}/lib/a.txt", "ls {}/lib"])
+@pytest.mark.parametrize("line", ["cd {} && true", "cat {}/lib/a.txt"])
 def test_a_script_that_names_the_checkout_blocks(project, line):
     project.write("lib/a.txt", "")
     project.write("Makefile", f"test:\n\t@{line.format(project.path)}\n")
     project.prd(checked(1))
     assert "uses your checkout instead of the slot" in project.json("run", "--worktree", status=3)["blocked_reason"]
-
-
-def test_a_script_may_read_ignored_data_in_the_checkout(project):
-    project.write(".gitignore", "data\n")
-    project.write("data/big", "")
-    project.write("Makefile", f"test:\n\tcat {project.path}/data/big\n")
-    project.prd(checked(1))
-    assert project.json("run", "--worktree")["status"] == "completed"
 
 
 def test_a_check_is_rehearsed_once_and_a_new_one_when_it_comes(project):

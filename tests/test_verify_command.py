@@ -47,14 +47,15 @@ def test_a_regression_is_not_verified_whatever_the_base_has_gained(calc):
     assert "test_calc.py::test_add" in calc.json("verify", "main", status=1)["reason"]
 
 
-@pytest.mark.parametrize(
-    ("message", "options", "status"),
-    [("Multiply", (), 1), ("Multiply", ("--declare", "test_add"), 0), ("Multiply\n\nTest-Change: test_calc.py, as asked", (), 0)],
-)  # fmt: skip
-def test_a_changed_test_has_to_be_declared(calc, message, options, status):
-    commit(calc, CHANGED, message)
-    view = calc.json("verify", "main", *options, status=status)
-    assert "test_add" in (view["reason"] if status else view["flags"][0])
+def test_each_changed_test_has_to_be_declared_by_an_option_or_a_commit(calc):
+    calc.git("switch", "-q", "main")
+    commit(calc, {"test_calc.py": f"{TESTS}\ndef test_zero():\n    assert calc.add(1, 0), 'Unexpected success'\n"})
+    calc.git("switch", "-qc", "other")
+    commit(calc, {**CHANGED, "test_calc.py": f"{CHANGED['test_calc.py']}\ndef test_zero():\n    pass\n"})
+    declare = ("--declare", "test_calc.py::test_add")
+    assert "test_zero" in calc.json("verify", "main", *declare, status=1)["reason"]
+    calc.commit("Explain it\n\nTest-Change: test_zero, as asked")
+    assert "test_add" in calc.json("verify", "main", *declare)["flags"][0]
 
 
 def test_what_a_job_has_verified_is_verified(calc):
@@ -66,20 +67,12 @@ def test_what_a_job_has_verified_is_verified(calc):
 
 def test_without_a_check_nothing_is_verified(calc):
     commit(calc, {"a.txt": "a"})
-    assert "No test or check passed" in calc.ralph("verify", "main", "--no-detect", status=1).stdout
+    assert calc.json("verify", "main", "--no-detect", status=1)["checks"] == []
 
 
 @pytest.mark.parametrize("base", ["nowhere", "--output=x"])
 def test_an_unknown_base_is_refused(calc, base):
     assert "git knows no commit" in calc.ralph("verify", "--", base, status=2).stderr
-
-
-def test_declaring_one_test_does_not_declare_its_file(calc):
-    calc.git("switch", "-q", "main")
-    commit(calc, {"test_calc.py": f"{TESTS}\ndef test_zero():\n    assert calc.add(1, 0), 'Unexpected success'\n"})
-    calc.git("switch", "-qc", "other")
-    commit(calc, {**CHANGED, "test_calc.py": f"{CHANGED['test_calc.py']}\ndef test_zero():\n    pass\n"})
-    assert "test_zero" in calc.json("verify", "main", "--declare", "test_calc.py::test_add", status=1)["reason"]
 
 
 def test_ctrl_c_ends_the_check(calc):

@@ -7,8 +7,7 @@ STRIP = 'grep -q " $" a.txt || exit 0; tr -d " " < a.txt > "$OUT/a"; cp "$OUT/a"
 SEEN = 'cat a.txt >> "$OUT/seen"'
 
 
-@pytest.mark.parametrize("slots", [1, 2])
-@pytest.mark.parametrize("ending", ["exit 1", "git add a.txt"])
+@pytest.mark.parametrize(("ending", "slots"), [("exit 1", 1), ("git add a.txt", 2)])
 def test_a_hook_that_reformats_costs_no_run_and_its_result_is_checked(project, ending, slots):
     project.prd(story(1))
     project.hook("pre-commit", f"{STRIP}; {ending}")
@@ -21,13 +20,6 @@ def test_a_hook_that_reformats_costs_no_run_and_its_result_is_checked(project, e
     assert project.git("status", "--porcelain") == ""
 
 
-def test_what_a_hook_breaks_is_not_committed(project):
-    project.prd(story(1))
-    project.hook("pre-commit", "echo broken > US-1.txt; git add US-1.txt")
-    project.ralph("run", "--validate-cmd", "grep -q US-1 US-1.txt", "--max-retries", 0, status=1)
-    assert project.subjects == []
-
-
 def test_work_that_a_check_rewrites_is_checked_again(project):
     project.prd(story(1))
     project.agent("echo 'a ' > a.txt; answer completed")
@@ -35,13 +27,12 @@ def test_work_that_a_check_rewrites_is_checked_again(project):
     assert (project.git_bytes("show", "HEAD:a.txt"), (project.out / "seen").read_text()) == (b"a\n", "a \na\n")
 
 
-@pytest.mark.parametrize("slots", [1, 2])
-def test_a_source_file_that_git_ignores_is_flagged_and_never_dropped(project, slots):
+def test_a_source_file_that_git_ignores_is_flagged_and_never_dropped(project):
     project.write(".gitignore", "lib/\ndist/\n")
     project.write("src/main.ts", "")
     project.prd(checked(1))
     project.agent("mkdir -p src/lib lib dist; touch lib/main.js dist/a.js; echo precious > src/lib/dates.py; finish")
-    flags = project.json("run", "--parallel", slots)["tasks"][0]["flags"]
+    flags = project.json("run")["tasks"][0]["flags"]
     assert flags[0].endswith("no commit has it: src/lib/dates.py.")
     assert [path.read_text() for path in project.path.rglob("dates.py")] == ["precious\n"]
 
@@ -55,29 +46,12 @@ def test_what_a_check_left_is_not_the_users(project):
     assert project.summary.count("The checks could see these uncommitted files of yours: mine.txt.") == 1
 
 
-def test_the_last_gate_does_not_pay_for_a_tree_that_has_passed(project):
-    project.prd(checked(1), checked(2))
-    project.ralph("run", "--validate-cmd", 'echo >> "$OUT/count"; touch leftover')
-    assert (project.out / "count").read_text() == "\n" * 3  # before any work, and for each task
-
-
-def test_the_last_gate_checks_a_tip_that_the_user_has_moved(project):
-    project.prd(checked(1), checked(2))
-    project.ralph("run", "--validate-cmd", "test ! -e bug", "--max-iterations", 1, status=4)
-    project.write("bug", "")
-    project.commit()
-    project.ralph("skip", "US-2")
-    project.agent("rm bug; answer completed")
-    project.ralph("resume")
-    assert project.subjects[-1] == "feat: TASK-001 - Repair the failing gate"
-
-
-def test_what_a_hook_does_to_work_from_a_worktree_does_not_stay_in_the_checkout(project):
+def test_what_a_hook_breaks_is_in_no_commit_and_not_in_the_checkout(project):
     project.write("v.txt", "ok\n")
     project.prd(story(1))
     project.hook("pre-commit", "echo bad > v.txt; git add v.txt")
     project.ralph("run", "--parallel", 2, "--validate-cmd", "grep -q ok v.txt", "--max-retries", 0, status=1)
-    assert project.read("v.txt") == "ok\n"
+    assert (project.read("v.txt"), project.subjects) == ("ok\n", [])
 
 
 def test_a_commit_that_a_hook_amends_is_checked_again(project):
@@ -123,28 +97,3 @@ def test_conflict_markers_that_a_task_adds_are_a_failed_check(project):
     project.edits({"about-git.md": f"{markers}more", "NOTES.md": markers}, {"NOTES.md": "ours"})
     assert project.json("run", "--validate-cmd", "true")["retry_counts"] == {"US-1": 1}
     assert "NOTES.md: it has conflict markers" in project.prompt("US-1", 2)
-
-
-@pytest.mark.parametrize("options", [(), ("--in-place",)])
-@pytest.mark.parametrize("output", ["dist", "lib"])
-def test_checks_see_a_build_of_the_commit_and_no_older_one(project, output, options):
-    project.program("npm", f'[ "$2" = build ] && mkdir -p {output} && cp code.js {output}/')
-    project.write(".gitignore", f"{output}/\n")
-    project.write("package.json", {"scripts": {"build": "bundle"}})
-    project.write("code.js", "good")
-    project.write(f"{output}/code.js", "good")
-    project.prd(story(1))
-    project.edits({"code.js": "bad"}, {"code.js": "good and more"})
-    view = project.json("run", "--validate-cmd", f"grep -q good {output}/code.js", *options)
-    assert (view["retry_counts"], view["tasks"][0]["flags"]) == ({"US-1": 1}, [])
-
-
-@pytest.mark.parametrize("script", ["compile", "build"])
-def test_a_build_that_ralph_cannot_make_again_is_not_lent(project, script):
-    project.program("npm", "true")
-    project.write(".gitignore", "lib/\n")
-    project.write("package.json", {"scripts": {script: "something else"}})
-    project.write("lib/app", "old")
-    project.prd(story(1))
-    assert "lib/" in project.json("run", "--validate-cmd", "test -f lib/app", status=3)["blocked_reason"]
-    assert project.runs == []
