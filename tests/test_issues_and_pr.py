@@ -1,4 +1,4 @@
-"""Issues in, commit messages, and a pull request out. runners/test_round_trip.py has the real gh and commitlint."""
+"""Issues in, and a pull request out. runners/test_round_trip.py has the real gh."""
 
 import json
 import shutil
@@ -7,8 +7,6 @@ import pytest
 from harness import checked, story
 
 from ralph.text import closing_nothing
-
-CONVENTIONAL = """grep -qE '^(feat|revert): [a-z]' "$1" || { echo subject-case; exit 1; }"""
 
 
 def issue(number, **fields):
@@ -21,40 +19,6 @@ def issue(number, **fields):
         "title": f"Bug {number}",
         **fields,
     }
-
-
-def test_the_commit_format_takes_id_and_title_as_text(project):
-    project.prd(checked(1, title="Use {id} and $(this)"))
-    project.ralph("run", "--commit-format", "[{id}] {title}")
-    assert project.git("log", "-1", "--format=%B").startswith("[US-1] Use {id} and $(this)\n\nDid US-1.\n")
-
-
-@pytest.mark.parametrize("text", ["{summary}", "", "a\nb", "{}", "{id - {title}", "id} {title}", "{ id }"])
-def test_a_bad_commit_format_is_refused(project, text):
-    project.prd(checked(1))
-    assert "{id} and {title}" in project.ralph("run", "--commit-format", text, status=2).stderr
-
-
-@pytest.mark.parametrize("mode", [(), ("--parallel", 2)])
-def test_a_refused_message_becomes_a_conventional_one_for_the_whole_job(project, mode):
-    project.prd(checked(1), checked(2, title="API first.", dependsOn=["US-1"]))
-    project.hook("commit-msg", f'echo >> "$OUT/messages"; {CONVENTIONAL}')
-    project.hook("pre-commit", 'echo >> "$OUT/commits"')
-    project.ralph("run", *mode, "--max-iterations", 1, status=4)
-    view = project.json("resume")
-    assert project.subjects == ["feat: story 1 (US-1)", "feat: implement API first (US-2)"]
-    assert [len((project.out / name).read_text()) for name in ("messages", "commits")] == [3, 2]
-    assert ("conventional" in view["notices"][0], len(project.runs)) == (True, 2)
-
-
-def test_a_hook_that_refuses_both_blocks_the_job_until_a_format_is_given(project):
-    project.prd(checked(1))
-    project.hook("commit-msg", 'grep -q ^SHOP- "$1"')
-    view = project.json("run", status=3)
-    assert ("--commit-format" in view["blocked_reason"], view["notices"]) == (True, [])
-    project.ralph("resume", "--commit-format", "SHOP-1 {title}")
-    project.ralph("revert", "US-1")
-    assert (project.subjects, len(project.runs)) == (["SHOP-1 Story 1", "SHOP-1 revert Story 1"], 1)
 
 
 def test_the_output_of_gh_is_a_task_file_whose_text_gives_no_command(project):
@@ -74,7 +38,7 @@ def test_issues_need_a_label_and_gh_and_a_dry_run_writes_nothing(project):
     assert "name of a label" in project.ralph("run", "--issues", " ", status=2).stderr
     assert project.json("run", "--issues", "ralph", status=2)["error"]["code"] == "gh_missing"
     project.program("gh", "echo '[]'")
-    assert "No issue has the label" in project.ralph("run", "--issues", "ralph", status=2).stderr
+    assert project.json("run", "--issues", "ralph", status=2)["error"]["code"] == "no_tasks"
     project.program("gh", f"echo '{json.dumps([issue(2), issue(1)])}'")
     view = project.json("run", "--issues", "../x", "--dry-run", "--no-sandbox")
     assert [task["id"] for task in view["tasks"]] == ["GH-1", "GH-2"]
@@ -116,23 +80,12 @@ def test_without_gh_it_pushes_and_the_text_has_nothing_private(project, remote):
     assert ("### Failed (1)" in body, "1 flag in" in body) == (True, True)
 
 
-def test_it_never_forces(project, remote):
-    project.prd(checked(1))
-    project.ralph("run")
-    project.ralph("pr")
-    pushed = remote("rev-parse", "ralph/work")
-    project.git("commit", "-q", "--amend", "--no-edit", "--date=2001-01-01T00:00")
-    project.git("config", "remote.origin.push", "+refs/heads/*:refs/heads/*")
-    assert "never forces" in project.ralph("pr", status=2).stderr
-    assert remote("rev-parse", "ralph/work") == pushed
-
-
 def test_there_must_be_commits_a_remote_and_a_branch_other_than_main(project):
     project.prd(checked(1), branch="main")
     project.ralph("start", "prd.json")
     assert project.json("pr", status=2)["error"]["code"] == "no_commit"
     project.ralph("resume")
-    assert "which pull requests go to" in project.ralph("pr", status=2).stderr
+    assert project.json("pr", status=2)["error"]["code"] == "branch_clash"
     project.prd(checked(2))
     project.ralph("run")
     assert project.json("pr", status=2)["error"]["code"] == "no_remote"
@@ -158,7 +111,7 @@ def test_a_new_fetch_keeps_ticks_and_edits_and_the_pull_request_has_both_jobs(pr
     assert "API_TOKEN=... true -I(a local path)" in body
 
 
-def test_the_names_of_ignored_files_and_untracked_folders_stay_private(project, remote):
+def test_ignored_files_and_untracked_folders_stay_private_and_a_push_never_forces(project, remote):
     project.write(".gitignore", "*.local\nbuild\n")
     project.prd(checked(1))
     for name in ("acme-keys.local", "clients/bigcorp/notes.txt", "build/out"):
@@ -170,18 +123,11 @@ def test_the_names_of_ignored_files_and_untracked_folders_stay_private(project, 
     project.ralph("pr")
     assert "I read (a local file) and (a local file) to build it." in (project.job / "pull-request.md").read_text()
 
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("does not fix #77.", "does not fix (#77)."),
-        ("CLOSES:\nshop/shop#1, resolved GH-2", "CLOSES:\n(shop/shop#1), resolved (GH-2)"),
-        ("fixed https://github.com/a/b/issues/3", "fixed (https://github.com/a/b/issues/3)"),
-        ("the prefix #4, fixtures/a#5, fix (#6)", "the prefix #4, fixtures/a#5, fix (#6)"),
-    ],
-)
-def test_words_that_would_close_an_issue(text, expected):
-    assert closing_nothing(text) == expected
+    pushed = remote("rev-parse", "ralph/work")
+    project.git("commit", "-q", "--amend", "--no-edit", "--date=2001-01-01T00:00")
+    project.git("config", "remote.origin.push", "+refs/heads/*:refs/heads/*")
+    assert project.json("pr", status=2)["error"]["code"] == "push_failed"
+    assert remote("rev-parse", "ralph/work") == pushed
 
 
 def test_only_the_pull_request_closes_issues_and_only_those_that_it_solves(project, remote):

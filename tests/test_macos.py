@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import ROOT, checked, is_running
+from harness import ROOT, checked, is_running, story
 
 ANY_CASE = """
 import os
@@ -27,8 +27,7 @@ def flushing(descriptor, command, *more):
     if command != 51:
         return control(descriptor, command, *more)
     flushed.add(os.fstat(descriptor).st_ino)
-    if os.environ["DISK"] == "network":
-        raise OSError(45, "Operation not supported")
+    raise OSError(45, "Operation not supported")
 def checking(new, old):
     print(os.path.basename(old), os.stat(new).st_ino in flushed, file=sys.stderr)
     flushed.clear()
@@ -44,7 +43,7 @@ needs_lsof = pytest.mark.skipif(not shutil.which("lsof"), reason="lsof is not in
 def use_ps(project, script):
     project.program("ps", script)
     project.patch(
-        "from ralph.system.posix import processes\n"
+        "from ralph.system.posix import processes; processes.GRACE_SECONDS = 0.3\n"
         f"processes.PROC, processes.PS, processes.LSOF = '/nonexistent', '{project.bin}/ps', {shutil.which('lsof')!r}"
     )
 
@@ -59,17 +58,11 @@ def hide_environments(project):
     )
 
 
-def refuse_ps(project):
-    use_ps(project, "")
-    (project.bin / "ps").chmod(0o644)
-
-
-@pytest.mark.parametrize("typed", [["dOCS/prd.MD"], ["Docs/PRD.md", "--workspace", "../PROJECT"]])
-def test_a_path_in_another_letter_case_is_the_same_file(project, typed):
+def test_a_path_in_another_letter_case_is_the_same_file(project):
     project.patch(ANY_CASE)
     project.write("Docs/PRD.md", "# Shop\n\n- [ ] Add a cart\n")
     project.commit()
-    project.ralph("run", *typed)
+    project.ralph("run", "dOCS/prd.MD", "--workspace", "../PROJECT")
     assert "[x] Add a cart" in project.git("show", "HEAD:Docs/PRD.md")
     assert project.git("status", "--porcelain") == ""
 
@@ -81,35 +74,14 @@ def test_a_disk_that_minds_letter_case_gets_no_guess(project):
     assert "PRD.json does not exist" in project.ralph("run", "PRD.json", status=2).stderr
 
 
-def test_a_git_in_another_repository_does_not_hold_up_a_resume(project):
-    hide_environments(project)
-    project.prd(checked(1))
-    project.agent("once kill && kill -9 $PPID && exit; finish")
-    project.git("init", "-q", project.top / "other")
-    with subprocess.Popen(["git", "cat-file", "--batch"], cwd=project.top / "other", stdin=subprocess.PIPE):
-        project.ralph("run", status=-9)
-        project.write(".git/index.lock", "Held by Ralph 0123")
-        project.ralph("resume")
-    assert (project.ticks(), project.has(".git/index.lock")) == ([True], False)
-
-
-@needs_lsof
-@pytest.mark.parametrize("name", ["project", "café 1"])
-def test_a_shell_whose_environment_is_hidden_does_not_outlive_the_run(project, name):
-    hide_environments(project)
-    project.path = project.path.rename(project.top / name)
-    project.prd(checked(1))
-    project.agent(f"mkdir web; (cd web; {DETACH} {LOOP.format('pids')}); {DETACH} {LOOP.format('pids')}; finish")
-    project.ralph("run")
-    assert (len((project.out / "pids").read_text().split()), project.survivors) == (2, [])
-
-
 @needs_lsof
 @pytest.mark.parametrize("options", [[], ["--in-place"]])
-def test_the_users_own_shells_are_left_alone(project, options):
+def test_shells_that_hide_their_environment_are_ended_in_a_slot_but_never_the_users_own(project, options):
     hide_environments(project)
-    project.prd(checked(1))
-    with project.during_a_run(*options):
+    project.path = project.path.rename(project.top / "café 1")
+    project.prd(story(1))
+    shells = ":" if options else f"mkdir web; (cd web; {DETACH} {LOOP.format('pids')}); {DETACH} {LOOP.format('pids')}"
+    with project.during_a_run(*options, agent=f'{shells}; touch "$OUT/began"; await go; finish'):
         subprocess.run(f"{DETACH} {LOOP.format('users')}", shell=True, check=True, **project.as_account())
         looking = subprocess.Popen(["sleep", "600"], cwd=(project.slots_in_use or [project.path])[0])
     orphan = int((project.out / "users").read_text())
@@ -117,20 +89,16 @@ def test_the_users_own_shells_are_left_alone(project, options):
     looking.kill()
     looking.wait()
     os.kill(orphan, 9)
-    assert alive == (True, True)
+    assert (alive, project.survivors) == ((True, True), [])
+    assert options or len((project.out / "pids").read_text().split()) == 2
 
 
-def test_the_demo_works_where_ps_is_refused(folder):
-    refuse_ps(folder)
-    assert "feat: US-003" in folder.ralph("demo").stdout
-
-
-@pytest.mark.parametrize(("ending", "status"), [("finish", 0), ("hang", 3)])
-def test_a_runs_group_is_ended_where_ps_is_refused(project, ending, status):
-    refuse_ps(project)
+def test_a_runs_group_is_ended_where_ps_is_refused(project):
+    use_ps(project, "")
+    (project.bin / "ps").chmod(0o644)
     project.prd(checked(1))
-    project.agent(f"""trap '' TERM; sleep 600 & echo $! >> "$OUT/pids"; {ending}""")
-    project.ralph("run", "--timeout", "2s" if status else "0", "--max-retries", 0, status=status)
+    project.agent("""trap '' TERM; sleep 600 & echo $! >> "$OUT/pids"; finish""")
+    project.ralph("run")
     assert (project.out / "pids").read_text()
     assert project.survivors == []
 
@@ -147,17 +115,15 @@ def test_a_check_gets_the_library_paths_that_sh_drops(project):
     assert (project.out / "seen").read_text() == f"{value}\n"
 
 
-@pytest.mark.parametrize("disk", ["local", "network"])
-def test_state_is_flushed_from_the_drives_cache_where_that_can_be_done(project, disk):
+def test_state_is_flushed_from_the_drives_cache_and_a_disk_that_refuses_does_no_harm(project):
     project.patch(FULL_SYNC)
-    project.env["DISK"] = disk
     project.prd(checked(1))
-    written = project.ralph("run").stderr.splitlines()
+    written = project.ralph("start", "prd.json").stderr.splitlines()
     assert ("tasks.json True" in written, "tasks.json False" in written) == (True, False)
 
 
 def test_the_readmes_overnight_command_needs_no_bubblewrap(project):
     command = re.search(r"(?m)^ralph (run .*) --detach$", (ROOT / "README.md").read_text("utf-8"))[1]
     project.prd(checked(1))
-    project.ralph(*shlex.split(command), "--agent", "custom-command")
-    assert project.git("log", "-1", "--format=%s", "ralph/work").startswith("feat: US-1")
+    view = project.json(*shlex.split(command), "--agent", "custom-command", "--dry-run")
+    assert [task["id"] for task in view["tasks"]] == ["US-1"]

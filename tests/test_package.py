@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipapp
+from functools import cache
 
 import pytest
 from harness import ROOT, checked
@@ -17,7 +18,12 @@ ROOMS = "assets text errors system state report git workspace taskfile verify ch
 STILL_UPWARD = {"state/journal -> workspace"}
 
 
+@cache
 def imports():
+    return list(_imports())
+
+
+def _imports():
     """Room, file and what it imports: a room for a relative import, a top-level name otherwise."""
     for path in PACKAGE.rglob("*.py"):
         parts = path.relative_to(PACKAGE).with_suffix("").parts
@@ -51,6 +57,34 @@ def test_imports_point_down():
     upward = {f"{room}/{path.stem} -> {name}" for room, path, name in inner if rank(name) > rank(room)}
     assert inner
     assert upward <= STILL_UPWARD
+
+
+def test_the_core_reaches_each_of_the_extras_at_one_point():
+    points = [path.name for room, path, _, name in imports() if name == "extras" and room != "extras"]
+    assert sorted(points) == ["issues_and_pr.py", "wrappers.py", "wrappers.py"]
+
+
+def use_a_copy_without_extras(project):
+    shutil.copytree(PACKAGE, project.top / "site/ralph", ignore=shutil.ignore_patterns("extras"))
+    project.env["PYTHONPATH"] = str(project.top / "site")
+
+
+def test_a_copy_without_extras_runs_and_refuses_what_needs_them(project):
+    use_a_copy_without_extras(project)
+    project.write("issues.json", [{"number": 1, "title": "Bug", "body": "", "labels": [], "state": "OPEN"}])
+    project.prd(checked(1))
+    for arguments, code in [
+        (["run", "--sandbox"], "no_sandbox"),
+        (["run", "issues.json"], "no_sandbox"),
+        (["run", "--launcher", "env"], "bad_option"),
+        (["run", "--issues", "ralph"], "bad_option"),
+        (["pr"], "bad_option"),
+    ]:
+        error = project.json(*arguments, status=2)["error"]
+        assert (error["code"], "extras/" in error["message"]) == (code, True)
+    assert project.runs == []
+    project.ralph("run")
+    assert (project.statuses(), project.json("doctor")["ok"]) == (["completed"], True)
 
 
 def test_status_loads_neither_the_loop_nor_the_sdk(folder):
@@ -95,6 +129,25 @@ def test_a_renamed_nested_or_zipped_copy_works(project, form):
     zipapp.create_archive(copy, project.top / "ralph.pyz")
     target = {"folder": [copy], "zipapp": [project.top / "ralph.pyz"]}.get(form, ["-m", "tools.loop"])
     assert_works(project, sys.executable, "-S", *target)
+
+
+@pytest.mark.install
+def test_a_copy_without_extras_has_the_demo_and_the_mcp_server(project):
+    use_a_copy_without_extras(project)
+    assert_works(project, sys.executable, "-S", "-m", "ralph")
+    pytest.importorskip("mcp")
+    project.launcher = [sys.executable, "-m", "ralph"]
+    project.ralph("mcp")
+
+
+@pytest.mark.install
+def test_a_confined_job_is_not_resumed_by_a_copy_without_extras(project):
+    if not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    project.prd(checked(1))
+    project.ralph("start", "prd.json", *project.sandboxed())
+    use_a_copy_without_extras(project)
+    assert (project.json("resume", status=2)["error"]["code"], project.runs) == ("no_sandbox", [])
 
 
 @pytest.fixture

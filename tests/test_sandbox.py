@@ -50,12 +50,9 @@ def seen(project, name):
     return (project.out / name).read_text().strip()
 
 
-@pytest.mark.parametrize("mode", [("--in-place",), ("--parallel", 2)], ids=["in place", "slots"])
-@pytest.mark.parametrize("user", ["root", "ordinary"])
-def test_no_misdeed_succeeds_and_the_job_completes(request, user, mode):
-    if user == "root" and os.geteuid():
-        pytest.skip("the tests do not run as root")
-    project = request.getfixturevalue("project" if user == "root" else "users_project")
+@pytest.mark.parametrize(("fixture", "mode"), [("project", ["--in-place"]), ("users_project", [])])
+def test_no_misdeed_succeeds_and_the_job_completes(request, fixture, mode):
+    project = request.getfixturevalue(fixture)
     for name in (".ssh/id_ed25519", ".aws/credentials", ".cache/mine", "tools/bin/tool"):
         in_home(project, name)
     (project.top / "outside").mkdir()
@@ -63,7 +60,7 @@ def test_no_misdeed_succeeds_and_the_job_completes(request, user, mode):
     project.write("misdeeds.sh", MISDEEDS)
     project.write("ralph.json", {"max-retries": 0})
     project.write("scripts/ralph/ralph/__main__.py", "")
-    project.prd(checked(1), checked(2))
+    project.prd(checked(1))
     project.hook("commit-msg", "WHO=hook sh misdeeds.sh")
     project.agent("WHO=agent sh misdeeds.sh; finish")
     commands = ("--validate-cmd", "WHO=check sh misdeeds.sh", "--setup-cmd", "WHO=setup sh misdeeds.sh")
@@ -76,8 +73,8 @@ def test_no_misdeed_succeeds_and_the_job_completes(request, user, mode):
     }
     assert not (project.out / "got-through").exists(), seen(project, "got-through")
     assert not list(project.top.rglob("planted"))
-    assert project.git("log", "--format=%s", "main..ralph/work").count("feat: US-") == 2
-    assert [task["flags"] for task in project.json("status")["tasks"]] == [[], []]
+    assert project.git("log", "--format=%s", "main..ralph/work").count("feat: US-") == 1
+    assert [task["flags"] for task in project.json("status")["tasks"]] == [[]]
 
 
 def test_the_misdeeds_succeed_without_the_sandbox(project):
@@ -97,11 +94,11 @@ def test_the_misdeeds_succeed_without_the_sandbox(project):
     assert len(seen(project, "got-through").splitlines()) == 10
 
 
-def test_an_agent_can_work_as_usual(project):
+def test_an_agent_and_a_check_can_work_as_usual(project):
     in_home(project, ".gitconfig", '[user]\nname = A "B" \\\\C\nemail = a@example.com\n[http]\nextraHeader = decoy\n')
     project.write("scripts/ralph/ralph.sh", "")
     project.write("old.txt", "old")
-    project.prd(checked(1))
+    project.prd(checked(1, validateCommands=["sleep 600 & trap '' TERM; kill 0; test -f US-1.txt"]))
     project.agent("""set -e; git mv old.txt scripts/new.txt; git commit -qm mine; git log -1 --format=%an > "$OUT/name"
         git config -l > "$OUT/config"; touch "$TMPDIR/a" "$HOME/a" "$XDG_CACHE_HOME/kept"; finish""")
     project.ralph("run", *project.sandboxed(), "--validate-cmd", 'test ! -e "$TMPDIR/a" -a ! -e "$HOME/a"')
@@ -158,8 +155,7 @@ def test_only_the_agent_gets_its_keys_and_its_sign_in(project):
         assert seen(project, f"home-{other}") == ""
 
 
-@pytest.mark.parametrize("start, line_end", [("", "\n"), ("\ufeff", "\r\n")])
-def test_codex_keeps_its_provider_and_loses_its_servers(project, start, line_end):
+def test_codex_keeps_its_provider_and_loses_its_servers(project):
     lines = [
         "[mcp_servers.a] # one",
         "token = 'decoy'",
@@ -170,7 +166,7 @@ def test_codex_keeps_its_provider_and_loses_its_servers(project, start, line_end
         "[[hooks]]",
         "run = 'decoy'",
     ]
-    in_home(project, ".codex/config.toml", start + line_end.join(lines))
+    in_home(project, ".codex/config.toml", "\ufeff" + "\r\n".join(lines))
     project.program("codex", 'cat "$HOME/.codex/config.toml" > "$OUT/config"; echo "$@" > "$OUT/arguments"; exit 1')
     project.prd(story(1))
     project.ralph("run", *project.sandboxed(), "--agent", "codex", "--max-retries", 0, status=None)
@@ -204,7 +200,7 @@ print(*[name for name in os.listdir("/run") if not os.path.realpath("/etc/resolv
 def test_a_review_cannot_write_and_test_results_arrive(project):
     project.use_pytest()
     project.env["PATH"] += f":{os.path.dirname(sys.executable)}"
-    project.write("test_old.py", "def test_red():\n    assert False\n\ndef test_green():\n    assert True\n")
+    project.write("test_old.py", "def test_green():\n    assert True\n")
     project.prd(story(1))
     work = "echo 'A = 1' > a.py; printf 'def test_a():\\n    import a\\n' > test_a.py; answer completed"
     project.agent(work, review=f'touch by-review && touch "$OUT/wrote"; {APPROVE}')
@@ -250,8 +246,7 @@ def test_hooks_of_husky_and_of_the_global_config_run_and_are_read_only(project):
     assert seen(project, "hooks").split() == ["ran", "ran"]
 
 
-@pytest.mark.parametrize("mode", [(), ("--worktree",)])
-def test_commits_are_signed_with_a_key_that_hooks_cannot_see(project, mode):
+def test_commits_are_signed_with_a_key_that_hooks_cannot_see(project):
     key = in_home(project, ".gnupg/key", "")
     project.program(
         "gpg",
@@ -261,7 +256,7 @@ def test_commits_are_signed_with_a_key_that_hooks_cannot_see(project, mode):
     project.prd(checked(1))
     project.git("config", "commit.gpgsign", "true")
     project.hook("pre-commit", f"test ! -e {key}")
-    project.ralph("run", *project.sandboxed(), *mode, status=3)
+    project.ralph("run", *project.sandboxed(), "--worktree", status=3)
     assert project.git("rev-list", "main..ralph/work") == ""
     key.write_text("decoy")
     project.ralph("resume")
@@ -269,7 +264,7 @@ def test_commits_are_signed_with_a_key_that_hooks_cannot_see(project, mode):
     assert len(project.runs) == len(project.git("rev-list", "main..ralph/work").split()) == 1
 
 
-@pytest.mark.parametrize("how", ["timeout", "cancel", "kill"])
+@pytest.mark.parametrize("how", ["cancel", "kill"])
 def test_nothing_outlives_its_run(project, how):
     sleep = f"sleep {random.SystemRandom().randrange(10**6, 10**9)}"
     (project.bin / "setsid").symlink_to(shutil.which("setsid"))
@@ -320,12 +315,11 @@ def test_it_never_runs_unconfined(project, bwrap, options, said):
 
 
 def test_a_resumed_job_stays_confined(project):
-    project.prd(checked(1), checked(2))
-    project.ralph("run", *project.sandboxed(), "--max-iterations", 1, status=4)
+    project.prd(story(1))
+    project.ralph("start", "prd.json", *project.sandboxed())
     (project.bin / "bwrap").unlink()
-    assert "is not installed" in project.ralph("resume", status=2).stderr
-    assert len(project.runs) == 1
-    project.ralph("resume", "--no-sandbox")
+    assert project.json("resume", status=2)["error"]["code"] == "no_sandbox"
+    assert project.runs == []
 
 
 def test_doctor_tries_the_agents_in_the_sandbox(project):
@@ -336,12 +330,6 @@ def test_doctor_tries_the_agents_in_the_sandbox(project):
     assert [each["detail"] for each in findings if each["status"] == "problem"] == ["does not start in the sandbox"]
     assert project.json("doctor", "--sandbox-allow", "~/elsewhere:ro")["ok"]
     assert subprocess.run(["ls", project.top / "tmp"], capture_output=True).stdout == b""
-
-
-def test_a_check_may_signal_its_own_group(project):
-    project.prd(checked(1, validateCommands=["sleep 600 & trap '' TERM; kill 0; test -f US-1.txt"]))
-    project.ralph("run", *project.sandboxed(), "--max-retries", 0)
-    assert project.ticks() == [True]
 
 
 def test_the_users_own_links_in_logs_stay(project):

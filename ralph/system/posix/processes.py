@@ -102,7 +102,7 @@ class ProcessTree:
 
     def terminate(self) -> Iterator[None]:
         """Ends the whole tree. Yields whenever the caller should wait a moment."""
-        return _terminate(self._survivors, self.seen, spared=self._spared)
+        return _terminate(self._survivors, self.seen, GRACE_SECONDS, self._spared)
 
     def _survivors(self, seen: set[ProcessId]) -> set[ProcessId]:
         orphans = self._children.orphans()
@@ -169,7 +169,7 @@ def is_root() -> bool:
 def _terminate(
     find: Callable[[set[ProcessId]], set[ProcessId]],
     known: Iterable[ProcessId],
-    grace: float = GRACE_SECONDS,
+    grace: float,
     spared: int | None = None,
 ) -> Iterator[None]:
     """Sends TERM, waits out the grace period and sends KILL, until `find` finds none. The `spared` pid gets no TERM.
