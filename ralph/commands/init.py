@@ -14,8 +14,8 @@ from ..state.job import Watcher
 from ..state.settings import Call
 from ..system import files, install
 from ..system.host import programs
-from ..taskfile import convert as conversion
-from ..taskfile import read as taskfile
+from ..taskfile.convert import as_prd, losses, size_warning
+from ..taskfile.read import is_json
 from . import run_job, sources
 from .location import Location, absolute
 
@@ -68,7 +68,7 @@ def skills(location: Location, project: bool) -> Written:
 
 def convert(location: Location, file: str, output: str | None) -> Written:
     source = location.lookup(file)
-    if taskfile.is_json(source):
+    if is_json(source):
         raise RalphError("bad_option", f"{source} is JSON already; `ralph run` reads it as it is.")
     task_file = sources.read_tasks(source)
     usual = location.workspace / "scripts/ralph"
@@ -76,9 +76,9 @@ def convert(location: Location, file: str, output: str | None) -> Written:
     target = absolute(output) if output else folder / "prd.json"
     if os.path.lexists(target):
         raise RalphError("exists", f"{target} exists already; move it away, or name another file with -o.")
-    files.write(target, files.to_json(conversion.as_prd(task_file, source.stem)))
-    warnings = (conversion.size_warning(entry.story) for entry in task_file.entries if not entry.finished)
-    return Written([str(target)], [], [*task_file.notices, *conversion.losses(task_file), *filter(None, warnings)])
+    files.write(target, files.to_json(as_prd(task_file, source.stem)))
+    warnings = (size_warning(entry.story) for entry in task_file.entries if not entry.finished)
+    return Written([str(target)], [], [*task_file.notices, *losses(task_file), *filter(None, warnings)])
 
 
 def demo(watcher: Watcher) -> tuple[run_job.Ended, str]:
