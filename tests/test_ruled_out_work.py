@@ -24,12 +24,17 @@ def test_boxes_with_unknown_marks_are_open_ticked_and_named():
     assert "[*]" in task_file.notices[0]
 
 
+@pytest.mark.parametrize("box", ["[\t] B", "[\xa0] B", "[   ] B", "[] B", "[_] B", "[ ][P] B", "[ ]: B", "[ ]B"])
+def test_a_box_is_open_however_it_is_typed(box):
+    assert states(f"- [x] A\n- {box}\n") == ["done", "open"]
+
+
 def test_tags_and_references_are_no_boxes():
     assert states("### US-1: A\n- [x] a\n- [API] returns 200\n\nSee:\n- [RFC] 7.1 applies\n") == ["done"]
     assert states("- [ ] A\n  - [US1] detail\n\n## Sources\n- [1] A book\n- [API] Changed\n") == ["open"]
 
 
-@pytest.mark.parametrize("line", ["-[ ] B", "[ ] B", "> - [ ] B", "- [later] B"])
+@pytest.mark.parametrize("line", ["-[ ] B", "[ ] B", "> - [ ] B", "- [later] B", "- [50%] B", "- [1] B"])
 def test_what_is_almost_a_box_is_named(line):
     assert any("line 3" in notice for notice in read(f"- [x] A\n\n{line}\n").notices)
 

@@ -39,9 +39,11 @@ _CAPTION = re.compile(r"(?:<details>\s*)?(?:<summary>)?[*_]*([\w '-]{1,40})(?:[:
 _PARAGRAPH_LEVEL, _ITEM_LEVEL = 7, 8  # below that of any heading
 
 # Other words in brackets, such as [API] or [P], are tags, which a tick must not write over.
-_MARK = r"[^\w\s\[\]]{0,3}|[a-zX]|(?i:wip|done|doing|todo|pending|blocked|skip|skipped|cancell?ed|in.?progress)"
-_BOX = re.compile(rf"(?P<indent>\s*){_ITEM}\[ {{0,4}}(?:{_MARK}) ?\](?![(\[:])(?P<star>\\?\*(?=\s))?\s*(?P<text>\S.*)")
-ALMOST_A_BOX = re.compile(rf"[\s>]*(?:[-*+]\s*)?\[ \]\s*\S|\s*{_ITEM}\[(?!P\]|Story\])[^\d\[\]]{{1,16}}\]\s")
+_WORD_MARK = r"(?:[a-zO]|(?i:wip|done|doing|todo|pending|blocked|skip|skipped|cancell?ed|in.?progress))(?!\]\S)"
+_MARK = rf"\[\s{{0,4}}(?:[^\w\s\[\]]{{0,3}}|[xX_]+|{_WORD_MARK})\s{{0,4}}\](?!\()"
+_BOX = re.compile(rf"(?P<indent>\s*){_ITEM}{_MARK}(?P<star>\\?\*(?=\s))?\s*(?P<text>\S.*)")
+# The tags that spec-kit explains in a list are not worth a notice.
+ALMOST_A_BOX = re.compile(rf"[\s>]*(?:[-*+]\s*)?\[ \]\s*\S|\s*{_ITEM}\[(?!P\]|Story\]|[A-Z]+\d)[^\[\]]{{1,16}}\]\s")
 _BOX_STATES = dict.fromkeys("xX\u2713\u2714\u2611\u2705\u221a", "done") | dict.fromkeys(["", *"-~/"], "open")
 
 
