@@ -71,6 +71,15 @@ def test_a_script_that_names_the_checkout_blocks(project, line):
     assert "uses your checkout instead of the slot" in project.json("run", "--worktree", status=3)["blocked_reason"]
 
 
+@pytest.mark.parametrize(("line", "status"), [("true", 3), ("test -f app.py", 0)])
+def test_a_check_that_names_a_server_has_to_need_the_slots_code(project, line, status):
+    project.write("app.py", "")
+    project.program("probe", line)
+    project.prd(checked(1))
+    project.ralph("run", "--validate-cmd", "probe localhost", status=status)
+    assert len(project.runs) == (status == 0)
+
+
 def test_a_check_is_rehearsed_once_and_a_new_one_when_it_comes(project):
     project.prd(*map(checked, (1, 2, 3)))
     once = ("--worktree", "--max-iterations", 1, "--validate-cmd", "true")

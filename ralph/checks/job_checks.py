@@ -20,7 +20,7 @@ from ..verify.claim import Claim, for_protected
 from ..verify.results import having
 from ..verify.run_checks import Checker
 from ..verify.spare import Spare
-from ..verify.verify import verify
+from ..verify.verify import Checked, verify
 from ..workspace.slot import Slot
 from ..workspace.workspace import Workspace
 from ..workspace.workspaces import Workspaces
@@ -85,8 +85,7 @@ class Checks:
 
     async def verify(self, task: Task, work: Work, workspace: Workspace, occasion: Occasion) -> tuple[Work, Verdict]:
         """Judges the work that the workspace holds. Also returns the work as the checks have left it."""
-        job = self._job
-        for check in undetected(job, workspace.folder, task.gained_checks):
+        for check in undetected(self._job, workspace.folder, task.gained_checks):
             self._journal.say(f"  {task.id} brought a new check: {check.label}", "notice")
             task.gained_checks += (check,)
         claim = await self._claim(task, work, workspace, occasion)
@@ -95,20 +94,27 @@ class Checks:
         gained = [*task.gained_checks, *(check._replace(enforced=True) for check in turned_green)]
         task.gained_checks = tuple(distinct(gained))
 
-        shared = {check.label for check in job.shared_checks}
+        if not checked.verdict.problem:
+            return checked.work, self._with_results(claim, checked)
         if checked.missing_programs and occasion != "queued":
-            label, program = next(iter(checked.missing_programs.items()))
-            why = f"`{one_line(label)}` needs `{program}`, which is not on PATH. Install it, then resume."
-            if label in shared:
-                raise JobBlocked(why)
-            return checked.work, checked.verdict._replace(missing_program=why)
-        if checked.verdict.problem:
-            return checked.work, checked.verdict
+            return checked.work, self._with_missing_program(checked)
+        return checked.work, checked.verdict
 
-        results = self._known.write(run for run in checked.runs if run.check.label in {*shared, *claim.new_checks})
-        is_behind = occasion == "attempt" and not work.is_in_place and job.baseline and job.baseline.head != work.base
-        is_provisional = occasion == "queued" or bool(is_behind)
-        return checked.work, checked.verdict._replace(results=results, is_provisional=is_provisional)
+    def _with_results(self, claim: Claim, checked: Checked) -> Verdict:
+        """Stores the results of the shared checks, which become the baseline if the work lands."""
+        work, baseline = claim.work, self._job.baseline
+        shared = {*(check.label for check in self._job.shared_checks), *claim.new_checks}
+        results = self._known.write(run for run in checked.runs if run.check.label in shared)
+        is_behind = claim.occasion == "attempt" and not work.is_in_place and baseline and baseline.head != work.base
+        return checked.verdict._replace(results=results, is_provisional=claim.occasion == "queued" or bool(is_behind))
+
+    def _with_missing_program(self, checked: Checked) -> Verdict:
+        """No agent can mend the machine, so this blocks the task, or the job if the check is shared."""
+        label, program = next(iter(checked.missing_programs.items()))
+        why = f"`{one_line(label)}` needs `{program}`, which is not on PATH. Install it, then resume."
+        if any(check.label == label for check in self._job.shared_checks):
+            raise JobBlocked(why)
+        return checked.verdict._replace(missing_program=why)
 
     async def _claim(self, task: Task, work: Work, workspace: Workspace, occasion: Occasion) -> Claim:
         """Gathers all that the job knows about the work, since `verify` knows no job."""

@@ -20,7 +20,6 @@ from ..state.records import Check, CheckResult, Occasion
 from ..state.settings import Options
 from ..state.work import Work
 from ..system import files
-from ..system.files import holding
 from ..system.host import processes
 from ..system.logs import Log
 from ..system.steps import Step, current_step
@@ -76,7 +75,7 @@ def verify_branch(
     declared = [*declared, *re.findall(rf"(?im)^{DECLARING_TRAILER}:(.*)", messages)]
     slots = slot_pool.folder_for_verify(repository.root)
     slots.mkdir(exist_ok=True)
-    with holding(slots), executor_without_a_job(location, repository, options) as executor:
+    with files.holding(slots), executor_without_a_job(location, repository, options) as executor:
         files.remove_folder(slots / "logs")
         recorder = _Recorder(slots / "logs", watcher)
         checker = Checker(executor, options, folder, recorder)
@@ -104,45 +103,54 @@ def _work_since(base: str, repository: Repository) -> Work:
 
 
 async def _verify(work: Work, declared: Sequence[str], options: Options, git: Git, checker: Checker) -> Checked:
+    """Measures the base in a slot of its own, and then judges HEAD in the same slot."""
     current_step.set(step := Step("verify"))
     processes.on_interrupt(lambda number: step.interrupt())
     recorder, folder = checker.recorder, slot_pool.folder_for_verify(git.root)
-    trees = Trees(await git.configured(), is_ralphs=lambda path: False)
-    rules = Rules(
-        "verify", lambda path: False, "refs/ralph/verify", options.copy, KeptFiles(folder / "logs", lambda path: None)
-    )
-    checkout = Checkout(trees, rules, job_branch="")
-    await checkout.read_refs()
+    checkout = await _open_checkout(git, options, folder / "logs")
     if uncommitted := [path for paths in await checkout.uncommitted() for path in paths]:
         recorder.remark(f"Only commits are verified, and not your changes to: {some(uncommitted)}.")
     if work.base == work.commit:
         recorder.remark("HEAD has no commit that the base lacks, so there is nothing new to verify.")
-    slots = SlotPool(checkout, trees, Layers(git, "verify"), folder)
+    slots = SlotPool(checkout, checkout.trees, Layers(git, "verify"), folder)
     owner = Owner("", folder / "logs", lambda flag: recorder.remark(flag.text))
     source = (await checkout.source())._replace(untracked=())
 
-    async def load(slot: Slot, commit: str, is_warm: bool) -> list[Check]:
-        """Puts the commit into the slot, and returns its checks."""
+    async def load(slot: Slot, commit: str, is_warm: bool) -> None:
         await slot.load(Work(commit, commit), owner, source, is_warm)
         await slot.copy_from(source)
         setup = await checker.run_all("setup", [Check(options.setup_cmd)] if options.setup_cmd else [], slot)
         if problem := failures([run.result for run in setup]):
             raise RalphError("setup_failed", f"--setup-cmd {one_line(problem, 600)}")
         await slot.take_stock(Work(commit, commit))
-        suites = [*map(Check, options.test_cmd), *detect(slot.folder, options)]
-        return [*map(Check, options.validate_cmd), *(check._replace(ratchet=True) for check in suites)]
 
     try:
         with slots.take("") as slot:
             recorder.say(f"The base, {work.base[:7]}", "heading")
-            checks = await load(slot, work.base, await slots.is_warm(slot, work, owner))
+            await load(slot, work.base, await slots.is_warm(slot, work, owner))
+            checks = _checks_in(slot.folder, options)
             before = await checker.run_all("baseline", checks, slot, Tolerance(may_fail=lambda run: run.outcomes))
             recorder.say(f"HEAD, {work.commit[:7]}", "heading")
-            claim = _claim(work, declared, before, await load(slot, work.commit, is_warm=True))
+            await load(slot, work.commit, is_warm=True)
+            claim = _claim(work, declared, before, _checks_in(slot.folder, options))
             return await verify(claim, slot, checker, slots)
     finally:
         slots.put_away()
         slots.remove_unused()
+
+
+async def _open_checkout(git: Git, options: Options, logs: Path) -> Checkout:
+    """No file is Ralph's own or protected here, since there is no job."""
+    trees = Trees(await git.configured(), is_ralphs=lambda path: False)
+    kept = KeptFiles(logs, on_kept=lambda path: None)
+    checkout = Checkout(trees, Rules("verify", lambda path: False, "refs/ralph/verify", options.copy, kept), "")
+    await checkout.read_refs()
+    return checkout
+
+
+def _checks_in(folder: Path, options: Options) -> list[Check]:
+    suites = [*map(Check, options.test_cmd), *detect(folder, options)]
+    return [*map(Check, options.validate_cmd), *(check._replace(ratchet=True) for check in suites)]
 
 
 def _claim(work: Work, declared: Sequence[str], before: Sequence[CheckRun], checks_now: Sequence[Check]) -> Claim:

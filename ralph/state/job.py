@@ -206,7 +206,7 @@ class Job:
 
     @property
     def shared_checks(self) -> list[Check]:
-        """What runs after every attempt, whatever the task."""
+        """Returns the checks that run after every attempt, whatever the task."""
         checks = [Check(command) for command in (*self.options.validate_cmd, *self.file_checks)]
         tried = {check.detected_as for check in self.detected_checks}
         untried = [check for check in self.test_commands if check.detected_as not in tried]
@@ -214,11 +214,11 @@ class Job:
 
     @property
     def test_commands(self) -> list[Check]:
-        """They are treated as if Ralph had detected them."""
+        """Returns the checks of --test-cmd, which are treated as if Ralph had detected them."""
         return [Check(command, detected_as=f"{_TEST_CMD} {command}") for command in self.options.test_cmd]
 
     def in_force(self, checks: Iterable[Check]) -> list[Check]:
-        """Without those that a later call has turned off, and with the ratchet where it applies."""
+        """Drops the checks that a later call has turned off, and puts the ratchet on the detected ones."""
         kinds_given = {check.detected_as for check in self.test_commands}
         found = []
         for check in checks:
@@ -231,7 +231,7 @@ class Job:
 
     @property
     def final_checks(self) -> list[Check]:
-        """What the last gate adds."""
+        """Returns the checks that the last gate adds."""
         return checks_from(self.options.gate_cmd, self.options.expect_file)
 
     def refuse_if_over(self) -> None:
