@@ -322,17 +322,20 @@ def _argument(name: str, kind: Any, description: str, required: bool = False) ->
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
+def _job_options_of(function: Callable[..., Any]) -> list[str]:
+    if function is resume_job:
+        return [name for name in SETTINGS if name not in DEFINES_THE_WORK]
+    return list(SETTINGS) if function is start_job else []
+
+
 def _as_tool(function: Callable[..., Any]) -> Callable[..., Any]:
     """Spells out `location` and `**options` as arguments, and passes Ralph's error sentences on."""
-    signature, starts = inspect.signature(function), function is start_job
+    signature, options = inspect.signature(function), _job_options_of(function)
     own = list(signature.parameters.values())[1:]
-    options = [
-        name for name in SETTINGS if "options" in signature.parameters and (starts or name not in DEFINES_THE_WORK)
-    ]
     parameters = [
-        _argument("workspace_path", str, "absolute path of the project's folder", required=starts),
+        _argument("workspace_path", str, "absolute path of the project's folder", required=function is start_job),
         _argument("state_dir", str, "where jobs are kept (WORKSPACE/.ralph-cache); enough alone to find a job"),
-        *([] if starts or function is list_jobs else [_argument("job_id", str, "the job (the current one)")]),
+        *([] if function in (start_job, list_jobs) else [_argument("job_id", str, "the job (the current one)")]),
         *(parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own if parameter.name != "options"),
         *(_argument(_RENAMED.get(n, n), _TYPES.get(SETTINGS[n].kind, str), SETTINGS[n].help) for n in options),
     ]

@@ -26,9 +26,7 @@ def notice_commits(job: Job, repository: Repository) -> list[str]:
     tip = repository.tip(job.options.branch) if landed and job.options.commit else ""
     if not tip:
         return []
-    if job.base_commit.endswith("^"):  # the migration, which cannot call git, names it as a commit's parent
-        job.base_commit = repository.ask("rev-parse", "--verify", job.base_commit) or job.base_commit
-    log = history.messages(repository, job.base_commit, tip)
+    log = _messages_since_base(job, repository, tip)
     reverted = _reverted(log)
     reverted.update([new for old, new in _follow_rebase(job, log).items() if old in reverted])
     undone = _undone_tasks(job, repository, log, tip)
@@ -41,6 +39,12 @@ def notice_commits(job: Job, repository: Repository) -> list[str]:
         elif lost:
             news.append(_note_rewritten(task, lost))
     return news
+
+
+def _messages_since_base(job: Job, repository: Repository, tip: str) -> dict[str, str]:
+    if job.base_commit.endswith("^"):  # the migration, which cannot call git, names it as a commit's parent
+        job.base_commit = repository.ask("rev-parse", "--verify", job.base_commit) or job.base_commit
+    return history.messages(repository, job.base_commit, tip)
 
 
 def _reverted(log: Mapping[str, str]) -> set[str]:
