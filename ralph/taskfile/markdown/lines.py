@@ -39,7 +39,8 @@ _CAPTION = re.compile(r"(?:<details>\s*)?(?:<summary>)?[*_]*([\w '-]{1,40})(?:[:
 _PARAGRAPH_LEVEL, _ITEM_LEVEL = 7, 8  # below that of any heading
 
 # Other words in brackets, such as [API] or [P], are tags, which a tick must not write over.
-_WORD_MARK = r"(?:[a-zO]|(?i:wip|done|doing|todo|pending|blocked|skip|skipped|cancell?ed|in.?progress))(?!\]\S)"
+_STATUS_MARK = r"(?i:wip|done|doing|todo|open|pending|blocked|deferred|skip(?:ped)?|cancell?ed|in.?progress)"
+_WORD_MARK = rf"(?:[a-zO]|{_STATUS_MARK})(?!\]\S)"
 _MARK = rf"\[\s{{0,4}}(?:[^\w\s\[\]]{{0,3}}|[xX_]+|{_WORD_MARK})\s{{0,4}}\](?!\()"
 _BOX = re.compile(rf"(?P<indent>\s*){_ITEM}{_MARK}(?P<star>\\?\*(?=\s))?\s*(?P<text>\S.*)")
 # The tags that spec-kit explains in a list are not worth a notice.
