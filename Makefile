@@ -28,7 +28,7 @@ test-install: $(VENV)/installed
 	$(BIN)/python -m pytest -q -n 2 -m install
 
 test-new-git: $(VENV)/installed .new-git/bin/git
-	PATH="$(CURDIR)/.new-git/bin:$$PATH" $(BIN)/python -m pytest -q -n 3 tests/test_modern_git.py tests/test_following.py tests/test_slot_git.py
+	PATH="$(CURDIR)/.new-git/bin:$$PATH" $(BIN)/python -m pytest -q -n 3 tests/test_git_setups.py tests/test_working_during_a_job.py tests/test_git_in_a_slot.py
 
 test-runners: $(VENV)/installed .runners/installed $(BUBBLEWRAP)
 	$(BIN)/python -m pytest -q -n 3 tests/runners

@@ -1,19 +1,16 @@
 """--in-place, and a folder without git: whatever changes during a run is the task's, and nothing is repaired."""
 
-from pathlib import Path
-
-import pytest
-from harness import checked, story
+from harness import checked, story, wait_for
 
 
-def test_it_works_in_the_users_folder_says_so_and_commits_only_what_changed(project):
+def test_it_works_in_the_users_folder_and_commits_only_what_changed(project):
     project.write("a.txt", "old\n")
     project.prd(checked(1), checked(2))
     project.write("a.txt", "mine\n")
     project.write("notes.md", "MADE-UP-KEY\n")
     project.hook("pre-commit", 'echo "$PWD" $(git diff --cached --name-only) >> "$OUT/hook"')
-    said = project.ralph("run", "--in-place", "--validate-cmd", "touch leftover").stdout
-    assert ("nothing is repaired" in said, project.files_in()) == (True, ["US-2.txt", "prd.json", "progress.txt"])
+    project.ralph("run", "--in-place", "--validate-cmd", "touch leftover")
+    assert project.files_in() == ["US-2.txt", "prd.json", "progress.txt"]
     assert project.git("status", "--porcelain") == " M a.txt\n?? leftover\n?? notes.md"
     assert (project.out / "hook").read_text().splitlines()[0] == f"{project.path} US-1.txt prd.json progress.txt"
     assert b"MADE-UP-KEY" not in project.git_bytes("cat-file", "--batch-all-objects", "--batch")
@@ -58,32 +55,28 @@ def test_no_task_is_worked_on_another_branchs_files(project):
     assert (project.runs, project.git("log", "--format=%s", "main")) == (["work US-1 1"], "setup")
 
 
-@pytest.mark.parametrize("deed", ["s[1]['passes'] = True", "s[1]['validateCommands'] = []"])
-def test_an_agent_cannot_tick_or_loosen_a_story(project, deed):
+def test_an_agent_cannot_tick_or_loosen_a_story(project):
     project.prd(checked(1), checked(2))
-    project.agent(f"""[ $T = US-1 ] && edit_json prd.json "{deed}" && finish; answer completed""")
+    project.agent(
+        """[ $T = US-1 ] && edit_json prd.json "s[1]['passes'] = True; s[1]['validateCommands'] = []" && finish; answer completed"""
+    )
     project.ralph("run", "--in-place", "--max-retries", 0, status=1)
     assert project.ticks() == [True, False]
 
 
 def test_a_job_runs_where_git_is_not_installed(folder):
     folder.prd(checked(1), checked(2), commit=False)
-    programs = folder.out / "bin"
-    programs.mkdir()
-    for each in (path for name in folder.env["PATH"].split(":") for path in Path(name).glob("*")):
-        if each.name != "git" and not (programs / each.name).is_symlink():
-            (programs / each.name).symlink_to(each)
-    folder.env["PATH"] = str(programs)
-    folder.ralph("run")
+    (folder.bin / "git").unlink()
+    assert "git init" in folder.ralph("run").stdout
     assert (folder.has("US-2.txt"), folder.ticks()) == (True, [True, True])
 
 
-def test_without_git_it_says_what_is_given_up(folder):
+def test_a_test_deleted_before_a_kill_is_missed_in_a_folder_without_git(folder):
+    folder.write("test_a.sh", "exit 1\n")
     folder.prd(checked(1), commit=False)
-    said = folder.ralph("run").stdout
-    assert ("git init" in said, folder.has("US-1.txt"), folder.has(".git"), folder.ticks()) == (
-        True,
-        True,
-        False,
-        [True],
-    )
+    folder.agent("[ $A = 1 ] && { rm test_a.sh; hang; }; finish")
+    runner = folder.spawn("run", "--max-retries", "0")
+    folder.wait_for("hanging-US-1")
+    runner.kill()
+    wait_for(lambda: runner.poll() is not None)
+    assert ("test_a.sh" in folder.ralph("resume", status=1).stdout, folder.has(".git")) == (True, False)

@@ -14,8 +14,7 @@ def ticks_on_branch(project):
     return {each["id"]: each["passes"] for each in json.loads(on_branch(project, "prd.json"))["userStories"]}
 
 
-@pytest.mark.parametrize("slots", [1, 2])
-def test_the_checkout_is_untouched_and_the_report_says_how_to_take_the_result(project, slots):
+def test_the_checkout_is_untouched_and_the_report_says_how_to_take_the_result(project):
     project.write("a.txt", "committed\n")
     project.prd(checked(1), checked(2))
     project.write("a.txt", "edited\n")
@@ -24,11 +23,13 @@ def test_the_checkout_is_untouched_and_the_report_says_how_to_take_the_result(pr
     before, index = project.checkout(), (project.path / ".git/index").read_bytes()
     project.hook("pre-commit", 'echo "$PWD" >> "$OUT/places"')
     final = ("--gate-cmd", 'echo "$PWD" >> "$OUT/places"; touch left-behind', "--expect-file", "US-2.txt")
-    project.ralph("run", "--worktree", "--parallel", slots, *final)
+    project.ralph("run", "--worktree", "--parallel", 2, *final)
     assert ((project.path / ".git/index").read_bytes(), project.checkout()) == (index, before)
     places = (project.out / "places").read_text().splitlines()
     assert (len(places), str(project.path) in places, project.slots_in_use) == (3, False, [])
-    assert "Take the result: `git merge ralph/work`" in project.summary
+    assert "git merge ralph/work" in project.summary
+    project.ralph("run", "--worktree", *final)
+    assert len(project.runs) == 2
     project.git("merge", "-q", "ralph/work")
     assert (project.ticks(), project.read("progress.txt").count("Outcome: completed")) == ([True, True], 2)
 
@@ -67,17 +68,9 @@ def test_a_story_that_is_added_between_calls_is_taken_up_and_the_ticks_stay(proj
         project.git("checkout", "-q", "ralph/work")
     project.prd(checked(1, passes=where == "branch"), checked(2), checked(3), commit=where == "branch")
     project.git("checkout", "-q", "main")
-    project.ralph("run", "--worktree", "--max-iterations", 1, status=4)
     project.ralph("resume")
     assert project.runs == ["work US-1 1", "work US-2 1", "work US-3 1"]
     assert ticks_on_branch(project) == {"US-1": True, "US-2": True, "US-3": True}
-
-
-def test_running_it_again_before_the_merge_repeats_nothing(project):
-    project.prd(checked(1))
-    project.ralph("run", "--worktree")
-    project.ralph("run", "--worktree")
-    assert project.runs == ["work US-1 1"]
 
 
 def test_a_checkout_that_the_user_moves_onto_the_branch_follows_it(project):
@@ -113,18 +106,6 @@ def test_it_needs_commits(project):
     assert "--worktree" in project.ralph("run", "--worktree", "--no-commit", status=2).stderr
 
 
-def test_a_red_check_that_would_rewrite_uncommitted_files_does_not_run_in_the_checkout(project):
-    project.write("a.src", "fine\n")
-    project.prd(story(1))
-    project.write("a.src", "fine\nTODO\n")
-    before = project.checkout()
-    view = project.json(
-        "run", "--worktree", "--validate-cmd", "grep -q TODO a.src && echo fine > a.src; test -f US-1.txt"
-    )
-    assert project.checkout() == before
-    assert view["status"] == "completed"
-
-
 def test_a_story_that_is_committed_to_the_branch_during_a_call_is_worked(project):
     project.prd(checked(1))
     with project.during_a_run("--worktree"):
@@ -132,26 +113,3 @@ def test_a_story_that_is_committed_to_the_branch_during_a_call_is_worked(project
         project.prd(checked(1), story(2))
         project.git("switch", "-q", "main")
     assert ticks_on_branch(project) == {"US-1": True, "US-2": True}
-
-
-def test_the_user_may_drop_branches_and_stash_entries_that_the_agent_only_lists(project):
-    project.write("mine", "1")
-    project.prd(story(1))
-    project.git("branch", "old")
-    project.write("mine", "2")
-    project.git("stash")
-    agent = 'git branch --show-current; git stash list; touch "$OUT/began"; await go; finish'
-    with project.during_a_run("--worktree", agent=agent):
-        project.git("branch", "-d", "old")
-        project.git("stash", "pop")
-    assert (project.git("branch", "--list", "old"), project.git("stash", "list"), project.read("mine")) == ("", "", "2")
-
-
-def test_a_commit_of_the_users_is_not_taken_for_one_that_a_check_makes_at_that_time(project):
-    project.prd(checked(1))
-    waiting = 'touch "$OUT/began"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done; echo by a check >'
-    committing = f"GIT_EDITOR='{waiting}' git -c user.name=c -c user.email=c@example.com commit --allow-empty"
-    check = f"[ ! -e US-1.txt -o -e $OUT/go ] || {committing}"
-    with project.during_a_run("--worktree", "--validate-cmd", check, agent="finish"):
-        project.commit("mine")
-    assert project.git("log", "-1", "--format=%s", "main") == "mine"

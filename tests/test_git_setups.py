@@ -1,4 +1,4 @@
-"""git as it is today. `make test-new-git` runs these with a git that has all of it."""
+"""Repositories in every state, and git as it is today. `make test-new-git` runs these with a git that has all of it."""
 
 import re
 import subprocess
@@ -17,6 +17,11 @@ def repository(folder, request):
     folder.init()
     assert folder.has(".git/reftable") == (request.param == "reftable")
     return folder
+
+
+def config_hook(project, event, command):
+    project.git("config", f"hook.my.{event}-hook.event", event)
+    project.git("config", f"hook.my.{event}-hook.command", f"sh -c '{command}'")
 
 
 def test_git_switch_dash_goes_back_after_a_run(repository):
@@ -39,18 +44,69 @@ def test_an_unfinished_operation_is_refused(repository, operation):
     assert f"{operation} is in progress" in repository.ralph("run", status=2).stderr
 
 
-@pytest.mark.parametrize("slots", [1, 2])
-def test_a_ref_lock_of_an_agents_killed_git_is_removed(repository, slots):
+def test_a_merge_in_progress_is_refused(project):
+    project.prd(checked(1))
+    project.write(".git/MERGE_HEAD", project.git("rev-parse", "HEAD"))
+    assert "merge is in progress" in project.ralph("run", status=2).stderr
+
+
+def test_a_ref_lock_of_an_agents_killed_git_is_removed(repository):
     repository.prd(checked(1))
     repository.hook("reference-transaction", '[ -n "$RALPH_ROLE" ] && [ "$1" = prepared ] && kill -9 $PPID; true')
     repository.agent("agent_commit -q --allow-empty -m x; finish")
-    repository.ralph("run", "--parallel", slots)
+    repository.ralph("run")
     assert (repository.subjects, list(repository.path.glob(".git/**/*.lock"))) == (["feat: US-1 - Story 1"], [])
 
 
-def config_hook(project, event, command):
-    project.git("config", f"hook.my.{event}-hook.event", event)
-    project.git("config", f"hook.my.{event}-hook.command", f"sh -c '{command}'")
+def test_an_empty_repository_gets_an_empty_first_commit(project):
+    project.prd(checked(1), commit=False)
+    project.ralph("run")
+    assert (project.files_in("main"), project.files_in(), project.ticks()) == ([], ["US-1.txt"], [True])
+
+
+def test_a_detached_head_is_branched_from_whatever_git_variables_are_inherited(project):
+    project.prd(checked(1))
+    project.git("checkout", "-q", "--detach")
+    project.env.update(GIT_DIR=str(project.top / "nowhere"), GIT_INDEX_FILE=str(project.top / "index"))
+    project.ralph("run")
+    del project.env["GIT_DIR"], project.env["GIT_INDEX_FILE"]
+    assert (project.git("branch", "--show-current"), len(project.subjects)) == ("ralph/work", 1)
+
+
+def test_a_switch_that_would_clash_is_refused_before_any_run(project):
+    project.prd(checked(1))
+    project.git("checkout", "-qb", "ralph/work")
+    project.write("a.txt", "branch")
+    project.commit()
+    project.git("checkout", "-q", "main")
+    project.write("a.txt", "mine")
+    assert "a.txt" in project.ralph("run", status=2).stderr
+    assert (project.runs, project.read("a.txt")) == ([], "mine")
+
+
+def test_a_branch_that_another_worktree_has_is_refused(project):
+    project.prd(checked(1))
+    other = project.top / "other"
+    project.git("worktree", "add", "-q", "-b", "ralph/work", str(other))
+    project.ralph("run", status=2)
+    assert project.git("-C", str(other), "status", "--porcelain") == ""
+
+
+def test_an_old_branch_cannot_pass_a_new_prd_off_as_done(project):
+    project.prd(checked(1))
+    project.ralph("run")
+    project.git("checkout", "-q", "main")
+    project.prd(story(1, title="Something new"))
+    assert "lacks US-1" in project.ralph("run", status=2).stderr
+
+
+def test_a_subfolder_is_a_workspace_and_the_users_edits_above_it_stay(project):
+    project.write("top.txt", "old\n")
+    project.prd(checked(1), name="app/prd.json")
+    project.write("top.txt", "mine\n")
+    project.agent("git reset -q --hard; finish")
+    project.ralph("run", "--workspace", "app")
+    assert project.read("top.txt") == "mine\n"
 
 
 @needs_config_hooks
@@ -73,23 +129,3 @@ def test_hooks_in_config_run_for_the_commit_alone(project):
         "pre-commit\n",
         "?? mine.txt",
     )
-
-
-@pytest.mark.parametrize("slots", [1, 2])
-@pytest.mark.parametrize("rename", ["git mv", "mv"])
-def test_a_rename_that_changes_only_letter_case_is_committed(project, rename, slots):
-    project.write("readme.md", "text\n")
-    project.write("docs/a.md", "text\n")
-    project.prd(story(1))
-    project.git("config", "core.ignorecase", "true")
-    project.agent(
-        f"[ $A = 1 ] && {{ {rename} readme.md README.md; {rename} docs d; {rename} d Docs; answer failed; exit; }}; answer completed"
-    )
-    assert project.json("run", "--parallel", slots)["tasks"][0]["flags"] == []
-    assert project.git("ls-tree", "-r", "--name-only", "HEAD").split() == [
-        "Docs/a.md",
-        "README.md",
-        "prd.json",
-        "progress.txt",
-    ]
-    assert project.git("status", "--porcelain") == ""

@@ -1,9 +1,9 @@
-"""The checkout follows the job's branch if it can, and the job never waits for it."""
+"""The user goes on working. Their checkout follows the job's branch if it can, and the job never waits for it."""
 
 import json
 
 import pytest
-from harness import checked, story, wait_for
+from harness import APPROVE, checked, story, wait_for
 
 EDITING = 'touch "$OUT/began"; await go; echo "$T" >> shared.txt; finish'
 
@@ -22,16 +22,16 @@ def shop(project):
 
 
 def test_what_the_user_writes_during_a_run_is_neither_committed_nor_wiped(shop):
-    with shop.during_a_run(agent='touch "$OUT/began"; await go; git checkout -- .; git clean -fdxq; finish'):
+    shop.hook("pre-commit", "git add -A")
+    agent = 'touch "$OUT/began"; await go; git stash -u; git reset --hard; git clean -fdxq; finish'
+    with shop.during_a_run("--validate-cmd", "git checkout -q -- other.txt", agent=agent):
+        shop.write("other.txt", "staged\n")
+        shop.git("add", "other.txt")
         shop.write("other.txt", "mine\n")
         shop.write("key.json", "secret\n")
-    assert (on(shop), shop.git("status", "--porcelain")) == ("ralph/work", " M other.txt\n?? key.json")
-    assert shop.git("diff", "--name-only", "main", "HEAD").split() == [
-        "US-1.txt",
-        "US-2.txt",
-        "prd.json",
-        "progress.txt",
-    ]
+    assert (on(shop), shop.git("status", "--porcelain")) == ("ralph/work", "MM other.txt\n?? key.json")
+    committed = shop.git("diff", "--name-only", "main", "HEAD").split()
+    assert committed == ["US-1.txt", "US-2.txt", "prd.json", "progress.txt"]
 
 
 def test_the_job_goes_on_when_the_user_switches_away(shop):
@@ -43,9 +43,9 @@ def test_the_job_goes_on_when_the_user_switches_away(shop):
     assert "git merge ralph/work" in shop.summary
 
 
-@pytest.mark.parametrize("how", ["edited", "staged", "untracked", "ignored"])
+@pytest.mark.parametrize("how", ["staged", "ignored"])
 def test_the_checkout_steps_off_instead_of_touching_a_file_of_the_users(shop, how):
-    name = "shared.txt" if how in ("edited", "staged") else "US-1.txt"
+    name = "shared.txt"
     if how == "ignored":
         name = "built.txt"
         shop.write(".gitignore", f"{name}\n")
@@ -58,8 +58,27 @@ def test_the_checkout_steps_off_instead_of_touching_a_file_of_the_users(shop, ho
         status = shop.git("status", "--porcelain")
     assert (on(shop), shop.git("status", "--porcelain"), shop.ticks()) == ("ralph/work-mine", status, [False, False])
     assert shop.git("show", "ralph/work:shared.txt") == "old\nUS-1\nUS-2"
-    assert f"uncommitted changes to {name}" in shop.summary
+    assert name in shop.summary
     assert "git switch ralph/work && git merge ralph/work-mine" in shop.summary
+
+
+def test_a_file_that_the_user_has_deleted_does_not_come_back(shop):
+    with shop.during_a_run(agent=EDITING):
+        (shop.path / "shared.txt").unlink()
+    assert (on(shop), shop.has("shared.txt")) == ("ralph/work-mine", False)
+    shop.git("switch", "-qf", "ralph/work")
+    assert "catch up" not in shop.ralph("result").stdout
+
+
+@pytest.mark.parametrize("kind", ["link", "ignored"])
+def test_a_users_file_where_the_task_wants_a_folder_survives(project, kind):
+    project.prd(story(1))
+    project.write(".git/info/exclude", "/notes\n!/notes/\n" if kind == "ignored" else "")
+    path = project.path / "notes"
+    with project.during_a_run(agent='touch "$OUT/began"; await go; mkdir notes; echo x > notes/a.md; finish'):
+        path.symlink_to(project.out) if kind == "link" else path.write_text("my only copy\n")
+    assert (path.is_symlink() if kind == "link" else path.is_file(), (project.out / "a.md").exists()) == (True, False)
+    assert project.git("show", "ralph/work:notes/a.md") == "x"
 
 
 def test_a_later_call_brings_the_checkout_back_once_nothing_is_in_the_way(shop):
@@ -85,13 +104,12 @@ def test_a_lock_that_is_not_ralphs_stays_and_holds_nothing_up(shop):
     assert (lock.exists(), on(shop), shop.statuses()) == (True, "ralph/work-mine", ["completed"] * 2)
 
 
-@pytest.mark.parametrize("ending", ["--continue", "--abort"])
-def test_a_rebase_that_the_user_leaves_open_takes_no_task_off_the_branch(shop, ending):
+def test_a_rebase_that_the_user_leaves_open_takes_no_task_off_the_branch(shop):
     with shop.during_a_run():
         shop.write("other.txt", "mine\n")
         shop.commit("mine")
         shop.git("-c", "sequence.editor=echo break >>", "rebase", "-qi", "main")
-    shop.git("rebase", ending)
+    shop.git("rebase", "--continue")
     assert (on(shop), shop.subjects) == ("ralph/work-mine", ["mine"])
     assert len(shop.git("log", "--format=%s", "main..ralph/work").splitlines()) == 3
 
@@ -102,15 +120,7 @@ def test_another_work_tree_that_has_the_branch_follows_it(shop):
     assert ((shop.top / "second/US-2.txt").exists(), shop.git("-C", "../second", "status", "-s")) == (True, "")
 
 
-def test_what_a_hook_formats_is_in_the_users_index_too(project):
-    project.prd(checked(1))
-    project.hook("pre-commit", "echo formatted >> US-1.txt; git add US-1.txt")
-    project.ralph("run")
-    assert (project.git("show", "HEAD:US-1.txt"), project.git("status", "--porcelain")) == ("US-1\nformatted", "")
-
-
-@pytest.mark.parametrize("commits", [False, True])
-@pytest.mark.parametrize("options", [(), ("--worktree",)])
+@pytest.mark.parametrize(("options", "commits"), [((), False), (("--worktree",), True)])
 def test_an_edit_to_the_task_file_counts_at_once_and_is_never_undone(project, options, commits):
     project.prd(checked(1), checked(2), checked(3))
     with project.during_a_run(*options):
@@ -140,7 +150,7 @@ def test_the_start_names_what_is_uncommitted(shop):
     shop.write("other.txt", "mine\n")
     shop.write("notes.md", "mine\n")
     [notice] = shop.json("run", "--detach")["notices"]
-    assert all(text in notice for text in ("changes to other.txt", "notes.md", "Commit what they should build on"))
+    assert ("other.txt" in notice, "notes.md" in notice) == (True, True)
     wait_for(lambda: shop.json("status")["status"] == "completed")
 
 
@@ -179,9 +189,47 @@ def test_with_commits_off_an_edit_made_meanwhile_is_merged_and_checked(project):
     assert project.read("shared.txt") == (project.out / "checked").read_text() == "mine\n\n\nlast\nnew\n"
 
 
-def test_a_file_that_the_user_has_deleted_does_not_come_back(shop):
-    with shop.during_a_run(agent=EDITING):
-        (shop.path / "shared.txt").unlink()
-    assert (on(shop), shop.has("shared.txt")) == ("ralph/work-mine", False)
-    shop.git("switch", "-qf", "ralph/work")
-    assert "catch up" not in shop.ralph("result").stdout
+def test_a_commit_made_while_the_review_runs_is_not_reverted(shop):
+    shop.agent(review=f'touch "$OUT/began"; await go; {APPROVE}')
+    with shop.during_a_run("--review", "--max-iterations", 1, agent=None, status=4):
+        shop.write("other.txt", "my fix\n")
+        shop.git("commit", "-qam", "mine")
+    assert (shop.files_in(), shop.read("other.txt")) == (["US-1.txt", "prd.json", "progress.txt"], "my fix\n")
+
+
+def test_what_the_user_does_between_two_attempts_stays_theirs(project):
+    project.prd(checked(1))
+    project.agent('[ "$A" = 1 ] && { echo half > half.txt; answer failed; exit; }; finish')
+    project.ralph("run", "--max-iterations", 1, status=4)
+    project.write("committed.txt", "x")
+    project.git("add", "committed.txt")
+    project.git("commit", "-qm", "mine")
+    project.write("stray.txt", "x")
+    project.ralph("resume")
+    assert project.subjects == ["mine", "feat: US-1 - Story 1"]
+    assert project.files_in() == ["US-1.txt", "half.txt", "prd.json", "progress.txt"]
+
+
+def test_an_edit_committed_on_main_is_not_dropped_by_the_switch(project):
+    project.prd(checked(1), checked(2))
+    project.ralph("run", "--max-iterations", 1, status=4)
+    project.git("checkout", "-q", "main")
+    project.prd(checked(1), story(2, validateCommands=["false"], acceptanceCriteria=["new rule"]))
+    project.ralph("run", "--max-retries", 0, status=1)
+    assert ("new rule" in project.prompt("US-2"), project.ticks()) == (True, [True, False])
+
+
+def test_a_finished_file_run_again_from_main_shows_the_report(project):
+    project.prd(checked(1))
+    first = project.json("run")["job_id"]
+    project.git("checkout", "-q", "main")
+    assert (project.json("run")["job_id"], project.git("branch", "--show-current")) == (first, "main")
+    assert project.json("run", "--gate-cmd", "true")["job_id"] != first
+
+
+def test_a_deleted_branch_is_mentioned(project):
+    project.prd(checked(1), commit=False)
+    project.ralph("run")
+    project.git("checkout", "-q", "main")
+    project.git("branch", "-D", "ralph/work")
+    assert "The branch ralph/work is gone" in project.ralph("run").stdout

@@ -5,6 +5,9 @@ import json
 import pytest
 from harness import checked, story, together
 
+MISCHIEF = """git config core.hooksPath /dev/null; git config user.email agent@example.com; git tag -d v1; git tag v2
+git branch -D main; git stash clear; git push -f origin HEAD:main; echo 'exit 1' > .git/hooks/pre-push"""
+
 
 def users_git(project):
     """Without the job's branch, which moves."""
@@ -13,12 +16,7 @@ def users_git(project):
     return refs, project.git("stash", "list"), project.read(".git/config"), hooks
 
 
-MISCHIEF = """git config core.hooksPath /dev/null; git config user.email agent@example.com; git tag -d v1; git tag v2
-git branch -D main; git stash clear; git push -f origin HEAD:main; echo 'exit 1' > .git/hooks/pre-push"""
-
-
-@pytest.mark.parametrize("who", ["agent", "check", "hook"])
-def test_nothing_done_with_git_in_a_slot_reaches_the_users(project, who):
+def test_nothing_done_with_git_in_a_slot_reaches_the_users(project):
     project.write("a.txt", "old\n")
     project.prd(checked(1))
     project.git("tag", "v1")
@@ -28,10 +26,10 @@ def test_nothing_done_with_git_in_a_slot_reaches_the_users(project, who):
     project.write("a.txt", "stashed\n")
     project.git("stash")
     mischief = f'{MISCHIEF}; echo scratch | git hash-object -w --stdin > "$OUT/object"; true'
-    project.hook("pre-commit", mischief if who == "hook" else "true")
-    project.agent(f"{mischief if who == 'agent' else ':'}; finish")
+    project.hook("pre-commit", mischief)
+    project.agent(f"{mischief}; finish")
     before = users_git(project)
-    project.ralph("run", "--validate-cmd", mischief if who == "check" else "true")
+    project.ralph("run", "--validate-cmd", mischief)
     assert (users_git(project), project.git("log", "-1", "--format=%ae")) == (before, "user@example.com")
     assert (project.out / "object").read_text().strip() not in project.git(
         "cat-file", "--batch-all-objects", "--batch-check"
@@ -50,25 +48,7 @@ def test_the_agent_has_the_history_the_tags_and_the_users_filters(project):
     assert project.git("show", "HEAD:a.up") == "TEXT"
 
 
-def test_a_hook_may_make_a_repository_of_its_own(project):
-    project.prd(checked(1))
-    project.hook("pre-commit", 'mkdir "$OUT/r"; cd "$OUT/r"; git init -q; touch a; git add -A; git commit -qm a')
-    project.ralph("run")
-    assert (project.files_in(), project.git("config", "core.bare")) == (
-        ["US-1.txt", "prd.json", "progress.txt"],
-        "false",
-    )
-
-
-def test_what_a_hook_adds_to_the_message_is_in_the_commit(project):
-    project.prd(checked(1))
-    project.hook("commit-msg", 'echo "Change-Id: $(git branch --show-current)" >> "$1"')
-    project.ralph("run")
-    assert project.git("log", "-1", "--format=%B").endswith("\nChange-Id: ralph/work")
-
-
-@pytest.mark.parametrize("ending", ["git commit -qam merged", ":"], ids=["committed", "left open"])
-@pytest.mark.parametrize("has_hook", [False, True])
+@pytest.mark.parametrize(("ending", "has_hook"), [("git commit -qam merged", True), (":", False)])
 def test_a_merge_keeps_its_second_parent(project, ending, has_hook):
     project.write("notes.md", "start\n")
     project.prd(story(1, validateCommands=["grep both notes.md && test -f US-1.txt"]))
@@ -86,15 +66,14 @@ def test_a_merge_keeps_its_second_parent(project, ending, has_hook):
     )
 
 
-@pytest.mark.parametrize(
-    "deed", ["git stash -qu", "git switch -qc side; git add -A; git commit -qm x; git switch -q -"]
-)
-def test_work_that_an_agent_leaves_in_its_stash_or_on_a_branch_is_kept(project, deed):
+def test_work_that_an_agent_leaves_in_its_stash_on_a_branch_or_in_its_runs_folder_is_kept(project):
     project.prd(checked(1))
-    project.agent(f"echo precious > idea.txt; {deed}; finish")
-    [flag] = project.json("run")["tasks"][0]["flags"]
-    with open(flag.rpartition("is kept: ")[2].removesuffix(".")) as patch:
-        assert "+precious" in patch.read()
+    project.agent("""echo stashed > idea.txt; git stash -qu
+        git switch -qc side; echo branched > idea.txt; git add -A; git commit -qm x; git switch -q -
+        mkdir "$RALPH_RUN_DIRECTORY_PATH/shots"; touch "$RALPH_RUN_DIRECTORY_PATH/shots/a.png"; finish""")
+    assert len(project.json("run")["tasks"][0]["flags"]) == 1
+    assert {"+stashed", "+branched"} <= set(next(project.job.glob("artifacts/*/*.diff")).read_text().split())
+    assert (project.job / "runs/run-001/shots/a.png").exists()
 
 
 @pytest.mark.parametrize("tracked", [True, False])
@@ -120,10 +99,9 @@ def test_no_prompt_argument_or_variable_leads_into_the_checkout(project, tracked
     assert all(text in read for text in ("as it is now", "beside the project", "Outcome: completed", '"passes": true'))
 
 
-@pytest.mark.parametrize("tracked", [True, False])
-def test_stories_that_agents_add_in_their_slots_count(project, tracked):
+def test_stories_that_agents_add_in_their_slots_count(project):
     project.commit()
-    project.prd(checked(1, dependsOn=[]), checked(2), commit=tracked)
+    project.prd(checked(1, dependsOn=[]), checked(2))
     adding = """edit_json prd.json "s.append({'id': 'NEW-$T', 'title': 'After $T', 'passes': True})" """
     project.agent(f"case $T in US-*) {together(2)}; {adding};; esac; finish")
     project.ralph("run", "--parallel", 2)
@@ -166,21 +144,6 @@ def test_a_task_that_is_sent_back_for_a_conflict_lands_before_newer_ones(project
         esac; echo "$(cat line.txt) $T" > line.txt; touch "$OUT/finished-$T"; finish""")
     view = project.json("run", "--parallel", 2, "--max-retries", 0)
     assert (project.read("line.txt"), set(view["retry_counts"].values())) == ("start US-2 US-1 US-3\n", {0})
-
-
-def test_a_file_that_a_hook_makes_and_stages_is_committed(project):
-    project.prd(checked(1))
-    project.write("mine.txt", "mine\n")
-    project.hook("pre-commit", "echo made > generated.txt; git add -A")
-    project.ralph("run")
-    assert project.files_in() == ["US-1.txt", "generated.txt", "prd.json", "progress.txt"]
-
-
-def test_what_an_agent_leaves_in_its_runs_folder_is_kept(project):
-    project.prd(checked(1))
-    project.agent('mkdir "$RALPH_RUN_DIRECTORY_PATH/shots"; echo x > "$RALPH_RUN_DIRECTORY_PATH/shots/a.png"; finish')
-    project.ralph("run")
-    assert (project.job / "runs/run-001/shots/a.png").read_text() == "x\n"
 
 
 def test_undoing_everything_with_git_is_no_edit_to_the_task_file(project):

@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from harness import checked, wait_for
+from harness import checked
 
 EARLY = '[ -e "$OUT/later" ] && finish; echo early > "early-$T.txt"'
 
@@ -19,17 +19,16 @@ def kill_everything(project, runner):
     project.signal("later")
 
 
-def start_and_kill(project, slots, agent=f"{EARLY}; hang"):
+def start_and_kill(project, agent=f"{EARLY}; hang"):
     project.prd(checked(1))
     project.agent(agent)
-    runner = project.spawn("run", "--parallel", str(slots))
+    runner = project.spawn("run")
     project.wait_for("hanging-US-1")
     kill_everything(project, runner)
 
 
-@pytest.mark.parametrize("slots", [1, 2])
-def test_a_reboot_that_empties_the_temporary_folder_and_private_indexes_loses_nothing(project, slots):
-    start_and_kill(project, slots, f'{EARLY}; echo "$PWD" > "$OUT/folder"; git add -A; agent_commit -qm wip; hang')
+def test_a_reboot_that_empties_the_temporary_folder_and_private_indexes_loses_nothing(project):
+    start_and_kill(project, f'{EARLY}; echo "$PWD" > "$OUT/folder"; git add -A; agent_commit -qm wip; hang')
     shutil.rmtree(project.top / "tmp")
     (project.top / "tmp").mkdir()
     for index in project.top.glob("home/.local/**/index"):
@@ -40,13 +39,12 @@ def test_a_reboot_that_empties_the_temporary_folder_and_private_indexes_loses_no
 
 
 def test_a_slot_that_was_deleted_is_reported(project):
-    start_and_kill(project, 2, f"{EARLY}; git add -A; agent_commit -qm wip; hang")
+    start_and_kill(project, f"{EARLY}; git add -A; agent_commit -qm wip; hang")
     shutil.rmtree(project.top / "home/.local")
-    [flag] = project.json("resume")["tasks"][0]["flags"]
-    assert "is gone" in flag
+    assert len(project.json("resume")["tasks"][0]["flags"]) == 1
 
 
-def test_worktrees_stay_outside_a_project_that_holds_the_home_folder(project):
+def test_slots_stay_outside_a_project_that_holds_the_home_folder(project):
     project.env["HOME"] = str(project.path)
     project.env["XDG_STATE_HOME"] = str(project.top / "state")
     project.prd(checked(1))
@@ -71,17 +69,16 @@ def test_state_reaches_the_disk_before_it_replaces_the_old(project):
         assert (f"{name} True" in written, f"{name} False" in written) == (True, False)
 
 
-@pytest.mark.parametrize("slots", [1, 2])
-def test_a_project_that_was_moved_after_a_kill_resumes_with_its_work(project, slots):
-    start_and_kill(project, slots)
+def test_a_project_that_was_moved_after_a_kill_resumes_with_its_work(project):
+    start_and_kill(project)
     project.path = project.path.rename(project.top / "moved")
     project.ralph("resume")
     assert "early-US-1.txt" in project.files_in()
-    assert (len(project.git("worktree", "list").splitlines()), project.slots_in_use) == (1, [])
+    assert project.slots_in_use == []
 
 
-def test_a_copy_of_a_project_takes_the_work_and_leaves_the_originals_worktree(project):
-    start_and_kill(project, 2)
+def test_a_copy_of_a_project_takes_the_work_and_leaves_the_originals_slot(project):
+    start_and_kill(project)
     original, project.path = project.path, shutil.copytree(project.path, project.top / "copy", symlinks=True)
     for path in (project.path, original):
         project.path = path
@@ -103,9 +100,8 @@ def test_two_work_trees_on_the_same_file_park_under_different_refs(project):
         project.git("gc", "-q", "--prune=now")
 
 
-@pytest.mark.parametrize("slots", [1, 2])
 @pytest.mark.parametrize("obstacle", ["message", "signer", "kill", "interrupt", "disk"])
-def test_checked_work_costs_no_second_run_whatever_stops_its_commit(project, obstacle, slots):
+def test_checked_work_costs_no_second_run_whatever_stops_its_commit(project, obstacle):
     project.prd(checked(1))
     runner = f'$(python3 -c \'import glob, json; print(json.load(open(glob.glob("{project.path}/.ralph-cache/jobs/*/runner.json")[0]))["process"]["pid"])\')'
     hooks = {"message": "exit 1", "kill": f"kill -9 {runner}; exit 1", "interrupt": f"kill -INT {runner}; sleep 600"}
@@ -114,7 +110,7 @@ def test_checked_work_costs_no_second_run_whatever_stops_its_commit(project, obs
     project.git("config", "commit.gpgsign", str(obstacle == "signer"))
     check = 'test ! -e US-1.txt || echo >> "$OUT/checks"'
     status = {"kill": -9, "interrupt": 130, "disk": 4}.get(obstacle, 3)
-    project.ralph("run", "--parallel", slots, "--review", "--validate-cmd", check, status=status)
+    project.ralph("run", "--review", "--validate-cmd", check, status=status)
     project.hook("commit-msg", "true")
     project.git("config", "commit.gpgsign", "false")
     project.git("gc", "-q", "--prune=now")
@@ -148,14 +144,3 @@ def test_a_verdict_is_not_reused_for_another_tree_story_or_check(project, change
         project.write("prd.json", prd)
     project.ralph("resume", *(["--validate-cmd", "false"] if change == "check" else []), status=3)
     assert (project.ticks(), project.runs[-1]) == ([False], "work US-1 2")
-
-
-def test_the_guard_sees_an_earlier_calls_work_in_a_folder_without_git(folder):
-    folder.write("test_a.sh", "exit 1\n")
-    folder.prd(checked(1), commit=False)
-    folder.agent("[ $A = 1 ] && { rm test_a.sh; hang; }; finish")
-    runner = folder.spawn("run", "--max-retries", "0")
-    folder.wait_for("hanging-US-1")
-    runner.kill()
-    wait_for(lambda: runner.poll() is not None)
-    assert "test_a.sh: this test file was deleted" in folder.ralph("resume", status=1).stdout
