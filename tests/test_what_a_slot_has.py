@@ -46,7 +46,7 @@ def test_which_ignored_files_are_copied(tmp_path, path, globs, is_copied):
     file.parent.mkdir(parents=True)
     file.touch()
     os.truncate(file, 60_000_000 if path == "large.db" else 1)
-    builds, others = Source(tmp_path / "project", [path]).wanted_in(tmp_path / "slot", "", globs, with_builds=False)
+    builds, others = Source(tmp_path / "project", [path]).wanted_in(tmp_path / "slot", "", globs)
     assert [*builds, *others] == ([path] if is_copied else [])
 
 

@@ -107,7 +107,7 @@ class Spare:
         mixed = await trees.commit_with(commit, entries, "Tests and code of different commits")
         source = await self._workspace.source()
         await slot.load(Work(mixed, mixed), self._workspace.owner._replace(ref="", layer=""), source, is_warm=False)
-        await slot.copy_from(source, with_builds=True)
+        await slot.copy_from(source)
         await asyncio.to_thread(slot.copy_large_files, source, ())
         await slot.replace_links_that_lead_out(source.root)
 

@@ -50,25 +50,23 @@ class Source(NamedTuple):
     def without_what_is_in(self, slot: Path) -> Source:
         return self._replace(unversioned=[path for path in self.unversioned if not os.path.lexists(slot / path)])
 
-    def wanted_in(
-        self, slot: Path, prefix: str, copy_globs: Iterable[str], with_builds: bool
-    ) -> tuple[list[str], list[str]]:
+    def wanted_in(self, slot: Path, prefix: str, copy_globs: Iterable[str]) -> tuple[list[str], list[str]]:
         """Returns the build output and the other files that the slot lacks, and that are small or named by --copy."""
-        paths = {*self._small(with_builds), *self._named_by(prefix, copy_globs)}
+        paths = {*self._small(), *self._named_by(prefix, copy_globs)}
         outermost = {path for path in paths if not is_within(os.path.dirname(path.rstrip("/")) + "/", paths)}
         builds = {path for path in outermost.intersection(self.unversioned) if is_build(self.root, path)}
         others = _absent(self.root, slot, outermost - builds)
         return sorted(path for path in builds if not os.path.lexists(slot / path)), sorted(others)
 
-    def too_large_for(self, slot: Path) -> list[str]:
-        """Returns what the slot lacks for its size alone, up to a higher limit."""
+    def left_out_of(self, slot: Path) -> list[str]:
+        """Returns all usable paths that the slot lacks, up to a higher limit on size."""
         absent = _absent(self.root, slot, [*self.usable, *self.untracked])
         return [path for path in absent if is_small(self.root / path, LARGE_COPY_FACTOR)]
 
-    def _small(self, with_builds: bool) -> list[str]:
-        """Build output is usually left out, since the checkout's was built from other code."""
+    def _small(self) -> list[str]:
+        """Build output is left out, since the checkout's was built from other code."""
         others = set(self.usable).difference(self.dependencies)
-        usual = [path for path in others if with_builds or not is_build(self.root, path)]
+        usual = [path for path in others if not is_build(self.root, path)]
         untracked = sorted(self.untracked, key=lambda path: path.count("/"))[:MOST_FILES]
         return [*(path for path in usual if is_small(self.root / path)), *untracked]
 

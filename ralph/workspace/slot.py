@@ -90,13 +90,13 @@ class Slot(WorkTree):
         await self.load(work, owner, Source(self._checkout.git.root), is_warm=False)
         await self._submodules.empty_all(self.root, self._snapshots.git)
 
-    async def copy_from(self, source: Source, with_builds: bool = False) -> None:
+    async def copy_from(self, source: Source) -> None:
         """Adds what no commit has: submodules, dependencies, and the source's other untracked and ignored files."""
         self._source, checkout = source, self._checkout.git.root
         await self._submodules.check_out_all(self.root, self._snapshots.git)
         await asyncio.to_thread(self.dependencies.copy_from, source, self.is_warm)
 
-        builds, others = source.wanted_in(self.root, self._prefix, self.rules.copy_globs, with_builds)
+        builds, others = source.wanted_in(self.root, self._prefix, self.rules.copy_globs)
         self._mark_temporary(others)
         await asyncio.to_thread(self._copies.make, source.root, builds, others)
         self._before.copied = self._copies.signatures
@@ -110,8 +110,8 @@ class Slot(WorkTree):
             files.write(target / ".gitignore", "*\n", synced=False)
 
     def copy_large_files(self, source: Source, named: Sequence[str]) -> list[str]:
-        """Adds the `named` files, and those that `copy_from` left out for their size. Returns them all."""
-        paths = list(unique([*named, *source.too_large_for(self.root)]))
+        """Adds the `named` files, and the large files and build output that `copy_from` leaves out. Returns all."""
+        paths = list(unique([*named, *source.left_out_of(self.root)]))
         self._mark_temporary(paths)
         self._copies.renew(source.root, paths)
         return paths

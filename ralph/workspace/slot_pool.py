@@ -35,6 +35,7 @@ def folder_for_verify(root: Path) -> Path:
 
 
 def homes_in(folder: Path) -> list[Path]:
+    """Lists the slots' homes: the numbered folders, each with a work tree and its records."""
     return sorted(folder.glob("[0-9]*"))
 
 
@@ -53,22 +54,7 @@ class SlotPool:
         self._slots: dict[str, Slot] = {}  # by the name of their home
         self._taken: set[int] = set()
         # A copy of what `../lib` names goes beside a slot, so the folder above is there too.
-        self._way_down = Path(*checkout.git.root.parts[1:][-2:] or ["project"])
-
-    @property
-    def _folder(self) -> Path:
-        return self._own_folder or folder_of(self._checkout.git.root)
-
-    def _slot(self, name: str) -> Slot:
-        if name not in self._slots:
-            home = self._folder / name
-            if not self._slots:
-                files.write(home.with_name(_PROJECT_NOTE), encoded(str(self._checkout.git.root)), synced=False)
-            self._slots[name] = self._in(home, home / self._way_down)
-        return self._slots[name]
-
-    def _in(self, home: Path, root: Path) -> Slot:
-        return Slot(home, int(home.name.removesuffix(_SPARE)), root, self._checkout, self._trees, self._layers)
+        self._root_in_home = Path(*checkout.git.root.parts[1:][-2:] or ["project"])
 
     @contextlib.contextmanager
     def take(self, ref: str) -> Iterator[Slot]:
@@ -103,8 +89,8 @@ class SlotPool:
         home = next((each for each in root.parents if (each / ".private" / RUN_RECORD).is_file()), None)
         if not home:
             return None
-        is_ours = home.parent == self._folder
-        slot = self._slot(home.name) if is_ours else self._in(home, root)
+        is_ours = home.parent == self._folder  # unless the project has been moved or copied since
+        slot = self._slot(home.name) if is_ours else self._new_slot(home, root)
         if not slot.resume_run(work, owner):
             return None
         if is_ours:
@@ -131,6 +117,22 @@ class SlotPool:
                 is_unused = time.time() - last_use > _MOST_IDLE_SECONDS or not _has_project(note.parent)
                 if is_unused and not any(map(open_run, homes_in(note.parent))):
                     files.remove_folder(note.parent)
+
+    @property
+    def _folder(self) -> Path:
+        return self._own_folder or folder_of(self._checkout.git.root)
+
+    def _slot(self, name: str) -> Slot:
+        """Opens the slot with that name. The first one leaves a note of whose slots these are."""
+        if name not in self._slots:
+            home = self._folder / name
+            if not self._slots:
+                files.write(home.with_name(_PROJECT_NOTE), encoded(str(self._checkout.git.root)), synced=False)
+            self._slots[name] = self._new_slot(home, home / self._root_in_home)
+        return self._slots[name]
+
+    def _new_slot(self, home: Path, root: Path) -> Slot:
+        return Slot(home, int(home.name.removesuffix(_SPARE)), root, self._checkout, self._trees, self._layers)
 
 
 def _has_project(folder: Path) -> bool:

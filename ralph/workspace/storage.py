@@ -62,7 +62,7 @@ class KeptFiles:
 
     def __init__(self, folder: Path, on_kept: Callable[[Path], None]) -> None:
         self._folder = folder
-        self.on_kept = on_kept
+        self._on_kept = on_kept
 
     def keep(self, path: str, source: Path) -> Path:
         """Keeps `source` as a version of the project's `path`. A version that is there already is not kept twice."""
@@ -71,7 +71,7 @@ class KeptFiles:
         target = next(name for name in names if not os.path.lexists(name) or same_file(name, source))
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         files.copy(source, target)
-        self.on_kept(target)
+        self._on_kept(target)
         return target
 
     def describe(self, copies: Mapping[str, Path]) -> str:
