@@ -109,8 +109,9 @@ def _custom_agent(options: Options) -> Iterator[Finding]:
 
 
 def _unused_sandbox() -> Finding:
-    if why := sandbox_problem():
-        return Finding("sandbox", "advice", "--sandbox cannot start", why)
+    why, fix = sandbox_problem()
+    if why:
+        return Finding("sandbox", "advice", f"--sandbox cannot start: {why}", fix)
     return Finding("sandbox", "ok", "--sandbox can start")
 
 

@@ -40,17 +40,17 @@ _READ_ONLY_SUFFIX = ":ro"
 def why_it_cannot_start() -> str:
     """Tries bubblewrap, and returns nothing if it works."""
     if sys.platform != "linux":
-        return "It needs bubblewrap, which exists only on Linux"
+        return "it needs bubblewrap, which exists only on Linux"
     program = shutil.which("bwrap")
     if not program:
-        return "Bubblewrap (bwrap) is not installed"
+        return "bubblewrap (bwrap) is not installed"
     argv = [program, *_ISOLATION, *Mounts().arguments(), "--", programs.SH, "-c", "echo started"]
     try:
         done = subprocess.run(argv, cwd="/", stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired) as error:
-        return f"Bubblewrap does not work here ({one_line(str(error))})"
+        return f"bubblewrap does not work here ({one_line(str(error))})"
     said = one_line(done.stderr.decode(errors="replace")) or f"exit status {done.returncode}"
-    return "" if done.stdout == b"started\n" else f"Bubblewrap does not work here ({said})"
+    return "" if done.stdout == b"started\n" else f"bubblewrap does not work here ({said})"
 
 
 def check_paths(allowed: Sequence[str], workspace: Path) -> None:

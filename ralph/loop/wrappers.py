@@ -40,8 +40,9 @@ def check_wrapper(options: Options, workspace: Path) -> None:
         advice = "add --no-sandbox, or --launcher ''"
         raise RalphError("bad_option", f"--sandbox and --launcher do not go together; {advice}.")
     if options.sandbox:
-        if problem := sandbox_problem():
-            raise RalphError("no_sandbox", f"--sandbox cannot start, so nothing was run. {problem}")
+        why, fix = sandbox_problem()
+        if why:
+            raise RalphError("no_sandbox", f"--sandbox cannot start, so nothing was run: {why}. To fix it, {fix}.")
         _sandbox().check_paths(options.sandbox_allow, workspace)
     if options.launcher:
         _launcher().check_prefix(options.launcher, workspace)
@@ -52,20 +53,20 @@ def confine_issues(job: Job) -> None:
     has_chosen = job.options.sandbox is not None or job.options.launcher
     if has_chosen or not any(task.story.issue for task in job.tasks):
         return
-    if problem := sandbox_problem():
-        need = "Anybody can write an issue, so this job needs the sandbox, which cannot start."
+    why, fix = sandbox_problem()
+    if why:
+        problem = f"Anybody can write an issue, so this job needs the sandbox, which cannot start: {why}."
         choice = "If you trust these issues with all your rights, give --no-sandbox."
-        raise RalphError("no_sandbox", f"{need} {problem} {choice}")
+        raise RalphError("no_sandbox", f"{problem} To fix it, {fix}. {choice}")
     job.options.sandbox = True
 
 
-def sandbox_problem() -> str:
-    """Why the sandbox cannot start and how to fix that, in sentences. Empty if it can start."""
+def sandbox_problem() -> tuple[str, str]:
+    """Returns why the sandbox cannot start, which is empty if it can, and how to fix that."""
     try:
-        why = _sandbox().why_it_cannot_start()
-    except MissingExtras as error:
-        return str(error)
-    return f"{why}. To fix it, {_SANDBOX_ADVICE}." if why else ""
+        return _sandbox().why_it_cannot_start(), _SANDBOX_ADVICE
+    except MissingExtras:
+        return "this copy of Ralph lacks extras/", "use a whole copy"
 
 
 def _sandbox() -> ModuleType:

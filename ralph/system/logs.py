@@ -86,11 +86,6 @@ class LineReader:
         self._offset = offset
         self._partial = bytearray()
 
-    @property
-    def end_of_lines(self) -> int:
-        """The offset at which the unfinished last line begins."""
-        return self._offset - len(self._partial)
-
     def blocks(self, final: bool = False) -> Iterator[bytearray]:
         """Yields runs of whole lines, up to the file's present end. `final` adds a last line that has no newline."""
         if os.fstat(self._file.fileno()).st_size < self._offset:
