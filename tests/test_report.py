@@ -7,7 +7,7 @@ from ralph.report import details
 from ralph.state.records import Flag
 from ralph.state.task import Story, Task
 
-FLAG = Flag("other", "A flag")
+FLAG = Flag("A flag")
 
 
 @pytest.mark.parametrize(

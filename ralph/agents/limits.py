@@ -66,7 +66,7 @@ class Fallbacks:
         if agent not in wanted and wanted[0] in self._outages:
             why = one_line(self._outages[wanted[0]].error.message)
             self._journal.flag(
-                task, Flag("other", f"{agent} worked on it in place of {wanted[0]}, which was unavailable: {why}")
+                task, Flag(f"{agent} worked on it in place of {wanted[0]}, which was unavailable: {why}")
             )
 
     def _is_out_for_good(self, agent: Agent) -> bool:
@@ -94,7 +94,7 @@ class Fallbacks:
     def note_paid_credits(self, agent: Agent, resets_at: float | None) -> None:
         """Pauses all models of a CLI that has begun to bill. To try it before the reset would cost money."""
         message = "Its plan's limit is reached, and it has begun to bill extra usage. Give --max-cost to allow that."
-        self._journal.flag(None, Flag("other", f"{agent.name} was paused. {message}"))
+        self._journal.flag(None, Flag(f"{agent.name} was paused. {message}"))
         outage = _Outage(resets_at + 1 if resets_at else math.inf, AgentError("rate_limited", message, resets_at))
         of_tasks = [each for task in self._journal.job.tasks for each in self.for_task(task)]
         for each in (*self._workers, *self._stronger, *self.for_role("review"), *self.for_role("accept"), *of_tasks):

@@ -12,7 +12,6 @@ from ..checks.job_checks import Checks
 from ..errors import UNAVAILABLE, Interrupted, JobBlocked
 from ..state.control import Control
 from ..state.folder import JobFolder
-from ..state.job import SPARE_TASKS
 from ..state.journal import Journal
 from ..state.records import CheckResult, Role, Setback
 from ..state.task import Task
@@ -116,7 +115,6 @@ class Agents:
             )
         job.phases, stories, job.conventions, job.assumptions = plan
         job.tasks = [Task(story) for story in stories]
-        job.spare_tasks = len(job.tasks) + SPARE_TASKS
         self._journal.save()
         self._journal.say(
             f"Planned {count(len(job.tasks), 'task')}; see {self._journal.folder.path / 'plan.md'}", "heading"

@@ -68,7 +68,7 @@ class Checks:
         red_tests = [test for run in failed for test in having("failed", run.outcomes)]
         task.failed_before = (*(run.check.label for run in failed), *red_tests[:_MOST_RED_TESTS_NOTED])
         if not failed:
-            task.flag(Flag("checks", "Its own checks passed before any work, so they prove nothing."))
+            task.flag(Flag("Its own checks passed before any work, so they prove nothing."))
         if isinstance(workspace, Slot):
             await Spare(self._workspaces.slots, workspace, self._checker).refuse_servers(runs, work.commit)
         return True

@@ -137,7 +137,7 @@ class KnownTests:
             left, dropped = ratchet.debt(task.owed_tests, outcomes_before, outcomes_now)
             if dropped:
                 text = f"Tests that it added were deleted or skipped before they passed: {some(dropped)}."
-                self._journal.flag(task, Flag("checks", text))
+                self._journal.flag(task, Flag(text))
             transitions.settle_debt(task, tuple(left), is_paid=not dropped)
             if task.verified:
                 self._journal.say(f"  {task.id} verified: the tests that it added now pass", "good")

@@ -204,7 +204,6 @@ def _make_one_task(job: Job) -> None:
     description = "Do what the inputs ask for." if job.inputs else ""
     job.phases = [Phase("PHASE-1", "Tasks")]
     job.tasks = [Task(Story(job.free_task_id(), job.title, origin="request", description=description))]
-    job.spare_tasks += 1
     transitions.make_resumable(job)
 
 

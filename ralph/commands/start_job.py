@@ -72,7 +72,6 @@ def draft(
     if task_file:
         adopt(job, task_file)
         job.file_branch = task_file.branch
-        job.spare_tasks += len(job.tasks)
     else:
         job.notices = (*notices, *sources.unread_task_lists(inputs))
     complete(job, given, repository)
@@ -158,7 +157,6 @@ def _new_job(location: Location, title: str, options: Options, defaults: dict[st
         workspace_path=str(location.workspace),
         state_directory_path=str(location.state),
         created_at=timestamp(),
-        updated_at=timestamp(),
         options=options,
         defaults=defaults,
         phases=[],

@@ -105,7 +105,7 @@ def _note_gone(job: Job, task: Task) -> str:
     transitions.lose_commits(task, task.commits_in_effect)
     if task.status in ("completed", "partial"):
         transitions.take_out(task, "its work was reverted or dropped with git")
-        task.flag(Flag("rewritten", finding))
+        task.flag(Flag(finding))
         if not job.over:
             transitions.reopen_gate(job.phases[-1])
     return finding
@@ -114,7 +114,7 @@ def _note_gone(job: Job, task: Task) -> str:
 def _note_rewritten(task: Task, lost: Sequence[str]) -> str:
     finding = f"A commit of {task.id} was reverted, squashed or dropped, so the task is no longer verified."
     transitions.lose_commits(task, lost)
-    task.flag(Flag("rewritten", finding))
+    task.flag(Flag(finding))
     return finding
 
 

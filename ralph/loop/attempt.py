@@ -163,7 +163,7 @@ class Attempt:
         if not review.passed:
             raise _FellShort(Outcome(self._work.result, problem=failures([review])))
         if self._has_changed_nothing:
-            self._task.flag(Flag("checks", "It changed nothing; a review found the task already done."))
+            self._task.flag(Flag("It changed nothing; a review found the task already done."))
         self._save(replace(self._work, stage="approved", reviewed=True))
 
     # The work lands

@@ -105,7 +105,7 @@ async def leave(journal: Journal, branch: Branch, job_files: JobFiles, lander: L
             if texts := await job_files.texts_missing_from(tip):
                 await lander.land_own(Draft(Work(tip, tip), tip, task_file_message(job), texts))
         except RalphError as error:
-            journal.flag(None, Flag("other", f"The branch lacks the last changes to the task file. {error}"))
+            journal.flag(None, Flag(f"The branch lacks the last changes to the task file. {error}"))
     notice_users_commits(journal, branch)
     await _note_unchecked_commits(job, branch)
     await branch.look()

@@ -224,7 +224,7 @@ class Lander:
             self._job.landing = None
             if landing.is_revert:
                 text = f"The revert of {landing.task_id} was cut off, and could not be finished."
-                self._journal.flag(None, Flag("other", text))
+                self._journal.flag(None, Flag(text))
         elif landing.is_revert or not landing.task_id:
             await self._complete_own(landing)
         else:

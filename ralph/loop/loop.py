@@ -254,7 +254,7 @@ class Loop:
             job.acceptance = Acceptance("passed", tried.summary, tried.user_checks)
             self._journal.say("  It found no gap", "good")
         else:
-            job.acceptance = Acceptance("gaps", tried.summary, tried.user_checks, job.acceptance.rounds + 1)
+            job.acceptance = Acceptance("gaps", tried.summary, tried.user_checks, job.acceptance.times_with_gaps + 1)
             self._journal.say(f"  It found {count(len(tried.gaps), 'gap')}", "notice")
             for story in tried.gaps:
                 self._add_gap(Task(replace(story, id=job.free_task_id())))
@@ -262,7 +262,7 @@ class Loop:
     def _add_gap(self, task: Task) -> None:
         self._job.tasks.append(task)
         self._journal.say(f"  {task.label}")
-        if self._job.acceptance.rounds > _MOST_TIMES_TO_MEND_GAPS:
+        if self._job.acceptance.times_with_gaps > _MOST_TIMES_TO_MEND_GAPS:
             limit = f"Gaps have been worked {_MOST_TIMES_TO_MEND_GAPS} times."
             transitions.hold_back(task, f"{task.story.title}. {limit} {task.story.description}")
         transitions.reopen_gates(self._job)

@@ -50,7 +50,7 @@ async def take_over_work(journal: Journal, workspaces: Workspaces, older: dict[s
             if task.work.is_in_place and job.options.commit:
                 await migration.unstage(task.work)
     if notice := migration.notice():
-        journal.flag(None, Flag("kept", notice))
+        journal.flag(None, Flag(notice, "kept"))
     job.older_work = None
     journal.save()
     await migration.remove_the_rest([old["worktree"] for old in older.values() if old["worktree"]])

@@ -30,7 +30,7 @@ async def drop_what_is_untrue(journal: Journal, workspaces: Workspaces) -> None:
         if task.work and task.work.commit and not await workspaces.trees.git.commit_of(task.work.commit):
             if paths := task.work.paths:
                 text = f"The commit of its earlier work is gone from git, so it starts afresh: {some(paths)}."
-                journal.flag(task, Flag("left_out", text, paths))
+                journal.flag(task, Flag(text))
             task.work = None
 
 
@@ -62,7 +62,7 @@ async def _capture_cut_off_run(journal: Journal, workspaces: Workspaces, task: T
     else:
         found = await workspaces.slots.recover(work, owner)
     if not found:
-        journal.flag(task, Flag("left_out", f"Its slot {work.open_in} is gone, and with it what its last run did."))
+        journal.flag(task, Flag(f"Its slot {work.open_in} is gone, and with it what its last run did."))
     elif found.is_in_place and found.commit != work.commit:
         journal.say(f"Taken as the work of {task.id} so far: {some(found.paths, 30)}.", "notice")
     task.work = await workspaces.hold(replace(found or work, open_in=""), owner)

@@ -92,7 +92,7 @@ class _Runner:
         self._journal = Journal(job, self._store, watcher, self._executor, find_secrets(Path(job.workspace_path)))
         self._control = Control(call, self._journal)
         self._executor.wrapper = wrapper_for(
-            job, repository, self._scratch, lambda text: self._journal.flag(None, Flag("other", text))
+            job, repository, self._scratch, lambda text: self._journal.flag(None, Flag(text))
         )
 
     async def _open(self) -> None:

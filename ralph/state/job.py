@@ -30,13 +30,15 @@ from .task import Task
 JobStatus = Literal["draft", "planned", "running", "blocked", "completed", "failed", "cancelled"]
 GateStatus = Literal["pending", "failed", "passed"]
 
-# A job accepts as many new tasks as it started with, and this many more.
-SPARE_TASKS = 10
+# By default, agents may add as many tasks as the job was given, and this many more.
+_SPARE_TASKS = 10
 _TEST_CMD = "--test-cmd"
 
 
 @dataclass
 class Phase:
+    """A group of tasks. The next phase begins once this one's gate has passed."""
+
     id: str
     title: str
     gate: GateStatus = "pending"
@@ -45,77 +47,92 @@ class Phase:
 
 @dataclass
 class Job:
+    """One request and all the work on it. Only transitions.py changes a status."""
+
     id: str
     title: str
+    key: str  # random; tells its refs and folders from those of a job with the same id in another work tree
+    created_at: str
     workspace_path: str
     state_directory_path: str
-    created_at: str
-    updated_at: str
     options: Options
-    defaults: dict[str, Any]  # ralph.json when it was last read
+    defaults: dict[str, Any]  # ralph.json as it was last read, to see what the user has changed there
     phases: list[Phase]
     tasks: list[Task]
     status: JobStatus
-    key: str  # random; tells its refs and folders from those of a job with the same id in another work tree
-    agent: str = ""
-    description: str = ""
-    command: str = "ralph"  # how the user calls Ralph, for the commands in reports
-    location_flag: str = ""  # and what those commands need to find the job from where the user was
-    source_path: str = ""  # the FILE of `run`, which with `file_branch` tells which job a later `run` continues
-    file_branch: str = ""
-    file_tag: str = ""  # which of the task file's lists it works
-    archive_from: str = ""  # an earlier job on the same task file, whose files are still to be archived
-    inputs: tuple[Input, ...] = ()
 
-    file_checks: tuple[str, ...] = ()
-    detected_checks: tuple[Check, ...] = ()  # and those of --test-cmd, once they have been tried
+    # How the user set it up
+    agent: str = ""  # the first, and its fallbacks
+    is_in_place: bool = False  # agents work in the user's folder, by --in-place or for lack of a repository
+    command: str = "ralph"  # how the user calls Ralph, for the commands in reports
+    location_flag: str = ""  # the options that those commands need to find the job
+
+    # What was asked for, beyond the stories
+    description: str = ""
+    inputs: tuple[Input, ...] = ()
+    notes: tuple[Note, ...] = ()
+    conventions: tuple[str, ...] = ()  # the planner's rules for every task
+    assumptions: tuple[str, ...] = ()  # what the planner assumed where the request was silent
+    removed_from_plan: tuple[str, ...] = ()  # the titles of tasks that the user has deleted
+
+    # The task file (taskfile/)
+    source_path: str = ""  # the FILE of `run`; a later `run` with this and `file_branch` continues the job
+    file_branch: str = ""  # the branch that the file names
+    file_tag: str = ""  # which of the file's lists the job works
+    archive_from: str = ""  # an earlier job on the same file, whose files have yet to be archived
+    branch_read_at: str = ""  # the commit of the job's branch at which the file was last read
+    task_file_seen_on: Optional[str] = None  # the branch of the checkout when the user's copy was last read
+    has_unchecked_edits: bool = False  # an agent has worked in the user's folder since then
+    held_progress: tuple[str, ...] = ()  # entries of progress.txt that wait for the next commit
+    last_edit_id: str = ""  # the last request of `ralph edit`
+    edit_refusal: str = ""  # why that request was refused, if it was
+    added_tasks: int = 0  # how many tasks agents have added
+    refused_tasks: tuple[str, ...] = ()  # what they proposed beyond --max-follow-ups
+
+    # Checks (checks/)
+    file_checks: tuple[str, ...] = ()  # those that the task file has for every task
+    detected_checks: tuple[Check, ...] = ()  # with those of --test-cmd, once they have been tried
+    rehearsed: Optional[tuple[str, ...]] = None  # the checks that work in a slot; None until one has been tried
     baseline: Optional[Baseline] = None
     has_unchecked_steering: bool = False  # a revert or a skip has changed the project since the tests last ran
-    tests_to_repair: tuple[str, ...] = ()  # that this has turned red; the job is not completed while one is
-    tests_broken_by_user: tuple[str, ...] = ()  # red since changes that are no task's
+    tests_to_repair: tuple[str, ...] = ()  # turned red by a revert or a skip; they keep the job from completing
+    tests_broken_by_user: tuple[str, ...] = ()  # turned red by changes that are no task's
     acceptance: Acceptance = field(default=Acceptance())
-    rehearsed: Optional[tuple[str, ...]] = None  # the checks that work in a slot; None until one has been tried
-    dependency_layers: tuple[str, ...] = ()  # what landed tasks have installed in their slots, in order
-    is_in_place: bool = False  # it works in the user's folder: by --in-place, or for lack of a repository
-    base_commit: str = ""  # of the job's branch, before any work
+
+    # The job's branch (loop/)
+    base_commit: str = ""  # its commit before any work
     base_branch: str = ""  # what the user had checked out then
-    unchecked_commits: tuple[str, ...] = ()  # the id and subject of each later one that Ralph did not make
-    task_file_commits: tuple[str, ...] = ()  # of Ralph's, which have no task's work
-    last_edit_id: str = ""  # of the last request to edit
-    edit_refusal: str = ""  # why that could not be applied
-    has_made_branch: bool = False
-    has_conventional_commits: bool = False  # a commit-msg hook has refused the usual message
-    branch_notice: str = ""  # says that the branch has fallen behind
-    checkout_notice: str = ""  # names what was uncommitted when the call began
-    side_branch: str = ""  # to which the checkout has stepped, since it could not follow the job's branch
-    catch_up_notice: str = ""  # says why, and what to do
-    is_checked_out: bool = True  # the checkout was on the job's branch when the last call ended
+    has_made_branch: bool = False  # Ralph created it
     landing: Optional[Landing] = None
-    held_progress: tuple[str, ...] = ()  # entries of progress.txt that wait for the next commit
-    branch_read_at: str = ""  # the commit of the job's branch whose task file has been taken in
-    task_file_seen_on: Optional[str] = None  # the branch on which the checkout's was last read
-    conventions: tuple[str, ...] = ()  # of the plan, for every task
-    removed_from_plan: tuple[str, ...] = ()  # the titles of tasks that the user has deleted
-    assumptions: tuple[str, ...] = ()  # that the planner made
-    notices: tuple[str, ...] = ()  # on how the task file was read
-    notes: tuple[Note, ...] = ()
-    waits: tuple[Wait, ...] = ()
-    spare_tasks: int = SPARE_TASKS
-    added_tasks: int = 0  # by agents
-    refused_tasks: tuple[str, ...] = ()
-    flags: tuple[Flag, ...] = ()  # raised outside any task: while planning, or at a gate
-    remarks: tuple[str, ...] = ()  # on the checks, such as a flaky test
-    users_files_seen: tuple[str, ...] = ()  # uncommitted ones that checks could see
-    has_unchecked_edits: bool = False  # an agent has worked in the user's folder since the task file was last read
-    older_work: Optional[dict[str, Any]] = None  # of an earlier format, by task id, until a runner has taken it over
-    usage: Usage = field(default=Usage())
-    usage_by_model: tuple[ModelUsage, ...] = ()
+    task_file_commits: tuple[str, ...] = ()  # Ralph's commits that have no task's work
+    unchecked_commits: tuple[str, ...] = ()  # the id and subject of each commit that Ralph did not make
+    has_conventional_commits: bool = False  # a commit-msg hook has refused the usual message
+
+    # The user's checkout, and the slots (workspace/)
+    is_checked_out: bool = True  # the checkout was on the job's branch when the last call ended
+    side_branch: str = ""  # where the checkout went when it could not follow that branch
+    users_files_seen: tuple[str, ...] = ()  # uncommitted files that checks could see
+    dependency_layers: tuple[str, ...] = ()  # what landed tasks have installed in their slots, in order
+    older_work: Optional[dict[str, Any]] = None  # work of an earlier format, until a runner has taken it over
+
+    # What has run, and what it cost
     run_count: int = 0
-    open_runs: tuple[str, ...] = ()
+    open_runs: tuple[str, ...] = ()  # the runs whose records are not final yet
     validation_count: int = 0
     last_validation_status: Optional[str] = None
+    waits: tuple[Wait, ...] = ()
+    usage: Usage = field(default=Usage())
+    usage_by_model: tuple[ModelUsage, ...] = ()
+
+    # What the user is told (report/)
+    stop_reason: Optional[str] = None  # a code, such as "max_time"
     blocked_reason: Optional[str] = None
-    stop_reason: Optional[str] = None
+    flags: tuple[Flag, ...] = ()  # those raised outside any task
+    remarks: tuple[str, ...] = ()  # what needs no action, such as a flaky test
+    notices: tuple[str, ...] = ()  # how the task file was read
+    checkout_notice: str = ""  # what was uncommitted when the call began
+    branch_notice: str = ""  # the job's branch has fallen behind its base
+    catch_up_notice: str = ""  # why the checkout is on `side_branch`, and what to do
 
     @property
     def over(self) -> bool:
@@ -160,7 +177,7 @@ class Job:
 
     @property
     def is_acceptance_due(self) -> bool:
-        """Says whether it is, once the last gate has passed. By default, a job that has built nothing needs none."""
+        """Says whether an acceptance run follows the last gate. By default, a job that built nothing gets none."""
         has_built = any(
             task.status == "completed" and (task.runs or self.options.accept != BY_AGENT) for task in self.tasks
         )
@@ -168,8 +185,10 @@ class Job:
 
     @property
     def acceptance_status(self) -> str:
-        is_to_come = self.acceptor and not self.over
-        return self.acceptance.status if is_to_come or self.acceptance.status != "pending" else "not_run"
+        """Returns the saved status, except that a run which will never come is "not_run"."""
+        if self.acceptance.status == "pending" and (self.over or not self.acceptor):
+            return "not_run"
+        return self.acceptance.status
 
     @property
     def next_action(self) -> str:
@@ -195,13 +214,15 @@ class Job:
 
     @property
     def room_for_tasks(self) -> int:
-        """How many more agents may add."""
+        """Returns how many more tasks agents may add."""
         most = self.options.max_follow_ups
-        return max(0, self.spare_tasks if most is None else most - self.added_tasks)
+        if most is None:
+            given = sum(task.story.origin not in ("repair", "gap") for task in self.tasks) - self.added_tasks
+            most = given + _SPARE_TASKS
+        return max(0, most - self.added_tasks)
 
     def note_added(self, count: int, refused: Iterable[str]) -> None:
         self.added_tasks += count
-        self.spare_tasks = max(0, self.spare_tasks - count)
         self.refused_tasks = unique((*self.refused_tasks, *refused))
 
     @property
@@ -243,7 +264,7 @@ class Job:
             self.refuse_if_over()
 
     def task(self, task_id: str) -> Task:
-        """Letter case counts only where it tells two tasks apart. An issue also goes by its number."""
+        """Finds a task. Letter case counts only where it tells two tasks apart. An issue also goes by its number."""
         alike = [task for task in self.tasks if task.id.lower() == task_id.lower()]
         alike += [task for task in self.tasks if task.story.issue and str(task.story.issue) == task_id.lstrip("#")]
         if alike:
@@ -281,6 +302,6 @@ def validation_name(number: int) -> str:
 
 
 def free_ids(taken: Iterable[str]) -> Iterator[str]:
-    """TASK-001, TASK-002 and so on, from after the highest that is taken."""
+    """Yields TASK-001, TASK-002 and so on, from after the highest that is taken."""
     numbers = [int(match[1]) for name in taken if (match := re.fullmatch(r"TASK-([0-9]{1,9})", name))]
     return (f"TASK-{number:03d}" for number in itertools.count(max(numbers, default=0) + 1))

@@ -41,6 +41,7 @@ def _from_format_2(document: dict[str, Any]) -> None:
     _upgrade_options(document)
     _upgrade_commits(document)
     _upgrade_work(document)
+    document.setdefault("addedTasks", sum(task.get("origin") == "follow_up" for task in document["tasks"]))
     _upgrade_checks(document)
     for holder in (document, *document["tasks"]):
         _upgrade_flags(holder)
@@ -91,7 +92,7 @@ def _upgrade_flags(holder: dict[str, Any]) -> None:
 
 def _flag_kind(text: str) -> str:
     """A flag was only a sentence, and these words told its kind."""
-    kinds = {"as the agent declared.": "declared", "was reverted": "rewritten", " is kept as ": "kept"}
+    kinds = {"as the agent declared.": "declared", " is kept as ": "kept"}
     return next((kind for words, kind in kinds.items() if words in text), "other")
 
 

@@ -14,12 +14,14 @@ Occasion = Literal["baseline", "before", "setup", "guard", "attempt", "queued", 
 
 
 class Input(NamedTuple):
+    """A file or folder that the user gave as part of the request."""
+
     path: str
     kind: Literal["file", "image", "directory"]
 
 
 class Usage(NamedTuple):
-    """None means "not reported", which is not the same as 0."""
+    """What agents have cost. None means "not reported", which is not the same as 0."""
 
     cost_usd: Optional[float] = None
     input_tokens: Optional[int] = None
@@ -40,23 +42,19 @@ def _sum_of_reported(*amounts: Optional[float]) -> Optional[float]:
 
 
 FlagKind = Literal[
-    "declared",  # a change to tests that the agent has named
-    "checks",  # they say less than it seems
-    "kept",  # a version of a file that no commit has is in the job's folder
-    "left_out",  # something that an agent did is in no commit
-    "outside",  # of the workspace
-    "dependencies",
-    "rewritten",  # by the user's git, after it had landed
+    "declared",  # the agent has changed tests, and said so
+    "kept",  # the job's folder has a version of a file that is nowhere else
+    "task_file_removed",  # by the agent, which has been undone
     "other",
 ]
 
 
 class Flag(NamedTuple):
-    """Something that the user should look at. Only people read its text."""
+    """Something that the user should look at. Only people read its text, and code goes by its kind."""
 
-    kind: FlagKind
     text: str
-    paths: tuple[str, ...] = ()
+    kind: FlagKind = "other"
+    paths: tuple[str, ...] = ()  # the tests that were declared
 
 
 class Evidence(NamedTuple):
@@ -75,6 +73,8 @@ class Shown(NamedTuple):
 
 
 class WorkResult(NamedTuple):
+    """An agent's answer on a task. It is a claim, and no verdict."""
+
     status: Literal["completed", "partial", "blocked", "failed"]
     summary: str
     changed_files: tuple[str, ...] = ()
@@ -107,10 +107,12 @@ class Acceptance(NamedTuple):
     status: Literal["pending", "passed", "gaps", "not_run"] = "pending"
     summary: str = ""  # what was tried, or why nothing was
     user_checks: tuple[str, ...] = ()
-    rounds: int = 0  # of gaps, since it last passed
+    times_with_gaps: int = 0  # since it last passed
 
 
 class RunRecord(NamedTuple):
+    """run-record.json, which has Ralph's own facts on one run of an agent."""
+
     id: str
     status: str
     task_id: Optional[str]
@@ -158,6 +160,8 @@ class FailedTest(NamedTuple):
 
 
 class CheckResult(NamedTuple):
+    """What came of running one check."""
+
     command: str
     passed: bool
     output_tail: str = ""
@@ -178,6 +182,8 @@ class Baseline(NamedTuple):
 
 
 class Validation(NamedTuple):
+    """validation-NNN.json, which records checks that ran together."""
+
     id: str
     stage: Occasion  # the name that the public JSON gives it; not a stage of `Work`
     status: Literal["passed", "failed"]
@@ -188,13 +194,17 @@ class Validation(NamedTuple):
 
 
 class Note(NamedTuple):
+    """What the user has told the agents, for one task or for all."""
+
     id: str
     text: str
     task_id: Optional[str] = None
-    answers: str = ""
+    answers: str = ""  # the question that blocked its task
 
 
 class Request(NamedTuple):
+    """What another process asks of the runner."""
+
     id: str
     action: Literal["stop", "cancel", "note", "skip", "accept", "redo", "edit"]
     task_id: Optional[str] = None
@@ -214,12 +224,16 @@ class Landing(NamedTuple):
 
 
 class Wait(NamedTuple):
+    """A time during which no agent was available."""
+
     started_at: str
     until: str
     reason: str
 
 
 class Activity(NamedTuple):
+    """What one step of the runner is doing just now."""
+
     subject: str
     doing: str
     slot: Optional[int] = None
@@ -232,7 +246,7 @@ class Runner(NamedTuple):
     token: str  # marks all that it starts
     scratch: str  # its temporary folder
     started_at: float
-    folder_id: str = ""  # tells its job folder from a copy; empty in format 1
+    folder_id: str = ""  # tells its job folder from a copy
     children: tuple[ProcessId, ...] = ()
     activities: tuple[Activity, ...] = ()
     waiting_until: Optional[float] = None

@@ -41,7 +41,6 @@ class Store:
         self._was_damaged = False
 
     def save(self, job: Job) -> None:
-        job.updated_at = timestamp()
         encoded = {task.id: self._encode(task) for task in job.tasks}
         document = {
             "formatVersion": FORMAT_VERSION,
@@ -57,7 +56,7 @@ class Store:
         self.hold(self.folder.path / "inputs.json", files.to_json(encode(job.inputs)))
         if (job_json := _job_json(job, document)) != self._job_json:
             self._job_json = job_json
-            self.hold(self.folder.path / "job.json", files.to_json({**job_json, "updatedAt": job.updated_at}))
+            self.hold(self.folder.path / "job.json", files.to_json({**job_json, "updatedAt": timestamp()}))
 
     def _encode(self, task: Task) -> tuple[dict[str, Any], list[str]]:
         """Returns a task's row and evidence links. Encoding all at each save would double the time of a long job."""

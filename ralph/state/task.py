@@ -48,7 +48,7 @@ class Story:
 
     @property
     def demands(self) -> tuple[object, ...]:
-        """All that decides whether a piece of work satisfies this story."""
+        """Returns all that decides whether a piece of work satisfies this story."""
         return self.title, self.description, self.acceptance_criteria, self.other_fields, tuple(self.own_checks)
 
 
@@ -57,40 +57,47 @@ class Task:
     """A story and its progress. Every field holds an immutable value, so the store sees which tasks have changed."""
 
     story: Story
+
+    # Where it stands
     status: TaskStatus = "pending"
     reason: str = ""  # why it is blocked, failed or cancelled
     settled_by: Literal["", "ralph", "file", "user"] = ""  # on whose word it is finished
-    verified: bool = False
-    proof: tuple[str, ...] = ()  # the first of the tests or checks that failed without its work and pass with it
-    evidence: tuple[Evidence, ...] = ()  # the last that an agent gave
-    shown: tuple[Shown, ...] = ()
-    gone_tests: tuple[str, ...] = ()
-    owed_tests: tuple[str, ...] = ()  # it added them failing, and they have yet to pass
-    ticked: bool = False
+    awaits_follow_ups: bool = False  # part of it has landed, and the rest was split off
+    ticked: bool = False  # the task file says that it is done
+    tick_is_stale: bool = False  # the file may still say so, although the task was sent back or reverted
 
-    work: Optional[Work] = None  # from its first attempt until it lands
+    # Its attempts
+    work: Optional[Work] = None  # from the first attempt until it lands
     attempts: int = 0
-    retries: int = 0
-    returns: int = 0  # how often it was sent back because it failed on top of newer work
+    retries: int = 0  # the attempts that count against --max-retries
+    returns: int = 0  # how often its work failed only on top of newer work
     last_failure: str = ""
     setbacks: tuple[Setback, ...] = ()  # since it last landed
-    findings: tuple[str, ...] = ()  # of the review that approved it
-    failed_before: tuple[str, ...] = ()  # its own checks that failed before any work, and the first of their tests
-    # Project checks that its work brought or turned green, which become the job's when it lands.
-    gained_checks: tuple[Check, ...] = ()
-    awaits_follow_ups: bool = False
+    evidence: tuple[Evidence, ...] = ()  # the last that an agent gave
 
-    summary: str = ""
-    commit: str = ""
-    commits: tuple[str, ...] = ()  # all that Ralph has made for it; one that was partly done has several
+    # What the checks found
+    verified: bool = False
+    was_verified: Optional[bool] = None  # when `redo` sent it back; None unless it was completed then
+    failed_before: tuple[str, ...] = ()  # its own checks that failed before any work, and the first of their tests
+    proof: tuple[str, ...] = ()  # the first of the tests or checks that fail without its work and pass with it
+    shown: tuple[Shown, ...] = ()  # the criteria for which a test has passed
+    gone_tests: tuple[str, ...] = ()  # tests that ran before its work, and no longer do
+    owed_tests: tuple[str, ...] = ()  # tests that it added failing, and that have yet to pass
+    gained_checks: tuple[Check, ...] = ()  # checks that its work brought or turned green; the job's once it lands
+
+    # What has landed
+    commits: tuple[str, ...] = ()  # all that Ralph has made for it, reverts included
     lost_commits: tuple[str, ...] = ()  # those of them that were reverted or dropped
-    tick_is_stale: bool = False  # the task file may still say done, although the task was sent back or reverted
-    was_verified: Optional[bool] = None  # when it was sent back; None unless it was completed then
-    diff_stat: str = ""
+    commit: str = ""  # the last that has its work
+    diff_stat: str = ""  # the size of that commit
     has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
+
+    # What the report says
+    summary: str = ""  # in the agent's words
     flags: tuple[Flag, ...] = ()
-    user_checks: tuple[str, ...] = ()
-    hints: tuple[str, ...] = ()
+    user_checks: tuple[str, ...] = ()  # what the agent asks the user to look at
+    hints: tuple[str, ...] = ()  # commands that the agent suggests, which Ralph never runs
+    findings: tuple[str, ...] = ()  # what the review that approved it noted
     runs: tuple[str, ...] = ()
     validations: tuple[str, ...] = ()
     usage: Usage = field(default=Usage())
@@ -128,7 +135,7 @@ class Task:
 
     @property
     def is_of_the_plan(self) -> bool:
-        """A job's one task counts too. A story that an edit has removed does not."""
+        """Says whether it came from the planner, or is the one task of a job without a plan and still wanted."""
         return self.story.origin == "plan" or (self.story.origin == "request" and self.status != "cancelled")
 
     @property
@@ -141,12 +148,12 @@ class Task:
 
     @property
     def needs_agent(self) -> bool:
-        """Not once an agent has claimed success, nor to close a `partial` task."""
+        """No agent is needed once one has claimed success, or to close a `partial` task."""
         has_claim = self.work is not None and self.work.stage != "working"
         return not (has_claim or self.awaits_follow_ups)
 
     def note_setback(self, summary: str, failure: str) -> None:
-        """It replaces an earlier note on the same attempt, whose work may have fallen short at a later stage."""
+        """Records why the current attempt fell short, in place of any earlier record of that attempt."""
         validation_id = self.validations[-1] if failure == self.last_failure and self.validations else ""
         setback = Setback(self.attempts, self.runs[-1], summary[:1000], _in_brief(failure), validation_id)
         self.setbacks = (*(each for each in self.setbacks if each.attempt != self.attempts), setback)[-_MOST_SETBACKS:]
@@ -156,5 +163,5 @@ class Task:
 
 
 def _in_brief(failure: str) -> str:
-    """What failed comes first, and the names of the tests last."""
+    """Keeps both ends, since a failure begins with the check and ends with the names of the tests."""
     return failure if len(failure) <= 800 else f"{failure[:200]}\n...\n{failure[-600:]}"

@@ -253,7 +253,7 @@ def reopen_job(job: Job) -> None:
 def reopen_acceptance(job: Job, is_mending: bool = False) -> None:
     """Makes another acceptance run due. Only the mending of gaps counts towards the limit on rounds."""
     earlier = Acceptance() if job.acceptance.status == "not_run" else job.acceptance
-    job.acceptance = earlier._replace(status="pending", rounds=earlier.rounds if is_mending else 0)
+    job.acceptance = earlier._replace(status="pending", times_with_gaps=earlier.times_with_gaps if is_mending else 0)
 
 
 def lose_runner(job: Job) -> None:

@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Work:
-    """The task's changes are the difference from `base` to `commit`. Both are empty without git."""
+    """The task's changes are the difference from `base` to `commit`."""
 
     base: str
     commit: str
@@ -61,7 +61,7 @@ class Work:
     conflict_patch: str = ""  # the file that has those
 
     def back_to(self, stage: Literal["working", "claimed"]) -> "Work":
-        """What was said of the work no longer holds. It never moves forward this way."""
+        """Returns the work at an earlier stage, without what was said of it since. It never moves forward."""
         if stage == "working" or self.stage == "working":
             return replace(self, stage="working", result=None, verdict=None, reviewed=False)
         return replace(self, stage="claimed", verdict=None, reviewed=False)

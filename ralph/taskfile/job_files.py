@@ -304,7 +304,7 @@ class JobFiles:
         if edit.has_clashed:
             self.save_copy()
             copy = KeptFiles(journal.folder.path / "kept", journal.store.keep).keep(name, self._accepted_copy)
-            journal.flag(None, Flag("kept", f"Your edit to {name} has replaced an earlier one, which is kept: {copy}."))
+            journal.flag(None, Flag(f"Your edit to {name} has replaced an earlier one, which is kept: {copy}.", "kept"))
         if edit.is_from_another_branch:
             journal.remark(_HOW_TO_MERGE.format(name))
         if edit.text != self.text() or self._signature is None:
@@ -350,7 +350,7 @@ class JobFiles:
         kept = f"; the edited file is kept as {self._keep(path.read_bytes(), task)}" if path.is_file() else ""
         message = f"Edits to {path.name} during the run were undone ({some(undone or ['a tick'])}){kept}."
         if task and undone:
-            self._journal.flag(task, Flag("kept" if kept else "left_out", message, (path.name,)))
+            self._journal.flag(task, Flag(message, "kept" if kept else "task_file_removed"))
         else:
             self._journal.say(message, "notice")
 
@@ -366,13 +366,9 @@ class JobFiles:
 
     # A task that moves the task file, as the last step of a plan often does
 
-    def _says_removed(self, flag: Flag) -> bool:
-        """An undone edit is `left_out` only if the agent removed the file, since any other has a kept copy."""
-        return bool(self.paths.task_file) and (flag.kind, flag.paths) == ("left_out", (self._path.name,))
-
     async def _find_move(self, task: Task) -> tuple[str, bytes]:
         """Returns the path and text of a Markdown file with the same stories, which the agent added in its place."""
-        if not (task.work and any(map(self._says_removed, task.flags))):
+        if not (task.work and any(flag.kind == "task_file_removed" for flag in task.flags)):
             return "", b""
         trees, keys = self._workspaces.trees, self._parse(self.text()).by_key().keys()
         changes = await trees.changes(task.work.base, task.work.commit)
@@ -391,7 +387,7 @@ class JobFiles:
             files.rewrite(self._path, self.text())
             if path.exists():  # with --worktree, only the branch has it
                 files.unlink(self._path)
-        task.flags = tuple(flag for flag in task.flags if not self._says_removed(flag))
+        task.flags = tuple(flag for flag in task.flags if flag.kind != "task_file_removed")
         self.paths.move_task_file(self._job, path)
         self.name, self._is_written = name if self._workspaces.branch else "", False
         self._journal.store.hold(self._seen_copy, _read(path))

@@ -63,7 +63,7 @@ class _Comparison:
                 self.found.objections.append(objection)
             else:
                 text = f"{objection}. That happens on the old code too, with the new dependencies or in a slot."
-                self.found.flags.append(Flag("checks", text))
+                self.found.flags.append(Flag(text))
         if now.tests.is_whole:
             self._count_tests(await self._outcomes_before(now, old), now.outcomes)
 
@@ -174,7 +174,7 @@ class _Comparison:
         commands -= {run.check.target for run in runs if run.is_per_test}
         if scripts := sorted({path for command in commands for path in self.split.edited_scripts(command)}):
             text = f"It edits what a check runs, and no results show that as much is checked: {some(scripts)}."
-            self.found.flags.append(Flag("checks", text, tuple(scripts)))
+            self.found.flags.append(Flag(text))
 
     def _by_file(self, tests: Sequence[str], reason: str, details: Mapping[str, str] = {}) -> list[Objection]:
         """Returns one objection for each file. Settings, helpers and scripts may be the cause of any failure."""

@@ -96,7 +96,7 @@ async def _run_checks_until_unchanged(
     second = await _run_checks(claim, split, workspace, checker, spare)
     if second.verdict.problem or second.work.commit == claim.work.commit:
         return split, second
-    flag = Flag("checks", "The checks change its files each time they run, so its commit is not quite what they saw.")
+    flag = Flag("The checks change its files each time they run, so its commit is not quite what they saw.")
     return split, second._replace(verdict=second.verdict._replace(flags=(flag,)))
 
 
@@ -181,7 +181,7 @@ def _owed(claim: Claim, split: Split, run: CheckRun) -> list[str]:
 def _passing_verdict(claim: Claim, split: Split, checked: Checked, findings: Findings) -> Verdict:
     runs = checked.runs
     flags = [*checked.verdict.flags, *_flags_on_runs(claim, runs), *_flags_on_changes(claim.work, split)]
-    declared = [Flag("declared", f"{each}, as declared.", (each.path,)) for each in findings.objections]
+    declared = [Flag(f"{each}, as declared.", "declared", (each.path,)) for each in findings.objections]
     return Verdict(
         commit=claim.work.commit,
         checks=tuple(run.check.label for run in runs),
@@ -199,18 +199,16 @@ def _flags_on_runs(claim: Claim, runs: Sequence[CheckRun]) -> Iterator[Flag]:
         # A shared suite that has no tests yet would otherwise be flagged on every task.
         is_shared = run.check.ratchet or run.check.label in claim.before
         if run.ran_no_test and (not is_shared or run.check.label in claim.failed_before):
-            yield Flag("checks", f"No test ran and passed in `{label}`, so that verifies nothing.")
+            yield Flag(f"No test ran and passed in `{label}`, so that verifies nothing.")
         if run.is_red_otherwise and having("failed", claim.outcomes_before(run.check)):
-            yield Flag("checks", f"`{label}` fails although no test does now. The cause may be this work.")
+            yield Flag(f"`{label}` fails although no test does now. The cause may be this work.")
 
 
 def _flags_on_changes(work: Work, split: Split) -> Iterator[Flag]:
     paths = [change.path for change in split.changes]
     if outside := [path for path in paths if path.startswith("../")]:
-        yield Flag("outside", f"It also changes files outside the workspace: {some(outside)}.", tuple(outside))
+        yield Flag(f"It also changes files outside the workspace: {some(outside)}.")
     if work.installed and not any(map(MANIFEST.search, paths)):
         yield Flag(
-            "dependencies",
-            f"It changed dependencies, but no manifest or lock file, so a new install lacks: {some(work.installed)}.",
-            tuple(work.installed),
+            f"It changed dependencies, but no manifest or lock file, so a new install lacks: {some(work.installed)}."
         )

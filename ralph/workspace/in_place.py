@@ -78,7 +78,7 @@ class InPlace(WorkTree):
             text = (
                 f"Uncommitted files of yours changed during its run. Your versions are kept: {kept.describe(copies)}."
             )
-            self.owner.flag(Flag("kept", text, tuple(copies)))
+            self.owner.flag(Flag(text, "kept"))
         return captured._replace(violations=violations)
 
     async def _keep_uncommitted_versions(self, before: Work, after: Work) -> dict[str, Path]:

@@ -198,7 +198,7 @@ class Slot(WorkTree):
                 f"It changed files that you have not committed. Its versions are kept in {artifacts}, "
                 f"and the checks did not see them: {some(kept)}."
             )
-            self.owner.flag(Flag("kept", text, tuple(kept)))
+            self.owner.flag(Flag(text, "kept"))
         return kept
 
     async def _handle_left_out(self, work: Work, found: Differences) -> Work:
@@ -208,7 +208,7 @@ class Slot(WorkTree):
             await asyncio.to_thread(copy_out, self.root, paths, self.owner.artifacts)
             self._mark_temporary(paths)
             text = f"Written in its slot and not committed, so kept in {self.owner.artifacts}: {some(paths)}."
-            self.owner.flag(Flag("kept", text, tuple(paths)))
+            self.owner.flag(Flag(text, "kept"))
         tracked = await index_entries(self._snapshots.git) if left_out else {}
         self._remove(path for path in left_out if path.rstrip("/") not in tracked)  # a submodule stays
         if any(os.path.basename(path) == ".gitignore" for path in found.paths):
@@ -224,7 +224,7 @@ class Slot(WorkTree):
         in_agents_index = (await git.with_index(self.root / ".git/index").ask(*TRACKED_BUT_IGNORED)).split("\0")
         untracked = set(await git.listing(*TRACKED_BUT_IGNORED)).difference(in_agents_index)
         if paths := tuple(path for path in sorted(untracked) if has_file(self.root, path)):
-            self.owner.flag(Flag("left_out", f"Still tracked; run `git rm --cached` yourself: {some(paths)}.", paths))
+            self.owner.flag(Flag(f"Still tracked; run `git rm --cached` yourself: {some(paths)}."))
 
     async def _with_agents_history(self, work: Work) -> Work:
         """Takes in what the agent did with its git. Its commits count only by their files, but a merge stays one."""
@@ -236,7 +236,7 @@ class Slot(WorkTree):
             path = self.owner.artifacts / "stashes-and-branches.diff"
             files.write(path, patch)
             text = f"What it left in its stash or on another branch is not in its work, and is kept: {path}."
-            self.owner.flag(Flag("kept", text))
+            self.owner.flag(Flag(text, "kept"))
         fork, merged = await scratch.built_on(own, users, work.base)
         if fork != work.base:
             work = await self._rebased_from(fork, work)

@@ -74,12 +74,12 @@ class Submodules:
         await self._git.run("-C", str(origin), *fetch, f"HEAD:{self._ref_prefix}/{commit}")
         start = f"If the new commit {commit[:12]} of the submodule {one_line(path)} is not upstream"
         if self._has_users_clone(path):
-            owner.flag(Flag("other", f"{start}, push it from your clone, which has it."))
+            owner.flag(Flag(f"{start}, push it from your clone, which has it."))
         else:
             bundle = owner.artifacts / f"{path}.bundle"
             bundle.parent.mkdir(parents=True, exist_ok=True)
             await self._git.run("-C", str(slot / path), "bundle", "create", str(bundle), "HEAD")
-            owner.flag(Flag("kept", f"{start}, fetch it from {bundle}."))
+            owner.flag(Flag(f"{start}, fetch it from {bundle}.", "kept"))
 
 
 async def move_users_clones(git: Git, changes: Sequence[Change], flag: Callable[[Flag], None]) -> None:
@@ -88,7 +88,7 @@ async def move_users_clones(git: Git, changes: Sequence[Change], flag: Callable[
         checkout = ("-C", str(git.root / path), "checkout", "--quiet", "--detach", commit, "--")
         if (git.root / path / ".git").exists() and not await git.succeeds(*checkout):
             text = f"Your clone of {one_line(path)} could not be moved to its new commit; run `git submodule update`."
-            flag(Flag("other", text))
+            flag(Flag(text))
 
 
 def _empty(folder: Path) -> None:

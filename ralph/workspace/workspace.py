@@ -200,7 +200,7 @@ class WorkTree(Workspace):
         if found.paths:
             kept = f" The changed versions are kept: {self.rules.kept.describe(copies)}." if copies else ""
             text = f"Changes made during a read-only run were undone: {some(found.paths)}.{kept}"
-            self.owner.flag(Flag("left_out", text, tuple(found.paths)))
+            self.owner.flag(Flag(text))
 
     # Capturing
 
@@ -281,12 +281,12 @@ class WorkTree(Workspace):
         left_out = {path: why for path, why in found.left_out.items() if path not in self._before.as_found}
         for reason in LeftOut:
             if paths := [path for path, why in left_out.items() if why is reason]:
-                self.owner.flag(Flag("left_out", f"{reason.value}: {some(paths)}.", tuple(paths)))
+                self.owner.flag(Flag(f"{reason.value}: {some(paths)}."))
         written = sources_written_since(self._before.began_at, self.root, found.ignored)
         written = [path for path in written if path not in self._before.copied]
         if sources := written and without_compiled(written, [*await self.trees.paths(work.commit), *found.new]):
             text = f"Written, but ignored by git, so no commit has it: {some(sources)}."
-            self.owner.flag(Flag("left_out", text, tuple(sources)))
+            self.owner.flag(Flag(text))
         unstorable = [path for path, why in left_out.items() if why in (LeftOut.NESTED, LeftOut.LARGE)]
         return [*sources, *unstorable]
 

@@ -204,7 +204,7 @@ class Workspaces:
         snapshots.commit = ""
         if edited := await move_files(snapshots.git, self.trees, work.commit, work.base):
             text = f"Its work stays in your folder, since it has been edited there: {some(edited)}."
-            owner.flag(Flag("other", text, tuple(edited)))
+            owner.flag(Flag(text))
             return work
         return replace(work, is_in_place=False)
 
