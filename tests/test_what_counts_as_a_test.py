@@ -34,6 +34,7 @@ class Workspace:
 
     def __init__(self, folder, changed):
         self.folder, self.changed = folder, changed
+        self.trees = self
         for path, text in {**OLD, **changed}.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text)
