@@ -15,7 +15,6 @@ from harness import ROOT, checked
 PACKAGE = ROOT / "ralph"
 # Each imports only from those before it.
 ROOMS = "assets text errors system state report git workspace taskfile verify checks agents extras loop commands mcp_server cli"
-STILL_UPWARD = {"state/journal -> workspace"}
 
 
 @cache
@@ -56,7 +55,7 @@ def test_imports_point_down():
     inner = [(room, path, name) for room, path, relative, name in imports() if relative]
     upward = {f"{room}/{path.stem} -> {name}" for room, path, name in inner if rank(name) > rank(room)}
     assert inner
-    assert upward <= STILL_UPWARD
+    assert not upward
 
 
 def test_the_core_reaches_each_of_the_extras_at_one_point():
