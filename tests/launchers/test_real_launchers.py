@@ -92,7 +92,7 @@ def test_a_cut_cable_ends_the_command_there_and_costs_no_retry(project, ssh):
 @pytest.mark.parametrize("form", ["All of Ralph", "Only the commands"])
 def test_the_container_recipes_in_the_manual(users_project, podman, form):
     project = users_project
-    manual = (ROOT / "specs/trust.md").read_text().partition("## In a container")[2]
+    manual = (ROOT / "specs/confine.md").read_text().partition("## In a container")[2]
     containerfile, build = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)[:2]
     recipe = "".join(re.findall(r"```sh\n(.*?)```", manual.partition(f"### {form}")[2].partition("###")[0], re.DOTALL))
     project.path = project.path.rename(project.top / "home/project")
