@@ -46,7 +46,19 @@ def executor_without_a_job(location: Location, repository: Repository | None, op
     """Yields an executor with the wrapper that these options ask for. All that it starts ends with the block."""
     folder, token = location.workspace, os.urandom(8).hex()
     state = location.state if location.state.exists() else folder
-    job = Job("none", "", str(folder), str(state), "", "", replace(options, tasks=""), {}, [], [], "draft", token[:8])
+    job = Job(
+        id="none",
+        title="",
+        key=token[:8],
+        created_at="",
+        workspace_path=str(folder),
+        state_directory_path=str(state),
+        options=replace(options, tasks=""),
+        defaults={},
+        phases=[],
+        tasks=[],
+        status="draft",
+    )
     scratch = scratch_parent(options, repository.root if repository else folder) / f"ralph-{token[:8]}"
     scratch.mkdir(mode=0o700)
     watchdog = Watchdog(token, scratch, None)
