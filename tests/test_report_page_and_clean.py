@@ -15,7 +15,7 @@ def test_the_page_has_each_tasks_diff_and_proof_with_what_is_stuck_on_top(projec
     text = project.page()
     assert not re.search("<script|<b>", text)
     assert '<span class="minus">-replaced</span><span class="plus">+&lt;/pre&gt;&lt;script&gt;</span>' in text
-    assert text.index("Which database?") < text.index("+unfinished") < text.index("-replaced") < text.index("Timeline")
+    assert text.index("Which database?") < text.index("+unfinished") < text.index("-replaced")
     assert "Proved by: test -f US-1.txt" in text
     assert ("prd.json</code>" in text, f"from {project.git('rev-parse', 'main')[:7]}" in text) == (False, True)
 

@@ -158,7 +158,7 @@ def test_the_html_report_is_self_contained_and_keeps_text_as_text(project):
     project.ralph("run", "--validate-cmd", "printf '<img src=x>\\033[2J'", status=3)
     project.ralph("result", "--html", "report.html")
     page = project.read("report.html")
-    assert all(text in page for text in ("&lt;script&gt;", "&lt;img src=x&gt;", "Which database?", "Timeline", "+US-1"))
+    assert all(text in page for text in ("&lt;script&gt;", "&lt;img src=x&gt;", "Which database?", "+US-1"))
     assert not re.search(r"<script|<img|\x1b|https?:", page)
 
 

@@ -21,6 +21,7 @@ def test_a_limit_is_waited_out_until_its_stated_reset_by_the_wall_clock(project)
     project.ralph("start", "--tasks", "prd.json")
     runner = project.spawn("resume", "--max-iterations", "1")
     until = wait_for(lambda: project.json("status")["waiting_until"])
+    assert "waiting until" in project.ralph("status").stdout
     project.signal("slept")
     assert runner.wait() == 0
     assert reset <= epoch_of(until) <= epoch_of(project.state("runs/run-002/run-record.json")["startedAt"])

@@ -11,7 +11,7 @@ from ..git import diffs
 from ..git.repository import Repository, find_repository
 from ..report import html, summary, views
 from ..state.job import Job
-from ..state.records import RunRecord, Validation
+from ..state.records import Validation
 from ..state.task import Task
 from ..state.work import Diff
 from ..system import files
@@ -46,16 +46,11 @@ def write_html(location: Location, target: str) -> str:
     if path.exists() and not (path.is_file() and path.suffix.lower() in (".html", ".htm")):
         raise RalphError("exists", f"{path} exists and is not an .html file; name another for the report.")
     job = status(location).job
-    runs = (files.read_record(RunRecord, each) for each in folder.path.glob("runs/*/run-record.json"))
     validations = (files.read_record(Validation, each) for each in folder.path.glob("validations/*.json"))
     worked, repository = [task for task in job.tasks if task.runs], _repository(job)
     room = min(_MOST_DIFF_CHARACTERS_A_TASK, _MOST_DIFF_CHARACTERS_A_PAGE // max(len(worked), 1))
-    evidence = html.Evidence(
-        runs=[run for run in runs if run],
-        validations=sorted(filter(None, validations), key=lambda each: (len(each.id), each.id)),
-        diffs={task.id: _diffs_of(job, task, repository, room) for task in worked},
-    )
-    files.write(path, html.report(job, evidence))
+    in_order = sorted(filter(None, validations), key=lambda each: (len(each.id), each.id))
+    files.write(path, html.report(job, in_order, {task.id: _diffs_of(job, task, repository, room) for task in worked}))
     return str(path)
 
 

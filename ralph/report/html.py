@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from string import Template
-from typing import NamedTuple
 
 from ..state import schedule
 from ..state.job import Job
-from ..state.records import CheckResult, RunRecord, Validation
+from ..state.records import CheckResult, Validation
 from ..state.task import Task
 from ..state.work import Diff, FileDiff
 from ..system.host import programs
 from ..system.install import asset
-from ..text import count, duration, epoch_of, one_line, printable
+from ..text import count, duration, one_line, printable
 from . import details, summary
 
 _MOST_FILES_A_DIFF = 200
@@ -26,36 +24,24 @@ _MOST_OUTPUT_CHARACTERS_A_PAGE = 2_000_000
 _MOST_LINES_OF_AN_OPEN_DIFF = 200
 _MOST_TASKS_WITH_OPEN_DIFFS = 30
 _STAGES = {"baseline": "before the job", "before": "before the task", "queued": "in the queue", "gate": "at a gate"}
-# The timeline's colours are named after the page's style classes.
-_LEGEND = {"verified": "agent run", "failed": "run that fell short", "check": "checks", "wait": "wait"}
-# A pause, as between the night and a redo in the morning, takes at most this share of the time worked.
-_LONGEST_PAUSE = 0.05
 
 
-class Evidence(NamedTuple):
-    """What the page shows beyond the job's own state."""
-
-    runs: Sequence[RunRecord]
-    validations: Sequence[Validation]
-    diffs: Mapping[str, Sequence[Diff]]  # by task id
-
-
-def report(job: Job, evidence: Evidence) -> str:
+def report(job: Job, validations: Sequence[Validation], diffs: Mapping[str, Sequence[Diff]]) -> str:
+    """Returns the page. `diffs` has each task's by its id."""
     anchors = {task.id: f"task-{number}" for number, task in enumerate(job.tasks, 1)}
     links = {name: _tag("a", name, href=f"#{anchor}") for name, anchor in anchors.items()}
-    checks, waiting_for = _checks_by_task(evidence.validations), schedule.waiting_for(job)
+    checks, waiting_for = _checks_by_task(validations), schedule.waiting_for(job)
     parts = [_opening(job), _tag("h2", "What needs you"), _to_check(job, links)]
     for verdict, tasks in summary.by_verdict(job).items():
         parts.append(_tag("h2", f"{verdict.capitalize()} ({len(tasks)})"))
         for task in tasks:
-            article = _task(job, task, waiting_for, evidence.diffs.get(task.id, ()), checks[task.id])
+            article = _task(job, task, waiting_for, diffs.get(task.id, ()), checks[task.id])
             parts.append(_tag("article", article, id=anchors[task.id]))
     for heading, lines in summary.closing_lists(job).items():
         if lines:
             parts += [_tag("h2", heading), _bullets(lines)]
     if checks[None]:
         parts += [_tag("h2", "The job's own checks"), _tag("article", *checks[None])]
-    parts += [_tag("h2", "Timeline"), _timeline(_bars(job, evidence), links)]
     return Template(asset("report.html")).substitute(title=_join([one_line(job.title)]), body=_join(parts))
 
 
@@ -151,69 +137,6 @@ def _result(validation: Validation, check: CheckResult) -> _Markup:
     if check.passed:
         return _badge("verified", "passed")
     return _badge("neutral", "tried again") if validation.stage == "queued" else _badge("failed", "failed")
-
-
-class _Bar(NamedTuple):
-    """One agent run, validation or wait on the timeline."""
-
-    start: float
-    end: float
-    row: str
-    colour: str
-    text: str
-
-
-def _bars(job: Job, evidence: Evidence) -> list[_Bar]:
-    bars = [_Bar(epoch_of(each.started_at), epoch_of(each.until), "Waits", "wait", each.reason) for each in job.waits]
-    rejected = set()
-    for each in evidence.validations:
-        end, seconds = epoch_of(each.finished_at), sum(check.duration_seconds for check in each.checks)
-        bars.append(_Bar(end - seconds, end, each.task_id or "Job", "check", each.id))
-        if each.status == "failed" and each.stage not in ("baseline", "before", "setup", "queued"):
-            rejected.add(each.run_id)
-    return sorted([*bars, *(_bar_of_run(run, run.id in rejected) for run in evidence.runs)])
-
-
-def _bar_of_run(run: RunRecord, was_rejected: bool) -> _Bar:
-    outcome = "rejected" if was_rejected else run.error_code or run.status
-    end = epoch_of(run.finished_at) if run.finished_at else time.time()
-    colour = "verified" if outcome == "completed" else "failed"
-    return _Bar(epoch_of(run.started_at), end, run.task_id or "Job", colour, f"{run.id}, {run.role}: {outcome}")
-
-
-def _timeline(bars: list[_Bar], links: Mapping[str, str]) -> _Markup:
-    """Draws a row for each task. `links` leads to each task by its id."""
-    if not bars:
-        return _tag("p", "No runs yet.")
-    offsets = _offsets(bars)
-    whole = max(0.001, *(offset + bar.end - bar.start for offset, bar in zip(offsets, bars)))
-    tracks = defaultdict(list)
-    for offset, bar in zip(offsets, bars):
-        length = bar.end - bar.start
-        style = f"left:{99 * offset / whole:.2f}%;width:{99 * length / whole:.2f}%"
-        title = f"{_clock(bar.start)}, {duration(length)}, {one_line(bar.text)}"
-        tracks[bar.row].append(_tag("i", kind=bar.colour, style=style, title=title))
-    rows = [_tag("div", _tag("span", links.get(row, row)), _tag("div", *tracks[row], kind="track")) for row in tracks]
-    period = f"{_clock(bars[0].start)} to {_clock(max(bar.end for bar in bars))}; long pauses are shortened."
-    legend = _join(_tag("span", _tag("i", kind=colour), text) for colour, text in _LEGEND.items())
-    return _join(
-        [_tag("p", period, kind="quiet"), _tag("div", *rows, kind="timeline"), _tag("p", legend, kind="legend")]
-    )
-
-
-def _offsets(bars: list[_Bar]) -> list[float]:
-    """Returns where each bar begins, in seconds from the first, once long pauses have been shortened."""
-    longest_pause = max(_LONGEST_PAUSE * sum(bar.end - bar.start for bar in bars), 1)
-    offsets, reached, skipped = [], bars[0].start, bars[0].start
-    for bar in bars:
-        skipped += max(0.0, bar.start - reached - longest_pause)
-        offsets.append(bar.start - skipped)
-        reached = max(reached, bar.end)
-    return offsets
-
-
-def _clock(moment: float) -> str:
-    return time.strftime("%a %H:%M", time.localtime(moment))
 
 
 class _Markup(str):

@@ -9,7 +9,7 @@ from ..state import schedule
 from ..state.job import Job
 from ..state.records import Activity, Runner
 from ..state.task import Task
-from ..text import dollars, duration, local_time, one_line, timestamp
+from ..text import dollars, duration, one_line, timestamp
 from . import details, summary
 
 _MOST_LISTED = 40
@@ -86,11 +86,9 @@ def after_call(view: View, iterations: int, notices: tuple[str, ...]) -> dict[st
 
 
 def as_text(view: View) -> str:
-    job, runner = view
+    job = view.job
     head = [f"{one_line(job.title)} ({job.id})", summary.alarm(job), summary.outcome(job), summary.why_stopped(job)]
     head += [summary.totals(job), summary.unchecked_commits(job), job.catch_up_notice, job.branch_notice]
-    if runner and runner.waiting_until:
-        head.append(f"Waiting until {local_time(runner.waiting_until)}. {job.waits[-1].reason if job.waits else ''}")
     steps = [f"{label}: {command}" for label, command in summary.next_steps(job)]
     blocks = (filter(None, head), _task_rows(job), _activity_lines(view), steps)
     return "\n\n".join(filter(None, map("\n".join, blocks)))

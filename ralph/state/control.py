@@ -14,7 +14,6 @@ from ..system.host import processes
 from ..system.steps import Step, is_interrupted, pause, show_activity
 from ..text import duration, local_time, timestamp
 from .journal import Journal
-from .records import Wait
 from .settings import Call
 
 FIRST_BACKOFF_SECONDS = 5
@@ -77,20 +76,18 @@ class Control:
         self.halt("interrupted", at_once=True)
 
     async def wait_until(self, until: float, reason: str) -> None:
-        """Waits for a usage limit or an outage to pass, so that `status` and the report say so."""
-        journal, job, wait = self._journal, self._journal.job, Wait(timestamp(), timestamp(until), reason)
-        job.waits += (wait,)
+        """Waits for a usage limit or an outage to pass, and has `status` say so."""
+        journal = self._journal
         self.waiting_until = until
         journal.save()
         journal.say(f"Waiting {duration(until - time.time())}, until {local_time(until)}. {reason}", "notice")
         journal.notify("waiting", waiting_until=timestamp(until), reason=reason)
-        show_activity(f"waiting until {local_time(until)}")
+        show_activity(f"waiting until {local_time(until)}. {reason}")
         # Short naps by the wall clock let a laptop that has slept wake on time.
         while time.time() < until and not (self.stop_reason or is_interrupted()):
             await pause()
         self.waiting_until = None
         if time.time() < until:
-            job.waits = tuple(each._replace(until=timestamp()) if each is wait else each for each in job.waits)
             raise Interrupted
 
     async def wait_for_launcher(self, fault: AgentError, strikes: int) -> None:

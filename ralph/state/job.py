@@ -21,7 +21,6 @@ from .records import (
     RunRecord,
     Tone,
     Usage,
-    Wait,
     checks_from,
 )
 from .settings import BY_AGENT, Options
@@ -120,7 +119,6 @@ class Job:
     open_runs: tuple[str, ...] = ()  # the runs whose records are not final yet
     validation_count: int = 0
     last_validation_status: Optional[str] = None
-    waits: tuple[Wait, ...] = ()
     usage: Usage = field(default=Usage())
     usage_by_model: tuple[ModelUsage, ...] = ()
 

@@ -223,14 +223,6 @@ class Landing(NamedTuple):
     subject: str = ""
 
 
-class Wait(NamedTuple):
-    """A time during which no agent was available."""
-
-    started_at: str
-    until: str
-    reason: str
-
-
 class Activity(NamedTuple):
     """What one step of the runner is doing just now."""
 

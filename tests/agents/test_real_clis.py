@@ -175,9 +175,10 @@ def limit_claude(project, model, seconds):
 
 def test_ralph_waits_for_claudes_reset_and_spends_no_retry(project, model):
     reset = limit_claude(project, model, 12)
-    view = project.json("run", "--agent", "claude")
+    view = project.json("run", "--agent", "claude", "--notify-cmd", 'grep waiting_until >> "$OUT/waits"')
     assert (record(project)["errorCode"], view["iterations"], view["retry_counts"]) == ("rate_limited", 2, {"US-1": 0})
-    assert [epoch_of(wait["until"]) for wait in project.state("tasks.json")["waits"]] == [reset[0] + 1]
+    [wait] = map(json.loads, (project.out / "waits").read_text().splitlines())
+    assert epoch_of(wait["waiting_until"]) == reset[0] + 1
 
 
 def test_what_claude_may_not_write_is_named(project, model):
@@ -199,11 +200,8 @@ def test_claude_is_not_run_again_on_paid_credits(project, model):
 
 def test_codex_takes_over_at_once(project, model):
     limit_claude(project, model, 7200)
-    project.ralph("run", "--agent", "claude-code,codex")
-    assert ([record(project, n)["agent"] for n in (1, 2)], project.state("tasks.json")["waits"]) == (
-        ["claude-code", "codex"],
-        [],
-    )
+    project.ralph("run", "--agent", "claude-code,codex", "--max-wait", 0)
+    assert [record(project, n)["agent"] for n in (1, 2)] == ["claude-code", "codex"]
 
 
 def test_an_offline_codex_does_not_hang(project, model):
