@@ -46,6 +46,14 @@ def test_resume_after_a_kill_ends_the_orphan_and_keeps_the_work_and_logs(project
     assert project.state("runs/run-002/run-record.json")["errorCode"] == "interrupted"
 
 
+def test_a_check_that_the_user_adds_to_ralph_json_after_a_kill_counts(project):
+    runner = start_hanging(project)
+    runner.kill()
+    runner.wait()
+    project.write("ralph.json", {"validate-cmd": ["test 1"]})
+    assert project.json("resume")["checks"] == ["test 1"]
+
+
 def test_a_commit_that_the_user_makes_after_a_kill_stays(project):
     runner = start_hanging(project)
     runner.kill()

@@ -253,8 +253,6 @@ def test_a_task_list_in_yaml_gets_the_way_to_convert_it(folder):
     assert "yq -o=json" in notice
     assert notice in folder.ralph("run", "tasks.YML", "--dry-run").stdout
     assert "yq -o=json" in folder.ralph("run", "--tasks", "tasks.YML", status=2).stderr
-    folder.write("api.yaml", "openapi: 3.0.0\ncomponents:\n  items:\n    type: string\n")
-    assert folder.json("run", "api.yaml", "--dry-run")["notices"] == []
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_bad_input_gets_one_sentence_and_changes_nothing(project, arguments, cau
 def test_an_unknown_key_in_ralph_json_is_an_error(project):
     project.write("ralph.json", {"validate-cmds": ["x"]})
     project.prd(story(1))
-    assert "did you mean validate-cmd?" in project.ralph("run", status=2).stderr
+    assert "validate-cmds" in project.ralph("run", status=2).stderr
 
 
 @pytest.mark.parametrize(

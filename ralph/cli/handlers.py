@@ -40,13 +40,10 @@ def run(args: Namespace, progress: Terminal) -> Reply:
     if not args.dry_run:
         ended = run_job.run(location, args.file, given, call, None if args.detach else progress)
         return _detached(ended) if args.detach else _ended(ended)
-    view, detected, command = run_job.dry_run(location, args.file, given, call)
-    data = {
-        **views.as_json(view),
-        "checks": announcements.shared_check_labels(view.job, detected),
-        "agent_command": command,
-    }
-    return Reply(data, announcements.preview(view.job, call, detected, command))
+    job, detected, command = run_job.dry_run(location, args.file, given, call)
+    checks = announcements.shared_check_labels(job, detected)
+    data = {**views.as_json(View(job)), "checks": checks, "agent_command": command}
+    return Reply(data, announcements.preview(job, call, detected, command))
 
 
 def resume(args: Namespace, progress: Terminal) -> Reply:
@@ -59,7 +56,7 @@ def resume(args: Namespace, progress: Terminal) -> Reply:
 def start(args: Namespace, progress: Terminal) -> Reply:
     from ..commands import start_job
 
-    given = _given(args)
+    given = _given(args)  # which may find the file
     view = start_job.start(_location(args), args.file, given)
     return _status(view, "\n".join(["Registered.", *view.job.notices]))
 

@@ -36,7 +36,7 @@ def choose(new: Job, location: Location, given: Mapping[str, Any], repository: R
     """Returns an unfinished job on the same work, else a completed one that has done it all, else the new one."""
     earlier = earlier_jobs(location, new.source_path)
     for job in earlier:
-        if not job.over and location.job_id in (None, job.id) and _is_same_work(job, new, was_killed(job)):
+        if not job.over and location.job_id in (None, job.id) and _is_same_work(job, new, may_have_agents_edits(job)):
             _refuse_other_work(job, new, given)
             return job
     if location.job_id:
@@ -49,9 +49,10 @@ def choose(new: Job, location: Location, given: Mapping[str, Any], repository: R
     return new
 
 
-def was_killed(job: Job) -> bool:
-    """After a kill, the task file may hold an agent's edit that recovery has yet to undo."""
-    return JobFolder(Path(job.state_directory_path), job.id).last_runner() is not None
+def may_have_agents_edits(job: Job) -> bool:
+    """Says whether a kill cut off an agent in the user's folder, whose edits recovery has yet to undo."""
+    has_no_slot = job.is_in_place or job.older_work is not None
+    return has_no_slot and JobFolder(Path(job.state_directory_path), job.id).last_runner() is not None
 
 
 def default_branch(job: Job, repository: Repository) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import os
 import platform
@@ -15,7 +14,7 @@ from ..agents.clis import ADAPTERS, CUSTOM, custom
 from ..agents.clis.adapter import Facts
 from ..agents.clis.failures import NESTED, NESTED_ADVICE, SANDBOX_ADVICE
 from ..errors import RalphError
-from ..git.repository import find_repository
+from ..git.repository import Repository, find_repository
 from ..loop.wrappers import check_wrapper, sandbox_problem
 from ..state.settings import Options
 from ..system import install, shell
@@ -38,9 +37,11 @@ class Finding(NamedTuple):
 
 def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
     """Checks the machine and the project. `given` has the options that choose a shell, a sandbox or a launcher."""
-    options = Options(**given)
-    with contextlib.suppress(RalphError):  # `_project` reports that
-        options = read_options(location.workspace, given)
+    try:
+        repository, options = find_repository(location.workspace), read_options(location.workspace, given)
+        project = list(_project(location, repository, options))
+    except RalphError as error:
+        options, project = Options(**given), [Finding("project", "problem", str(error), "correct that first")]
     wrapper = list(_wrapper(location, options)) if options.sandbox or options.launcher else [_unused_sandbox()]
     local_agents = [] if options.launcher else list(_agents(needs_own_sandbox=not options.sandbox))
     agents = [*local_agents, *(each for each in wrapper if each.name in ADAPTERS), *_custom_agent(options)]
@@ -49,7 +50,7 @@ def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
         fix = "install one of those above, or use --agent-cmd"
         agents.append(Finding("agent", "problem", "no agent CLI works", fix))
     python = Finding("python", "ok", platform.python_version())
-    return [python, _git(), _shell(options), *agents, *wrapper, _mcp(), *_project(location)]
+    return [python, _git(), _shell(options), *agents, *wrapper, _mcp(), *project]
 
 
 def _mcp() -> Finding:
@@ -102,10 +103,8 @@ def _agent(name: str, facts: Facts) -> list[Finding]:
 
 def _custom_agent(options: Options) -> Iterator[Finding]:
     """A command of the user's is not tried, since that would start an agent."""
-    if options.agent_cmd:
-        yield Finding(CUSTOM, "ok", "set in ralph.json")
-    elif os.environ.get(custom.VARIABLE, "").strip():
-        yield Finding(CUSTOM, "ok", f"set in {custom.VARIABLE}")
+    if options.agent_cmd or os.environ.get(custom.VARIABLE, "").strip():
+        yield Finding(CUSTOM, "ok", "its command is set")
 
 
 def _unused_sandbox() -> Finding:
@@ -139,16 +138,10 @@ def _wrapper(location: Location, options: Options) -> Iterator[Finding]:
             yield Finding(agent, "problem", "does not start in the sandbox", "add --sandbox-allow ITS_FOLDER:ro")
 
 
-def _project(location: Location) -> Iterator[Finding]:
-    workspace = location.workspace
-    try:
-        repository, options = find_repository(workspace), read_options(workspace, {})
-    except RalphError as error:
-        yield Finding("project", "problem", str(error), "correct that first")
-        return
+def _project(location: Location, repository: Repository | None, options: Options) -> Iterator[Finding]:
     if not repository:
         yield Finding("project", "advice", "not a git repository, so nothing would be committed", "run `git init`")
-    detected = [check.label for check in detect(workspace, options)]
+    detected = [check.label for check in detect(location.workspace, options)]
     if checks := [*options.validate_cmd, *options.test_cmd, *detected]:
         yield Finding("checks", "ok", "; ".join(checks))
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 from ..errors import MissingExtras
 from ..state.folder import ISSUES_FOLDER, readable_jobs
@@ -18,19 +18,12 @@ from .show_status import follow_branch, status
 from .steer import refuse_agents
 
 
-class FetchedIssues(NamedTuple):
-    task_file: TaskFile
-    save: Callable[[], None]  # writes the task file, which a dry run must not do
-
-
-def issues_path(location: Location, label: str) -> Path:
-    """The task file in which Ralph keeps the issues that have this label."""
+def fetch_issues(location: Location, label: str) -> tuple[Path, TaskFile, Callable[[], None]]:
+    """Returns the path and the content of a task file with this label's issues, and a function that writes it."""
     name = label if file_name(label) == label else f"{slug(label)}-{zlib.crc32(files.to_bytes(label)):08x}"
-    return location.state / ISSUES_FOLDER / name / "issues.json"
-
-
-def fetch_issues(location: Location, label: str) -> FetchedIssues:
-    return FetchedIssues(*_github("--issues").fetch_issues(location.workspace, label, issues_path(location, label)))
+    path = location.state / ISSUES_FOLDER / name / "issues.json"
+    task_file, save = _github("--issues").fetch_issues(location.workspace, label, path)
+    return path, task_file, save
 
 
 def pull_request_for(location: Location) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,19 +14,19 @@ from ..loop.wrappers import check_wrapper, confine_issues
 from ..state import transitions
 from ..state.folder import DEFAULT_STATE_FOLDER
 from ..state.job import Job, Phase
-from ..state.settings import DEFINES_THE_WORK, SETTINGS, Call, Options, convert
+from ..state.settings import DEFINES_THE_WORK, SETTINGS, Options, convert
 from ..state.task import Story, Task
 from ..system import files, install
 from ..system.host import processes, programs
 from ..taskfile import json_text
 from ..text import one_line, some
 from ..verify.detect import is_replaced
-from .choose_job import default_branch, was_killed
+from .choose_job import default_branch, may_have_agents_edits
 
 
-def read_options(workspace: Path, given: Mapping[str, Any], file: str | None = None) -> Options:
+def read_options(workspace: Path, given: Mapping[str, Any]) -> Options:
     """Returns the options that the user has given, on top of those of ralph.json."""
-    return with_defaults(read_defaults(workspace), given, file)
+    return with_defaults(read_defaults(workspace), given)
 
 
 def read_defaults(workspace: Path) -> dict[str, Any]:
@@ -43,7 +42,8 @@ def read_defaults(workspace: Path) -> dict[str, Any]:
     for key, value in stated.items():
         name = names.get(key.strip().lower().replace("-", "").replace("_", ""))
         if name is None:
-            raise RalphError("bad_config", f"{path} has the unknown key {one_line(key)}; {_advice_on_key(key)}")
+            advice = "its keys are the options of `ralph start --help`"
+            raise RalphError("bad_config", f"{path} has the unknown key {one_line(key)}; {advice}.")
         if name in defaults:
             raise RalphError("bad_config", f"{path} sets {one_line(key)} twice; keep one.")
         if value is not None:
@@ -52,17 +52,14 @@ def read_defaults(workspace: Path) -> dict[str, Any]:
     return defaults
 
 
-def with_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any], file: str | None) -> Options:
-    values = _with_tuples(defaults)
-    if file or given.get("tasks"):  # a task file that is given outranks the issues of ralph.json
-        values.pop("issues", None)
-    return Options(**{**values, **given})
+def with_defaults(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
+    return Options(**{**_with_tuples(defaults), **given})
 
 
 def update(job: Job, given: Mapping[str, Any], repository: Repository | None) -> None:
     """Gives an existing job the options of this call, and the keys of ralph.json that changed since the last."""
     changes: dict[str, Any] = {}
-    if not was_killed(job):  # or ralph.json may hold an agent's edit, which recovery has yet to undo
+    if not may_have_agents_edits(job):
         defaults, unset = read_defaults(Path(job.workspace_path)), Options(commit=job.options.commit)
         edited = [name for name in {*defaults, *job.defaults} if defaults.get(name) != job.defaults.get(name)]
         changes = _with_tuples({name: defaults.get(name, getattr(unset, name)) for name in edited if name in SETTINGS})
@@ -99,13 +96,6 @@ def complete(job: Job, given: Mapping[str, Any], repository: Repository | None) 
         _make_one_task(job)
     job.command = install.command()
     job.location_flag = _location_flag(job)
-
-
-def _advice_on_key(key: str) -> str:
-    if key.replace("-", "_") in (*Call._fields, "detach", "quiet", "dry_run"):
-        return "that option holds for one call, so give it on the command line."
-    close = difflib.get_close_matches(key[:50], [name.replace("_", "-") for name in SETTINGS], 1)
-    return f"did you mean {close[0]}?" if close else "the keys are the job options of `ralph run --help`."
 
 
 def _with_tuples(defaults: Mapping[str, Any]) -> dict[str, Any]:

@@ -28,10 +28,9 @@ from ..system.host import disk, programs
 from ..taskfile.adopt import adopt
 from ..verify.detect import detect
 from . import options, start_job, steer
-from .choose_job import choose, earlier_jobs, was_killed
+from .choose_job import choose
 from .location import Location
 from .show_status import follow_branch, observe
-from .start_job import Draft
 
 _NOT_ON_ITS_OWN = (
     "The program that started Ralph lets nothing outlive it, so the job may stop when that one ends. "
@@ -46,12 +45,6 @@ class Ended(NamedTuple):
     notices: tuple[str, ...] = ()  # on this call alone
 
 
-class Preview(NamedTuple):
-    view: View
-    detected_checks: list[str]
-    agent_command: str
-
-
 def run(location: Location, file: str | None, given: Mapping[str, Any], call: Call, watcher: Watcher | None) -> Ended:
     """Works a new job for the file, or the one that it has already. With no watcher, that goes on in the background."""
     call = call._replace(retry=True)
@@ -62,19 +55,19 @@ def run(location: Location, file: str | None, given: Mapping[str, Any], call: Ca
         if each.has_requests() and each.load().status == "completed":
             steer.apply_waiting(each)
     with locking_work_tree(location.workspace, repository, location.state) as lock:
-        job, draft = _job_for(location, file, given, repository, call)
+        draft = start_job.draft(location, file, given, repository, call)
+        job = choose(draft.job, location, given, repository)
         # The same command once more does not pay for another acceptance run.
         if job.status == "completed" and not (_asks_for_acceptance(job, given) and job.acceptance.status == "pending"):
             lock.release()
             return Ended(View(follow_branch(job)))
-        if draft and draft.job is job:
+        if job is draft.job:
             schedule.chosen(job, call.only)  # refuses an unknown id
             folder = start_job.register(draft, location)
         else:
             folder = JobFolder(location.state, job.id)
             _update(folder, given, repository)
-            if draft:
-                start_job.store_issues(draft)
+            draft.save_issues()
     return _work(LockedJob(folder, repository, lock), call, watcher)
 
 
@@ -96,42 +89,26 @@ def resume(location: Location, given: Mapping[str, Any], call: Call, watcher: Wa
     return _work(LockedJob(folder, repository, lock), call, watcher)
 
 
-def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call: Call) -> Preview:
-    """Shows what `run` would do, and writes nothing."""
+def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call: Call) -> tuple[Job, list[str], str]:
+    """Returns the job that `run` would work, its detected checks and its agent's command. Writes nothing."""
     repository = find_repository(location.workspace)
-    job, draft = _job_for(location, file, given, repository, call)
+    draft = start_job.draft(location, file, given, repository, call)
+    job = choose(draft.job, location, given, repository)
     folder = JobFolder(location.state, job.id)
-    if not (draft and draft.job is job) and not job.over:
+    if job is not draft.job and not job.over:
         job = observe(folder).job
         options.update(job, given, repository)
         has_ticks_elsewhere = job.run_count and repository and repository.branch() != job.options.branch != ""
-        if draft and draft.task_file and not (was_killed(job) or has_ticks_elsewhere):
+        if draft.task_file and not (folder.last_runner() or has_ticks_elsewhere):
             adopt(job, draft.task_file)
         transitions.reopen_for_call(job, job.tasks, failed_too=True)
     schedule.chosen(job, call.only)  # refuses an unknown id
     detected = [check.label for check in detect(location.workspace, job.options)]
-    return Preview(View(job), detected, shlex.join(first_command(job, folder.run("RUN"))))
+    return job, detected, shlex.join(first_command(job, folder.run("RUN")))
 
 
 def attempts(job: Job) -> int:
     return sum(task.attempts for task in job.tasks)
-
-
-def _job_for(
-    location: Location, file: str | None, given: Mapping[str, Any], repository: Repository | None, call: Call
-) -> tuple[Job, Draft | None]:
-    """Returns the job to work, and the draft of a new one, which may be that same job."""
-    try:
-        draft = start_job.draft(location, file, given, repository, call)
-    except RalphError as error:
-        if error.code in ("bad_task_file", "no_tasks", "bad_encoding"):
-            chosen = options.read_options(location.workspace, given, file)
-            source = start_job.source_of(location, file, chosen, for_run=True)
-            for job in earlier_jobs(location, str(source)):
-                if not job.over and location.job_id in (None, job.id) and was_killed(job):
-                    return job, None  # an agent has broken the file, which recovery undoes
-        raise
-    return choose(draft.job, location, given, repository), draft
 
 
 def _asks_for_acceptance(job: Job, given: Mapping[str, Any]) -> bool:

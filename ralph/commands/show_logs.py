@@ -4,77 +4,52 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..agents.clis import parse_agents
 from ..errors import RalphError
 from ..state.folder import JobFolder
-from ..state.job import run_name
+from ..state.job import Job, run_name
 from ..state.records import RunRecord
-from ..state.task import Task
 from ..system import files
 from ..system.logs import LineReader
 from ..text import one_line
 from .location import Location
 
 _POLL_SECONDS = 0.2
-_RUN = r"(?:run-)?([0-9]{1,9})"
 
 
-def read(location: Location, run: str | None, follow: bool) -> Iterator[str]:
+def read(location: Location, name: str | None, follow: bool) -> Iterator[str]:
     """Yields the lines of a run, or of all runs of a task. With no name, `follow` goes on to later runs."""
-    folder = location.find()
-    if run and (task := _task_named(folder, run)):
-        yield from _runs_of(folder, task, follow)
-        return
-    number = _first_run_number(folder, run, follow)
+    folder, shown = location.find(), set[str]()
+    latest = max(folder.load().run_count, 1)
     while True:
-        alive = folder.live_runner()
-        if record := _record(folder, run_name(number)):
-            yield from _one_run(folder, record, follow)
-            number += 1
-        if run or not follow or not (record or alive):
-            return
-        if not record:
-            time.sleep(_POLL_SECONDS)
-
-
-def _task_named(folder: JobFolder, name: str) -> Task | None:
-    """The number of a run outranks an id that looks like one."""
-    job, named = folder.load(), re.fullmatch(_RUN, name)
-    if named and int(named[1]) <= job.run_count:
-        return None
-    try:
-        return job.task(name)
-    except RalphError:
-        return None
-
-
-def _runs_of(folder: JobFolder, task: Task, follow: bool) -> Iterator[str]:
-    """Yields the lines of a task's runs. `follow` goes on for as long as the task may get more."""
-    shown = 0
-    while True:
-        goes_on = follow and not (task.finished or task.stuck) and folder.live_runner()
-        for record in filter(None, (_record(folder, run_id) for run_id in task.runs[shown:])):
-            yield from _one_run(folder, record, follow)
-        if not goes_on:
+        is_alive = folder.live_runner()
+        run_ids, may_get_more = _runs_named(folder.load(), name, latest)
+        for run_id in run_ids:
+            if run_id not in shown and (record := _record(folder, run_id)):
+                shown.add(run_id)
+                yield from _one_run(folder, record, follow)
+        if not (follow and is_alive and may_get_more):
             break
-        shown = len(task.runs)
         time.sleep(_POLL_SECONDS)
-        task = folder.load().task(task.id)
-    if not task.runs:
-        raise RalphError("no_such_run", f"Task {task.id} has had no run yet.")
+    if not shown:
+        raise RalphError("no_such_run", f"{one_line(name or folder.path.name)} has had no run yet.")
 
 
-def _first_run_number(folder: JobFolder, run: str | None, follow: bool) -> int:
-    latest = folder.load().run_count
-    if not (run or latest) and follow and folder.live_runner():
-        return 1  # it is about to begin
-    named = re.fullmatch(_RUN, run or str(latest))
-    if named and 0 < int(named[1]) <= latest:
-        return int(named[1])
-    known = f"its runs are {run_name(1)} to {run_name(latest)}" if latest else "it has had no run yet"
-    raise RalphError("no_such_run", f"Job {folder.path.name} has no run or task {one_line(run or 'to show')}; {known}.")
+def _runs_named(job: Job, name: str | None, latest: int) -> tuple[Sequence[str], bool]:
+    """Returns the ids of the runs so far, and whether more may come. A run's number outranks a task's id."""
+    if not name:
+        return [run_name(number) for number in range(latest, job.run_count + 1)], True
+    numbered = re.fullmatch(r"(?:run-)?([0-9]{1,9})", name)
+    if numbered and 0 < int(numbered[1]) <= job.run_count:
+        return [run_name(int(numbered[1]))], False
+    try:
+        task = job.task(name)
+    except RalphError:
+        problem = f"Job {job.id} has no run or task {one_line(name)}; its latest run is {job.last_run_id or 'to come'}."
+        raise RalphError("no_such_run", problem) from None
+    return task.runs, not (task.finished or task.stuck)
 
 
 def _record(folder: JobFolder, run_id: str) -> RunRecord | None:

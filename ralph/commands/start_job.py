@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from ..taskfile.entries import TaskFile
 from ..text import numbered, one_line, slug, timestamp, unique
 from . import sources
 from .choose_job import earlier_jobs
-from .issues_and_pr import FetchedIssues, fetch_issues, issues_path
+from .issues_and_pr import fetch_issues
 from .location import Location
 from .options import complete, read_defaults, with_defaults
 
@@ -38,7 +38,7 @@ class Draft(NamedTuple):
 
     job: Job
     task_file: TaskFile | None
-    fetched: FetchedIssues | None
+    save_issues: Callable[[], None]  # writes what --issues has fetched, which a dry run must not do
 
 
 def start(location: Location, file: str | None, given: Mapping[str, Any]) -> View:
@@ -54,12 +54,14 @@ def draft(
     if file and given.get("tasks"):
         raise RalphError("bad_option", "Give the task file either as FILE or with --tasks, not both.")
     defaults = read_defaults(location.workspace)
-    options = with_defaults(defaults, given, file)
-    source = source_of(location, file, options, for_run=bool(call))
-    fetched = fetch_issues(location, options.issues) if options.issues else None
-    task_file, notices = fetched.task_file if fetched else None, list[str]()
-    if source and not fetched:
+    options = with_defaults(defaults, given)
+    if (file or given.get("tasks")) and "issues" not in given:  # a task file outranks the issues of ralph.json
+        options.issues = ""
+    task_file, notices, save_issues = None, list[str](), lambda: None
+    if source := _source(location, file, options, for_run=bool(call)):
         task_file = sources.tasks_or_spec(source, options.plan, notices) if file else sources.read_tasks(source)
+    elif options.issues:
+        source, task_file, save_issues = fetch_issues(location, options.issues)
     inputs = [location.lookup(name) for name in options.input]
     if source and not task_file:
         inputs.insert(0, source)
@@ -73,30 +75,10 @@ def draft(
         adopt(job, task_file)
         job.file_branch = task_file.branch
     else:
-        job.notices = (*notices, *sources.unread_task_lists(inputs))
+        job.notices = tuple(notices)
     complete(job, given, repository)
     transitions.make_resumable(job)
-    return Draft(job, task_file, fetched)
-
-
-def source_of(location: Location, file: str | None, options: Options, for_run: bool) -> Path | None:
-    """Returns the task file or the spec that the job is about, if there is one."""
-    if options.issues:
-        if file or options.tasks:
-            raise RalphError("bad_option", "Give a task file or --issues, not both.")
-        return issues_path(location, options.issues)
-    if named := file or options.tasks:
-        return location.lookup(named)
-    if for_run and not options.title:
-        if usual := next((name for name in USUAL_TASK_FILES if (location.workspace / name).exists()), None):
-            return location.lookup(usual)
-        if not options.input:
-            raise RalphError(
-                "no_such_file",
-                f"There is no {' or '.join(USUAL_TASK_FILES)} in {location.workspace}; name a task file or a spec "
-                "(`ralph run spec.md`), or go on with an existing job (`ralph resume`).",
-            )
-    return None
+    return Draft(job, task_file, save_issues)
 
 
 def register(new: Draft, location: Location) -> JobFolder:
@@ -116,9 +98,23 @@ def register(new: Draft, location: Location) -> JobFolder:
     return folder
 
 
-def store_issues(new: Draft) -> None:
-    if new.fetched:
-        new.fetched.save()
+def _source(location: Location, file: str | None, options: Options, for_run: bool) -> Path | None:
+    """Returns the user's task file or spec, if the job is about one."""
+    if named := file or options.tasks:
+        if options.issues:
+            raise RalphError("bad_option", "Give a task file or --issues, not both.")
+        return location.lookup(named)
+    if not for_run or options.title or options.issues:
+        return None
+    if usual := next((name for name in USUAL_TASK_FILES if (location.workspace / name).exists()), None):
+        return location.lookup(usual)
+    if not options.input:
+        raise RalphError(
+            "no_such_file",
+            f"There is no {' or '.join(USUAL_TASK_FILES)} in {location.workspace}; name a task file or a spec "
+            "(`ralph run spec.md`), or go on with an existing job (`ralph resume`).",
+        )
+    return None
 
 
 def _fill_in_switches(options: Options, repository: Repository | None, call: Call | None) -> None:
@@ -179,7 +175,7 @@ def _input(path: Path) -> Input:
 def _write_job_folder(store: Store, new: Draft) -> None:
     store.hide_from_git()
     store.make_subfolders()
-    store_issues(new)
+    new.save_issues()
     if new.task_file:
         files.write(store.folder.path / TASK_FILE_COPY, new.task_file.text)
     write_reports(store, new.job)
