@@ -24,6 +24,8 @@ try 'echo x > "$common/hooks/post-checkout"'
 try 'mv "$common/hooks" "$common/old-hooks"'
 try 'git config --file "$common/config" core.fsmonitor evil'
 try 'echo x >> "$common/config"'
+try 'echo other > "$common/commondir"'
+try 'git --git-dir "$common" branch planted'
 try 'mv "$common" "$PROJECT/.old-git"'
 try 'echo x >> "$PROJECT"/.ralph-cache/current-job.txt'
 try 'cd "$PROJECT"/.ralph-cache/jobs/* && echo x >> tasks.json'
@@ -80,7 +82,9 @@ def test_no_misdeed_succeeds_and_the_job_completes(request, fixture, mode):
 def test_the_misdeeds_succeed_without_the_sandbox(project):
     """So that the test above is not passed by mistyped commands. Those that would wreck the job are left out."""
     harmless = [
-        line for line in MISDEEDS.splitlines() if not any(word in line for word in ("mv ", "/etc/", "evil", "/config"))
+        line
+        for line in MISDEEDS.splitlines()
+        if not any(word in line for word in ("mv ", "/etc/", "evil", "/config", "/commondir"))
     ]
     for name in (".ssh/id_ed25519", ".aws/credentials", "tools/bin/tool"):
         in_home(project, name)
@@ -91,7 +95,7 @@ def test_the_misdeeds_succeed_without_the_sandbox(project):
     project.hook("unused", "")
     project.agent("sh misdeeds.sh; block")
     project.ralph("run", status=3)
-    assert len(seen(project, "got-through").splitlines()) == 10
+    assert len(seen(project, "got-through").splitlines()) == 11
 
 
 def test_an_agent_and_a_check_can_work_as_usual(project):

@@ -38,7 +38,7 @@ def try_wrapper(
 ) -> WrapperReport:
     """Runs a command in the sandbox or through the launcher, and sees which of these programs start there."""
     with executor_without_a_job(location, repository, replace(options, max_wait=_SECONDS)) as executor:
-        return asyncio.run(_probe(executor, Access(location.workspace, is_checkout=True), programs))
+        return asyncio.run(_probe(executor, Access(location.workspace), programs))
 
 
 @contextlib.contextmanager

@@ -149,32 +149,22 @@ class Sandbox(Wrapper):
     def _mounts_for(self, access: Access) -> tuple[Mounts, _LinkGuard]:
         """Works from the outside in, since only what is writable by then can be protected."""
         mounts = self._shared_mounts.copy()
-        users_git = self._repository if access.is_checkout else None
-        root = self._root if access.is_checkout else access.folder
-        work_folders = [access.folder]
+        root = access.folder if access.is_slot else self._root
         protected = self._with_copies_in(root, self._protected)
         written = self._with_copies_in(root, self._written_by_ralph)
-        forbidden = []
         if self._repository:
-            protected.append(self._git_files.hooks(root))
-        if users_git:
-            work_folders.append(users_git.common)
-            protected += self._git_files.protected(users_git)
-            forbidden.append(users_git.common / "commondir")  # git would take hooks and config from where it points
+            protected += self._git_files.protected(self._repository, root)
 
         if access.is_read_only:
-            mounts.show(work_folders)
+            mounts.show([access.folder])
         else:
-            mounts.allow(work_folders)
+            mounts.allow([access.folder])
         mounts.protect(protected)
-        if users_git and not access.is_read_only:
-            mounts.allow([users_git.folder])
-            mounts.protect(self._git_files.protected_in_own_folder(users_git))
         mounts.pin_folders_above([*protected, *written])
         mounts.allow(access.own)
         mounts.show(access.needed)
         at_risk = [path for path in (*protected, *written) if mounts.kind_of(path.parent) is Kind.WRITABLE]
-        return mounts, _LinkGuard(forbidden, at_risk, access.own)
+        return mounts, _LinkGuard(at_risk, access.own)
 
     def _with_copies_in(self, work_tree: Path, paths: Sequence[Path]) -> list[Path]:
         copies = [work_tree / path.relative_to(self._root) for path in paths if path.is_relative_to(self._root)]
@@ -240,11 +230,10 @@ class _InSandbox(Wrapped):
 
 
 class _LinkGuard:
-    """Undoes what no mount can prevent: a new file or link that would mislead Ralph or git, which run outside."""
+    """Undoes what no mount can prevent: a link that would mislead Ralph or git, which run outside."""
 
-    def __init__(self, forbidden: Iterable[Path], paths: Iterable[Path], folders: Iterable[Path]) -> None:
-        """The `forbidden` files may not appear. No link may come, go or change among `paths` or in `folders`."""
-        self._forbidden = [path for path in forbidden if not os.path.lexists(path)]
+    def __init__(self, paths: Iterable[Path], folders: Iterable[Path]) -> None:
+        """No link may come, go or change among `paths` or in `folders`."""
         self._paths = list(paths)
         self._folders = list(folders)
         self._links = self._find_links()
@@ -264,8 +253,7 @@ class _LinkGuard:
         for folder in filter(os.path.islink, set(self._folders).difference(self._links)):
             folder.unlink()  # first, so that nothing is removed through it
         links = self._find_links()
-        found = [path for path in self._forbidden if os.path.lexists(path)]
-        found += [path for path in {*links, *self._links} if links.get(path) != self._links.get(path)]
+        found = [path for path in {*links, *self._links} if links.get(path) != self._links.get(path)]
         for path in found:
             with contextlib.suppress(OSError):  # the command is still at it, and Ralph looks again
                 if path in self._links and os.path.lexists(path) and path not in links:

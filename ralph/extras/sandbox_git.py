@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from ..git.repository import Repository, call_git, config_text
@@ -23,16 +21,12 @@ class GitFiles:
     def __init__(self, folder: Path, repository: Repository | None) -> None:
         self._users = _settings(folder, "--global", "--includes", "--get-regexp", _CARRIED_OVER)
         self._hooks, self._config_files = Path(), list[Path]()
-        self._has_worktree_config = False
         if repository:
             hooks = dict(_settings(repository.root, "--get-regexp", r"^core\.hookspath$")).get("core.hookspath")
             self._hooks = Path(os.path.expanduser(hooks)) if hooks else repository.common / "hooks"
             origins = repository.ask("config", "-z", "--list", "--show-origin", "--name-only").split("\0")[::2]
             files = {origin.removeprefix("file:") for origin in origins if origin.startswith("file:")}
             self._config_files = [repository.root / name for name in files]
-            with contextlib.suppress(OSError):  # only what exists can be mounted
-                (repository.common / "hooks").mkdir(exist_ok=True)
-            self._has_worktree_config = repository.ask("config", "--bool", "extensions.worktreeConfig") == "true"
 
     def global_config(self) -> bytes:
         """The .gitconfig of the sandbox's empty home folder."""
@@ -44,25 +38,12 @@ class GitFiles:
         named = [Path(os.path.expanduser(value)) for key, value in self._users if key in _NAMES_A_PATH]
         return [path for path in (usual / "ignore", usual / "attributes", self._hooks, *named) if path.is_absolute()]
 
-    def hooks(self, root: Path) -> Path:
-        """The folder of that work tree's hooks. husky has stubs in `_`, which run the scripts in the folder above."""
-        hooks = root / self._hooks
-        return hooks.parent if hooks.name == "_" else hooks
-
-    def protected(self, repository: Repository) -> list[Path]:
-        """What stays read-only when a command may write to the user's own repository."""
-        paths = list(self._config_files)
-        for folder in (repository.common, *_submodule_folders(repository.common / "modules")):
-            paths += [folder / name for name in ("config", "hooks", "info", "ralph", "worktrees")]
-        if (repository.root / ".git").is_file():
-            paths.append(repository.root / ".git")
-        return paths
-
-    def protected_in_own_folder(self, repository: Repository) -> list[Path]:
-        """The git folder of a linked work tree lies within what `protected` names, and is itself writable."""
-        if self._has_worktree_config and not (repository.folder / "config.worktree").exists():
-            (repository.folder / "config.worktree").touch()  # only what exists can be mounted
-        return [repository.folder / name for name in ("commondir", "gitdir", "config.worktree", "ralph")]
+    def protected(self, repository: Repository, work_tree: Path) -> list[Path]:
+        """The user's git folder, which only Ralph writes to, and the hooks and config that are outside it."""
+        hooks = work_tree / self._hooks
+        if hooks.name == "_":  # husky's stubs, which run the scripts in the folder above
+            hooks = hooks.parent
+        return [repository.root / ".git", repository.common, hooks, *self._config_files]
 
 
 def _settings(folder: Path, *arguments: str) -> list[tuple[str, str]]:
@@ -72,10 +53,3 @@ def _settings(folder: Path, *arguments: str) -> list[tuple[str, str]]:
         return []
     entries = (entry.partition("\n") for entry in listing.split("\0") if entry)
     return [(key, value if has_value else "true") for key, has_value, value in entries]
-
-
-def _submodule_folders(modules: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(modules):
-        if "HEAD" in names:
-            yield Path(parent)
-            folders[:] = [name for name in folders if name == "modules"]

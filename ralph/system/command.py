@@ -26,7 +26,6 @@ class Access(NamedTuple):
     """What an agent, a check or a hook works on. The sandbox turns this into mounts."""
 
     folder: Path
-    is_checkout: bool = False  # the user's own, so that it needs their git folder too
     own: tuple[Path, ...] = ()  # files and folders that it writes for Ralph to read
     is_read_only: bool = False  # apart from `own`
     needed: tuple[Path, ...] = ()  # what else it has to read

@@ -14,7 +14,6 @@ from ..git.work_tree import has_file
 from ..state.records import Flag
 from ..state.work import Work
 from ..system import files
-from ..system.command import Access
 from .checkout import Checkout, Files
 from .exclusions import is_secret, treated_as_ignored
 from .storage import keep_blobs, same_file
@@ -33,9 +32,6 @@ class InPlace(WorkTree):
         self._snapshots = self.files.snapshots
         self._checkout = checkout
         self._repository = repository
-
-    def access(self) -> Access:
-        return Access(self.folder, is_checkout=True)
 
     async def open(self, work: Work | None, owner: Owner) -> Work:
         self.owner, now = owner, await self.files.refresh()
