@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from ralph.errors import RalphError
 from ralph.taskfile import read as taskfile
 
 BMAD = """# Story 1.2: Cart totals
@@ -79,9 +80,9 @@ def test_a_bmad_storys_status_is_read_and_ticked(form, save):
         ("InProgress", "x", "open", "disagree"),
         ("Ready for Review", "x", "done", "not worked again"),
         ("Ready for Review", " ", "open", "line 14"),
-        ("Draft", " ", "open", "draft"),
+        ("Draft", " ", "open", "line 14"),
         ("Blocked", " ", "held", "blocked"),
-        ("Parked", "x", "open", "unknown"),
+        ("Parked", "x", "open", "disagree"),
     ],
 )
 def test_a_bmad_storys_status_has_the_last_word(status, mark, state, notice):
@@ -157,7 +158,7 @@ def test_a_job_keeps_to_the_tag_that_was_current(project):
     ("lists", "state", "status", "said"),
     [
         (tags(cart="C", master="M"), None, 0, "Only the tag master"),
-        (tags(master="M"), {"currentTag": "gone"}, 0, "no tag gone"),
+        (tags(master="M"), {"currentTag": "gone"}, 2, "current tag gone"),
         (tags(master="M", cart=""), {"currentTag": "cart"}, 2, "current tag cart"),
         (tags(master="M", cart="C"), {"currentTag": "gone"}, 2, "current tag"),
         (tags(one="A", two="B"), None, 2, "use-tag"),
@@ -223,13 +224,17 @@ def test_an_agent_that_closes_its_own_bead_closes_nothing_and_may_file_another(p
     [
         (bead("epic", blocks="a") + bead("a", parent="epic") + bead("b", parent="epic"), [("a", "b"), (), ()]),
         (bead("epic") + bead("a", parent="epic", blocks="epic"), [(), ("epic",)]),
-        (bead("a", parent="b") + bead("b", parent="a"), [(), ()]),
     ],
 )
 def test_an_epic_and_its_children_never_wait_for_each_other(text, needs, save):
     task_file = read(save(text), "issues.jsonl")
     assert [entry.story.depends_on for entry in task_file.entries] == needs
     assert all(entry.state == "done" for entry in ticked(task_file, "issues.jsonl").entries)
+
+
+def test_epics_that_are_each_others_parent_are_refused():
+    with pytest.raises(RalphError, match="cycle"):
+        read(bead("a", parent="b") + bead("b", parent="a"), "issues.jsonl")
 
 
 def test_a_line_that_looks_like_a_bead_keeps_the_usual_fields():
@@ -256,19 +261,9 @@ def test_a_task_list_in_yaml_gets_the_way_to_convert_it(folder):
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "expected", "notices"),
-    [
-        (["2.1"], [], [("2",), ()], 0),
-        ([2.1, "1.2"], [], [("2",), ()], 0),
-        ([2], [], [(), ()], 0),  # a sibling
-        (["2.1"], ["1.2"], [(), ()], 1),
-        (["9.1"], [], [(), ()], 1),
-    ],
+    ("of_subtask", "of_task", "notices"), [(["2.1"], [], 1), ([2.1], [], 1), (["2.1"], [2], 0), ([2, "1.2"], [], 0)]
 )
-def test_a_task_waits_for_what_its_subtasks_wait_for(first, second, expected, notices):
-    tasks = [
-        {"id": number, "title": "Task", "subtasks": [{"id": 1, "dependencies": waits}, {"id": 2}]}
-        for number, waits in enumerate((first, second), 1)
-    ]
-    read = taskfile.parse_task_file(json.dumps({"master": {"tasks": tasks}}), Path("tasks.json"))
-    assert ([entry.story.depends_on for entry in read.entries], len(read.notices)) == (expected, notices)
+def test_what_only_a_subtask_waits_for_is_named(of_subtask, of_task, notices):
+    subtasks = [{"id": 1, "dependencies": of_subtask}, {"id": 2}]
+    tasks = [{"id": 1, "title": "A", "dependencies": of_task, "subtasks": subtasks}, {"id": 2, "title": "B"}]
+    assert len(read(json.dumps({"master": {"tasks": tasks}}), "tasks.json").notices) == notices

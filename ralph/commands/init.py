@@ -14,7 +14,7 @@ from ..state.job import Watcher
 from ..state.settings import Call
 from ..system import files, install
 from ..system.host import programs
-from ..taskfile.convert import as_prd, losses, size_warning
+from ..taskfile.convert import as_prd, warnings
 from ..taskfile.read import is_json
 from . import run_job, sources
 from .location import Location, absolute
@@ -77,8 +77,7 @@ def convert(location: Location, file: str, output: str | None) -> Written:
     if os.path.lexists(target):
         raise RalphError("exists", f"{target} exists already; move it away, or name another file with -o.")
     files.write(target, files.to_json(as_prd(task_file, source.stem)))
-    warnings = (size_warning(entry.story) for entry in task_file.entries if not entry.finished)
-    return Written([str(target)], [], [*task_file.notices, *losses(task_file), *filter(None, warnings)])
+    return Written([str(target)], [], [*task_file.notices, *warnings(task_file)])
 
 
 def demo(watcher: Watcher) -> tuple[run_job.Ended, str]:

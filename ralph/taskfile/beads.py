@@ -6,7 +6,6 @@ import contextlib
 import json
 import re
 from datetime import datetime, timedelta
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from ..text import one_line, some, unique
@@ -120,17 +119,9 @@ def _link(beads: dict[Entry, dict[str, Any]]) -> list[str]:
                 blockers[entry].append(by_id[name])
             elif kind in _BLOCKING and entry.markers[0].state != "done":
                 missing.append(name)
-    notices = [f"Nothing waits for issues that are not in the file: {some(missing)}."] if missing else []
-    needs = _with_epics(blockers)
-    try:
-        TopologicalSorter(needs).prepare()
-    except CycleError as error:
-        names = some([entry.story.id for entry in error.args[1]])
-        notices.append(f"Epics do not order their children, because these would wait for each other: {names}.")
-        needs = blockers
-    for entry, needed in needs.items():
+    for entry, needed in _with_epics(blockers).items():
         entry.revise(depends_on=(*entry.story.depends_on, *(each.story.id for each in needed)))
-    return notices
+    return [f"Nothing waits for issues that are not in the file: {some(missing)}."] if missing else []
 
 
 def _with_epics(blockers: dict[Entry, list[Entry]]) -> dict[Entry, list[Entry]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..state.task import Story
 from ..text import slug
 from .entries import Entry, Place, TaskFile
 
@@ -42,22 +41,15 @@ def as_prd(task_file: TaskFile, fallback_name: str) -> dict[str, Any]:
     return {**about, **checks, "userStories": stories}
 
 
-def losses(task_file: TaskFile) -> list[str]:
-    lost = "prd.json has no phases, so priorities keep their order. A blocked story no longer holds back later ones."
-    return [lost] if len(task_file.phases) > 1 else []
-
-
-def size_warning(story: Story) -> str:
-    """Returns nothing if the story looks small enough."""
-    length = len(story.description) + sum(map(len, story.acceptance_criteria))
-    signs = []
-    if len(story.acceptance_criteria) > _MOST_CRITERIA:
-        signs.append(f"it has {len(story.acceptance_criteria)} criteria")
-    if length > _LONGEST_TEXT:
-        signs.append(f"its text runs to {length:,} characters")
-    if not signs:
-        return ""
-    return f"{story.id} may be too big for one context: {' and '.join(signs)}. Consider splitting it."
+def warnings(task_file: TaskFile) -> list[str]:
+    found = []
+    if len(task_file.phases) > 1:
+        found.append("prd.json has no phases, so priorities keep the order, and a blocked story holds back no other.")
+    for story in (entry.story for entry in task_file.entries if not entry.finished):
+        length = len(story.description) + sum(map(len, story.acceptance_criteria))
+        if len(story.acceptance_criteria) > _MOST_CRITERIA or length > _LONGEST_TEXT:
+            found.append(f"{story.id} may be too big for one context. Consider splitting it.")
+    return found
 
 
 def _ranks(task_file: TaskFile) -> dict[Entry, int]:

@@ -53,7 +53,6 @@ class Entry:
     group: float | None = None  # of stories that the file says can run side by side
     parent: Entry | None = None  # the checkbox or the epic that it is part of, and that waits for it
     has_nested: bool = False  # checkboxes are indented below it
-    needs_of_subtasks: tuple[str, ...] = ()  # the ids of the other stories that they wait for
     notes_edit: tuple[Edit, str] | None = None  # where notes go, and the text that they follow
     state: FileState = "open"
     ticks: Sequence[Edit] = ()  # the edits that mark it as done

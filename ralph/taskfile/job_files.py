@@ -33,7 +33,6 @@ from .read import parse_task_file, with_ticks, without_ticks
 
 # A `git switch` changes the file before it changes HEAD, and an editor may save in two steps.
 _SETTLING_SECONDS = 0.2
-_HOW_TO_MERGE = "The branch's {} gets your edits to it, and the ticks. If it conflicts in a merge, take the branch's."
 
 
 async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Workspaces) -> JobFiles:
@@ -62,7 +61,6 @@ class _UserEdit:
     seen_on: str | None = None  # the branch that the checkout was on
     tip: str = ""
     has_clashed: bool = False
-    is_from_another_branch: bool = False
 
 
 class JobFiles:
@@ -268,7 +266,7 @@ class JobFiles:
         edited = files.read_user_text(self._path) if is_the_jobs else edit.seen
         if edited != edit.seen and not (is_beside and self._parse(edited).branch != job.file_branch):
             self._add_change(edit, edit.seen, edited)
-            edit.seen, edit.is_from_another_branch = edited, is_beside
+            edit.seen = edited
         return edit if files.signature(self._path) == signature else None
 
     async def _read_commits(self, branch: Branch, edit: _UserEdit) -> None:
@@ -305,8 +303,6 @@ class JobFiles:
             self.save_copy()
             copy = KeptFiles(journal.folder.path / "kept", journal.store.keep).keep(name, self._accepted_copy)
             journal.flag(None, Flag(f"Your edit to {name} has replaced an earlier one, which is kept: {copy}.", "kept"))
-        if edit.is_from_another_branch:
-            journal.remark(_HOW_TO_MERGE.format(name))
         if edit.text != self.text() or self._signature is None:
             self._accept(edit.text)
         self._job.task_file_seen_on, self._job.branch_read_at = edit.seen_on, edit.tip

@@ -120,16 +120,12 @@ def _find_in_a_wrapper(document: Document, root: Node, wanted: str, notices: lis
     wrappers = (node for node in document.children(root) if isinstance(node.value, dict))
     lists = {node.key: _find_stories(document, node, notices) for node in wrappers}
     filled = [tag for tag in lists if lists[tag]]
-    tag = wanted or (_DEFAULT_TAG if _DEFAULT_TAG in filled else "")
-    if tag not in lists:
-        if len(filled) > 1:
-            problem = f"there are task lists under {' and '.join(map(one_line, filled))}; keep one in this file"
-            raise document.refusal(root, f"{problem}, or make one the current tag with `task-master use-tag`")
-        tag = next(iter(filled), "")
-        if wanted:
-            notices.append(f"The file has no tag {one_line(wanted)}, so {one_line(tag)} is read.")
+    if len(filled) > 1 and not wanted and _DEFAULT_TAG not in filled:
+        problem = f"there are task lists under {' and '.join(map(one_line, filled))}; keep one in this file"
+        raise document.refusal(root, f"{problem}, or make one the current tag with `task-master use-tag`")
+    tag = wanted or (_DEFAULT_TAG if _DEFAULT_TAG in filled else next(iter(filled), ""))
     if others := [one_line(other) for other in filled if other != tag]:
-        if not lists[tag]:
+        if tag not in filled:
             raise NoTasks(f"The current tag {one_line(tag)} of {document.name}", _EXPECTED)
         notices.append(f"Only the tag {one_line(tag)} is worked, not {some(others)}.")
     return tag, lists.get(tag, [])

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..state.task import Story
-from ..text import one_line, unique
+from ..text import one_line, some, unique
 from . import vocabulary
 from .entries import Edit, Entry, Marker, refusal
 from .json_text import Document, Node, as_list, fields_of
@@ -74,10 +74,9 @@ class StoryReader:
         story = self._issue(members, number, line) if number else self._story(members, node.key, line)
         new_marker = Edit(last.end, last.end, f'{lead}"passes"{colon}true')
         group = self._group(members, line)
-        entry = Entry(story, line, (node.start, node.end), markers, new_marker, notes_edit=notes_edit, group=group)
-        if "subtasks" in members:
-            entry.needs_of_subtasks = _needs_of_subtasks(as_list(members["subtasks"].value), story.id)
-        return entry
+        if "subtasks" in members and (needed := _needs_of_subtasks(as_list(members["subtasks"].value), story)):
+            self.notices.append(f"Subtasks of {story.id} wait for {some(needed)}. Add that to its own dependencies.")
+        return Entry(story, line, (node.start, node.end), markers, new_marker, notes_edit=notes_edit, group=group)
 
     def _markers(self, members: dict[str, Node], is_issue: bool) -> list[Marker]:
         markers = []
@@ -125,7 +124,7 @@ class StoryReader:
         others = {node.key: node.value for node in members.values() if node.value not in (None, "", [], {})}
         other_fields = json.dumps(others, ensure_ascii=False, sort_keys=True) if others else ""
         self.notices += name_unused([others, stated_criteria], LIKE_CHECKS)
-        self.notices += name_unused(dict.fromkeys(others, True), _LIKE_DEPENDENCIES)  # those of subtasks are honoured
+        self.notices += name_unused(dict.fromkeys(others, True), _LIKE_DEPENDENCIES)  # not those of subtasks
         if not (title or criteria or other_fields):
             raise refusal(self._document.name, line, "this story has no title or description; fill it in or remove it")
         hold = held_by({key: member.value for key, member in members.items()})
@@ -263,10 +262,10 @@ def _done_words(stories: list[Node]) -> list[str]:
     return [word for word in statuses if isinstance(word, str) and vocabulary.state_of(word) == "done"]
 
 
-def _needs_of_subtasks(subtasks: list[Any], own_id: str) -> tuple[str, ...]:
-    """Returns the other stories that subtasks wait for: "2.1" is a subtask of task 2, and 1 is a sibling."""
+def _needs_of_subtasks(subtasks: list[Any], story: Story) -> tuple[str, ...]:
+    """Returns the stories that only subtasks wait for: "2.1" is a subtask of task 2, and 1 is a sibling."""
     parts = [fields_of(each) for each in subtasks]
     names = [_id(name) for part in parts for key in FIELDS["depends"] for name in as_list(part.get(key))]
-    inside = {own_id, "", *(_id(part.get("id")) for part in parts)}
+    inside = {"", *(_id(part.get("id")) for part in parts)}
     outside = (name.rpartition(".")[0] or name for name in names if name not in inside)
-    return unique(name for name in outside if name != own_id)
+    return unique(name for name in outside if name not in (story.id, *story.depends_on))

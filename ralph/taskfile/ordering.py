@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from ..state.task import Story
@@ -44,22 +43,6 @@ def assign_phases(task_file: TaskFile) -> list[Entry]:
     for entry in entries:
         entry.revise(phase_id=ids[entry.place])
     return moved
-
-
-def wait_for_what_subtasks_need(task_file: TaskFile) -> None:
-    """A story is worked whole, so subtasks in a sound order can still make a cycle of stories. That is no refusal."""
-    if not any(entry.needs_of_subtasks for entry in task_file.entries):
-        return
-    stories = [
-        replace(entry.story, depends_on=unique([*entry.story.depends_on, *entry.needs_of_subtasks]))
-        for entry in task_file.entries
-    ]
-    if problem := find_flaw(stories, list(task_file.phases)):
-        task_file.notices.append(f"The dependencies of subtasks order nothing, because with them {problem}.")
-        return
-    task_file.states_dependencies = True
-    for entry, story in zip(task_file.entries, stories):
-        entry.story = story
 
 
 def find_flaw(stories: Sequence[Story], phase_ids: Sequence[str], finished_ids: Container[str] = ()) -> str:

@@ -48,7 +48,6 @@ def parse_task_file(text: str, path: Path, tag: str = "") -> TaskFile:
     ordering.resolve_dependencies(entries, stated_ids)
     for entry in ordering.assign_phases(task_file):
         findings["Moved to the later phase of a task that it depends on"].append(entry)
-    ordering.wait_for_what_subtasks_need(task_file)
     for entry in entries:
         if task_file.states_dependencies:
             entry.revise(wave=None)

@@ -33,8 +33,6 @@ def read(lines: list[Line], name: str, newline: str, notices: list[str]) -> list
     found = found or _stages(lines, done_words, newline)
     left_out = [box for section in found for box in section.boxes_left_out]
     notices += name_open_boxes("A story rules some of its checkboxes out", left_out)
-    unread = [line for section in found for line in section.unread_models]
-    notices += name_lines("Only a name in lower case chooses a model, so the job's own is used", unread)
     return [section.entry for section in found]
 
 
@@ -85,7 +83,6 @@ class Section:
         self._criteria: list[str] = []
         self._under = ""  # the label that the lines so far stand under
         self.boxes_left_out: list[Line] = []
-        self.unread_models: list[Line] = []
         for line in lines[1:]:
             if line.number in asides or _is_ruled_out(line, head):
                 self._body.append(line.text.rstrip())
@@ -126,8 +123,6 @@ class Section:
             name = status_word(value)
             if vocabulary.is_model_name(name) and name.islower() and not re.search(r"\.[a-z]+$", name):
                 entry.revise(model=name)
-            elif not entry.story.model:
-                self.unread_models.append(line)
             return False
         elif label == "priority" and vocabulary.priority_of(value) is not None:
             entry.revise(priority=vocabulary.priority_of(value))

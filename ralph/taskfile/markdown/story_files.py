@@ -13,8 +13,6 @@ from ..entries import Entry, Marker, newline_of
 from .lines import Line, front_matter
 from .sections import STORY_IDS, Section, heading_with, name_open_boxes, status_marker, status_word, story_of
 
-# In other files some of these mean that the work is accepted.
-_STILL_OPEN = ("draft", "approved", "readyfordev", "readyfordevelopment")
 _BUILT = ("review", "inreview", "readyforreview")
 _TASKS_HEADING = re.compile(r"\W*tasks\W+(?:and\W+)?subtasks", re.IGNORECASE)
 _RECORDS = re.compile(r"\W*(?:qa\b|dev agent record|senior developer review|change ?log)", re.IGNORECASE)
@@ -163,13 +161,8 @@ def _under_status(section: Section, status: Marker, lines: list[Line], notices: 
         notices += name_open_boxes("The status says done, though checkboxes are open", lines)
         return found
     notices += name_open_boxes("Some checkboxes are remarks, or ruled out", section.boxes_left_out)
-    word = vocabulary.normalise(status.word)
-    if word in _BUILT and {marker.state for marker in found.markers} == {"done"}:
+    if vocabulary.normalise(status.word) in _BUILT and {marker.state for marker in found.markers} == {"done"}:
         notices.append(f"The status is '{status.word}' and its tasks are ticked, so it is not worked again.")
         return found
-    if word == "draft":
-        notices.append("The status is 'draft', but you have named this file, so it is worked.")
-    elif not status.state and word not in (*_STILL_OPEN, *_BUILT):
-        notices.append(f"The status '{status.word}' is unknown, so it counts as not done.")
     found.markers.insert(0, status._replace(state=status.state or "open"))
     return found
