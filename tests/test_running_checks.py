@@ -216,6 +216,14 @@ def test_the_last_gate_does_not_pay_for_a_tree_that_has_passed(project):
     assert (project.out / "count").read_text() == "\n" * 3  # before any work, and for each task
 
 
+@pytest.mark.parametrize(("needed", "flags"), [("mine.txt", 1), ("prd.json", 0)])
+def test_a_branch_that_is_green_only_with_the_users_files_is_flagged(project, needed, flags):
+    project.prd(checked(1))
+    project.write("mine.txt", "mine")
+    notices = project.json("run", "--validate-cmd", f"test -f {needed}")["notices"]
+    assert ["mine.txt" in notice for notice in notices] == [True] * flags
+
+
 def test_the_last_gate_checks_a_tip_that_the_user_has_moved(project):
     project.prd(checked(1), checked(2))
     project.ralph("run", "--validate-cmd", "test ! -e bug", "--max-iterations", 1, status=4)

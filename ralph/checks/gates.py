@@ -6,16 +6,16 @@ from ..errors import JobBlocked
 from ..state import transitions
 from ..state.job import Job, Phase
 from ..state.journal import Journal
-from ..state.records import Check
+from ..state.records import Check, Flag
 from ..state.task import Story, Task
 from ..state.work import Work
-from ..text import some
-from ..verify.ratchet import Tolerance
+from ..text import one_line, some
+from ..verify.ratchet import Tolerance, judge
 from ..verify.results import failures
 from ..verify.run_checks import Checker
 from ..verify.spare import Spare
 from ..workspace.slot import Slot
-from ..workspace.workspace import Workspace
+from ..workspace.workspace import Workspace, WorkTree
 from ..workspace.workspaces import Workspaces
 from .applicable import distinct, gate_checks
 from .known_tests import KnownTests
@@ -72,7 +72,10 @@ class Gates:
                 shared = []
             if shared or own:
                 self._journal.say(f"Gate of {phase.title if len(job.phases) > 1 else 'the job'}", "heading")
-            return await self._run_in(workspace, found, shared, own)
+            problem = await self._run_in(workspace, found, shared, own)
+            if with_shared and not problem:
+                await self._flag_a_red_branch(workspace)
+            return problem
 
     async def _run_in(self, workspace: Workspace, found: Work, shared: list[Check], own: list[Check]) -> str:
         tolerance = Tolerance(self._known.by_check)
@@ -84,6 +87,17 @@ class Gates:
         if isinstance(workspace, Slot):
             await Spare(self._workspaces.slots, workspace, self._checker).refuse_servers(runs, found.commit)
         return ""
+
+    async def _flag_a_red_branch(self, workspace: Workspace) -> None:
+        """Flags each shared check that has passed beside the user's uncommitted files, and fails without them."""
+        if not (workspace.uncommitted and self._job.options.commit and isinstance(workspace, WorkTree)):
+            return
+        spare = Spare(self._workspaces.slots, workspace, self._checker, with_untracked=False)
+        for check in (check for check in self._job.shared_checks if check.enforced):
+            run = await spare.run("The branch, without your uncommitted files", check, self._workspaces.target.tip)
+            if not judge(run, Tolerance(self._known.by_check)).result.passed:
+                text = f"`{one_line(check.label)}` fails on the branch without your uncommitted files."
+                self._journal.flag(None, Flag(f"{text} Commit what it needs of: {some(workspace.uncommitted)}."))
 
     async def _have_passed(self, checks: list[Check], workspace: Workspace, found: Work) -> bool:
         """Says whether these checks have accepted this very tree."""

@@ -35,10 +35,11 @@ _NOT_CODE = re.compile(
 class Spare:
     """A second slot beside a workspace, so that the work in the workspace is never touched."""
 
-    def __init__(self, slots: SlotPool, workspace: WorkTree, checker: Checker) -> None:
+    def __init__(self, slots: SlotPool, workspace: WorkTree, checker: Checker, with_untracked: bool = True) -> None:
         self._slots = slots
         self._workspace = workspace
         self._checker = checker
+        self._with_untracked = with_untracked
         self._loaded: tuple[str, Mapping[str, Version]] | None = None
         self._on_base: dict[tuple[str, str], CheckRun] = {}
 
@@ -106,6 +107,8 @@ class Spare:
             entries[posixpath.normpath(trees.git.repository.prefix + path)] = entry
         mixed = await trees.commit_with(commit, entries, "Tests and code of different commits")
         source = await self._workspace.source()
+        if not self._with_untracked:
+            source = source._replace(untracked=())
         await slot.load(Work(mixed, mixed), self._workspace.owner._replace(ref="", layer=""), source, is_warm=False)
         await slot.copy_from(source)
         await asyncio.to_thread(slot.copy_large_files, source, ())
