@@ -102,11 +102,10 @@ class Checks:
 
     def _with_results(self, claim: Claim, checked: Checked) -> Verdict:
         """Stores the results of the shared checks, which become the baseline if the work lands."""
-        work, baseline = claim.work, self._job.baseline
         shared = {*(check.label for check in self._job.shared_checks), *claim.new_checks}
         results = self._known.write(run for run in checked.runs if run.check.label in shared)
-        is_behind = claim.occasion == "attempt" and not work.is_in_place and baseline and baseline.head != work.base
-        return checked.verdict._replace(results=results, is_provisional=claim.occasion == "queued" or bool(is_behind))
+        is_behind = claim.occasion == "attempt" and not (claim.work.is_in_place or claim.is_before_of_base)
+        return checked.verdict._replace(results=results, is_provisional=claim.occasion == "queued" or is_behind)
 
     def _with_missing_program(self, checked: Checked) -> Verdict:
         """No agent can mend the machine, so this blocks the task, or the job if the check is shared."""
@@ -162,9 +161,9 @@ class Checks:
         """Records that an agent has changed protected paths, and returns what to tell it."""
         return self._checker.reject(for_protected(paths), "attempt", task.id)
 
-    def take_over_results(self, task: Task, verdict: Verdict, head: str) -> None:
-        """Holds later tasks to the checks and results of the work that has landed as `head`."""
-        self._known.adopt(Baseline(head, verdict.commit, verdict.checks, verdict.results), verdict.owed)
+    def take_over_results(self, task: Task, verdict: Verdict) -> None:
+        """Holds later tasks to the checks and results of the work that has landed."""
+        self._known.adopt(Baseline(verdict.commit, verdict.checks, verdict.results), verdict.owed)
         add_detected(self._job, task.gained_checks)
         task.gained_checks = ()
         owed_already = set(self._job.owed_tests)  # in the queue, it was checked with the new tests of those ahead

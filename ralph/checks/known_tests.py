@@ -99,7 +99,7 @@ class KnownTests:
 
     def adopt_runs(self, runs: Sequence[CheckRun], found: Work) -> None:
         passed = tuple(run.check.label for run in runs if run.result.passed)
-        self.adopt(Baseline(found.base, found.commit, passed, self.write(runs)))
+        self.adopt(Baseline(found.commit, passed, self.write(runs)))
 
     def adopt(self, baseline: Baseline, owed: Collection[str] = ()) -> None:
         """Holds tasks to these results from now on. The caller saves the job."""

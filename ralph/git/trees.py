@@ -82,21 +82,13 @@ class Trees:
     async def all_changes(self, old: str, new: str) -> list[Change]:
         """Compares two commits or trees. They must be given by their ids, since the answer is remembered."""
         if old != new and (old, new) not in self._diffs:
-            await self._compare(old, new)
+            listing = await self.git.run("diff-tree", "-r", *_RAW_DIFF, old, new, "--")
+            self._remember(old, new, _parse_raw_diff(listing.split("\0")[:-1]))
         return self._diffs.get((old, new), [])
 
     async def changes(self, old: str, new: str) -> list[Change]:
         """Compares two commits or trees, and leaves out Ralph's own files."""
         return [change for change in await self.all_changes(old, new) if not self.is_ralphs(change.path)]
-
-    async def stat(self, old: str, new: str) -> str:
-        """Sums the changes up, as in "1 file changed, 2 insertions(+)"."""
-        return await self._compare(old, new, "--shortstat")
-
-    async def _compare(self, old: str, new: str, *options: str) -> str:
-        *listing, rest = (await self.git.run("diff-tree", "-r", *_RAW_DIFF, *options, old, new, "--")).split("\0")
-        self._remember(old, new, _parse_raw_diff(listing))
-        return rest.strip()
 
     def _remember(self, old: str, new: str, changes: list[Change]) -> None:
         """Saves calls of git, since an attempt asks for the same few diffs again and again."""

@@ -52,7 +52,7 @@ async def make_commit(
     if isinstance(made, Refused):
         return made
     subject = one_line(message.partition("\n")[0])
-    return Landing(made, draft.parent, diff_stat=await trees.stat(draft.parent, made), subject=subject)
+    return Landing(made, draft.parent, subject=subject)
 
 
 async def _tree_of(draft: Draft, workspaces: Workspaces) -> str:

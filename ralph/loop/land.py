@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from ..checks.job_checks import Checks
 from ..errors import JobBlocked, RalphError
 from ..git.commit import Passed, Refused
-from ..report.details import commit_label, done_as
+from ..report.details import done_as
 from ..state import transitions
 from ..state.control import Control
 from ..state.job import Job
@@ -161,8 +161,8 @@ class Lander:
             task.commits += (landing.commit,)
             job.held_progress, job.branch_read_at = (), landing.commit
             if not task.awaits_follow_ups:
-                task.commit, task.diff_stat = landing.commit, landing.diff_stat
-        self._checks.take_over_results(task, work.verdict, landing.commit or work.base)
+                task.commit = landing.commit
+        self._checks.take_over_results(task, work.verdict)
         transitions.land(task, work.result, verified=bool(work.verdict.passed) or work.reviewed)
         transitions.reopen_acceptance(job, is_mending=task.story.origin in ("gap", "follow_up", "repair"))
         task.flag(*work.verdict.flags)
@@ -245,7 +245,7 @@ def _announce(journal: Journal, task: Task) -> None:
     else:
         state = done_as(task)
         journal.notify("task_completed", task_id=task.id, verified=task.verified, commit=task.commit or None)
-    commit = f", {commit_label(task)}" if task.commit else ""
+    commit = f", commit {task.commit[:7]}" if task.commit else ""
     journal.say(f"  {task.id} {state}{commit}", "good" if task.verified else "notice")
 
 

@@ -123,15 +123,9 @@ def restore_command(work: Work) -> str:
 
 
 def _commits_and_cost(task: Task) -> str:
-    parts = [commit_label(task)] if task.commit else []
-    if others := [each[:7] for each in task.commits_in_effect if each != task.commit]:
-        parts.append(f"also {some(others)}")
+    parts = [f"commit {commit[:7]}" for commit in task.commits_in_effect]
     parts += [count(task.attempts, "attempt"), duration(task.seconds), spending(task.usage)]
     return "; ".join(filter(None, parts))
-
-
-def commit_label(task: Task) -> str:
-    return f"commit {task.commit[:7]} ({task.diff_stat or 'no changes'})"
 
 
 def spending(usage: Usage) -> str:

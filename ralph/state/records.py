@@ -175,7 +175,6 @@ class CheckResult(NamedTuple):
 class Baseline(NamedTuple):
     """The last tree on which the shared checks ran: before the job, or for a task that then landed."""
 
-    head: str  # the branch's commit then
     commit: str  # all that was in the folder
     checks: tuple[str, ...]  # those that accepted it
     results: str  # names the file in the job folder that has each test's outcome; empty if there are none
@@ -219,7 +218,6 @@ class Landing(NamedTuple):
     parent: str
     task_id: str = ""  # empty for an update of the task file
     is_revert: bool = False
-    diff_stat: str = ""
     subject: str = ""
 
 

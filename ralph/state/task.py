@@ -89,7 +89,6 @@ class Task:
     commits: tuple[str, ...] = ()  # all that Ralph has made for it, reverts included
     lost_commits: tuple[str, ...] = ()  # those of them that were reverted or dropped
     commit: str = ""  # the last that has its work
-    diff_stat: str = ""  # the size of that commit
     has_changed_files: bool = False  # it or its follow-ups have landed more than a tick
 
     # What the report says
