@@ -9,10 +9,10 @@ from datetime import datetime
 import pytest
 from harness import story
 
-from ralph.agents.clis import parse_agents
+from ralph.agents.clis import ADAPTERS, parse_agents
 from ralph.agents.clis.adapter import Launch
 from ralph.agents.clis.failures import reset_time
-from ralph.state.settings import Options
+from ralph.state.settings import SETTINGS, Options
 
 ANSWER = {"status": "completed", "summary": 'Handled "You\'ve hit your usage limit" and 401 Unauthorized.'}
 
@@ -332,3 +332,7 @@ NOW = datetime.fromisoformat("2026-12-25T16:00:00+00:00").timestamp()
 )
 def test_reset_times(message, expected):
     assert reset_time(message, NOW) == (expected and datetime.fromisoformat(expected).timestamp())
+
+
+def test_the_help_names_every_agent():
+    assert [name for name in ADAPTERS if name not in SETTINGS["agent"].help] == []

@@ -85,6 +85,11 @@ class Adapter:
     """One run of a CLI: how to start it, and what its output has said so far.
 
     A subclass needs FACTS, `argv` and `read_event`. The other methods have defaults.
+
+    - `argv` must take away the tools that write if `launch.is_read_only`. Ralph drops what such a run changes in the
+      workspace, but nothing else keeps it from acting elsewhere.
+    - `read_event` sets `self.answer = object_in(text)` for a final message, and `self.error = classify(text)` for an
+      error. A valid answer counts even if an error or a bad exit status follows it.
     """
 
     FACTS: ClassVar[Facts]

@@ -5,6 +5,9 @@ To add a runner, subclass `TestRunner` and list it in `RUNNERS`. Give it a `name
 - if it writes JUnit XML into the project by itself, say where in `report_globs`, as junit.py does for Maven;
 - if it prints a line for each test, set `reads_output` and parse those in `read`, as cargo.py does;
 - if it has to be asked for results, ask in `environment` or `arguments`, and `read` them, as python.py does.
+
+`read` gets the output of every check, whatever `call` says. So match a line that only your tool prints, or look at
+`run.command`. If the tool names no files, its own name will do as the group of each test.
 """
 
 from __future__ import annotations
