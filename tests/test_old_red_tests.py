@@ -231,7 +231,7 @@ def test_a_test_that_passes_only_with_the_users_edits_is_not_tolerated_in_a_slot
 def test_a_step_that_an_old_red_test_hid_is_flagged_when_it_turns_out_to_fail(calc):
     calc.edits({"calc.py": GOOD + TAX})
     view = calc.json("run", "--test-cmd", f"{PYTEST} && false")
-    assert [f"{PYTEST} && false" in text for text in (*view["tasks"][0]["flags"], *view["notices"])] == [True] * 3
+    assert [f"{PYTEST} && false" in text for text in (*view["tasks"][0]["flags"], *view["notices"])] == [True] * 2
 
 
 def test_a_check_that_was_red_when_last_measured_has_not_passed_for_the_last_gate(calc):

@@ -83,7 +83,7 @@ class Agents:
             workspace.owner = owner_of(self._journal, task)
             task.work = await workspace.begin_run(task.work)
             logs = {each.attempt: _logs_of(each, self._journal.folder) for each in task.setbacks}
-            prompt = prompts.work(self._job, task, workspace, self._files, self._checks.already_red(), logs)
+            prompt = prompts.work(self._job, task, workspace, self._files, self._checks.known.red(), logs)
             attached = [path for paths in logs.values() for path in paths]
             attached += [Path(task.work.conflict_patch)] if task.work.conflict_patch else []
             parse = partial(answers.work_result, task_id=task.id)
@@ -107,7 +107,7 @@ class Agents:
     async def plan(self, workspace: Workspace, found: Work) -> None:
         """Has an agent turn the job's inputs into phases and tasks. `found` is the project as it stands."""
         job, tries = self._job, self._job.options.max_retries + 1
-        prompt = partial(prompts.plan, job, workspace.folder, self._checks.already_red())
+        prompt = partial(prompts.plan, job, workspace.folder, self._checks.known.red())
         plan, failure = await self._ask("plan", None, workspace, found, tries, prompt, read_plan)
         if not plan:
             raise JobBlocked(

@@ -46,6 +46,7 @@ class Gates:
         return phase.gate == "pending" or phase.id not in self._repaired_phase_ids
 
     async def run(self, phase: Phase) -> None:
+        """Passes or fails the phase's gate. The first failure adds a task that is to repair it."""
         job, is_last = self._job, phase is self._job.phases[-1]
         if phase.repair_task_id:
             self._repaired_phase_ids.add(phase.id)
@@ -65,7 +66,7 @@ class Gates:
             return ""
         async with self._workspaces.workspace_for(None) as (workspace, found):
             if with_shared:
-                await self._known.refresh(found, workspace, self._workspaces)
+                await self._known.refresh(found, workspace)
             may_need_their_output = own and (job.options.parallel > 1 or not workspace.is_warm)
             is_unchecked = with_shared and not await self._have_passed(shared, workspace, found)
             if not (may_need_their_output or is_unchecked):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..errors import JobBlocked
 from ..state.control import Control
-from ..state.job import Phase
 from ..state.journal import Journal
 from ..state.records import Baseline, Check, CheckResult, Flag, Occasion
 from ..state.task import Task
@@ -26,10 +25,14 @@ from ..workspace.workspace import Workspace
 from ..workspace.workspaces import Workspaces
 from .applicable import add_detected, distinct, later_commands, task_checks, undetected
 from .gates import Gates
-from .known_tests import KnownTests, Red
+from .known_tests import KnownTests
 from .rehearsal import Rehearsal
 
 _MOST_RED_TESTS_NOTED = 100
+_HOW_TO_DECLARE = (
+    "Undo that, and fix the code instead. If the task really requires it, keep it, and name the file and the reason "
+    "in `user_checks`."
+)
 
 
 class Checks:
@@ -40,19 +43,12 @@ class Checks:
         self._job = job = journal.job
         self._workspaces = workspaces
         self._checker = Checker(executor, job.options, Path(job.workspace_path), _JobRecorder(journal, control))
-        self._known = KnownTests(journal, self._checker)
-        self._rehearsal = Rehearsal(journal, self._checker, self._known, workspaces, files)
-        self._gates = Gates(journal, self._checker, self._known, workspaces)
+        self.known = KnownTests(journal, self._checker, workspaces)
+        self.rehearsal = Rehearsal(journal, self._checker, self.known, workspaces, files)
+        self.gates = Gates(journal, self._checker, self.known, workspaces)
         workspaces.run_setup = self.run_setup
 
     # Before an agent works
-
-    def is_rehearsal_due(self) -> bool:
-        return self._rehearsal.is_due()
-
-    async def rehearse(self) -> None:
-        """Finds out how the shared checks stand, and blocks the job if they cannot be believed in a slot."""
-        await self._rehearsal.run()
 
     async def run_setup(self, slot: Slot, task_id: str) -> str:
         """Runs --setup-cmd in the slot. Returns how it failed, or nothing if it passed."""
@@ -72,14 +68,6 @@ class Checks:
         if isinstance(workspace, Slot):
             await Spare(self._workspaces.slots, workspace, self._checker).refuse_servers(runs, work.commit)
         return True
-
-    async def before_attempt(self, work: Work, workspace: Workspace) -> bool:
-        """Runs the test suites again if someone else has changed the project. Says if any ran."""
-        return await self._known.refresh(work, workspace, self._workspaces)
-
-    def already_red(self) -> Red:
-        """Returns what fails before the work, so that an agent can be told."""
-        return self._known.red()
 
     # Judging a task's work
 
@@ -103,7 +91,7 @@ class Checks:
     def _with_results(self, claim: Claim, checked: Checked) -> Verdict:
         """Stores the results of the shared checks, which become the baseline if the work lands."""
         shared = {*(check.label for check in self._job.shared_checks), *claim.new_checks}
-        results = self._known.write(run for run in checked.runs if run.check.label in shared)
+        results = self.known.write(run for run in checked.runs if run.check.label in shared)
         is_behind = claim.occasion == "attempt" and not (claim.work.is_in_place or claim.is_before_of_base)
         return checked.verdict._replace(results=results, is_provisional=claim.occasion == "queued" or is_behind)
 
@@ -125,13 +113,14 @@ class Checks:
         return Claim(
             work=work,
             checks=self._checks_for(task, work),
-            before=self._known.by_check,
+            before=self.known.by_check,
             is_before_of_base=baseline is not None and await workspace.is_same_tree(baseline.commit, work.base),
             passed_before={*(baseline.checks if baseline else ()), *own}.difference(task.failed_before),
             failed_before=set(task.failed_before),
             new_checks=[check.label for check in task.gained_checks if check.detected_as not in known_kinds],
             later_commands=later_commands(job),
             declared=task.user_checks,
+            how_to_declare=_HOW_TO_DECLARE,
             criteria=task.story.acceptance_criteria,
             evidence=task.evidence,
             may_add_red_tests=job.remaining_task_count > 1 or bool(work.result and work.result.follow_up_tasks),
@@ -153,7 +142,7 @@ class Checks:
             return False
         if any(check.enforced and check.label in verdict.unenforced for check in checks):
             return False
-        if verdict.is_provisional and not self._known.allow(verdict):
+        if verdict.is_provisional and not self.known.allow(verdict):
             return False
         return await workspace.is_same_tree(verdict.commit, work.commit)
 
@@ -163,22 +152,13 @@ class Checks:
 
     def take_over_results(self, task: Task, verdict: Verdict) -> None:
         """Holds later tasks to the checks and results of the work that has landed."""
-        self._known.adopt(Baseline(verdict.commit, verdict.checks, verdict.results), verdict.owed)
+        self.known.adopt(Baseline(verdict.commit, verdict.checks, verdict.results), verdict.owed)
         add_detected(self._job, task.gained_checks)
         task.gained_checks = ()
         owed_already = set(self._job.owed_tests)  # in the queue, it was checked with the new tests of those ahead
         task.owed_tests += tuple(test for test in verdict.owed if test not in owed_already)
         task.proof, task.shown = verdict.proof or task.proof, verdict.criteria
         task.gone_tests = unique((*task.gone_tests, *verdict.gone_tests))
-
-    # At the end of a phase
-
-    def is_gate_due(self, phase: Phase) -> bool:
-        return self._gates.is_due(phase)
-
-    async def run_gate(self, phase: Phase) -> None:
-        """Passes or fails the phase's gate. The first failure adds a task that is to repair it."""
-        await self._gates.run(phase)
 
 
 class _JobRecorder:

@@ -36,15 +36,17 @@ class Red(NamedTuple):
 class KnownTests:
     """The outcomes are in a file of their own, since tasks.json is written too often to hold thousands of them."""
 
-    def __init__(self, journal: Journal, checker: Checker) -> None:
+    def __init__(self, journal: Journal, checker: Checker, workspaces: Workspaces) -> None:
         self._journal = journal
         self._job = job = journal.job
         self._checker = checker
+        self._workspaces = workspaces
         self._folder = journal.folder.path / "tests"
         self._measuring = asyncio.Lock()  # tasks that start together need only one measurement
         self.by_check = self._read(job.baseline.results) if job.baseline else {}
 
     def red(self) -> Red:
+        """Returns what fails before the work, so that an agent can be told."""
         labels = [check.label for check in self._job.shared_checks if check.ratchet and check.label in self.by_check]
         failing = {label: having("failed", self.by_check[label].outcomes) for label in labels}
         checks = [label for label in labels if self.by_check[label].was_red and not failing[label]]
@@ -80,13 +82,13 @@ class KnownTests:
         tolerance = Tolerance(self.by_check, may_fail=of_a_first_run)
         return await self._checker.run_all("baseline", checks, workspace, tolerance, excuse=every_test, env=env)
 
-    async def refresh(self, work: Work, workspace: Workspace, workspaces: Workspaces) -> bool:
+    async def refresh(self, work: Work, workspace: Workspace) -> bool:
         """Measures again if someone else has changed the project, so that no task is blamed. Says if it did."""
         if work.paths or not self.suites():
             return False
         async with self._measuring:
             earlier = self._job.baseline
-            is_behind = not work.is_in_place and work.base != workspaces.target.tip
+            is_behind = not work.is_in_place and work.base != self._workspaces.target.tip
             if is_behind or (earlier and self.by_check and await workspace.is_same_tree(earlier.commit, work.base)):
                 return False
             self._journal.say("  The project has changed since the tests last ran, so they run again first")

@@ -67,7 +67,6 @@ class Rehearsal:
                     runs = await self._rehearse(checks, workspace, found)
                 else:
                     runs = await self._known.measure(checks, workspace)
-                self._remark_on_hidden_steps(runs, workspace.folder)
                 self._known.adopt_runs(runs, found)
                 enforceable = {run.check.label for run in runs if run.can_be_enforced}
                 add_detected(job, [check._replace(enforced=check.label in enforceable) for check in untried])
@@ -121,15 +120,6 @@ class Rehearsal:
         return sorted(
             name for name in missing if not (name.startswith(".git/") or is_transient(name) or own.is_ralphs(name))
         )
-
-    def _remark_on_hidden_steps(self, runs: Sequence[CheckRun], folder: Path) -> None:
-        for run in runs:
-            has_old_failures = run.check.ratchet and "failed" in run.outcomes.values()
-            if has_old_failures and runners.has_more_after_a_call(expand_command(folder, run.check.target)):
-                self._journal.remark(
-                    f"`{one_line(run.check.label)}` may stop at its old red tests, and then its later steps check "
-                    "nothing. Give each step as a check of its own."
-                )
 
 
 def _untried(job: Job, folder: Path) -> list[Check]:

@@ -43,7 +43,7 @@ def run(args: Namespace, progress: Terminal) -> Reply:
     job, detected, command = run_job.dry_run(location, args.file, given, call)
     checks = announcements.shared_check_labels(job, detected)
     data = {**views.as_json(View(job)), "checks": checks, "agent_command": command}
-    return Reply(data, announcements.preview(job, call, detected, command))
+    return Reply(data, announcements.preview(job, detected, command))
 
 
 def resume(args: Namespace, progress: Terminal) -> Reply:
@@ -68,7 +68,7 @@ def status(args: Namespace, progress: Terminal) -> Reply:
         progress.tick(view.job, view.runner)
         now = (view.job.remaining_task_count, view.runner.activities)
         if now != shown and not progress.is_live:
-            progress.line(" | ".join(views.live_lines(view, 60)))
+            progress.line(" | ".join(views.live_lines(view)))
         shown = now
         time.sleep(0.5)
         view = show_status.status(location)

@@ -62,7 +62,7 @@ class Terminal:
             except OSError:
                 return
             width = (columns or 80) - 1
-            lines = live_lines(View(job, runner), width)[: max((rows or 24) - 2, 1)]
+            lines = live_lines(View(job, runner))[: max((rows or 24) - 2, 1)]
             if (view := [_clip(printable(line), width) for line in lines]) != self._view:
                 self._redraw("", view)
 

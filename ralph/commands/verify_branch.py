@@ -23,7 +23,7 @@ from ..system import files
 from ..system.host import processes
 from ..system.logs import Log
 from ..system.steps import Step, current_step
-from ..text import one_line, some, unique
+from ..text import one_line, some
 from ..verify.claim import DECLARING_TRAILER, Claim
 from ..verify.detect import detect
 from ..verify.one_check import CheckRun
@@ -166,15 +166,14 @@ def _claim(work: Work, declared: Sequence[str], before: Sequence[CheckRun], chec
         passed_before=[run.check.label for run in before if run.result.passed],
         new_checks=[check.label for check in new],
         declared=declared,
+        how_to_declare=_HOW_TO_DECLARE,
         subject="HEAD",
     )
 
 
 def _conclude(work: Work, checked: Checked, notices: Sequence[str]) -> Verified:
     verdict, reason = checked.verdict, checked.verdict.problem
-    if checked.undeclared:
-        reason = "\n".join([*unique(map(str, checked.undeclared)), _HOW_TO_DECLARE])
-    elif not (reason or verdict.passed):
+    if not (reason or verdict.passed):
         advice = "If the checks need ignored files, name them with --copy, or make them with --setup-cmd."
         reason = f"No test or check passed. {advice if checked.runs else 'Name one with --validate-cmd or --test-cmd.'}"
     elif not reason and verdict.commit != work.commit:

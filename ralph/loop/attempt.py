@@ -104,7 +104,7 @@ class Attempt:
             return
         if not agent:
             raise _FellShort(_NEEDS_AN_AGENT)
-        if await self._checks.before_attempt(self._work, workspace):
+        if await self._checks.known.refresh(self._work, workspace):
             await self._undo_what_checks_wrote()
         outcome = await self._agents.work(agent, task, workspace)
         work, protected_paths, blocker = await workspace.capture(self._work, by_checks=False)

@@ -104,20 +104,20 @@ class Loop:
         if job.tasks and self._control.call.plan_only:
             self._control.halt("plan_only")
         elif self._is_rehearsal_due():
-            self._start("checks", self._checks.rehearse())
+            self._start("checks", self._checks.rehearsal.run())
         elif not job.tasks:
             self._start("plan", self._plan())
         elif phase := job.current_phase:
             if not self._has_done_the_chosen:
                 self._start_tasks(schedule.ready(job, phase, job.options.parallel > 1, self._only))
-            if not steps and self._checks.is_gate_due(phase):
-                self._start(_GATE, self._checks.run_gate(phase))
+            if not steps and self._checks.gates.is_due(phase):
+                self._start(_GATE, self._checks.gates.run(phase))
         elif job.is_acceptance_due and not steps:
             self._start(_GATE, self._accept())
 
     def _is_rehearsal_due(self) -> bool:
         is_first_look, self._has_rehearsed = not self._has_rehearsed, True
-        return is_first_look and self._checks.is_rehearsal_due()
+        return is_first_look and self._checks.rehearsal.is_due()
 
     def _start_tasks(self, ready: list[Task]) -> None:
         self._reached_limit, job = "", self._job

@@ -188,7 +188,7 @@ class _Runner:
     def _introduce(self, guidance_notice: str) -> None:
         job = self._job
         detected = [check.label for check in detect(Path(job.workspace_path), job.options)]
-        self._journal.say(announcements.introduction(job, self._control.call, detected))
+        self._journal.say(announcements.introduction(job, detected))
         notices = (guidance_notice, job.checkout_notice, job.branch_notice, *job.notices, *announcements.warnings(job))
         for notice in filter(None, notices):
             self._journal.say(notice, "notice")

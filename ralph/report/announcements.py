@@ -8,9 +8,9 @@ from pathlib import Path
 from ..state import schedule
 from ..state.job import Job
 from ..state.records import Check, CheckResult, Occasion, Tone
-from ..state.settings import Call, Options
+from ..state.settings import Options
 from ..state.task import Task
-from ..text import count, dollars, duration, epoch_of, one_line, some, unique
+from ..text import count, duration, epoch_of, one_line, some, unique
 from .details import test_figures
 
 
@@ -18,7 +18,7 @@ def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
     return list(unique([*(check.label for check in job.shared_checks), *detected]))
 
 
-def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
+def introduction(job: Job, detected: Iterable[str]) -> str:
     """Says what the job is about to do. `detected` are the checks that Ralph has found in the project."""
     unchecked = "none yet, so tasks will be unverified; add --validate-cmd" if job.tasks else "those of the plan"
     rows = {
@@ -26,7 +26,6 @@ def introduction(job: Job, call: Call, detected: Iterable[str]) -> str:
         "tasks": f"{job.remaining_task_count} of {len(job.tasks)} to do" if job.tasks else "to be planned",
         "checks": f"\n{'':10}".join(_checks(job, detected)) or unchecked,
         "branch": _branch(job.options),
-        "limits": ", ".join(_limits(job.options, call)),
     }
     if job.acceptance_status == "pending":
         rows["accept"] = f"at the end, {job.acceptor} tries the product against the request; --no-accept turns that off"
@@ -70,23 +69,9 @@ def _checks(job: Job, detected: Iterable[str]) -> Iterator[str]:
         yield f"a review by {job.options.review or job.agent}"
 
 
-def _limits(options: Options, call: Call) -> Iterator[str]:
-    yield f"{options.max_retries} {'retry' if options.max_retries == 1 else 'retries'} a task"
-    if options.timeout:
-        yield f"{duration(options.timeout)} a run"
-    if options.max_cost is not None:
-        yield f"{dollars(options.max_cost)} in all"
-    if call.max_iterations is not None:
-        yield f"{count(call.max_iterations, 'run')} this call"
-    if call.max_time:
-        yield f"{duration(call.max_time)} this call"
-    if options.parallel > 1:
-        yield f"{options.parallel} tasks at once"
-
-
-def preview(job: Job, call: Call, detected: Iterable[str], agent_command: str) -> str:
+def preview(job: Job, detected: Iterable[str], agent_command: str) -> str:
     """Returns what --dry-run prints."""
-    lines = [introduction(job, call, detected), ""]
+    lines = [introduction(job, detected), ""]
     upcoming = schedule.next_task(job)
     phase_id = job.phases[0].id if len(job.phases) == 1 else ""
     numbers = {phase.id: number for number, phase in enumerate(job.phases)}
@@ -129,11 +114,9 @@ def warnings(job: Job) -> Iterator[str]:
         yield "--agent-cmd is not used, because --agent does not name custom-command."
     if options.sandbox_allow and not options.sandbox:
         yield "--sandbox-allow does nothing without --sandbox: agents and checks are not confined."
-    origin = job.tasks[0].story.origin if job.tasks else ""
-    if origin == "request" and job.inputs and options.plan is None:
-        yield "With custom-command the inputs are one task. To have them split into tasks, add --plan."
     spec = Path(job.source_path)
-    if origin == "plan" and spec.is_file() and spec.stat().st_mtime > epoch_of(job.created_at) + 1:
+    is_planned = any(task.story.origin == "plan" for task in job.tasks)
+    if is_planned and spec.is_file() and spec.stat().st_mtime > epoch_of(job.created_at) + 1:
         yield f"{spec.name} has changed, and the plan has not. For a new one, cancel this job and run again."
 
 
@@ -159,16 +142,11 @@ def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tup
         return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
     if occasion == "baseline" and check.ratchet and result.exit_code and result.tests and result.tests.passed:
         return "is red before any work, so tasks are held to the tests that pass", "notice"
-    if not result.passed:
-        excuse = _why_a_failure_does_not_count(occasion, check, result)
-        return (excuse, "notice") if excuse else ("FAILED", "bad")
-    ran_no_test = result.tests and not (result.tests.passed or result.tests.failed)
-    return ("ran no test", "notice") if ran_no_test else ("passed", "good")
-
-
-def _why_a_failure_does_not_count(occasion: Occasion, check: Check, result: CheckResult) -> str:
+    if result.passed:
+        ran_no_test = result.tests and not (result.tests.passed or result.tests.failed)
+        return ("ran no test", "notice") if ran_no_test else ("passed", "good")
     if occasion == "baseline" and not check.ratchet:
-        return "is red before any work, and must pass; --test-cmd would tolerate old failures"
+        return "is red before any work, and must pass; --test-cmd would tolerate old failures", "notice"
     if occasion == "baseline" or not result.enforced:
-        return "was red before any work, so it counts only once it has passed"
-    return "did not pass, which may be other work's doing" if occasion == "queued" else ""
+        return "was red before any work, so it counts only once it has passed", "notice"
+    return ("did not pass, which may be other work's doing", "notice") if occasion == "queued" else ("FAILED", "bad")

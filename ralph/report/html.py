@@ -13,16 +13,14 @@ from ..state.job import Job
 from ..state.records import CheckResult, Validation
 from ..state.task import Task
 from ..state.work import Diff, FileDiff
-from ..system.host import programs
 from ..system.install import asset
 from ..text import count, duration, one_line, printable
 from . import details, summary
 
 _MOST_FILES_A_DIFF = 200
 _MOST_OUTPUT_CHARACTERS_A_PAGE = 2_000_000
-# A browser lays out only what is open, so long diffs, and all diffs of a long job, start folded.
+# A browser lays out only what is open, so long diffs start folded.
 _MOST_LINES_OF_AN_OPEN_DIFF = 200
-_MOST_TASKS_WITH_OPEN_DIFFS = 30
 _STAGES = {"baseline": "before the job", "before": "before the task", "queued": "in the queue", "gate": "at a gate"}
 
 
@@ -76,20 +74,16 @@ def _task(job: Job, task: Task, waiting_for: Mapping[str, str], diffs: Sequence[
     if story.description or story.acceptance_criteria:
         criteria = _bullets(each[:1000] for each in story.acceptance_criteria[:50])
         parts.append(_folded(["What was asked"], _tag("p", story.description[:4000], kind="written"), criteria))
-    parts += [_diff(diff, may_open=len(job.tasks) <= _MOST_TASKS_WITH_OPEN_DIFFS) for diff in diffs if diff.files]
+    parts += [_diff(diff) for diff in diffs if diff.files]
     if checks:
         parts.append(_folded([count(len(checks), "check")], *checks))
-    if task.commits_in_effect and job.status != "cancelled":
-        name = programs.quoted_word(task.id)
-        for label, words in (("Send it back: ", f'redo {name} "TEXT"'), ("Take it out: ", f"revert {name}")):
-            parts.append(_tag("div", label, _tag("code", job.command_line(words)), kind="quiet"))
     return _join(parts)
 
 
-def _diff(diff: Diff, may_open: bool) -> _Markup:
+def _diff(diff: Diff) -> _Markup:
     name = f"Commit {diff.commit[:7]}" if diff.has_landed else "Work that has not landed"
     added, removed = sum(file.added for file in diff.files), sum(file.removed for file in diff.files)
-    is_open = may_open and added + removed <= _MOST_LINES_OF_AN_OPEN_DIFF
+    is_open = added + removed <= _MOST_LINES_OF_AN_OPEN_DIFF
     files = [_file(file, diff.command, is_open) for file in diff.files[:_MOST_FILES_A_DIFF]]
     if more := len(diff.files) - len(files):
         files.append(_tag("p", f"And {count(more, 'more file')}: ", _tag("code", diff.command), kind="quiet"))

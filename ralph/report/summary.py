@@ -138,8 +138,6 @@ def _failing_gates(job: Job) -> str:
     titles = [phase.title for phase in job.phases if phase.gate == "failed"]
     if not titles:
         return ""
-    if job.tests_to_repair:
-        return f"These tests have passed in this job, and are red now: {some(job.tests_to_repair, 20)}."
     name = some(titles) if len(job.phases) > 1 else "the job"
     return f"The gate of {name} is failing. If one of its checks is wrong, correct that first."
 

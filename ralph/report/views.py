@@ -13,6 +13,7 @@ from ..text import dollars, duration, one_line, timestamp
 from . import details, summary
 
 _MOST_LISTED = 40
+_BAR_CELLS = 20
 
 
 class View(NamedTuple):
@@ -108,7 +109,7 @@ def _task_rows(job: Job) -> list[str]:
     return rows
 
 
-def live_lines(view: View, width: int) -> list[str]:
+def live_lines(view: View) -> list[str]:
     """Returns a progress bar and what each slot is doing. The bar is plain ASCII, which any locale can show."""
     job, runner = view
     total, done = len(job.tasks), len(job.tasks) - job.remaining_task_count
@@ -116,9 +117,8 @@ def live_lines(view: View, width: int) -> list[str]:
     stuck = sum(task.stuck for task in job.tasks)
     cost = [] if job.usage.cost_usd is None else [dollars(job.usage.cost_usd)]
     figures = "  ".join([f"{done}/{total}", *elapsed, *cost, *([f"{stuck} stuck"] if stuck else [])])
-    cells = max(4, min(30, width - len(figures) - 4, width // 3))
-    filled = cells * done // max(total, 1)
-    bar = f"[{'#' * filled}{'-' * (cells - filled)}] {figures}"
+    filled = "#" * (_BAR_CELLS * done // max(total, 1))
+    bar = f"[{filled.ljust(_BAR_CELLS, '-')}] {figures}"
     return [bar, *_activity_lines(view)]
 
 

@@ -25,6 +25,7 @@ class Claim(NamedTuple):
     checks: Sequence[Check]
     before: Mapping[str, Known]  # the outcome of each test, by check, as it was last measured
     is_before_of_base: bool  # if not, the base is measured before anything is held against the work
+    how_to_declare: str  # told to an author who has changed tests without saying so
     passed_before: Collection[str] = ()  # checks that accepted the base
     failed_before: Collection[str] = ()  # checks, and tests outside `before`, that failed on the base
     new_checks: Collection[str] = ()  # checks that the work has brought, and that have no old version

@@ -67,7 +67,6 @@ class Checker:
         self._runner = CheckRunner(executor, options)
         self._builds = Builds(project, options.copy)
         self._lock = _SharedLock()
-        self._run_alone: set[str] = set()  # checks that have found their port or database taken
 
     async def run_all(
         self,
@@ -126,13 +125,12 @@ class Checker:
         self, check: Check, place: Place, log: Log, tolerance: Tolerance, only: Sequence[str] = (), alone: bool = False
     ) -> CheckRun:
         """Runs and judges a check. If another task may have taken its port or database, it is repeated alone."""
-        alone = alone or self._options.parallel == 1 or check.label in self._run_alone
+        alone = alone or self._options.parallel == 1
         run = await self._execute(check, place, log, tolerance, only, alone)
         if alone or not _found_a_resource_taken(run):
             return run
         run = await self._execute(check, place, log, tolerance, only, alone=True)
         if not _found_a_resource_taken(run):
-            self._run_alone.add(check.label)
             self._remark_on_collision(check)
         return run
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Union
@@ -55,12 +54,10 @@ class Split:
         self.edits: list[Edit] = []
         self.code_changes: list[Change] = []  # a Rust file can be on both sides
         self._old_contents = {change.path: contents.get(change.old, b"") for change in changes}
-        self._by_file_name: dict[str, list[Edit]] = defaultdict(list)
         self._by_function: dict[str, Edit] = {}
 
     def add(self, edit: Edit) -> None:
         self.edits.append(edit)
-        self._by_file_name[posixpath.basename(edit.path)].append(edit)
         if edit.path.endswith((".go", ".rs", ".java", ".kt")):
             self._by_function.update(dict.fromkeys(_FUNCTION.findall(f"{edit.old_text}\n{edit.new_text}"), edit))
 
@@ -92,8 +89,8 @@ class Split:
         return by_name or self._file_of(test)
 
     def _file_of(self, test: str) -> Edit | None:
-        alike = self._by_file_name.get(posixpath.basename(group_of(test)), ())
-        return next((edit for edit in alike if is_same_file(group_of(test), edit.path)), None)
+        group = group_of(test)
+        return next((edit for edit in self.edits if is_same_file(group, edit.path)), None)
 
     def is_in_a_new_file(self, test: str) -> bool:
         edit = self._file_of(test)

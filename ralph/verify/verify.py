@@ -28,10 +28,6 @@ from .run_checks import Checker
 from .spare import Spare
 from .split import Split, split_work
 
-_HOW_TO_DECLARE = (
-    "Undo that, and fix the code instead. If the task really requires it, keep it, and name the file and the reason "
-    "in `user_checks`."
-)
 _CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 _MOST_BYTES_WITH_MARKERS = 5 * 1024 * 1024
 _MOST_GONE_TESTS = 500
@@ -44,7 +40,6 @@ class Checked(NamedTuple):
     verdict: Verdict
     runs: Sequence[CheckRun] = ()
     missing_programs: Mapping[str, str] = {}  # by the check that failed for lack of it
-    undeclared: Sequence[Objection] = ()
 
     def rejected(self, problem: str) -> Checked:
         return self._replace(verdict=Verdict(self.work.commit, problem=problem))
@@ -66,7 +61,7 @@ async def verify(claim: Claim, workspace: Workspace, checker: Checker, slots: Sl
     findings = await run_old_tests(claim, split, runs, spare) if spare else Findings()
     if undeclared := [each for each in findings.objections if not each.is_declared(claim.declared)]:
         problem = checker.reject(undeclared, claim.occasion, claim.subject)
-        return checked._replace(undeclared=undeclared).rejected(f"{problem}\n{_HOW_TO_DECLARE}")
+        return checked.rejected(f"{problem}\n{claim.how_to_declare}")
 
     # The work is verified by now. The last two steps only decide whether it is also proved.
     # 3. A new test fails on the old code.
