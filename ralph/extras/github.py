@@ -23,9 +23,8 @@ from ..taskfile.read import parse_task_file
 from ..text import closing_nothing, one_line, some
 from . import pull_request_text
 
-# GitHub's search, which gh uses for a label, stops there.
 _FIELDS = "number,title,body,labels,state"
-_MOST_ISSUES = 1000
+_MOST_ISSUES = 1000  # GitHub's search, which gh uses for a label, stops there
 _TIMEOUT_SECONDS = 300
 
 _Item = dict[str, Any]
@@ -130,10 +129,9 @@ def publish(job: Job, others_on_branch: Sequence[Job], body_path: Path) -> Publi
         if existing := _find_open(repository.root, request):
             _update(repository.root, existing, request)
             return pushed._replace(action="updated", url=str(existing.get("url")))
-        said = _open_from_fork(repository.root, request) if request.fork else _open(repository.root, request)
+        return pushed._replace(action="opened", url=_open(repository.root, request))
     except RalphError as error:
         raise RalphError(error.code, f"{branch} is pushed to {remote}, but {error} {where}") from None
-    return pushed._replace(action="opened", url=said.strip().rpartition("\n")[2] or None)
 
 
 def _repository_to_push(job: Job) -> Repository:
@@ -226,24 +224,12 @@ def _update(root: Path, existing: _Item, request: _PullRequest) -> None:
 
 
 def _open(root: Path, request: _PullRequest) -> str:
-    options = [f"--head={request.branch}", f"--title={request.title}", "--body-file", "-"]
-    if request.base:
-        options.append(f"--base={request.base}")
-    if request.is_draft:
-        options.append("--draft")
-    return _gh(root, "pr", "create", *options, stdin=request.body)
-
-
-def _open_from_fork(root: Path, request: _PullRequest) -> str:
     """Uses the REST API, since `pr create --head` cannot name a fork that an organisation owns."""
     target = _gh(root, "repo", "view", "--json=url,defaultBranchRef", "--jq=.url,.defaultBranchRef.name")
     url, _, default_branch = target.strip().partition("\n")
-    fields = {
-        "title": request.title,
-        "head": f"{request.fork.partition('/')[0]}:{request.branch}",
-        "head_repo": request.fork,
-        "base": request.base or default_branch,
-    }
+    fields = {"title": request.title, "head": request.branch, "base": request.base or default_branch}
+    if request.fork:
+        fields.update(head=f"{request.fork.partition('/')[0]}:{request.branch}", head_repo=request.fork)
     options = [f"--raw-field={name}={value}" for name, value in fields.items()]
     if request.is_draft:
         options.append("--field=draft=true")
@@ -254,7 +240,7 @@ def _gh_api(root: Path, method: str, url: str, body: str, *options: str) -> str:
     """Calls the REST API for https://HOST/OWNER/NAME/pulls or an address below it. Returns the request's page."""
     _, host, path, *_ = urlsplit(url)
     call = (f"repos{path}", f"--hostname={host}", f"--method={method}", "--field=body=@-", "--jq=.html_url")
-    return _gh(root, "api", *call, *options, stdin=body)
+    return _gh(root, "api", *call, *options, stdin=body).strip()
 
 
 def _gh_list(folder: Path, *arguments: str) -> list[_Item]:

@@ -54,16 +54,11 @@ class GitHub:
     def PullRequestByNumber(self, variables):
         return {"repository": {"pullRequest": self.pull_requests[0]}}
 
-    def PullRequestCreate(self, variables):
-        given = variables["input"]
-        identity = {"id": "PR_1", "number": 99, "url": f"http://{HOST}/shop/shop/pull/99"}
-        self.pull_requests.append({**given, **identity, "state": "OPEN", "isDraft": given["draft"]})
-        return {"createPullRequest": {"pullRequest": identity}}
-
     def rest(self, method, path, fields):
         """`pr edit` has no answer here, as GitHub has none for that of an older gh."""
         if (method, path) == ("POST", "/repos/shop/shop/pulls"):
-            self.PullRequestCreate({"input": {"draft": False, **fields}})
+            identity = {"id": "PR_1", "number": 99, "url": f"http://{HOST}/shop/shop/pull/99"}
+            self.pull_requests.append({**fields, **identity, "state": "OPEN", "isDraft": fields.get("draft", False)})
         else:
             assert (method, path) == ("PATCH", "/repos/shop/shop/pulls/99")
             self.pull_requests[0].update(fields)

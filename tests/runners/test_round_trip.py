@@ -65,7 +65,7 @@ def test_forty_issues_become_a_pull_request(project, github):
     opened = project.json("pr")
     [pull_request] = github.pull_requests
     assert (opened["action"], opened["url"], pull_request["isDraft"]) == ("opened", pull_request["url"], True)
-    assert (pull_request["headRefName"], pull_request["baseRefName"]) == ("ralph/issues", "main")
+    assert (pull_request["head"], pull_request["base"]) == ("ralph/issues", "main")
 
     pull_request["body"] = f"My own words.\n\n{pull_request['body']}"
     project.ralph("resume")
