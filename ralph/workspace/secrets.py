@@ -50,8 +50,10 @@ def find_secrets(folder: Path) -> Secrets:
 def _env_files(folder: Path, repository: Repository | None) -> list[Path]:
     paths = set(folder.glob("*.env*"))
     if repository:
-        untracked = repository.ask("ls-files", "-z", "--others", "--directory").split("\0")
-        paths.update(repository.root / path for path in untracked)
+        # git lists a folder with no tracked file as one entry, which saves reading all of node_modules.
+        for name in repository.ask("ls-files", "-z", "--others", "--directory").split("\0"):
+            path = repository.root / name
+            paths.update(path.glob("*.env*") if name.endswith("/") else [path])
     named = (path for path in paths if is_secret(path.name) or _OTHER_ENV_FILES.search(path.name))
     return sorted(path for path in named if path.is_file() and os.access(path, os.R_OK))
 
