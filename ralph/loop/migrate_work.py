@@ -91,7 +91,7 @@ class Migration:
         self._checkout = checkout
         self._trees = trees
         self._git = trees.git
-        self._kept_files: dict[str, Path] = {}
+        self._kept_files: list[Path] = []
         self._private = checkout.git.repository.folder / "ralph" / checkout.rules.job_key
         self._baseline = files.read_json(self._private / "baseline.json") or {}
 
@@ -122,7 +122,7 @@ class Migration:
         if "inFlight" in old:
             in_place = await matching(git, trees, users)
             lost = {path: entry for path, entry in users.items() if path not in in_place}
-            self._kept_files.update(await keep_blobs(trees, self._checkout.rules.kept, lost))
+            self._kept_files.extend(await keep_blobs(trees, self._checkout.rules.kept, lost))
         changes = decode(list[Change], old.get("changes", []))
         olds = await self._stored({change.path: change.old for change in changes})
         base = await trees.commit_with(head, {**users, **olds}, "Uncommitted files")
@@ -173,12 +173,14 @@ class Migration:
         for file in self._baseline.get("files", ()):
             copy = self._private / "saved" / file["copy"]
             if file["copy"] and os.path.lexists(copy) and not same_file(copy, self._git.root / file["path"]):
-                self._kept_files[file["path"]] = self._checkout.rules.kept.keep(file["path"], copy)
+                self._kept_files.append(self._checkout.rules.kept.keep(file["path"], copy))
 
     def notice(self) -> str:
         stashes = [entry["commit"] for entry in self._baseline.get("stashes", ()) if self._baseline["isOpen"]]
-        kept = self._checkout.rules.kept.describe(self._kept_files)
-        found = [f"A run before the upgrade changed files of yours. Your versions are kept: {kept}."] if kept else []
+        found = []
+        if self._kept_files:
+            kept = self._checkout.rules.kept.describe(self._kept_files)
+            found.append(f"A run before the upgrade changed files of yours. Your versions are kept {kept}.")
         if stashes:
             found.append(f"If your stash lacks an entry, `git stash store` brings it back from: {some(stashes)}.")
         return " ".join(found)

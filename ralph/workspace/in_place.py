@@ -66,25 +66,23 @@ class InPlace(WorkTree):
         copies = await self._keep_uncommitted_versions(work, captured.work)
         for path in self._secrets():
             if os.path.lexists(copy := self._private / "secrets" / path) and not same_file(copy, self.root / path):
-                copies[path] = kept.keep(path, copy)
+                copies.append(kept.keep(path, copy))
                 if self._is_protected(path):
                     files.copy(copy, self.root / path)
                     violations.append(path.removeprefix(self._prefix))
         if copies:
-            text = (
-                f"Uncommitted files of yours changed during its run. Your versions are kept: {kept.describe(copies)}."
-            )
+            text = f"Uncommitted files of yours changed during its run. Your versions are kept {kept.describe(copies)}."
             self.owner.flag(Flag(text, "kept"))
         return captured._replace(violations=violations)
 
-    async def _keep_uncommitted_versions(self, before: Work, after: Work) -> dict[str, Path]:
+    async def _keep_uncommitted_versions(self, before: Work, after: Work) -> list[Path]:
         """Keeps the uncommitted versions that a run has changed, and returns those that the user should hear of."""
         changes = [each for each in await self.trees.changes(after.base, after.commit) if each.path not in before.paths]
         head = await self.trees.git.commit_of("HEAD") if self._checkout.job_branch else ""
         committed = await self.trees.entries(head, [change.path for change in changes]) if head else {}
         versions = {path: old for path, old, _ in changes if old != committed.get(path)}
-        copies = await keep_blobs(self.trees, self.rules.kept, versions) if self._repository else {}
-        return copies if head else {}  # with commits off, what earlier tasks did is uncommitted too
+        copies = await keep_blobs(self.trees, self.rules.kept, versions) if self._repository else []
+        return copies if head else []  # with commits off, what earlier tasks did is uncommitted too
 
     async def _git_for_hooks(self, head: scratch.Head, tree: str) -> Git:
         users = self._checkout.git

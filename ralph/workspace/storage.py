@@ -8,7 +8,7 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Callable
@@ -19,10 +19,9 @@ from ..git.repository import Repository, call_git
 from ..git.trees import Trees, is_regular_file
 from ..system import files
 from ..system.host import disk
-from ..system.paths import encoded, slashed
-from ..text import numbered, one_line
+from ..system.paths import encoded, relative_path, slashed
+from ..text import numbered, some
 
-_MOST_NAMED = 8
 _LONGEST_NAME_BYTES = 230
 
 
@@ -74,12 +73,9 @@ class KeptFiles:
         self._on_kept(target)
         return target
 
-    def describe(self, copies: Mapping[str, Path]) -> str:
-        """Names each path with its copy, for a flag."""
-        named = [f"{one_line(path)} as {one_line(str(copy), 1000)}" for path, copy in copies.items()]
-        if len(named) <= _MOST_NAMED:
-            return ", ".join(named)
-        return f"{', '.join(named[:_MOST_NAMED])} and {len(named) - _MOST_NAMED} more in {self._folder}"
+    def describe(self, copies: Iterable[Path]) -> str:
+        """Says where these copies are, for a flag."""
+        return f"in {self._folder}: {some([relative_path(copy, self._folder) for copy in copies])}"
 
 
 def same_file(one: Path, other: Path) -> bool:
@@ -94,14 +90,14 @@ def same_file(one: Path, other: Path) -> bool:
     return filecmp.cmp(one, other, shallow=False)
 
 
-async def keep_blobs(trees: Trees, kept: KeptFiles, entries: Mapping[str, str]) -> dict[str, Path]:
+async def keep_blobs(trees: Trees, kept: KeptFiles, entries: Mapping[str, str]) -> list[Path]:
     """Keeps versions that only git has, and returns where each is."""
     blobs = {path: entry for path, entry in entries.items() if is_regular_file(entry)}
-    contents, copies = await trees.contents(blobs.values()), {}
+    contents, copies = await trees.contents(blobs.values()), []
     with files.temporary_folder(trees.git.executor.scratch) as folder:
         for path, entry in blobs.items():
             (folder / "file").write_bytes(contents[entry])
-            copies[path] = kept.keep(path, folder / "file")
+            copies.append(kept.keep(path, folder / "file"))
     return copies
 
 

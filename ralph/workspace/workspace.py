@@ -198,7 +198,7 @@ class WorkTree(Workspace):
         found = await self._differences(work)
         copies = await self._undo(found.paths, found)
         if found.paths:
-            kept = f" The changed versions are kept: {self.rules.kept.describe(copies)}." if copies else ""
+            kept = f" The changed versions are kept {self.rules.kept.describe(copies)}." if copies else ""
             text = f"Changes made during a read-only run were undone: {some(found.paths)}.{kept}"
             self.owner.flag(Flag(text))
 
@@ -264,10 +264,10 @@ class WorkTree(Workspace):
         new = [path for path in found.ignored if self._before.began_at and not is_within(path, self._before.ignored)]
         return [path for path in new if is_secret(path) or os.path.basename(path) == "ralph.json"]
 
-    async def _undo(self, paths: Sequence[str], found: Differences) -> dict[str, Path]:
+    async def _undo(self, paths: Sequence[str], found: Differences) -> list[Path]:
         """Puts these paths back as the work has them, and returns where the versions that this replaces are kept."""
         root, tracked = self.root, {*found.edited, *found.deleted}
-        copies = {path: self.rules.kept.keep(path, root / path) for path in paths if has_file(root, path)}
+        copies = [self.rules.kept.keep(path, root / path) for path in paths if has_file(root, path)]
         await self._snapshots.put_back(set(paths) - tracked, tracked.intersection(paths))
         return copies
 
