@@ -275,8 +275,10 @@ def skip_task(
 
 def get_diff(location: Location, task_id: Annotated[str, Field(description="the task")]) -> TaskDiff:
     """What a task changed, file by file: its commits, and any work of it that has not landed. Long patches are cut."""
-    data = show_work.task_diff(location, task_id, 2 * _MOST_CHARACTERS)
-    return TaskDiff(**{**data, "file_count": len(data["files"]), "files": data["files"][:MOST_TASKS]})
+    data, _ = show_work.task_result(location, task_id, 2 * _MOST_CHARACTERS)
+    return TaskDiff(
+        **{**data, "task_id": data["id"], "file_count": len(data["files"]), "files": data["files"][:MOST_TASKS]}
+    )
 
 
 def redo_task(

@@ -8,7 +8,8 @@ import pytest
 from harness import checked, story
 
 from ralph.errors import RalphError
-from ralph.taskfile.edits import merge_edit
+from ralph.taskfile.edits import accept_edits, merge_edit
+from ralph.taskfile.read import parse_task_file
 
 
 def editor(project, code, variable="EDITOR"):
@@ -168,3 +169,10 @@ def test_under_worktree_an_edit_that_the_checkouts_file_replaces_is_kept(project
     project.prd(checked(1), checked(2), checked(3), commit=False)
     assert "which is kept" in project.json("resume")["notices"][-1]
     assert "Precious" in (project.job / "kept/prd.json.orig").read_text()
+
+
+@pytest.mark.parametrize("tick", [{"passes": True}, {"status": "Done"}, {"status": 1}])
+def test_an_agent_cannot_add_a_story_that_is_done(tick):
+    given, edited = (json.dumps(stories) for stories in ([story(1)], [story(1), {"id": "N", "title": "New", **tick}]))
+    accepted = accept_edits(given, edited, Path("prd.json"), "", 5, "")
+    assert (parse_task_file(accepted.text, Path("prd.json")).done_keys(), len(accepted.undone)) == (set(), 1)

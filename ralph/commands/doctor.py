@@ -44,13 +44,11 @@ def examine(location: Location, given: Mapping[str, Any]) -> list[Finding]:
         options, project = Options(**given), [Finding("project", "problem", str(error), "correct that first")]
     wrapper = list(_wrapper(location, options)) if options.sandbox or options.launcher else [_unused_sandbox()]
     local_agents = [] if options.launcher else list(_agents(needs_own_sandbox=not options.sandbox))
-    agents = [*local_agents, *(each for each in wrapper if each.name in ADAPTERS), *_custom_agent(options)]
-    wrapper = [each for each in wrapper if each.name not in ADAPTERS]
-    if not any(finding.status == "ok" for finding in agents):
-        fix = "install one of those above, or use --agent-cmd"
-        agents.append(Finding("agent", "problem", "no agent CLI works", fix))
+    agents = [*local_agents, *_custom_agent(options), *wrapper]  # a wrapper's findings may be on agents too
+    if not any(finding.status == "ok" and finding.name in ADAPTERS for finding in agents):
+        agents.append(Finding("agent", "problem", "no agent CLI works", "install one, or use --agent-cmd"))
     python = Finding("python", "ok", platform.python_version())
-    return [python, _git(), _shell(options), *agents, *wrapper, _mcp(), *project]
+    return [python, _git(), _shell(options), *agents, _mcp(), *project]
 
 
 def _mcp() -> Finding:

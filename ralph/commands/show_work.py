@@ -24,18 +24,13 @@ _MOST_DIFF_CHARACTERS_A_PAGE = 3_000_000
 _MOST_DIFF_CHARACTERS_A_TASK = 200_000
 
 
-def task_diff(location: Location, task_id: str, room: int) -> dict[str, Any]:
-    """Returns a task's changes as JSON, with about `room` characters of patches."""
+def task_result(
+    location: Location, task_id: str, room: int = _MOST_DIFF_CHARACTERS_A_TASK
+) -> tuple[dict[str, Any], str]:
+    """Returns one task's part of the report, as JSON and as text, with about `room` characters of patches."""
     job = status(location).job
     task = job.task(task_id)
-    return {"task_id": task.id, **_as_json(_diffs_of(job, task, _repository(job), room))}
-
-
-def task_result(location: Location, task_id: str) -> tuple[dict[str, Any], str]:
-    """Returns one task's part of the report, as JSON and as text."""
-    job = status(location).job
-    task = job.task(task_id)
-    found = _diffs_of(job, task, _repository(job), _MOST_DIFF_CHARACTERS_A_TASK)
+    found = _diffs_of(job, task, _repository(job), room)
     data = {**views.task_row(task), "summary": task.summary, "proof": list(task.proof), **_as_json(found)}
     return data, summary.one_task(job, task, found)
 

@@ -43,7 +43,7 @@ def accept_edits(trusted_text: str, edited_text: str, path: Path, tag: str, most
 
     undone = _forbidden_edits(trusted, edited, own_key)
     for entry in added:
-        if entry.story.own_checks or sources[entry.story.id] != edited.text[slice(*entry.span)]:
+        if not _is_harmless(entry) or sources[entry.story.id] != edited.text[slice(*entry.span)]:
             undone.append(f"the new story {entry.story.id} came with a tick or commands")
     # Agents that are used to other loops tick their own story. That is undone too, but is not worth a flag.
     if not (undone or refused or _forbidden_edits(trusted, edited, own_key="")):
@@ -60,13 +60,17 @@ def merge_edit(original_text: str, edited_text: str, current_text: str, path: Pa
     """Returns the edit with the notes, ticks and stories that the file has gained since. Refuses other changes."""
     if current_text in (original_text, edited_text):
         return edited_text
-    texts = original_text, edited_text, current_text
-    original, merged, current = (parse_task_file(text, path, tag) for text in texts)
+
+    def parse(text: str) -> TaskFile:
+        return parse_task_file(text, path, tag)
+
+    original, merged, current = parse(original_text), parse(edited_text), parse(current_text)
     if changed := _changed_by_others(original, merged, current):
         raise RalphError("edit_refused", f"Someone else has changed or added {some(changed)} in {path.name} meanwhile.")
-    for take_along in (_with_new_notes, _with_new_ticks, _without_old_ticks, _with_new_stories):
-        merged = parse_task_file(take_along(original, merged, current), path, tag)
-    return merged.text
+    merged = parse(_with_new_notes(original, merged, current))
+    merged = parse(with_ticks(merged, current.done_keys() - original.done_keys()))
+    merged = parse(without_ticks(merged, (original.done_keys() - current.done_keys()) & current.by_key().keys()))
+    return parse(_with_new_stories(original, merged, current)).text
 
 
 def definition(entry: Entry) -> tuple[object, ...]:
@@ -133,7 +137,11 @@ def _adds_only_harmless_stories(trusted: TaskFile, text: str, path: Path) -> boo
         return False
     old_keys = {entry.story.key for entry in trusted.entries}
     new = [entry for entry in result.entries if entry.story.key not in old_keys]
-    return not any(entry.state == "done" or entry.story.own_checks for entry in new)
+    return all(map(_is_harmless, new))
+
+
+def _is_harmless(entry: Entry) -> bool:
+    return entry.state != "done" and not entry.story.own_checks
 
 
 def _changed_by_others(original: TaskFile, edited: TaskFile, current: TaskFile) -> list[str]:
@@ -158,14 +166,6 @@ def _with_new_notes(original: TaskFile, edited: TaskFile, current: TaskFile) -> 
     untouched = {key for key, entry in edited.by_key().items() if (key, entry.story.notes) in before}
     now = {key: entry for key, entry in current.by_key().items() if key in untouched}
     return apply_edits(edited.text, _notes_edits(edited, now))
-
-
-def _with_new_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
-    return with_ticks(edited, current.done_keys() - original.done_keys())
-
-
-def _without_old_ticks(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
-    return without_ticks(edited, (original.done_keys() - current.done_keys()) & current.by_key().keys())
 
 
 def _with_new_stories(original: TaskFile, edited: TaskFile, current: TaskFile) -> str:
