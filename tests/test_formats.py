@@ -34,7 +34,7 @@ def test_a_job_folder_of_format_1_opens_whole_and_goes_on(project):
     assert project.json("resume")["status"] == "completed"
     assert project.runs == ["work US-2 2", "work US-3 1"]
     assert "Keep it small" in project.prompt("US-3")
-    assert "commit 67e1123" in project.summary
+    assert project.json("status")["tasks"][0]["commit"].startswith("67e1123")
     assert project.ticks() == [True, True, True]
 
 
