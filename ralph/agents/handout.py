@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any
 
 from ..state.task import Task
 from ..system import files
-from ..system.paths import spellings
+from ..system.paths import relative_path, spellings
 from ..taskfile.job_files import JobFiles
 from ..text import relocated
 from ..workspace.mirror import Mirror
@@ -58,10 +58,11 @@ class Handout:
         if place and isinstance(self._workspace, Slot):
             files.unlink(place)
 
-    async def copy_ignored(self, ignores: Callable[[Path], Awaitable[bool]]) -> None:
+    async def copy_ignored(self) -> None:
         """Gives copies of what git ignores, to a CLI that refuses to read that in the workspace."""
+        folder = self._workspace.folder
         for path, place in self._places.items():
-            if self._workspace.folder in place.parents and await ignores(path):
+            if folder in place.parents and await self._workspace.ignored([relative_path(place, folder)]):
                 self._places[path] = self._copy(place)
 
     def for_agent(self, text: str) -> str:

@@ -22,7 +22,6 @@ from ..taskfile.job_files import JobFiles
 from ..taskfile.plan import read_plan
 from ..text import count, one_line, some, unique
 from ..workspace.workspace import Workspace, owner_of
-from ..workspace.workspaces import Workspaces
 from . import answers, prompts
 from .clis import Agent
 from .limits import Budget, Fallbacks
@@ -38,13 +37,7 @@ class Agents:
     """The job's agents, in their four roles. Every run goes through `_run`, within its share of the budget."""
 
     def __init__(
-        self,
-        journal: Journal,
-        control: Control,
-        executor: Executor,
-        job_files: JobFiles,
-        workspaces: Workspaces,
-        checks: Checks,
+        self, journal: Journal, control: Control, executor: Executor, job_files: JobFiles, checks: Checks
     ) -> None:
         self._journal = journal
         self._job = journal.job
@@ -52,7 +45,6 @@ class Agents:
         self._executor = executor
         self._job_files = job_files
         self._files = job_files.paths
-        self._workspaces = workspaces
         self._checks = checks
         self._fallbacks = Fallbacks(journal, control)
         self._budget = Budget(journal.job, control)
@@ -199,7 +191,7 @@ class Agents:
     async def _run(self, assignment: Assignment) -> Run:
         """Runs the agent once, and notes what that has shown of its limits."""
         run = Run(assignment, self._journal, self._executor, self._job_files)
-        await run.execute(self._workspaces.ignores)
+        await run.execute()
         self._fallbacks.note_result(assignment.agent, run.error)
         if run.error == OUT_OF_BUDGET:
             self._budget.note_used_up()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
@@ -65,12 +65,12 @@ class Run:
         self._handout = Handout(job_files, assignment.workspace, self._agents_folder)
         self._launch: Launch
 
-    async def execute(self, ignores: Callable[[Path], Awaitable[bool]]) -> None:
-        """Runs the agent and records the run. `ignores` tells whether git ignores a path of the user's."""
+    async def execute(self) -> None:
+        """Runs the agent and records the run."""
         agent, role, task, attempt, workspace, *_ = self._assignment
         record = RunRecord(self.id, "running", task.id if task else None, role, str(agent), attempt, timestamp())
         files.remove_folder(self._agents_folder)  # an earlier agent may have left an answer here
-        await self._hand_out_files(ignores)
+        await self._hand_out_files()
         self._launch = self._make_launch()
         self._launch.scratch.mkdir(exist_ok=True)
 
@@ -87,7 +87,7 @@ class Run:
         if self.error:
             files.raise_if_disk_is_full(workspace.folder, self._folder, self._executor.scratch)
 
-    async def _hand_out_files(self, ignores: Callable[[Path], Awaitable[bool]]) -> None:
+    async def _hand_out_files(self) -> None:
         if self._assignment.role == "accept":
             self._handout.hide_progress()
         else:
@@ -95,7 +95,7 @@ class Run:
         self._handout.give([*self._assignment.attached, *(Path(item.path) for item in self._job.inputs)])
         self._handout.give_task_file()
         if self.adapter.FACTS.refuses_ignored_files:
-            await self._handout.copy_ignored(ignores)
+            await self._handout.copy_ignored()
 
     def _make_launch(self) -> Launch:
         job, agent, workspace = self._job, self._assignment.agent, self._assignment.workspace

@@ -105,7 +105,7 @@ class Gates:
         baseline = self._job.baseline
         if not (baseline and {check.label for check in checks} <= set(baseline.checks)):
             return False
-        return await workspace.is_same_tree(baseline.commit, found.commit)
+        return await workspace.trees.are_same(baseline.commit, found.commit)
 
 
 def _tests_left_red(job: Job) -> list[str]:

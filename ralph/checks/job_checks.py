@@ -114,7 +114,7 @@ class Checks:
             work=work,
             checks=self._checks_for(task, work),
             before=self.known.by_check,
-            is_before_of_base=baseline is not None and await workspace.is_same_tree(baseline.commit, work.base),
+            is_before_of_base=baseline is not None and await workspace.trees.are_same(baseline.commit, work.base),
             passed_before={*(baseline.checks if baseline else ()), *own}.difference(task.failed_before),
             failed_before=set(task.failed_before),
             new_checks=[check.label for check in task.gained_checks if check.detected_as not in known_kinds],
@@ -144,7 +144,7 @@ class Checks:
             return False
         if verdict.is_provisional and not self.known.allow(verdict):
             return False
-        return await workspace.is_same_tree(verdict.commit, work.commit)
+        return await workspace.trees.are_same(verdict.commit, work.commit)
 
     def reject_protected(self, task: Task, paths: Sequence[str]) -> str:
         """Records that an agent has changed protected paths, and returns what to tell it."""

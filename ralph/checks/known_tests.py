@@ -89,7 +89,7 @@ class KnownTests:
         async with self._measuring:
             earlier = self._job.baseline
             is_behind = not work.is_in_place and work.base != self._workspaces.target.tip
-            if is_behind or (earlier and self.by_check and await workspace.is_same_tree(earlier.commit, work.base)):
+            if is_behind or (earlier and self.by_check and await workspace.trees.are_same(earlier.commit, work.base)):
                 return False
             self._journal.say("  The project has changed since the tests last ran, so they run again first")
             runs = await self.measure(distinct(self.suites()), workspace)

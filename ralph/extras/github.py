@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
@@ -140,10 +139,8 @@ def _repository_to_push(job: Job) -> Repository:
     if not workspace.is_dir():
         raise RalphError("no_such_workspace", f"The workspace {workspace} is gone, so there is nothing to push.")
     repository = find_repository(workspace)
-    if not (job.options.commit and repository):
-        raise RalphError("no_commit", f"Job {job.id} makes no commits, so there is nothing to push.")
-    if not any(task.commit for task in job.tasks):
-        raise RalphError("no_commit", f"Job {job.id} has committed nothing yet, so there is nothing to push.")
+    if not (repository and job.options.commit and any(task.commit for task in job.tasks)):
+        raise RalphError("no_commit", f"Job {job.id} has made no commit, so there is nothing to push.")
     if not (repository.is_branch_name(branch) and repository.has_branch(branch)):
         raise RalphError("branch_clash", f"The branch {one_line(branch)} is gone, so there is nothing to push.")
     if branch == history.default_branch(repository):
@@ -192,14 +189,9 @@ def _push(repository: Repository, remote: str, branch: str) -> None:
     argv = ["git", "push", "--no-force", "--no-follow-tags", "--set-upstream", "--", remote, f"{ref}:{ref}"]
     env = {**shell.environment(), "LC_ALL": "C"}
     done = shell.run_program(argv, env, cwd=repository.root, stdin=subprocess.DEVNULL, capture_output=True)
-    if not done.returncode:
-        return
-    said = (done.stdout + done.stderr).decode(errors="replace")
-    if re.search(r"\((non-fast-forward|fetch first)\)", said):
-        problem = f"{remote} has commits on {branch} that you lack, and Ralph never forces"
-        advice = f"Merge them, with `git pull {shlex.join([remote, branch])}` on that branch, and try again"
-        raise RalphError("push_failed", f"{problem}. {advice}.")
-    raise RalphError("push_failed", f"git could not push {branch} to {remote}: {one_line(said[-600:], 600)}")
+    if done.returncode:
+        said = one_line((done.stdout + done.stderr).decode(errors="replace")[-600:], 600)
+        raise RalphError("push_failed", f"git could not push {branch} to {remote}, and Ralph never forces: {said}")
 
 
 def _find_open(root: Path, request: _PullRequest) -> _Item | None:

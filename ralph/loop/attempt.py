@@ -187,7 +187,7 @@ class Attempt:
 
     async def _commit(self) -> None:
         passed = self._passed_hooks
-        if passed and not await self._workspace.is_same_tree(passed.tree, self._work.commit):
+        if passed and not await self._workspace.trees.are_same(passed.tree, self._work.commit):
             passed = None
         by_hook = await self._lander.land(self._task, self._workspace, passed)
         if not by_hook:

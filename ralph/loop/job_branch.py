@@ -62,7 +62,7 @@ async def _create_or_refuse(job: Job, branch: Branch) -> None:
 async def _switch(job: Job, branch: Branch, users_branch: str, task_file: Path | None) -> None:
     """A job that has begun in slots goes on whether or not the checkout can come along."""
     git = branch.checkout.git
-    if task_file and task_file.exists() and not job.run_count and await branch.checkout.tracks(task_file):
+    if task_file and task_file.exists() and not job.run_count and git.repository.tracks(task_file):
         await _refuse_older_stories(branch, task_file, job.file_tag)
     if job.is_in_place or not job.run_count:
         await branch.switch_to()

@@ -96,7 +96,7 @@ class Lander:
             return await self._move(Landing(work.commit, work.base, task.id), {})
         show_activity("committing")
         tip = await branch.refresh() if work.is_in_place else branch.tip
-        if not (work.is_in_place or await workspace.is_same_tree(work.base, tip)):
+        if not (work.is_in_place or await workspace.trees.are_same(work.base, tip)):
             return None
         assert isinstance(workspace, WorkTree)
         draft = Draft(work, tip, task_message(self._job, task), await self._job_files.texts_for_task(task, work.result))

@@ -194,7 +194,7 @@ class QueueEntry:
 
     async def _is_own_work(self, candidate: Candidate) -> bool:
         """Says whether the slot has the task's own work, and the candidate is no different."""
-        return not self._loaded and await self._slot.is_same_tree(self._work.base, candidate.onto)
+        return not self._loaded and await self._slot.trees.are_same(self._work.base, candidate.onto)
 
     async def _check_or_wait(self, candidate: Candidate) -> None:
         task = self._task
@@ -218,7 +218,7 @@ class QueueEntry:
         task, slot, loaded = self._task, self._slot, self._loaded
         if not loaded:
             self._own_checks = task.gained_checks
-        elif not self._is_dirty and loaded.base == work.base and await slot.is_same_tree(loaded.commit, work.commit):
+        elif not self._is_dirty and loaded.base == work.base and await slot.trees.are_same(loaded.commit, work.commit):
             return loaded
         self._loaded, self._is_dirty, task.gained_checks = work, True, self._own_checks
         await self._workspaces.load(slot, work, task, layers)

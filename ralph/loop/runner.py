@@ -105,7 +105,7 @@ class _Runner:
         self._workspaces = workspaces
         self._job_files = await open_job_files(journal, paths, workspaces)
         self._checks = Checks(journal, control, executor, paths, workspaces)
-        self._agents = Agents(journal, control, executor, self._job_files, workspaces, self._checks)
+        self._agents = Agents(journal, control, executor, self._job_files, self._checks)
         self._lander = Lander(journal, control, workspaces, self._job_files, self._checks)
 
     # A call of `run` or `resume`

@@ -40,9 +40,9 @@ async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Work
     branch = workspaces.branch
     name, commits_progress = "", False
     if branch and paths.task_file:
-        name, checkout = paths.from_root(paths.task_file), branch.checkout
-        if await checkout.tracks(paths.task_file) or await checkout.trees.read_file(await branch.look(), name):
-            commits_progress = bool(paths.json_folder) and not await checkout.ignores(paths.progress)
+        name, repository = paths.from_root(paths.task_file), branch.checkout.git.repository
+        if repository.tracks(paths.task_file) or await branch.checkout.trees.read_file(await branch.look(), name):
+            commits_progress = bool(paths.json_folder) and not repository.ignores(paths.progress)
         else:
             name = ""
     if journal.job.options.worktree and not commits_progress:

@@ -9,7 +9,7 @@ from ..git.work_tree import remove_path
 from ..state.records import Check
 from ..system.paths import relative_path
 from ..workspace.slot import Slot
-from ..workspace.workspace import Workspace, WorkTree
+from ..workspace.workspace import Workspace
 from . import detect
 from .scripts import expand_command
 
@@ -27,7 +27,7 @@ class Builds:
         folder = workspace.folder
         scripts = detect.build_scripts(folder)
         candidates = self._output_folders(scripts, folder)
-        if not (candidates and isinstance(workspace, WorkTree) and (outputs := await workspace.ignored(candidates))):
+        if not (candidates and (outputs := await workspace.ignored(candidates))):
             return []
         self._seen.update(outputs)
         if isinstance(workspace, Slot):

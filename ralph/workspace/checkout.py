@@ -75,12 +75,6 @@ class Checkout:
         edited = sorted({*staged, *found.edited, *found.deleted})
         return edited, [path for path in (*found.new, *found.left_out) if path.rstrip("/") not in edited]
 
-    async def tracks(self, path: Path) -> bool:
-        return bool(await self.git.ask("ls-files", "--", f":(literal){self.git.repository.relative(path)}"))
-
-    async def ignores(self, path: Path) -> bool:
-        return await self.git.succeeds("check-ignore", "--", f"./{self.git.repository.relative(path)}")
-
 
 class Branch:
     """The job's branch. A checkout that is on it follows each commit, or steps aside if that would harm a file."""

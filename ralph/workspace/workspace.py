@@ -144,9 +144,9 @@ class Workspace:
         paths = await self.trees.paths(commit) if commit else []
         return [path.removeprefix(self._prefix) for path in paths if path.startswith(self._prefix)]
 
-    async def is_same_tree(self, old: str, new: str) -> bool:
-        """Whether two commits differ in no more than Ralph's own files."""
-        return await self.trees.are_same(old, new)
+    async def ignored(self, paths: Sequence[str]) -> list[str]:
+        """Returns those of these paths from the workspace's folder that git ignores."""
+        return []
 
 
 class WorkTree(Workspace):
@@ -166,7 +166,6 @@ class WorkTree(Workspace):
         return Source(self.root, found.unversioned, [path for path in found.new if path in self._before.copied])
 
     async def ignored(self, paths: Sequence[str]) -> list[str]:
-        """Returns those of these paths from the workspace's folder that git ignores."""
         asked = records(f"./{self._prefix}{path}" for path in paths)
         answer = await self._snapshots.git.call("check-ignore", "-z", "--stdin", stdin=asked)
         return [path.removeprefix(f"./{self._prefix}") for path in decoded(answer.stdout).split("\0") if path]

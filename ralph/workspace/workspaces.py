@@ -153,7 +153,7 @@ class Workspaces:
             if failure := await self._setup_failure(slot, work, task):
                 raise JobBlocked(f"--setup-cmd failed in a slot: {failure} Mend it, or use `resume --in-place`.")
             await slot.copy_from(source.without_what_is_in(slot.root))
-        await asyncio.to_thread(slot.dependencies.add_layers, unique([*layers, *([layer_of(task)] if task else [])]))
+        await asyncio.to_thread(slot.dependencies.add_layers, unique([*layers, owner.layer] if task else layers))
 
     async def _setup_failure(self, slot: Slot, work: Work, task: Task | None) -> str:
         """Runs --setup-cmd, and returns the end of its output if it fails."""
@@ -162,9 +162,6 @@ class Workspaces:
         failure = await self.run_setup(slot, task.id if task else "")
         await slot.take_stock(work)
         return failure
-
-    async def ignores(self, path: Path) -> bool:
-        return self.sees_changes and await self.checkout.ignores(path)
 
     # What tasks have installed
 
