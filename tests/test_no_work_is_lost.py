@@ -144,3 +144,21 @@ def test_a_verdict_is_not_reused_for_another_tree_story_or_check(project, change
         project.write("prd.json", prd)
     project.ralph("resume", *(["--validate-cmd", "false"] if change == "check" else []), status=3)
     assert (project.ticks(), project.runs[-1]) == ([False], "work US-1 2")
+
+
+def test_a_second_conflict_keeps_what_the_first_set_aside(project):
+    names = ("a.txt", "b.txt")
+    for name in names:
+        project.write(name, "old\n")
+    project.prd(checked(1))
+    project.agent("""case $A in
+        1) echo first > a.txt; echo second > b.txt; block;;
+        2) exit 1;;
+        *) cat "$RALPH_RUN_DIRECTORY_PATH"/*/*/*.patch > "$OUT/patch"; finish;;
+        esac""")
+    project.ralph("run", status=3)
+    for name, status in zip(names, (4, 0)):
+        project.write(name, "the user's\n")
+        project.commit()
+        project.ralph("resume", "--max-iterations", 1, status=status)
+    assert {"+first", "+second"} <= set((project.out / "patch").read_text().splitlines())

@@ -17,6 +17,7 @@ from ..state.records import CheckResult, Role, Setback
 from ..state.task import Task
 from ..state.transitions import Outcome
 from ..state.work import Work
+from ..system import files
 from ..system.executor import Executor
 from ..taskfile.job_files import JobFiles
 from ..taskfile.plan import read_plan
@@ -119,7 +120,7 @@ class Agents:
         """Has an agent judge the task's work, and records its verdict like that of a check."""
         patch = self._journal.folder.run(task.runs[-1]) / "changes.patch"
         if ranges := self._ranges_to_review(task, work):
-            await workspace.trees.write_patch(ranges, patch)
+            files.write(patch, b"".join([await workspace.trees.patch(*each) for each in ranges]))
 
         def prompt(failure: str) -> str:
             return prompts.review(self._job, task, workspace.folder, patch, failure)

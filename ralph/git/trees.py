@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from pathlib import Path
 from typing import Callable
 
 from ..errors import GitError
@@ -167,11 +166,5 @@ class Trees:
         done = await self.git.call("cat-file", "--filters", f"{commit}:{path}")
         return done.stdout if commit and done.code == 0 else None
 
-    async def write_patch(self, ranges: Sequence[tuple[str, str]], path: Path) -> None:
-        """Writes the diffs between these pairs of commits."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "wb") as patch, files.temporary_folder(self.git.executor.scratch) as folder:
-            for old, new in ranges:
-                await self.git.run("diff-tree", "-p", "-M", "--binary", f"--output={folder / 'part'}", old, new, "--")
-                with open(folder / "part", "rb") as lines:
-                    patch.writelines(lines)
+    async def patch(self, old: str, new: str) -> bytes:
+        return await self.git.read("diff-tree", "-p", "-M", "--binary", old, new, "--")

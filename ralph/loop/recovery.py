@@ -15,6 +15,7 @@ from ..state.journal import Journal
 from ..state.records import Flag
 from ..state.task import Task
 from ..state.work import Work
+from ..system import files
 from ..text import some
 from ..workspace.workspace import owner_of
 from ..workspace.workspaces import Workspaces
@@ -103,7 +104,7 @@ async def _set_aside(journal: Journal, workspaces: Workspaces, task: Task, work:
         work = await workspaces.take_out(work, owner)
     if not (work.ref or work.patch or work.is_in_place):
         work = replace(work, patch=f"{owner.artifacts}-parked.patch")
-        await workspaces.trees.write_patch([(work.base, work.commit)], Path(work.patch))
+        files.write(Path(work.patch), await workspaces.trees.patch(work.base, work.commit))
     return work
 
 

@@ -213,7 +213,9 @@ class Workspaces:
         patch = Path(f"{owner.artifacts}.patch")
         changes = {change.path: change.new for change in await self.trees.changes(work.base, work.commit)}
         lost = {path: new for path, new in changes.items() if path in conflicts or path not in stacked.paths}
-        await self.trees.write_patch([(work.base, await self.trees.tree_with(work.base, lost))], patch)
+        unanswered = Path(work.conflict_patch)  # of an earlier conflict, if no agent has dealt with that yet
+        earlier = unanswered.read_bytes() if unanswered.is_file() else b""
+        files.write(patch, earlier + await self.trees.patch(work.base, await self.trees.tree_with(work.base, lost)))
         self._journal.store.keep(patch)
         notice = (
             f"Your earlier changes are in the tree, except those to {some(conflicts, 30)}, which changed in the "
