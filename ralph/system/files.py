@@ -174,8 +174,8 @@ def remove_temporaries(*folders: Path) -> None:
 
 
 @contextlib.contextmanager
-def temporary_folder(parent: Path, prefix: str = "") -> Iterator[Path]:
-    folder = parent / f"{prefix}{os.urandom(4).hex()}"
+def temporary_folder(parent: Path) -> Iterator[Path]:
+    folder = parent / os.urandom(4).hex()
     folder.mkdir(mode=0o700)
     try:
         yield folder
