@@ -76,6 +76,13 @@ def test_max_cost_holds_across_resumes_and_counts_failed_runs(project):
     assert project.json("resume", "--max-cost", 5, "--max-iterations", 1)["status"] == "completed"
 
 
+def test_an_agent_that_stops_at_its_budget_is_not_run_again_on_what_rounding_leaves(project):
+    project.prd(checked(1))
+    project.agent('answer nonsense "\\"usage\\": {\\"cost_usd\\": $RALPH_BUDGET_USD}"; exit 1')
+    view = project.json("run", "--max-cost", "0.40004", "--max-iterations", 3, status=4)
+    assert (view["stop_reason"], view["retry_counts"], len(project.runs)) == ("max_cost", {"US-1": 0}, 1)
+
+
 def test_planning_and_review_count_towards_max_cost(project):
     project.write("spec.md", "x")
     cost = '"usage": {"cost_usd": 0.4}'

@@ -201,7 +201,8 @@ class Job:
 
     @property
     def budget_is_spent(self) -> bool:
-        return self.budget_left is not None and self.budget_left <= 0
+        """Agents are told their budget to four decimals, so with less they would be told to spend nothing."""
+        return self.budget_left is not None and self.budget_left < 0.0001
 
     def count_usage(self, run: RunRecord) -> None:
         totals = dict(self.usage_by_model)
