@@ -14,7 +14,6 @@ from ..state.control import Control, backoff
 from ..state.job import Job
 from ..state.journal import Journal
 from ..state.records import Flag, Role
-from ..state.settings import Options
 from ..state.task import Task
 from ..system.steps import pause, show_activity
 from ..text import duration, local_time, one_line
@@ -114,13 +113,13 @@ class Fallbacks:
         agent = min(agents, key=lambda agent: self._outages[agent].until)
         (until, error), options = self._outages[agent], self._journal.job.options
         if until == math.inf:
-            raise JobBlocked(" ".join(_advice(agent, self._outages[agent].error, options) for agent in agents))
+            raise JobBlocked(" ".join(_advice(agent, self._outages[agent].error) for agent in agents))
         self._waited[agent] += max(0, until - max(time.time(), self._counted_until))
         self._counted_until = until
         if self._waited[agent] > options.max_wait:
             when = f"until {local_time(until)}" if error.resets_at else "for now"
             raise JobBlocked(
-                f"{_advice(agent, error, options)} It is unavailable {when}, and the wait would pass --max-wait "
+                f"{_advice(agent, error)} It is unavailable {when}, and the wait would pass --max-wait "
                 f"({duration(options.max_wait)}). Resume later, or raise that limit."
             )
         return until, f"{agent}: {error.message}"
@@ -134,26 +133,22 @@ def _back_at(error: AgentError, strikes: int) -> float:
     return max((error.resets_at or 0) + 1, now + backoff(strikes))
 
 
-def _advice(agent: Agent, error: AgentError, options: Options) -> str:
+def _advice(agent: Agent, error: AgentError) -> str:
     problem = f"{agent} cannot run ({error.code}): {error.message.rstrip('.')}."
     if error.code in OUTAGES:
         return problem
-    return f"{problem} To fix it, {error.fix or _usual_fix(agent, error, options)}."
+    return f"{problem} To fix it, {error.fix or _usual_fix(agent, error)}."
 
 
-def _usual_fix(agent: Agent, error: AgentError, options: Options) -> str:
+def _usual_fix(agent: Agent, error: AgentError) -> str:
     facts = agent.adapter.FACTS
-    if facts.program:
-        return {
-            "cli_missing": f"install it with `{facts.install}`, or choose another with --agent",
-            "auth_required": facts.sign_in,
-            "misconfigured": "check the model in --agent, and any --agent-arg",
-        }[error.code]
-    if options.sandbox:
-        return "check --agent-cmd, and name a script outside the project with --sandbox-allow"
-    if options.launcher:
-        return "check --agent-cmd, which has to work on the other side of the launcher"
-    return "check --agent-cmd"
+    if not facts.program:
+        return "check --agent-cmd; in the sandbox, a script outside the project needs --sandbox-allow"
+    return {
+        "cli_missing": f"install it with `{facts.install}`, or choose another with --agent",
+        "auth_required": facts.sign_in,
+        "misconfigured": "check the model in --agent, and any --agent-arg",
+    }[error.code]
 
 
 class Budget:
@@ -163,7 +158,6 @@ class Budget:
         self._job = job
         self._control = control
         self._shares: list[float] = []
-        self._has_cut_a_run_short = False
 
     @contextlib.asynccontextmanager
     async def share(self) -> AsyncIterator[float | None]:
@@ -171,7 +165,7 @@ class Budget:
         if self._job.options.max_cost is None:
             yield None
             return
-        while self._shares and (self._has_cut_a_run_short or self._unshared < self._usual_cost):
+        while self._shares and self._unshared < self._usual_cost:
             show_activity("waiting for a share of --max-cost")
             await pause()
             if self._control.stop_reason:
@@ -186,10 +180,6 @@ class Budget:
         finally:
             self._shares.remove(share)
 
-    def note_used_up(self) -> None:
-        """Notes that a run has reached its share. Later runs then get all that is left, one at a time."""
-        self._has_cut_a_run_short = True
-
     @property
     def _unshared(self) -> float:
         return (self._job.budget_left or 0) - sum(self._shares)
@@ -201,7 +191,5 @@ class Budget:
         return max((job.usage.cost_usd or 0) / max(job.run_count - len(job.open_runs), 1), _SMALLEST_SHARE)
 
     def _number_of_shares(self) -> int:
-        if self._has_cut_a_run_short:
-            return 1
         without_a_share = sum(task.status == "running" for task in self._job.tasks) - len(self._shares)
         return max(1, min(without_a_share, int(self._unshared / self._usual_cost)))

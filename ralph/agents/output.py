@@ -21,8 +21,6 @@ from .clis.adapter import Adapter, Launch
 
 SILENCE_AFTER_ANSWER_SECONDS = 30
 DEFAULT_IDLE_SECONDS = 20 * 60
-# A run that its share of --max-cost has cut short spends no retry.
-OUT_OF_BUDGET = AgentError("interrupted", "the budget ran out")
 _PIECE_CHARACTERS = 65536
 
 
@@ -80,7 +78,7 @@ class RunOutput(Follower):
         except BadAnswer as flaw:
             error = ended.fault or self._diagnose(ended, flaw)
         if error and self._has_used_up_its_budget(error):
-            error = OUT_OF_BUDGET
+            error = AgentError("interrupted", "the budget ran out")  # That spends no retry.
         self.write_readable(f"Result: {error.code}: {error.message}" if error else "Result: answered")
         return answer, error
 

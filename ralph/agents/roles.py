@@ -26,8 +26,7 @@ from ..workspace.workspace import Workspace, owner_of
 from . import answers, prompts
 from .clis import Agent
 from .limits import Budget, Fallbacks
-from .output import OUT_OF_BUDGET
-from .run import Assignment, Run, close_abandoned
+from .run import Assignment, Run
 
 _TRIES = 2  # for a usable answer from a review or an acceptance run
 
@@ -47,25 +46,9 @@ class Agents:
         self._job_files = job_files
         self._files = job_files.paths
         self._checks = checks
-        self._fallbacks = Fallbacks(journal, control)
+        self.fallbacks = Fallbacks(journal, control)
         self._budget = Budget(journal.job, control)
-        self._denials: dict[str, str] = {}  # by task
-
-    def available_for(self, task: Task) -> Agent | None:
-        """Returns the best agent that can work the task now."""
-        return self._fallbacks.pick(self._fallbacks.for_task(task))
-
-    async def wait_for(self, task: Task) -> None:
-        """Waits until an agent can work the task. Raises JobBlocked if none will be back in time."""
-        await self._fallbacks.wait_for_one(self._fallbacks.for_task(task))
-
-    def close_abandoned_runs(self) -> None:
-        """Finishes the records of runs that a killed runner left open, and counts what they cost."""
-        close_abandoned(self._journal)
-
-    def take_denials(self, task: Task) -> str:
-        """Returns what the CLI last refused the task's agent and how to allow it, or an empty string."""
-        return self._denials.pop(task.id, "")
+        self.denials: dict[str, str] = {}  # by task id: what its agent was last refused, and how to allow that
 
     async def work(self, agent: Agent, task: Task, workspace: Workspace) -> Outcome:
         """Runs the agent on the task once. What it changes stays in the workspace, for the caller to capture."""
@@ -86,9 +69,9 @@ class Agents:
         if run.error and run.error.code in UNAVAILABLE:
             self._control.iterations -= 1
         else:
-            self._fallbacks.note_choice(task, agent)
+            self.fallbacks.note_choice(task, agent)
         if run.adapter.denied_calls:
-            self._denials[task.id] = _denial(run.adapter.denied_calls, workspace.folder)
+            self.denials[task.id] = _denial(run.adapter.denied_calls, workspace.folder)
         if result := run.answer:
             task.summary = result.summary[:4000]
             task.user_checks = unique((*task.user_checks, *(text[:2000] for text in result.user_checks[:50])))
@@ -170,7 +153,7 @@ class Agents:
         doing = f"  {task.id} review by" if task else "Planning with" if role == "plan" else "  Acceptance run by"
         failure, failed_tries, attempt = "", 0, 0
         while failed_tries < tries:
-            agent = await self._fallbacks.wait_for_one(self._fallbacks.for_role(role))
+            agent = await self.fallbacks.wait_for_one(self.fallbacks.for_role(role))
             async with self._budget.share() as share:
                 before = await workspace.open(work, owner_of(self._journal, task))
                 attempt += 1
@@ -193,11 +176,9 @@ class Agents:
         """Runs the agent once, and notes what that has shown of its limits."""
         run = Run(assignment, self._journal, self._executor, self._job_files)
         await run.execute()
-        self._fallbacks.note_result(assignment.agent, run.error)
-        if run.error == OUT_OF_BUDGET:
-            self._budget.note_used_up()
+        self.fallbacks.note_result(assignment.agent, run.error)
         if run.adapter.is_on_paid_credits and self._job.options.max_cost is None:
-            self._fallbacks.note_paid_credits(assignment.agent, run.adapter.resets_at)
+            self.fallbacks.note_paid_credits(assignment.agent, run.adapter.resets_at)
         return run
 
 

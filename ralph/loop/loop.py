@@ -137,16 +137,16 @@ class Loop:
 
     def _take_agent_for(self, task: Task) -> Agent | None:
         """Returns None if the call may start no more runs, or has to wait for an agent."""
-        control = self._control
+        control, fallbacks = self._control, self._agents.fallbacks
         if control.call.max_iterations is not None and control.iterations >= control.call.max_iterations:
             self._reached_limit = "max_iterations"
         elif self._job.budget_is_spent:
             self._reached_limit = "max_cost"
-        elif agent := self._agents.available_for(task):
+        elif agent := fallbacks.pick(fallbacks.for_task(task)):
             control.iterations += 1
             return agent
         elif not control.steps:
-            self._start("agent", self._agents.wait_for(task))
+            self._start("agent", fallbacks.wait_for_one(fallbacks.for_task(task)))
         return None
 
     @property
@@ -206,7 +206,7 @@ class Loop:
     async def _retry_or_park(self, task: Task, outcome: Outcome) -> None:
         decision = transitions.decide(outcome, self._job, task)
         if decision.status in ("blocked", "failed"):
-            decision = decision._replace(reason=self._agents.take_denials(task) + decision.reason)
+            decision = decision._replace(reason=self._agents.denials.pop(task.id, "") + decision.reason)
         transitions.fall_short(task, outcome, decision)
         if decision.reason:
             self._announce_shortfall(task, outcome, decision)

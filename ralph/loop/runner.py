@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Callable
 
 from ..agents.roles import Agents
+from ..agents.run import close_abandoned
 from ..checks.job_checks import Checks
 from ..errors import Interrupted, RalphError, stopped_by
 from ..git import users_commits
@@ -161,7 +162,7 @@ class _Runner:
         if dead:
             self._remove_temporaries()
         was_running = next((task for task in job.tasks if task.status == "running"), None)
-        self._agents.close_abandoned_runs()
+        close_abandoned(journal)
         if job.older_work is not None and self._workspaces.sees_changes:
             await migrate_work.take_over_work(journal, self._workspaces, job.older_work)
         await recovery.drop_what_is_untrue(journal, self._workspaces)
