@@ -21,7 +21,7 @@ def test_a_refused_message_becomes_a_conventional_one_for_the_whole_job(project)
     project.ralph("run", "--max-iterations", 1, status=4)
     view = project.json("resume")
     assert project.subjects == ["feat: story 1 (US-1)", "feat: implement API first (US-2)"]
-    assert [len((project.out / name).read_text()) for name in ("messages", "commits")] == [3, 2]
+    assert [len((project.out / name).read_text()) for name in ("messages", "commits")] == [4, 2]
     assert ("conventional" in view["notices"][0], len(project.runs)) == (True, 2)
 
 

@@ -29,6 +29,10 @@ _SENT_BACK = (
     "find where it falls short of the task."
 )
 _WORK_IS_KEPT = "Their work is still in the tree. Build on it, or undo it and start over if its approach is wrong."
+_CONFLICT = (
+    "Your earlier changes are in the tree, except those to files that changed in the meantime. Make them again on top "
+    "of what is there now, and keep what others added. They are in this patch: {}"
+)
 _GIT_IN_A_SLOT = (
     "- Your folder is a copy of the project, with a git of its own. Ralph takes the files as you leave them, so you "
     "need not commit. Never push. Files that were untracked or ignored when you began are the user's: a change to one "
@@ -176,7 +180,7 @@ def _references(job: Job, workspace: Workspace, files: ProjectFiles) -> Iterator
 
 def _earlier_attempts(task: Task, logs: Mapping[int, Sequence[Path]]) -> str:
     """Tells the last failure in full, and each other one in brief."""
-    conflict_notice = task.work.conflict_notice if task.work else ""
+    conflict_notice = _CONFLICT.format(task.work.conflict_patch) if task.work and task.work.conflict_patch else ""
     failure = _fenced(f"{task.last_failure[:_MOST_FAILURE_CHARACTERS]}\n\n{conflict_notice}".strip())
     if not task.setbacks:
         return _section("# What is failing", failure)

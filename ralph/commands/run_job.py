@@ -133,9 +133,9 @@ def _work(locked: LockedJob, call: Call, watcher: Watcher | None) -> Ended:
     if watcher:
         from ..loop import runner  # late, since it brings in asyncio and all of the engine
 
-        signal = runner.work(locked, call, watcher, on_start=lambda: None)
+        signal = runner.work(locked, call, watcher, on_start=lambda _: None)
     else:
-        notices = (*_detach(locked, call), *filter(None, [locked.folder.load().checkout_notice]))
+        notices = _detach(locked, call)
     view = observe(locked.folder)
     return Ended(view, attempts(view.job) - before, signal, notices)
 
@@ -156,9 +156,9 @@ def _detach(locked: LockedJob, call: Call) -> tuple[str, ...]:
     threading.Thread(target=child.wait, daemon=True).start()  # a long-lived server must not collect zombies
     if reply is None:
         raise RalphError("runner_failed", f"The background runner did not start; see {log_path}.", 70)
-    if reply:
+    if not isinstance(reply, str):
         raise RalphError(*reply)
-    return () if is_on_its_own else (_NOT_ON_ITS_OWN,)
+    return tuple(filter(None, ["" if is_on_its_own else _NOT_ON_ITS_OWN, reply]))
 
 
 def main() -> int:
@@ -169,9 +169,9 @@ def main() -> int:
     state, job_id, lock_number, call = json.loads(sys.argv[1])
     folder, watcher = JobFolder(Path(state), job_id), steer.LogWatcher()
 
-    def reply(*refusal: object) -> None:
+    def reply(notice_or_refusal: object) -> None:
         with contextlib.suppress(OSError):  # the starter may be gone
-            os.write(1, f"{json.dumps(refusal)}\n".encode())
+            os.write(1, f"{json.dumps(notice_or_refusal)}\n".encode())
 
     try:
         workspace = Path(folder.load().workspace_path)
@@ -180,7 +180,7 @@ def main() -> int:
         runner.work(LockedJob(folder, repository, lock), Call(*call), watcher, on_start=reply)
     except (RalphError, OSError) as failure:
         error = stopped_by(failure) if isinstance(failure, OSError) else failure
-        reply(error.code, str(error), error.exit_status)
+        reply([error.code, str(error), error.exit_status])
         watcher.line(str(error))
         return error.exit_status
     watcher.line(summary.outcome(folder.load()))

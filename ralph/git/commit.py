@@ -29,7 +29,7 @@ class Refused(NamedTuple):
 class Passed(NamedTuple):
     """A commit as the hooks have left it."""
 
-    message: str  # empty if only the pre-commit hook has passed it
+    message: str
     tree: str
     added: tuple[str, ...] = ()  # the paths that its parent lacks
 

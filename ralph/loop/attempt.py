@@ -109,7 +109,7 @@ class Attempt:
         outcome = await self._agents.work(agent, task, workspace)
         work, protected_paths, blocker = await workspace.capture(self._work, by_checks=False)
         if outcome.result:
-            work = replace(work, conflict_notice="", conflict_patch="")
+            work = replace(work, conflict_patch="")
         if protected_paths:
             outcome = outcome._replace(problem=self._checks.reject_protected(task, protected_paths))
         if outcome.result and outcome.result.claims_success and not (outcome.problem or blocker):

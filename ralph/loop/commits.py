@@ -49,10 +49,7 @@ async def make_commit(
             return judged
         message = judged.message
     made = await commit.make(trees.git, tree, message, [draft.parent, *merged])
-    if isinstance(made, Refused):
-        return made
-    subject = one_line(message.partition("\n")[0])
-    return Landing(made, draft.parent, subject=subject)
+    return made if isinstance(made, Refused) else Landing(made, draft.parent)
 
 
 async def _tree_of(draft: Draft, workspaces: Workspaces) -> str:
@@ -66,14 +63,15 @@ async def _tree_of(draft: Draft, workspaces: Workspaces) -> str:
     return await trees.tree_with(draft.parent, entries, {path: text for path, text in draft.texts.items() if text})
 
 
-def task_message(job: Job, task: Task) -> str:
+def task_message(job: Job, task: Task, is_conventional: bool) -> str:
     """The message closes no issue, since the task may yet be reverted. The pull request does that."""
     assert task.work and task.work.result and task.work.verdict
     body = textwrap.fill(one_line(task.work.result.summary, 2000), 72)
     reference = f"Refs #{task.story.issue}" if task.story.issue else ""
     declared = unique(path for flag in task.work.verdict.flags if flag.kind == "declared" for path in flag.paths)
     trailers = [*(f"{DECLARING_TRAILER}: {one_line(path, 1000)}" for path in declared), *trailers_of(job, task)]
-    return closing_nothing("\n\n".join(filter(None, (_subject(job, task), body, reference, "\n".join(trailers)))))
+    parts = _subject(job, task, is_conventional), body, reference, "\n".join(trailers)
+    return closing_nothing("\n\n".join(filter(None, parts)))
 
 
 def trailers_of(job: Job, task: Task) -> list[str]:
@@ -92,11 +90,11 @@ def task_file_message(job: Job) -> str:
     return f"chore: bring the task file up to date\n\nRalph-Job: {job.id}"
 
 
-def _subject(job: Job, task: Task) -> str:
+def _subject(job: Job, task: Task, is_conventional: bool) -> str:
     title = one_line(task.story.title)
     if task.awaits_follow_ups:  # Its work has a commit already, so this one only records the tick.
         return f"chore: close {task.id}"
-    if job.has_conventional_commits and job.options.commit_format == DEFAULT_COMMIT_FORMAT:
+    if is_conventional:
         return _within_limit(f"feat: {_in_lower_case(title)}", f" ({one_line(task.id, 40)})")
     return _formatted(job, task.id, title)
 

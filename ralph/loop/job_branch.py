@@ -56,7 +56,7 @@ async def _create_or_refuse(job: Job, branch: Branch) -> None:
         # A job that has done nothing yet gets what the user committed to get it going. Their own branch may lag.
         is_ralphs = job.has_made_branch or history.is_by_ralph(git.repository, branch.tip)
         if is_ralphs and head not in ("", branch.tip) and await git.is_ancestor(branch.tip, head):
-            await branch.advance(Landing(head, branch.tip, subject="start the job"))
+            await branch.advance(Landing(head, branch.tip))
 
 
 async def _switch(job: Job, branch: Branch, users_branch: str, task_file: Path | None) -> None:

@@ -47,6 +47,7 @@ class Lander:
         self._job_files = job_files
         self._checks = checks
         self._launcher_strikes = 0
+        self._is_conventional = False  # A commit-msg hook has refused the usual message.
 
     async def hold(self, task: Task, work: Work) -> Work:
         """Keeps newly captured work of the task safe in git until it lands."""
@@ -99,7 +100,8 @@ class Lander:
         if not (work.is_in_place or await workspace.trees.are_same(work.base, tip)):
             return None
         assert isinstance(workspace, WorkTree)
-        draft = Draft(work, tip, task_message(self._job, task), await self._job_files.texts_for_task(task, work.result))
+        message = task_message(self._job, task, self._is_conventional)
+        draft = Draft(work, tip, message, await self._job_files.texts_for_task(task, work.result))
         if passed:
             made = await make_commit(self._workspaces, draft._replace(message=passed.message), hooks_in=None)
         else:
@@ -119,15 +121,13 @@ class Lander:
         """If a commit-msg hook refuses Ralph's usual message, the job tries one that commitlint accepts."""
         job, made = self._job, await make_commit(self._workspaces, draft, workspace)
         may_be_the_message = isinstance(made, Refused) and made.exit_code == 1 and not made.by_pre_commit_hook
-        is_usual = job.options.commit_format == DEFAULT_COMMIT_FORMAT and not job.has_conventional_commits
+        is_usual = job.options.commit_format == DEFAULT_COMMIT_FORMAT and not self._is_conventional
         if not (may_be_the_message and is_usual and "commit-msg" in workspace.hooks()):
             return made
-        job.has_conventional_commits = True
-        draft = draft._replace(message=task_message(job, task))
+        draft = draft._replace(message=task_message(job, task, is_conventional=True))
         made = await make_commit(self._workspaces, draft, workspace, skips_pre_commit=True)
-        if isinstance(made, Refused):
-            job.has_conventional_commits = False
-        else:
+        if not isinstance(made, Refused):
+            self._is_conventional = True
             self._journal.remark(_CONVENTIONAL)
         return made
 

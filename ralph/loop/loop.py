@@ -28,7 +28,7 @@ from ..system import files
 from ..system.steps import TICK_SECONDS, Step, current_step
 from ..taskfile import editing
 from ..taskfile.job_files import JobFiles
-from ..text import count, one_line, unique
+from ..text import count, one_line
 from ..workspace.workspaces import Workspaces
 from . import recovery, steering
 from .attempt import Attempt
@@ -225,7 +225,7 @@ class Loop:
             self._journal.say(f"  {task.id} goes again ({cost}): {headline}", "notice")
             return
         if result and result.status == "partial":
-            job.refused_tasks = unique((*job.refused_tasks, *result.follow_up_tasks[:100]))
+            job.note_added(0, refused=result.follow_up_tasks[:100])
         has_asked_a_question = result is not None and result.status == "blocked"
         self._failures_in_a_row = 0 if has_asked_a_question else self._failures_in_a_row + 1
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:

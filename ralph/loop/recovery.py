@@ -89,7 +89,7 @@ async def park(journal: Journal, workspaces: Workspaces, task: Task) -> None:
         return
     # With commits off, the files in the user's folder are the result, however the task ended.
     stays_in_place = work.is_in_place and (task.status == "completed" or not journal.job.options.commit)
-    if not work.paths and work.stage == "working" and not work.conflict_notice:
+    if not work.paths and work.stage == "working" and not work.conflict_patch:
         task.work = None
     elif stays_in_place and task.finished:
         journal.job.has_unchecked_steering = True

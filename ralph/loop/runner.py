@@ -49,8 +49,8 @@ from .wrappers import scratch_parent, wrapper_for
 _PLAN_REFRESH_SECONDS = 1
 
 
-def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[], None]) -> int:
-    """Works the job. Returns the signal that ended the call, or 0."""
+def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[str], None]) -> int:
+    """Works the job. Returns the signal that ended the call, or 0. `on_start` gets the notice on the checkout."""
     with programs.staying_awake():
         return asyncio.run(_Runner(locked, call, watcher, owns_process=True).work(on_start))
 
@@ -111,15 +111,17 @@ class _Runner:
 
     # A call of `run` or `resume`
 
-    async def work(self, on_start: Callable[[], None]) -> int:
+    async def work(self, on_start: Callable[[str], None]) -> int:
         journal, control = self._journal, self._control
         control.listen()
         async with self._taking_over():
             self._job.refuse_if_over()
             self._job.blocked_reason = None
+            checkout_notice = ""
             with control.blocking_on_obstacles():
                 await self._begin()
-            on_start()
+                checkout_notice = await self._introduce()
+            on_start(checkout_notice)
             loop = Loop(journal, control, self._workspaces, self._job_files, self._agents, self._checks, self._lander)
             with control.blocking_on_obstacles():
                 await loop.run(self._tick)
@@ -141,18 +143,14 @@ class _Runner:
         if repository:
             users_commits.notice_lag(job, repository)
         control.call = control.call._replace(only=[job.task(name).id for name in control.call.only])
-        guidance_notice = self._job_files.paths.load_guidance()
+        if guidance_notice := self._job_files.paths.load_guidance():
+            self._journal.say(guidance_notice, "notice")
         self._has_begun = True
         self._job_files.archive_previous_job()
         transitions.reopen_for_call(job, schedule.chosen(job, control.call.only), control.call.retry)
         transitions.start_job(job)
-        if job.is_in_place:
-            job.checkout_notice = announcements.on_working_in_place(repository is not None)
-        elif branch:
-            job.checkout_notice = announcements.on_uncommitted(*await branch.checkout.uncommitted())
         self._store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
         self._journal.save()
-        self._introduce(guidance_notice)
 
     async def _recover(self) -> None:
         """Puts right what a killed runner has left. After a clean end there is nothing to do."""
@@ -186,13 +184,18 @@ class _Runner:
         self._job.has_unchecked_edits = False
         await self._job_files.take_user_edits()
 
-    def _introduce(self, guidance_notice: str) -> None:
-        job = self._job
+    async def _introduce(self) -> str:
+        """Says what this call is going to do. Returns what it has said about the checkout."""
+        job, on_checkout = self._job, ""
+        if job.is_in_place:
+            on_checkout = announcements.on_working_in_place(self._repository is not None)
+        elif self._workspaces.branch:
+            on_checkout = announcements.on_uncommitted(*await self._workspaces.checkout.uncommitted())
         detected = [check.label for check in detect(Path(job.workspace_path), job.options)]
         self._journal.say(announcements.introduction(job, detected))
-        notices = (guidance_notice, job.checkout_notice, job.branch_notice, *job.notices, *announcements.warnings(job))
-        for notice in filter(None, notices):
+        for notice in filter(None, (on_checkout, job.branch_notice, *job.notices, *announcements.warnings(job))):
             self._journal.say(notice, "notice")
+        return on_checkout
 
     def _tick(self) -> None:
         """Shows progress, and undoes what an agent has done to the job's folder."""

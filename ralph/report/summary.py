@@ -160,8 +160,6 @@ def _to_check_beyond_tasks(job: Job) -> Iterator[str]:
             yield f"`{one_line(check.label)}` was red before any work and never passed, so it was not enforced."
     if job.dependency_layers:
         yield "Tasks changed the dependencies in their slots. Install them in your checkout, as after a pull."
-    for text in job.refused_tasks:
-        yield f"Proposed, but over the job's limit on new tasks (--max-follow-ups): {one_line(text, 2000)}"
 
 
 def closing_lists(job: Job) -> dict[str, list[str]]:

@@ -86,7 +86,6 @@ class Job:
     last_edit_id: str = ""  # the last request of `ralph edit`
     edit_refusal: str = ""  # why that request was refused, if it was
     added_tasks: int = 0  # how many tasks agents have added
-    refused_tasks: tuple[str, ...] = ()  # what they proposed beyond --max-follow-ups
 
     # Checks (checks/)
     file_checks: tuple[str, ...] = ()  # those that the task file has for every task
@@ -105,7 +104,6 @@ class Job:
     landing: Optional[Landing] = None
     task_file_commits: tuple[str, ...] = ()  # Ralph's commits that have no task's work
     unchecked_commits: tuple[str, ...] = ()  # the id and subject of each commit that Ralph did not make
-    has_conventional_commits: bool = False  # a commit-msg hook has refused the usual message
 
     # The user's checkout, and the slots (workspace/)
     is_checked_out: bool = True  # the checkout was on the job's branch when the last call ended
@@ -128,7 +126,6 @@ class Job:
     flags: tuple[Flag, ...] = ()  # those raised outside any task
     remarks: tuple[str, ...] = ()  # what needs no action, such as a flaky test
     notices: tuple[str, ...] = ()  # how the task file was read
-    checkout_notice: str = ""  # what was uncommitted when the call began
     branch_notice: str = ""  # the job's branch has fallen behind its base
     catch_up_notice: str = ""  # why the checkout is on `side_branch`, and what to do
 
@@ -222,7 +219,8 @@ class Job:
 
     def note_added(self, count: int, refused: Iterable[str]) -> None:
         self.added_tasks += count
-        self.refused_tasks = unique((*self.refused_tasks, *refused))
+        over = "Proposed, but over the job's limit on new tasks (--max-follow-ups)"
+        self.flags = unique((*self.flags, *(Flag(f"{over}: {one_line(text, 2000)}") for text in refused)))
 
     @property
     def shared_checks(self) -> list[Check]:

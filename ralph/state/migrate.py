@@ -43,6 +43,8 @@ def _from_format_2(document: dict[str, Any]) -> None:
     _upgrade_work(document)
     document.setdefault("addedTasks", sum(task.get("origin") == "follow_up" for task in document["tasks"]))
     _upgrade_checks(document)
+    refused = [f"Proposed, but over the limit on new tasks: {text}" for text in document.get("refusedTasks", ())]
+    document["flags"] = [*document.get("flags", ()), *refused]
     for holder in (document, *document["tasks"]):
         _upgrade_flags(holder)
 
@@ -82,6 +84,7 @@ def _upgrade_work(document: dict[str, Any]) -> None:
             continue
         if work.get("verdict"):
             _upgrade_flags(work["verdict"])
+        work["conflictPatch"] = work.get("conflictNotice", "").partition("They are in this patch: ")[2]
         task["work"] = work
         document["olderWork"][task["id"]] = {**work, "format1": document.get("format1Work", {}).get(task["id"])}
 

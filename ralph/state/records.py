@@ -218,7 +218,6 @@ class Landing(NamedTuple):
     parent: str
     task_id: str = ""  # empty for an update of the task file
     is_revert: bool = False
-    subject: str = ""
 
 
 class Activity(NamedTuple):

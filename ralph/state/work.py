@@ -57,8 +57,7 @@ class Work:
     result: Optional[WorkResult] = None  # the agent's claim, from the stage `claimed` on
     verdict: Optional[Verdict] = None
     reviewed: bool = False
-    conflict_notice: str = ""  # tells the next agent which of its changes could not be brought back
-    conflict_patch: str = ""  # the file that has those
+    conflict_patch: str = ""  # a file with those of its changes that could not be brought back, for the next agent
 
     def back_to(self, stage: Literal["working", "claimed"]) -> "Work":
         """Returns the work at an earlier stage, without what was said of it since. It never moves forward."""

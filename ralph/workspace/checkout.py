@@ -191,7 +191,7 @@ class Branch:
     async def _move(self, landing: Landing) -> bool:
         old, new = landing.parent, landing.commit
         done = await self._git.call(
-            "update-ref", "--create-reflog", "-m", f"ralph: {landing.subject}", self._ref, new, old
+            "update-ref", "--create-reflog", "-m", f"ralph: {landing.task_id or 'update'}", self._ref, new, old
         )
         if done.code and await self.refresh() == old:
             raise JobBlocked(f"git cannot move the branch {self.name}: {one_line(decoded(done.stderr), 500)}")

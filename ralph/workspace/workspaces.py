@@ -217,12 +217,7 @@ class Workspaces:
         earlier = unanswered.read_bytes() if unanswered.is_file() else b""
         files.write(patch, earlier + await self.trees.patch(work.base, await self.trees.tree_with(work.base, lost)))
         self._journal.store.keep(patch)
-        notice = (
-            f"Your earlier changes are in the tree, except those to {some(conflicts, 30)}, which changed in the "
-            "meantime. Make them again on top of what is there now, and keep what others added. "
-            f"They are in this patch: {patch}"
-        )
-        return replace(stacked.back_to("working"), conflict_notice=notice, conflict_patch=str(patch))
+        return replace(stacked.back_to("working"), conflict_patch=str(patch))
 
     def tidy(self) -> None:
         """Removes what the job no longer needs outside its folder, when a call ends."""
