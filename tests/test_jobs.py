@@ -78,6 +78,7 @@ def test_a_copied_project_is_worked_in_its_new_place_and_its_derived_files_are_r
     project.ralph("start", "--tasks", "prd.json")
     for name in ("job.json", "runtime.json", "inputs.json", "plan.md"):
         (project.job / name).unlink()
+    (project.job / "job.json").write_text("{")
     original, project.path = project.path, shutil.copytree(project.path, project.top / "copy")
     project.ralph("resume")
     assert project.json("result", "--html", "prd.json", status=2)["error"]["code"] == "exists"
@@ -134,7 +135,7 @@ def test_an_unknown_key_in_ralph_json_is_an_error(project):
 @pytest.mark.parametrize(
     ("name", "content", "code"),
     [
-        ("job.json", "{", "bad_state"),
+        ("tasks.json", "{", "bad_state"),
         ("tasks.json", "[]", "bad_state"),
         ("tasks.json", '{"formatVersion": 99}', "newer_format"),
     ],

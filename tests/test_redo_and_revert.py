@@ -119,7 +119,7 @@ def test_a_revert_takes_out_every_commit_of_the_task_or_changes_nothing(project)
         return error["message"]
 
     project.git("switch", "-q", "main")
-    assert "US-1" in refusal("US-2")
+    assert "ralph redo US-2" in refusal("US-2")
     project.git("switch", "-q", "ralph/work")
     project.write("new.txt", "my edit")
     assert "new.txt" in refusal("US-1")

@@ -16,7 +16,7 @@ from ..state.work import Work
 from ..taskfile.edits import definition
 from ..taskfile.job_files import JobFiles
 from ..taskfile.read import parse_task_file, read_task_file
-from ..text import one_line, some, unique
+from ..text import one_line, some
 from ..workspace.checkout import Branch, unfinished_operation
 from .commits import Draft, task_file_message
 from .land import Lander
@@ -131,21 +131,12 @@ async def work_that_reverts(job: Job, branch: Branch, task: Task) -> Work:
             raise RalphError("no_commit", f"git no longer has {commit[:12]}, the commit of {task.id}.")
     work, conflicts = await inverse(trees, task.commits_in_effect, await branch.refresh())
     if conflicts:
-        others = await _later_tasks_in(job, branch, task, conflicts)
-        advice = f"First revert {some(others)}" if others else "Take it out with git"
         raise RalphError(
             "conflict",
             f"Reverting {task.id} conflicts with later changes to {some(conflicts)}, so nothing was changed. "
-            f"{advice}, or have an agent do it: `ralph redo {task.id} TEXT`.",
+            f"First revert the tasks that made them, or have an agent do it: `ralph redo {task.id} TEXT`.",
         )
     edited, untracked = await branch.checkout.uncommitted() if branch.is_checked_out else ([], [])
     if clashes := sorted({*edited, *untracked}.intersection(work.paths)):
         raise RalphError("conflict", f"There are uncommitted changes to {some(clashes)}. Commit or move them first.")
     return work
-
-
-async def _later_tasks_in(job: Job, branch: Branch, task: Task, paths: list[str]) -> tuple[str, ...]:
-    """Returns the ids of the tasks that have changed these paths since that one, newest first."""
-    commits = await branch.commits_to(paths, since=task.commits_in_effect[0])
-    owners = {commit: other.id for other in job.tasks for commit in other.commits_in_effect}
-    return unique(owners[commit] for commit in commits if owners.get(commit, task.id) != task.id)

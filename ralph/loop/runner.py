@@ -18,7 +18,6 @@ from ..errors import Interrupted, RalphError, stopped_by
 from ..git import users_commits
 from ..git.repository import index_lock_path
 from ..report import announcements, documents
-from ..report.documents import write_reports
 from ..state import schedule, transitions
 from ..state.control import Control
 from ..state.folder import job_folders
@@ -39,7 +38,7 @@ from ..taskfile.project_files import ProjectFiles
 from ..verify.detect import detect
 from ..workspace.secrets import find_secrets
 from ..workspace.workspaces import open_workspaces
-from . import job_branch, migrate_work, recovery, steering
+from . import job_branch, migrate_work, recovery
 from .commits import Draft, revert_message
 from .job_lock import LockedJob, end_leftovers
 from .land import Lander
@@ -56,7 +55,7 @@ def work(locked: LockedJob, call: Call, watcher: Watcher, on_start: Callable[[st
 
 
 def clean_up(locked: LockedJob, watcher: Watcher) -> None:
-    """Recovers from a killed runner and applies the waiting requests, without working the job."""
+    """Recovers from a killed runner, without working the job."""
     asyncio.run(_Runner(locked, Call(), watcher, owns_process=False).clean_up())
 
 
@@ -235,12 +234,12 @@ class _Runner:
                 await job_branch.leave(journal, self._workspaces.branch, self._job_files, self._lander)
         transitions.end_call(job, control.stop_reason)
         self._store.repair()
-        self._job_files.save_copy()
         self._report_and_tidy()
         journal.notify("job_stopped", status=job.status, stop_reason=job.stop_reason, reason=job.blocked_reason)
 
     def _report_and_tidy(self) -> None:
-        write_reports(self._store, self._job)
+        self._job_files.save_copy()
+        documents.write_reports(self._store, self._job)
         with contextlib.suppress(RalphError, OSError):  # What is left behind is harmless.
             self._workspaces.tidy()
 
@@ -251,25 +250,18 @@ class _Runner:
             with self._control.blocking_on_obstacles():
                 await self._recover()
             transitions.lose_runner(self._job)
-            self._job_files.save_copy()
-            for request in self._folder.receive_requests():
-                steering.apply_without_runner(self._job, self._store, request)
-                self._journal.save()
             self._report_and_tidy()
 
     async def revert(self, task_id: str) -> RalphError | None:
         """Returns a refusal instead of raising it, so that the runner still ends cleanly."""
-        refusal, job = None, self._job
+        refusal = None
         async with self._taking_over():
-            was_cut_off = job.landing is not None and job.landing.is_revert and job.landing.task_id == task_id
             await self._recover()
-            transitions.lose_runner(job)
+            transitions.lose_runner(self._job)
             try:
-                if not (was_cut_off and job.task(task_id).is_reverted):
-                    await self._revert(task_id)
+                await self._revert(task_id)
             except RalphError as error:
                 refusal = error
-            self._job_files.save_copy()
             self._report_and_tidy()
         return refusal
 

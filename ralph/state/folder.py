@@ -9,7 +9,6 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..errors import RalphError
 from ..system import files
@@ -42,11 +41,13 @@ class JobFolder:
         return self.path / "validations" / f"{validation_id}.json"
 
     def load(self) -> Job:
-        if (self.path / "job.json").exists():
-            self._document("job.json", "Delete that file, and Ralph rebuilds it from tasks.json.")
-        advice = "Restore it, or delete the job's folder and run again: ticks and commits are not affected."
-        document = self._document("tasks.json", advice)
+        """Reads tasks.json, from which the folder's other state files are written."""
+        path = self.path / "tasks.json"
         try:
+            document = json.loads(files.read(path))
+            if (version := document["formatVersion"]) > migrate.FORMAT_VERSION:
+                message = f"{path} has format version {version}, which is newer than this Ralph reads; upgrade Ralph."
+                raise RalphError("newer_format", message)
             migrate.upgrade(document)
             for task in document["tasks"]:
                 task["story"] = dict(task)  # the story's fields stand beside the task's
@@ -55,24 +56,12 @@ class JobFolder:
                 raise ValueError("a task is in an unknown phase")
             if not re.fullmatch("[0-9a-f]{8}", job.key):  # it names folders that Ralph removes
                 raise ValueError("its key is not valid")
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise RalphError("bad_state", f"{self.path / 'tasks.json'} is damaged ({error}). {advice}") from None
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            advice = "Restore it, or delete the job's folder and run again: ticks and commits are not affected."
+            raise RalphError("bad_state", f"{path} cannot be read ({one_line(str(error))}). {advice}") from None
         job.id = self.path.name
         self._follow_move(job)
         return job
-
-    def _document(self, name: str, advice: str) -> Any:
-        path = self.path / name
-        try:
-            document = json.loads(files.read(path))
-            version = document["formatVersion"]
-            newer = version > migrate.FORMAT_VERSION
-        except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-            raise RalphError("bad_state", f"{path} cannot be read ({one_line(str(error))}). {advice}") from None
-        if newer:
-            message = f"{path} has format version {version}, which is newer than this Ralph reads; upgrade Ralph."
-            raise RalphError("newer_format", message)
-        return document
 
     def _follow_move(self, job: Job) -> None:
         """Corrects the job's paths if the project was moved or copied with its state folder."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from typing import Callable
 from ..errors import JobBlocked, RalphError
 from ..git.client import Git
 from ..git.repository import find_repository, trying_index_lock
-from ..git.trees import Trees, as_arguments
+from ..git.trees import Trees
 from ..git.work_tree import Snapshots, Status, move_files, read_status
 from ..report.summary import how_to_catch_up
 from ..state.journal import Journal
@@ -202,10 +202,6 @@ class Branch:
         """The subject of each commit of the branch after that one, oldest first. A merge stands for what it brought."""
         log = await self._git.ask("log", "--first-parent", "--reverse", "--format=%H %s", f"{start}..{self._ref}", "--")
         return {commit: subject for commit, _, subject in (line.partition(" ") for line in log.split("\n") if line)}
-
-    async def commits_to(self, paths: Sequence[str], since: str) -> list[str]:
-        """The commits after `since` that change these paths, newest first."""
-        return (await self._git.ask("rev-list", f"{since}..{self._ref}", "--", *as_arguments(paths))).split()
 
 
 async def _point_head_at(git: Git, name: str) -> None:
