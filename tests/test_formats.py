@@ -128,6 +128,14 @@ def test_an_older_default_is_no_choice_to_go_without_the_sandbox(defaults, sandb
     assert document["options"]["sandbox"] is sandbox
 
 
+def test_an_older_job_keeps_its_refused_tasks_and_the_patch_of_a_conflict():
+    task = {"id": "A", "work": {"conflictNotice": "Make them again. They are in this patch: /my job/A.patch"}}
+    document = {"formatVersion": 2, "tasks": [task], "options": {}, "refusedTasks": ["Add search"]}
+    upgrade(document)
+    assert task["work"]["conflictPatch"] == "/my job/A.patch"
+    assert [flag["text"].endswith("Add search") for flag in document["flags"]] == [True]
+
+
 def test_the_cost_of_a_job_of_format_1_stays_in_the_cost_by_model():
     usage = {"costUsd": 2.5}
     document = {"formatVersion": 1, "createdAt": "", "workspacePath": "", "tasks": [], "options": {}, "usage": usage}

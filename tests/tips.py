@@ -16,7 +16,7 @@ def assert_all_were_accepted(project):
     """Each tip that Ralph gave the branch. For work in slots, where a check sees nothing but that tree."""
     accepted = (project.out / "accepted").read_text().splitlines()
     moves = [line.split(" ", 1) for line in project.git("log", "-g", "--format=%H %gs", "ralph/work").splitlines()]
-    landings = [commit for commit, reason in moves if reason.startswith("ralph") and "feat:" in reason]
+    landings = [commit for commit, reason in moves if reason.startswith("ralph: ") and reason != "ralph: update"]
     assert landings
     assert [commit for commit in landings if listing(project, commit) not in accepted] == []
     return landings
