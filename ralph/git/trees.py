@@ -9,7 +9,6 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Callable
 
 from ..errors import GitError
@@ -34,12 +33,6 @@ def _parse_raw_diff(parts: Sequence[str]) -> list[Change]:
         old_mode, new_mode, old_name, new_name, _ = header.strip().removeprefix(":").split()
         changes.append(Change(path, entry(old_mode, old_name), entry(new_mode, new_name)))
     return changes
-
-
-def as_arguments(paths: Iterable[str]) -> list[str]:
-    """Returns as many of the paths as fit on a command line, in a form that git takes literally."""
-    words = [f":(literal){path}" for path in paths]
-    return [word for word, total in zip(words, accumulate(map(len, words))) if total <= _MOST_CHARACTERS_OF_PATHS]
 
 
 def is_regular_file(file_entry: str) -> bool:
@@ -114,8 +107,8 @@ class Trees:
         found = dict.fromkeys(paths, "")
         if not found:
             return found
-        named = as_arguments(found)
-        selection = named if len(named) == len(found) else []
+        named = [f":(literal){path}" for path in found]
+        selection = named if sum(map(len, named)) <= _MOST_CHARACTERS_OF_PATHS else []
         for row in await self.git.listing("ls-tree", "-r", "-z", commit, "--", *selection):
             header, _, path = row.partition("\t")
             if path in found:
