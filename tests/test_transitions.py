@@ -50,7 +50,7 @@ def test_the_decision(outcome, with_retries, without):
 def job_with(statuses, gate="pending"):
     tasks = [Task(Story(f"T{number}", "Title"), status) for number, status in enumerate(statuses.split())]
     phases = [Phase("PHASE-1", "Tasks", gate)] if tasks else []
-    return Job("job", "Title", "/w", "/w/state", "", "", Options(), {}, phases, tasks, "running", "0" * 8)
+    return Job("job", "Title", "0" * 8, "", "/w", "/w/state", Options(), {}, phases, tasks, "running")
 
 
 def statuses(job):

@@ -140,6 +140,7 @@ class Attempt:
 
     @property
     def _has_too_many_follow_ups(self) -> bool:
+        """Nothing else can block work that an agent has claimed, and that no check has objected to."""
         return transitions.decide(Outcome(self._work.result), self._job, self._task).status == "blocked"
 
     # A review judges the work

@@ -58,10 +58,11 @@ class Lander:
     # A task's commit
 
     async def land(self, task: Task, workspace: Workspace, passed: Passed | None) -> Passed | Refused | None:
-        """Completes the task, unless the branch or the task file has moved on, or a hook is in the way.
+        """Tries once to land the task's work. The task's status then says whether it has.
 
-        Returns what the hooks said if they have changed or refused the work. If they have `passed` this very work
-        before, they do not run again.
+        Returns `Refused` if a pre-commit hook refused the work, and `Passed` if the hooks accepted it but changed its
+        files. With None, either it has landed, or the branch or the task file has moved on and the caller tries again.
+        Hooks that have `passed` this very work before do not run again.
         """
         await self._job_files.undo_edits_in_place(task)
         while self._has_user_edits:

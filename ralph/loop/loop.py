@@ -177,7 +177,8 @@ class Loop:
             await work
         with self._control.blocking_on_obstacles():
             await self._job_files.undo_edits_in_place(task)  # Checks run the agent's code too.
-        self._job.has_unchecked_edits &= not self._job_files.is_as_seen
+        if self._job.has_unchecked_edits and self._job_files.is_as_seen:
+            self._job.has_unchecked_edits = False  # No edit of an agent's is left in the task file.
         if task:
             transitions.pause(task)
             self._working.remove(task)

@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
     flags: tuple[Flag, ...] = ()
     problem: str = ""  # why the work is rejected, if it is
     missing_program: str = ""  # says which program from outside the project one of its own checks lacks
-    results: str = ""  # as in `Baseline`
+    results: str = ""  # names the file in the job's folder that has each test's outcome
     proof: tuple[str, ...] = ()  # the tests or checks that fail on the old code and pass on this commit
     criteria: tuple[Shown, ...] = ()  # those that are shown
     gone_tests: tuple[str, ...] = ()
