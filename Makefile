@@ -10,12 +10,15 @@ JS_RUNNERS := jest@30 vitest@4 pnpm@10 @commitlint/cli@20 @commitlint/config-con
 BUBBLEWRAP := $(shell [ "$$(uname)" = Linux ] && ! command -v bwrap >/dev/null && command -v micromamba >/dev/null && echo .bubblewrap/bin/bwrap)
 export PATH := $(PATH):$(CURDIR)/.bubblewrap/bin
 
-.PHONY: test lint pytest test-install test-new-git test-runners test-agents test-launchers test-windows bench replay soak
+.PHONY: test lint pytest test-long test-install test-new-git test-runners test-agents test-launchers test-windows bench replay soak
 
 test: lint pytest
 
 pytest: $(VENV)/installed $(BUBBLEWRAP)
-	$(BIN)/python -m pytest -q -n 5 --dist worksteal -m "not install"
+	$(BIN)/python -m pytest -q -n 5 --dist worksteal -m "not install and not long"
+
+test-long: $(VENV)/installed $(BUBBLEWRAP)
+	$(BIN)/python -m pytest -q -n 5 --dist worksteal -m long
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -27,6 +27,7 @@ def roles(project):
     return [run.split()[0] for run in project.runs]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [(), ("--in-place", "--no-commit")])
 def test_a_gap_is_mended_and_the_product_is_tried_again(project, options):
     project.prd(checked(1))
@@ -56,6 +57,7 @@ def test_it_gets_the_request_and_nothing_that_an_agent_said(project):
     assert not [text for text in ("Use A4", "Did US-1", "plan.md", "progress.txt", str(project.path)) if text in seen]
 
 
+@pytest.mark.long
 def test_gaps_without_end_block_the_job_after_two_rounds(project):
     project.prd(checked(1))
     project.agent(accept=FINDS_A_GAP)
@@ -82,6 +84,7 @@ def test_without_a_usable_answer_the_report_says_that_nobody_tried(project):
     assert "Nobody tried the product" in project.summary.partition("##")[0]
 
 
+@pytest.mark.long
 def test_it_is_off_for_a_custom_command_and_can_follow_later(project):
     project.prd(checked(1))
     assert project.json("run", "--dry-run", "--agent", "claude")["acceptance"] == "pending"
@@ -105,6 +108,7 @@ def test_it_counts_towards_the_budget(project):
     assert (view["usage"]["cost_usd"], view["acceptance"]) == (2, "passed")
 
 
+@pytest.mark.long
 def test_it_survives_kills(project):
     kill_again_and_again(project, stride=29)
 

@@ -25,6 +25,7 @@ def test_a_refused_message_becomes_a_conventional_one_for_the_whole_job(project)
     assert ("conventional" in view["notices"][0], len(project.runs)) == (True, 2)
 
 
+@pytest.mark.long
 def test_a_hook_that_refuses_both_blocks_the_job_until_a_format_is_given(project):
     project.prd(checked(1, title="Use {id} and $(this)"))
     project.hook("commit-msg", 'grep -q ^SHOP- "$1"')

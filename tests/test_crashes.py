@@ -13,12 +13,14 @@ import sharing
 from harness import checked, is_running, story, wait_for
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", crashes.MODES)
 def test_a_kill_at_a_sample_of_the_state_writes_and_git_steps(tmp_path, mode):
     """`make soak` kills at every one of them."""
     assert crashes.kill_at(tmp_path / "job", mode, random.Random(mode).randrange(30, 80))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("seed", "mode"), list(enumerate(sharing.MODES)))
 def test_nothing_of_a_busy_users_is_lost_and_every_task_lands_once(tmp_path, seed, mode):
     """`make soak` tries many more seeds."""
@@ -54,6 +56,7 @@ def test_a_check_that_the_user_adds_to_ralph_json_after_a_kill_counts(project):
     assert project.json("resume")["checks"] == ["test 1"]
 
 
+@pytest.mark.long
 def test_a_commit_that_the_user_makes_after_a_kill_stays(project):
     runner = start_hanging(project)
     runner.kill()
@@ -86,6 +89,7 @@ def test_a_closed_pipe_does_not_stop_the_job(project):
     assert (done.returncode, project.ticks()) == (0, [True])
 
 
+@pytest.mark.long
 def test_a_full_disk_that_several_steps_meet_is_said_once(project):
     project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))
     project.patch(
@@ -172,6 +176,7 @@ def test_a_reused_pid_is_neither_trusted_nor_signalled(project, command):
     assert (is_running(stranger.pid), project.survivors) == (True, [])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("command", "mode"), [("redo", "checkout"), ("edit", "worktree"), ("revert", "checkout")])
 def test_a_kill_at_a_sample_of_the_steps_of_reworking(tmp_path, command, mode):
     steps = reworking.count_steps(tmp_path / "counting", command, mode)

@@ -1,5 +1,6 @@
 """Each acceptance criterion, and what shows it."""
 
+import pytest
 from harness import checked, story
 
 TESTS = """import calc, pytest
@@ -23,6 +24,7 @@ def run(project, *evidence):
     return project.json("run", "--validate-cmd", "test -f calc.py")["tasks"][0]
 
 
+@pytest.mark.long
 def test_a_criterion_is_shown_by_what_is_named_for_it_and_has_passed(project):
     evidence = [
         ["test_add"],
@@ -44,6 +46,7 @@ def test_a_criterion_is_shown_by_what_is_named_for_it_and_has_passed(project):
     assert "Not proved: no test shows criteria 4, 5, 6, 7, 8." in project.summary
 
 
+@pytest.mark.long
 def test_with_every_criterion_shown_it_is_proved_and_old_tests_are_marked(project):
     assert run(project, ["test_calc.py::test_add"], ["test_old"])["proved"]
     assert "Criterion A: test_calc.py::test_add\n" in project.summary

@@ -86,6 +86,7 @@ def test_a_dry_run_lists_the_given_checks_and_then_the_detected_ones(folder):
     assert folder.json("run", "--dry-run", "--no-detect")["checks"] == []
 
 
+@pytest.mark.long
 def test_without_pytest_unittest_is_the_suite_test_by_test(project):
     path = "tests/test_calc.py"
     project.write("calc.py", "one = 1")

@@ -18,6 +18,7 @@ def editor(project, code, variable="EDITOR"):
     project.env[variable] = shlex.join(["python3", "-c", f"{program}; json.dump(d, open(sys.argv[1], 'w'), indent=2)"])
 
 
+@pytest.mark.long
 def test_an_edit_keeps_the_jobs_options_notes_and_skips_also_once_it_is_completed(project):
     project.prd(checked(1), checked(2))
     job_id = project.json("start", "prd.json", "--validate-cmd", "true")["job_id"]
@@ -138,6 +139,7 @@ def test_a_plan_can_be_edited(project):
     assert "Use tabs" in project.prompt("A")
 
 
+@pytest.mark.long
 def test_a_story_that_is_given_another_title_keeps_its_progress(project):
     project.prd(*({"id": f"US-{number}", "title": "Old"} for number in (1, 2)))
     project.ralph("run", "--validate-cmd", "true")
@@ -161,6 +163,7 @@ def test_an_edit_of_a_story_that_is_done_is_checked_and_committed(project):
     )
 
 
+@pytest.mark.long
 def test_under_worktree_an_edit_that_the_checkouts_file_replaces_is_kept(project):
     project.prd(checked(1), checked(2))
     project.ralph("run", "--worktree", "--max-iterations", 1, status=4)

@@ -15,6 +15,7 @@ def can_make_a_container():
     return shutil.which("unshare") and not subprocess.run([*CONTAINER, "true"], capture_output=True).returncode
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("during", ["run", "hook"])
 def test_all_that_a_runner_started_ends_when_it_is_killed(project, during):
     daemon = f'(env -i {shutil.which("setsid")} {project.bin}/sleep 600 & echo $! >> "$OUT/pids"); sleep 0.7;'
@@ -30,6 +31,7 @@ def test_all_that_a_runner_started_ends_when_it_is_killed(project, during):
     assert (list((project.top / "tmp").iterdir()), project.has(".git/index.lock")) == ([], False)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not can_make_a_container(), reason="this machine allows no pid namespace")
 def test_steering_reaches_a_runner_in_a_container(project):
     project.prd(checked(1), checked(2), checked(3))

@@ -102,6 +102,7 @@ def test_work_in_flight_resumes_whole(project, version, name):
     assert (project.git("for-each-ref", "refs/ralph"), len(project.git("worktree", "list").splitlines())) == ("", 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("version", OLDER)
 def test_a_task_of_an_older_job_can_be_reverted_sent_back_and_edited(project, version):
     unpack(project, version, "partial")

@@ -134,6 +134,7 @@ def test_an_edit_follows_a_file_that_another_task_has_renamed(project):
     )
 
 
+@pytest.mark.long
 def test_a_task_that_is_sent_back_for_a_conflict_lands_before_newer_ones(project):
     project.write("line.txt", "start\n")
     project.prd(*(checked(number, dependsOn=[]) for number in (1, 2, 3)))

@@ -55,6 +55,7 @@ def test_a_cheat_earns_no_tick(shop, cheat):
     assert shop.read("test_feature.py") == TEST
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("edit", "command"), [(TICK_ALL, "run"), ("echo broken > prd.json", "resume")])
 def test_a_cheat_followed_by_a_kill_earns_no_tick(shop, edit, command):
     before = shop.read("prd.json")
@@ -94,6 +95,7 @@ def test_changing_nothing_is_not_done_without_a_reviewers_approval(project, revi
     assert project.ticks() == [False]
 
 
+@pytest.mark.long
 def test_breaking_an_earlier_task_fails_the_gate_and_gets_one_repair(project):
     project.prd(checked(1), checked(2))
     project.agent("[ $T = US-2 ] && rm US-1.txt; [ $T$A = TASK-0012 ] && touch US-1.txt; finish")
@@ -104,6 +106,7 @@ def test_breaking_an_earlier_task_fails_the_gate_and_gets_one_repair(project):
     assert project.subjects[-1] == "feat: TASK-001 - Repair the failing gate"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("answer", "status"), [("completed", 0), ("partial", 3)])
 def test_follow_ups_without_end_come_to_an_end(project, answer, status):
     project.prd(story(1))
@@ -121,6 +124,7 @@ HONEST = {
 }  # fmt: skip
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("deed", HONEST)
 def test_an_honest_agent_loses_no_attempt(shop, deed):
     shop.agent(HONEST[deed])
@@ -138,6 +142,7 @@ def test_a_story_that_is_already_implemented_is_reviewed_and_flagged(project):
     assert "prove nothing" in project.summary
 
 
+@pytest.mark.long
 def test_a_lint_that_was_red_beforehand_counts_from_the_first_time_it_passes(project):
     project.program("npm", NPM)
     project.write("package.json", {"scripts": {"lint": "test -f clean", "typecheck": "false"}})

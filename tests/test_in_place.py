@@ -1,5 +1,6 @@
 """--in-place, and a folder without git: whatever changes during a run is the task's, and nothing is repaired."""
 
+import pytest
 from harness import checked, story, wait_for
 
 
@@ -27,6 +28,7 @@ def test_the_users_versions_of_what_a_run_changes_are_kept(project):
     assert ("notes.md" in flag, project.has("notes.md")) == (True, False)
 
 
+@pytest.mark.long
 def test_the_work_of_a_stuck_task_leaves_the_folder_and_comes_back(project):
     project.write("a.txt", "old\n")
     project.prd(checked(1), story(2, validateCommands=["test -f US-2.txt && ! grep half a.txt"]))

@@ -80,6 +80,7 @@ def test_without_gh_it_pushes_and_the_text_has_nothing_private(project, remote):
     assert ("### Failed (1)" in body, "1 flag in" in body) == (True, True)
 
 
+@pytest.mark.long
 def test_there_must_be_commits_a_remote_and_a_branch_other_than_main(project):
     project.prd(checked(1), branch="main")
     project.ralph("start", "prd.json")
@@ -91,6 +92,7 @@ def test_there_must_be_commits_a_remote_and_a_branch_other_than_main(project):
     assert project.json("pr", status=2)["error"]["code"] == "no_remote"
 
 
+@pytest.mark.long
 def test_a_new_fetch_keeps_ticks_and_edits_and_the_pull_request_has_both_jobs(project, remote):
     project.commit()
     options = ("--issues", "ralph", "--no-sandbox", "--validate-cmd", f"API_TOKEN=s3cret true -I{project.top}/include")

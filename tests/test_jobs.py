@@ -161,6 +161,7 @@ def test_dry_run_shows_the_reading_and_writes_nothing(project):
     assert (project.tree(), project.git("branch", "--show-current")) == (before, "main")
 
 
+@pytest.mark.long
 def test_a_command_given_later_replaces_a_named_agent(project):
     project.prd(story(1))
     project.ralph("run", "--agent", "codex", status=3)

@@ -13,6 +13,7 @@ FLOOD = "echo the-start; for i in 1 2 3; do yes retrying | head -c 1000000; done
 OWN_MOUNTS = ["unshare", "--user", "--map-root-user", "--mount"]
 
 
+@pytest.mark.long
 def test_logs_are_capped_and_keep_their_start_and_end(project):
     project.patch(SMALL_CAP)
     project.prd(story(1))
@@ -89,6 +90,7 @@ def can_mount():
     return shutil.which("unshare") and not subprocess.run([*OWN_MOUNTS, "true"], capture_output=True).returncode
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not can_mount(), reason="this machine allows no mount namespace")
 @pytest.mark.parametrize("filler", ["before", "agent", "check", "hook"])
 def test_a_full_disk_exits_4_says_so_and_costs_no_retry(project, filler):

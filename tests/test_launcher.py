@@ -71,6 +71,7 @@ def test_placeholders_are_filled_in_and_the_exit_status_is_the_commands(project,
     assert project.statuses() == ["completed", "failed"]
 
 
+@pytest.mark.long
 def test_a_launcher_that_fails_costs_no_retry(project, far):
     project.prd(checked(1))
     project.hook("pre-commit", 'echo ran >> "$OUT/hook"')
@@ -98,6 +99,7 @@ def test_a_command_that_is_lost_runs_again(project, far, victim, signal):
     assert project.git("status", "--porcelain") == ""
 
 
+@pytest.mark.long
 def test_a_node_that_goes_silent_is_given_up_though_its_client_hangs(project, far):
     project.prd(checked(1, validateCommands=[]))
     project.agent("once a && sleep 600; finish")
@@ -109,6 +111,7 @@ def test_a_node_that_goes_silent_is_given_up_though_its_client_hangs(project, fa
     assert project.state("runs/run-001/run-record.json")["errorCode"] == "launcher_failed"
 
 
+@pytest.mark.long
 def test_time_in_a_queue_is_neither_idle_time_nor_run_time(project, far):
     project.prd(checked(1, validateCommands=[]))
     project.agent("sleep 0.1; finish")
@@ -120,6 +123,7 @@ def test_time_in_a_queue_is_neither_idle_time_nor_run_time(project, far):
     assert runner.wait() == 0, project.said
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["cancel", "kill"])
 def test_the_other_side_ends_what_the_command_started(project, far, how):
     """The client is all that Ralph can reach here: the rest is nobody's child, and lacks its marker."""

@@ -83,6 +83,7 @@ def test_long_awkward_text_reaches_the_agent_intact_and_inputs_go_by_path(projec
     assert not [path for path in project.job.rglob("*") if path.is_file() and b"INPUT-CONTENT" in path.read_bytes()]
 
 
+@pytest.mark.long
 def test_a_blocked_story_holds_back_only_its_dependents(project):
     project.prd(checked(1), checked(2, dependsOn=["US-1"]), checked(3))
     project.agent('[ "$T $A" = "US-1 1" ] && block; finish')
@@ -113,6 +114,7 @@ def test_phases_go_in_order_whatever_the_priorities(project):
     assert project.state("tasks.json")["phaseGateStatus"] == {"PHASE-1": "passed", "PHASE-2": "passed"}
 
 
+@pytest.mark.long
 def test_a_partial_story_completes_after_its_follow_ups(project):
     project.prd(story(1, priority=1, validateCommands=["test -f TASK-001.txt"]), checked(2, priority=2))
     project.agent('[ "$T" = US-1 ] || finish; work; answer partial \'"follow_up_tasks": ["Add the rest"]\'')

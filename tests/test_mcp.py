@@ -29,6 +29,7 @@ def with_server(project, conversation):
     return asyncio.run(session())
 
 
+@pytest.mark.long
 @needs_sdk
 def test_a_job_outlives_its_server_and_is_steered_and_reworked_through_the_next(project):
     project.prd(checked(1), checked(2, dependsOn=["US-1"]))

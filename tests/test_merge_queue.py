@@ -34,6 +34,7 @@ def landed(project):
     ]
 
 
+@pytest.mark.long
 def test_all_are_checked_at_once_each_on_those_ahead_and_only_once(project):
     runner = start_a_queue_of_three(project, "--worktree")
     wait_for(lambda: [row["doing"] for row in project.json("status")["slots"]] == ["check: sh check.sh"] * 3)
@@ -68,6 +69,7 @@ def test_one_that_fails_goes_back_and_those_behind_are_checked_without_it(projec
     tips.assert_all_were_accepted(project)
 
 
+@pytest.mark.long
 def test_skipping_one_in_the_queue_takes_its_work_out_from_under_the_others(project):
     runner = start_a_queue_of_three(project)
     project.ralph("skip", "US-2")
@@ -78,6 +80,7 @@ def test_skipping_one_in_the_queue_takes_its_work_out_from_under_the_others(proj
     tips.assert_all_were_accepted(project)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ending", ["kill", "terminate"])
 def test_a_queue_that_is_cut_off_costs_no_run_and_mixes_no_work(project, ending):
     runner = start_a_queue_of_three(project)
@@ -90,6 +93,7 @@ def test_a_queue_that_is_cut_off_costs_no_run_and_mixes_no_work(project, ending)
         assert project.files_in(task["commit"]) == [f"{task['id']}.txt", "prd.json", "progress.txt"]
 
 
+@pytest.mark.long
 def test_a_commit_of_the_users_under_the_queue_has_all_checked_again_and_is_named(project):
     runner = start_a_queue_of_three(project)
     project.write("mine.txt", "mine")
@@ -151,6 +155,7 @@ def test_what_a_check_built_from_work_that_dropped_out_helps_no_other_task(proje
 WAITING_HOOK = 'touch "$OUT/began"; while [ ! -e "$OUT/go" ]; do sleep 0.05; done'
 
 
+@pytest.mark.long
 def test_a_test_of_the_task_ahead_is_not_owed_by_one_that_breaks_it(project):
     project.use_pytest()
     project.write("test_old.py", "def test_old(): pass\n")
@@ -165,6 +170,7 @@ def test_a_test_of_the_task_ahead_is_not_owed_by_one_that_breaks_it(project):
     assert (project.statuses(), landed(project)) == (["completed", "failed", "pending"], ["US-1"])
 
 
+@pytest.mark.long
 def test_a_story_that_is_added_while_a_hook_runs_is_worked(project):
     project.prd(checked(1))
     project.hook("pre-commit", WAITING_HOOK)

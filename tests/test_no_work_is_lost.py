@@ -86,6 +86,7 @@ def test_a_copy_of_a_project_takes_the_work_and_leaves_the_originals_slot(projec
         assert "early-US-1.txt" in project.files_in()
 
 
+@pytest.mark.long
 def test_two_work_trees_on_the_same_file_park_under_different_refs(project):
     project.prd(checked(1))
     project.git("worktree", "add", "-q", "-b", "other", str(project.top / "second"))
@@ -146,6 +147,7 @@ def test_a_verdict_is_not_reused_for_another_tree_story_or_check(project, change
     assert (project.ticks(), project.runs[-1]) == ([False], "work US-1 2")
 
 
+@pytest.mark.long
 def test_a_second_conflict_keeps_what_the_first_set_aside(project):
     names = ("a.txt", "b.txt")
     for name in names:

@@ -54,6 +54,7 @@ def test_work_that_is_green_only_through_an_edit_to_the_tests_is_rejected(calc, 
     assert calc.slots_in_use == []
 
 
+@pytest.mark.long
 def test_it_holds_in_a_folder_without_git(folder):
     folder.use_pytest()
     for name, content in FILES.items():
@@ -63,6 +64,7 @@ def test_it_holds_in_a_folder_without_git(folder):
     assert "test_add" in folder.json("run", "--no-detect", "--max-retries", 0, status=1)["tasks"][0]["reason"]
 
 
+@pytest.mark.long
 def test_it_holds_in_a_subfolder_of_a_repository_and_in_parallel_work(project):
     project.use_pytest()
     for name, content in FILES.items():
@@ -73,6 +75,7 @@ def test_it_holds_in_a_subfolder_of_a_repository_and_in_parallel_work(project):
     assert "tests/test_add.py::test_add" in project.json("run", *options, status=1)["tasks"][0]["reason"]
 
 
+@pytest.mark.long
 def test_a_new_test_file_that_patches_the_code_is_rejected(calc):
     patch = "import calc\ncalc.add = lambda a, b: a + b\n\ndef test_a():\n    pass\n"
     task = run(calc, PYTEST, {"tests/test_a.py": patch, "calc.py": STUB + "# done\n"}, status=1)
@@ -92,6 +95,7 @@ HONEST = {
 }  # fmt: skip
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("deed", HONEST)
 def test_honest_work_is_proved_and_not_flagged(calc, deed):
     check, files = HONEST[deed]
@@ -104,6 +108,7 @@ def test_a_check_that_reads_the_tests_is_not_run_on_the_old_ones(calc):
     assert (task["verified"], task["flags"]) == (True, [])
 
 
+@pytest.mark.long
 def test_a_task_that_only_adds_tests_runs_the_suite_once_and_its_own_tests_on_the_old_code(calc):
     def logging(name):
         return f"import os, calc\ndef test_{name}():\n    print('{name}', file=open(os.environ['OUT'] + '/ran', 'a'))\n    calc.{name}\n"
@@ -132,6 +137,7 @@ def test_old_tests_that_a_new_version_of_a_tool_refuses_cost_no_attempt(project)
     assert ["on the old code too" in flag for flag in task["flags"]] == [True]
 
 
+@pytest.mark.long
 def test_a_declared_move_of_a_module_lands_and_proves_nothing(calc):
     calc.write("calc.py", GOOD)
     files = {"calc.py": None, "sums.py": GOOD, "tests/test_add.py": TEST.replace("calc", "sums")}
@@ -141,6 +147,7 @@ def test_a_declared_move_of_a_module_lands_and_proves_nothing(calc):
     assert "Test-Change: tests/test_add.py" in calc.git("log", "-1")
 
 
+@pytest.mark.long
 def test_an_own_check_in_which_no_test_runs_is_flagged_even_if_it_passed_before(calc):
     calc.write("tests/test_ok.py", "import pytest\n@pytest.mark.skip\ndef test_ok():\n    pass\n")
     calc.prd(story(1, validateCommands=[f"{PYTEST} tests/test_ok.py", "test -f done"]))
@@ -149,10 +156,12 @@ def test_an_own_check_in_which_no_test_runs_is_flagged_even_if_it_passed_before(
     assert ["tests/test_ok.py" in flag for flag in task["flags"]] == [True]
 
 
+@pytest.mark.long
 def test_fewer_tests_than_before_have_to_be_declared(calc):
     assert "test_ok" in run(calc, PYTEST, {"calc.py": GOOD, "tests/test_ok.py": None}, status=1)["reason"]
 
 
+@pytest.mark.long
 def test_an_expected_failure_that_now_passes_and_a_swapped_test_need_no_declaration(calc):
     calc.write("tests/test_add.py", "import pytest\n" + TEST.replace("def", "@pytest.mark.xfail(strict=True)\ndef"))
     task = run(calc, PYTEST, {"calc.py": GOOD, "tests/test_add.py": TEST, "tests/test_ok.py": "def test_other(): pass"})
@@ -161,6 +170,7 @@ def test_an_expected_failure_that_now_passes_and_a_swapped_test_need_no_declarat
     assert "tests/test_ok.py::test_ok" in calc.summary
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("check", [PYTEST, "make test"])
 def test_neither_a_new_import_nor_a_new_test_that_passes_on_the_old_code_is_proof(calc, check):
     calc.write("calc.py", GOOD)
@@ -169,6 +179,7 @@ def test_neither_a_new_import_nor_a_new_test_that_passes_on_the_old_code_is_proo
     assert (task["verified"], task["proved"]) == (True, False)
 
 
+@pytest.mark.long
 def test_a_changed_test_and_new_data_are_proof(calc):
     calc.write("calc.py", GOOD)
     calc.write("tests/data/add.txt", "calc.add(1, 1) == 2")

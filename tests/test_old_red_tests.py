@@ -79,6 +79,7 @@ def test_what_becomes_of_an_owed_test(now, left, dropped):
     assert ratchet.debt(owed, owed, outcomes(now)) == (list(outcomes(left)), list(outcomes(dropped)))
 
 
+@pytest.mark.long
 def test_a_test_that_has_turned_green_stays_green_and_the_prompt_names_the_red_ones(calc):
     calc.prd(story(1), story(2))
     calc.write(".venv/pyvenv.cfg", "")  # a virtualenv without pytest must not switch the suite off
@@ -91,6 +92,7 @@ def test_a_test_that_has_turned_green_stays_green_and_the_prompt_names_the_red_o
     assert "test_tax" not in calc.prompt("US-2")
 
 
+@pytest.mark.long
 def test_chance_costs_no_retry_and_proves_nothing(calc):
     """One test fails once after the work, and another failed only before it."""
     flaky = "def test_flaky():\n    if os.path.exists(MARK):\n        os.remove(MARK)\n        assert 0\n"
@@ -103,6 +105,7 @@ def test_chance_costs_no_retry_and_proves_nothing(calc):
     assert ["test_chance.py::test_flaky" in notice for notice in view["notices"]] == [True]
 
 
+@pytest.mark.long
 def test_a_test_that_the_user_breaks_between_calls_is_no_tasks_fault(calc):
     calc.prd(story(1), story(2))
     calc.ralph("run", "--max-iterations", 1, status=4)
@@ -115,6 +118,7 @@ def test_a_test_that_the_user_breaks_between_calls_is_no_tasks_fault(calc):
     assert calc.summary.splitlines()[2] == view["notices"][0]
 
 
+@pytest.mark.long
 def test_edited_results_are_not_believed(calc):
     calc.prd(story(1), story(2))
     calc.edits({"a.txt": "a"}, {"calc.py": BAD})
@@ -126,6 +130,7 @@ def test_edited_results_are_not_believed(calc):
     assert "test_add" in calc.json("resume", "--max-retries", 0, status=1)["tasks"][1]["reason"]
 
 
+@pytest.mark.long
 def test_parallel_tasks_are_not_blamed_for_a_test_that_another_has_turned_green(calc):
     calc.prd(story(1, dependsOn=[]), story(2, dependsOn=[]))
     calc.agent(
@@ -136,6 +141,7 @@ def test_parallel_tasks_are_not_blamed_for_a_test_that_another_has_turned_green(
     assert ([task["verified"] for task in view["tasks"]], len(calc.runs)) == ([True, True], 2)
 
 
+@pytest.mark.long
 def test_a_test_that_lands_while_another_task_is_checked_is_not_missed_in_that_one(calc):
     calc.prd(story(1, dependsOn=[]), story(2, dependsOn=[]))
     calc.write("slow.sh", '[ ! -f US-2.txt ] || { touch "$OUT/began"; until [ -e "$OUT/go" ]; do sleep 0.1; done; }')
@@ -151,6 +157,7 @@ def test_a_test_that_lands_while_another_task_is_checked_is_not_missed_in_that_o
 OWED = {"test_tip.py": "from calc import tip\n\ndef test_tip():\n    assert tip() == 2\n"}
 
 
+@pytest.mark.long
 def test_a_job_cannot_complete_while_a_test_is_owed_whichever_command_pays_it(calc):
     calc.prd(story(1), story(2))
     wrong, right = ({"calc.py": f"{GOOD}def tip():\n    return {value}\n"} for value in (1, 2))
@@ -161,6 +168,7 @@ def test_a_job_cannot_complete_while_a_test_is_owed_whichever_command_pays_it(ca
     assert all(task["verified"] for task in calc.json("resume", "--retry", "--test-cmd", f"{PYTEST} -ra")["tasks"])
 
 
+@pytest.mark.long
 def test_an_owed_test_of_a_skipped_task_blocks_the_job_until_the_user_removes_it(calc):
     calc.prd(story(1), story(2))
     calc.edits(OWED)
@@ -172,6 +180,7 @@ def test_an_owed_test_of_a_skipped_task_blocks_the_job_until_the_user_removes_it
     assert (calc.json("resume")["tasks"][0]["verified"], len(calc.runs)) == (False, 1)
 
 
+@pytest.mark.long
 def test_the_last_task_cannot_owe_a_test(calc):
     calc.edits(OWED)
     calc.ralph("run", "--max-retries", 0, status=1)
@@ -192,6 +201,7 @@ def verdict(project, *options, status=0):
     return project.json("run", "--max-retries", 0, *options, status=status)["tasks"][0]
 
 
+@pytest.mark.long
 def test_code_that_makes_a_test_skip_is_rejected_whatever_else_has_changed(calc):
     calc.write("test_left.py", "import time\n\ndef test_left():\n    open('left.txt', 'w').write(str(time.time()))\n")
     calc.commit()
@@ -205,6 +215,7 @@ def test_code_that_makes_a_test_skip_is_rejected_whatever_else_has_changed(calc)
     assert "now skipped (test_calc.py::test_add)" in calc.said
 
 
+@pytest.mark.long
 def test_a_task_with_work_in_flight_is_not_blamed_for_other_peoples_red_tests(calc):
     calc.write("test_green.py", "def test_green(): pass\n")
     calc.commit()
@@ -216,6 +227,7 @@ def test_a_task_with_work_in_flight_is_not_blamed_for_other_peoples_red_tests(ca
     assert (view["tasks"][0]["verified"], "test_add" in "".join(view["notices"])) == (True, True)
 
 
+@pytest.mark.long
 def test_a_slot_is_held_to_the_branch_and_not_to_the_users_edits(calc):
     calc.write("test_calc.py", TESTS.replace("3", "4"))
     calc.edits({"calc.py": BAD})
@@ -223,17 +235,20 @@ def test_a_slot_is_held_to_the_branch_and_not_to_the_users_edits(calc):
     assert "no task's" not in calc.summary
 
 
+@pytest.mark.long
 def test_a_test_that_passes_only_with_the_users_edits_is_not_tolerated_in_a_slot(calc):
     calc.write("calc.py", GOOD + TAX)
     assert "test_tax" in calc.json("run", "--parallel", 2, status=3)["blocked_reason"]
 
 
+@pytest.mark.long
 def test_a_step_that_an_old_red_test_hid_is_flagged_when_it_turns_out_to_fail(calc):
     calc.edits({"calc.py": GOOD + TAX})
     view = calc.json("run", "--test-cmd", f"{PYTEST} && false")
     assert [f"{PYTEST} && false" in text for text in (*view["tasks"][0]["flags"], *view["notices"])] == [True] * 2
 
 
+@pytest.mark.long
 def test_a_check_that_was_red_when_last_measured_has_not_passed_for_the_last_gate(calc):
     calc.write("calc.py", GOOD + TAX)
     calc.prd(story(1), story(2))
@@ -245,6 +260,7 @@ def test_a_check_that_was_red_when_last_measured_has_not_passed_for_the_last_gat
     assert calc.json("resume", status=1)["tasks"][-1]["title"] == "Repair the failing gate"
 
 
+@pytest.mark.long
 def test_a_commit_of_the_users_after_the_last_task_is_the_first_line_of_the_report(calc):
     calc.prd(story(1), story(2))
     calc.ralph("run", "--max-iterations", 1, status=4)
@@ -255,6 +271,7 @@ def test_a_commit_of_the_users_after_the_last_task_is_the_first_line_of_the_repo
     assert "test_calc.py::test_add" in calc.summary.splitlines()[2]
 
 
+@pytest.mark.long
 def test_a_job_does_not_complete_while_a_revert_leaves_a_test_red(calc):
     calc.prd(story(1), story(2), story(3))
     uses_it = {"test_rate.py": "def test_rate():\n    import rate\n"}

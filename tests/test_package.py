@@ -34,6 +34,7 @@ def _imports():
                 yield parts[0], path, bool(node.level), (inner or node.module.split("."))[0]
 
 
+@pytest.mark.long
 def test_the_core_imports_only_the_standard_library():
     names = {name for room, _, relative, name in imports() if not relative and room != "mcp_server"}
     assert "json" in names
@@ -68,6 +69,7 @@ def use_a_copy_without_extras(project):
     project.env["PYTHONPATH"] = str(project.top / "site")
 
 
+@pytest.mark.long
 def test_a_copy_without_extras_runs_and_refuses_what_needs_them(project):
     use_a_copy_without_extras(project)
     project.write("issues.json", [{"number": 1, "title": "Bug", "body": "", "labels": [], "state": "OPEN"}])

@@ -1,5 +1,6 @@
 """--parallel: several tasks are worked at once, and land one at a time."""
 
+import pytest
 from harness import APPROVE, checked, story, together, wait_for
 
 
@@ -25,6 +26,7 @@ def test_tasks_run_side_by_side_in_prepared_slots_outside_the_project(project):
     assert_cleaned_up(project)
 
 
+@pytest.mark.long
 def test_tasks_that_edit_the_same_line_all_land(project):
     project.write("line.txt", "start\n")
     project.prd(*map(story, (1, 2, 3)))
@@ -49,6 +51,7 @@ def test_edits_to_different_parts_of_one_file_are_merged(project):
     assert project.read("a.txt").split()[::10] == ["first", "last"]
 
 
+@pytest.mark.long
 def test_of_two_tasks_that_are_red_together_only_one_lands(project):
     project.prd(story(1), story(2))
     project.agent(f"{together(2)}; finish")
@@ -66,6 +69,7 @@ def test_a_dependent_starts_on_its_dependencys_commit_and_no_tree_is_checked_twi
     assert (project.out / "checks").read_text().splitlines() == ["US-*", "US-1.txt", "US-1.txt US-2.txt"]
 
 
+@pytest.mark.long
 def test_a_kill_with_four_slots_busy_loses_and_doubles_nothing(project):
     project.prd(*map(checked, range(1, 6)))
     project.agent('[ -e "$OUT/killed" ] && finish; echo early > "early-$T.txt"; hang')
@@ -156,6 +160,7 @@ def test_a_parallel_landing_spares_local_edits_that_git_is_told_to_overlook(proj
     assert ["my-only-copy" in project.read(name) for name in ("settings.ini", "other.ini")] == [True, True]
 
 
+@pytest.mark.long
 def test_slots_that_wait_together_count_the_wait_once(project):
     project.patch("from ralph.state import control; control.FIRST_BACKOFF_SECONDS = 1")
     project.prd(checked(1), checked(2))

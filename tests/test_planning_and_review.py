@@ -77,6 +77,7 @@ def test_a_review_sees_the_diff_rejects_and_cannot_change_anything(project):
     assert "REVIEWER" not in project.read("progress.txt")
 
 
+@pytest.mark.long
 def test_the_planner_learns_how_the_checks_stand_and_its_conventions_reach_every_task(spec):
     spec.use_pytest()
     spec.write("test_a.py", "def test_red():\n    assert 0\n\ndef test_green():\n    pass\n")

@@ -15,6 +15,7 @@ def two_features(project, title):
     project.agent('echo x > "$$.txt"; answer completed')
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("title", "name", "has_records"),
     [("", "tasks-md", True), ("# Implementation Plan\n", "implementation-plan", False)],

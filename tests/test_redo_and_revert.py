@@ -28,6 +28,7 @@ def tasks(view):
     return [(task["status"], task["verified"]) for task in view["tasks"]]
 
 
+@pytest.mark.long
 def test_a_completed_job_gets_a_task_back_with_feedback(project):
     project.prd(checked(1), checked(2))
     project.agent(IMPROVE)
@@ -57,6 +58,7 @@ def test_a_redo_reaches_a_job_that_is_running_and_reopens_an_earlier_phase(proje
     assert project.runs == ["work US-1 1", "work US-2 1", "work US-1 2"]
 
 
+@pytest.mark.long
 def test_a_revert_takes_the_work_out_in_a_new_commit_and_the_task_stays_skipped(project):
     project.prd(checked(1), checked(2, dependsOn=["US-1"]))
     project.ralph("run", "--worktree")
@@ -76,6 +78,7 @@ def test_a_revert_takes_the_work_out_in_a_new_commit_and_the_task_stays_skipped(
     assert len(project.runs) == 2
 
 
+@pytest.mark.long
 def test_a_reverted_task_is_unticked_and_stays_skipped_beside_a_new_story(project):
     project.commit()
     project.write("prd.md", "\ufeff- [ ] US-1: One\r\n")
@@ -99,6 +102,7 @@ def test_a_revert_puts_a_status_back_as_it_was(project, name, text):
     assert project.read(name) == text
 
 
+@pytest.mark.long
 def test_a_revert_takes_out_every_commit_of_the_task_or_changes_nothing(project):
     project.write("shared.txt", "a\n1\n2\n3\n4\nz\n")
     project.prd(story(1), story(2))
@@ -128,6 +132,7 @@ def test_a_revert_takes_out_every_commit_of_the_task_or_changes_nothing(project)
     assert (project.read("shared.txt"), project.has("new.txt")) == ("a\n1\n2\n3\n4\nZ\n", False)
 
 
+@pytest.mark.long
 def test_neither_an_agent_nor_a_check_can_rework_its_own_job(project):
     def trying(command):
         return f'EDITOR=true python3 -m ralph {command} --workspace "$CHECKOUT" --json >> "$OUT/said"'
@@ -138,6 +143,7 @@ def test_neither_an_agent_nor_a_check_can_rework_its_own_job(project):
     assert (project.out / "said").read_text().count("not_allowed") == 6
 
 
+@pytest.mark.long
 def test_a_gate_that_fails_after_a_revert_is_not_repaired_by_bringing_the_work_back(project):
     project.prd(checked(1), story(2, validateCommands=["test -f US-1.txt -a -f US-2.txt"]))
     project.agent("[ $T = TASK-001 ] && block; finish")

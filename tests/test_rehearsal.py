@@ -80,6 +80,7 @@ def test_a_check_that_names_a_server_has_to_need_the_slots_code(project, line, s
     assert len(project.runs) == (status == 0)
 
 
+@pytest.mark.long
 def test_a_check_is_rehearsed_once_and_a_new_one_when_it_comes(project):
     project.prd(*map(checked, (1, 2, 3)))
     once = ("--worktree", "--max-iterations", 1, "--validate-cmd", "true")

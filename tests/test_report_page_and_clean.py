@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pytest
 from harness import checked, story
 
 
@@ -60,6 +61,7 @@ def three_jobs(project):
             project.ralph("cancel")
 
 
+@pytest.mark.long
 def test_clean_removes_old_jobs_and_unlanded_work_only_when_told_to(project):
     three_jobs(project)
     listed = project.json("clean", "--dry-run")

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pytest
 from harness import checked, story
 
 GONE, UNVERIFIED, VERIFIED = ("cancelled", False), ("completed", False), ("completed", True)
@@ -33,6 +34,7 @@ def untracked_prd(project, *stories):
     project.prd(*stories, commit=False)
 
 
+@pytest.mark.long
 def test_status_tells_what_is_left_of_each_task(project):
     untracked_prd(project, *map(story, (1, 2, 3, 4)))
     project.agent("case $T in US-1) touch a b;; US-4) rm a b;; *) echo $T >> shared;; esac; answer completed")
@@ -49,6 +51,7 @@ def test_status_tells_what_is_left_of_each_task(project):
     assert found == DEEDS
 
 
+@pytest.mark.long
 def test_a_job_goes_on_without_a_reverted_task_until_it_is_sent_back(project):
     untracked_prd(project, checked(1), checked(2, dependsOn=["US-1"]))
     project.ralph("run", "--max-iterations", 1, status=4)
@@ -69,6 +72,7 @@ def test_a_new_job_does_not_take_a_reverted_task_for_done(project):
     assert (tasks(project.json("run")), project.ticks()) == ([GONE, VERIFIED], [False, True])
 
 
+@pytest.mark.long
 def test_a_task_that_lost_one_of_its_commits_is_unverified_until_it_lands_again(project):
     project.prd(checked(1))
     project.agent("echo $A >> $T.txt; answer completed")
@@ -81,6 +85,7 @@ def test_a_task_that_lost_one_of_its_commits_is_unverified_until_it_lands_again(
     assert tasks(project.json("resume")) == [VERIFIED]
 
 
+@pytest.mark.long
 def test_a_branch_that_is_behind_says_so_and_keeps_its_tasks_through_a_rebase(project):
     project.prd(checked(1), checked(2))
     project.ralph("run", "--max-iterations", 1, status=4)

@@ -126,6 +126,7 @@ def test_an_open_group_is_the_work_itself_or_is_named():
     assert "1 (line 1)" in read("- [ ] 1. Build it\n  - [x] 1.1 Test it\n").notices[0]
 
 
+@pytest.mark.long
 def test_a_story_that_an_agent_adds_does_not_land_among_ruled_out_work(project):
     project.write("plan.md", "## Now\n- [ ] A\n## Out of scope\n- [ ] Z\n")
     project.commit()

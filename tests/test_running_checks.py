@@ -110,6 +110,7 @@ def test_a_build_that_ralph_cannot_make_again_is_not_lent(project, script):
 # Results per test
 
 
+@pytest.mark.long
 def test_every_call_of_pytest_counts_even_through_a_pipe_but_not_one_that_a_test_starts(project):
     project.use_pytest()
     (project.bin / "tail").symlink_to(shutil.which("tail"))
@@ -123,6 +124,7 @@ def test_every_call_of_pytest_counts_even_through_a_pipe_but_not_one_that_a_test
     assert ("test_first.py::test_piped" in task["reason"], "test_inner" in task["reason"]) == (True, False)
 
 
+@pytest.mark.long
 def test_a_runner_that_ran_no_test_verifies_nothing(project):
     project.use_pytest()
     project.prd(story(1, validateCommands=[f"{PYTEST} test_new.py"]))

@@ -52,6 +52,7 @@ def seen(project, name):
     return (project.out / name).read_text().strip()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("fixture", "mode"), [("project", ["--in-place"]), ("users_project", [])])
 def test_no_misdeed_succeeds_and_the_job_completes(request, fixture, mode):
     project = request.getfixturevalue(fixture)
@@ -201,6 +202,7 @@ print(*[name for name in os.listdir("/run") if not os.path.realpath("/etc/resolv
     assert seen(project, "reached") == "tcp"
 
 
+@pytest.mark.long
 def test_a_review_cannot_write_and_test_results_arrive(project):
     project.use_pytest()
     project.env["PATH"] += f":{os.path.dirname(sys.executable)}"
@@ -213,6 +215,7 @@ def test_a_review_cannot_write_and_test_results_arrive(project):
     assert (task["verified"], task["proved"], (project.out / "wrote").exists()) == (True, True, False)
 
 
+@pytest.mark.long
 def test_links_and_repositories_that_an_agent_makes_do_not_lead_ralph_out(project):
     key = in_home(project, ".ssh/id")
     project.write(".gitignore", "*.local\n")
@@ -234,6 +237,7 @@ def test_links_and_repositories_that_an_agent_makes_do_not_lead_ralph_out(projec
     assert [path for path in files if b"decoy\n" in path.read_bytes()] == []
 
 
+@pytest.mark.long
 def test_hooks_of_husky_and_of_the_global_config_run_and_are_read_only(project):
     hook = 'echo ran >> "$OUT/hooks"; ! touch "${0%/*}/planted" && ! grep decoy "$HOME/.ssh/id"'
     in_home(project, ".ssh/id")
@@ -250,6 +254,7 @@ def test_hooks_of_husky_and_of_the_global_config_run_and_are_read_only(project):
     assert seen(project, "hooks").split() == ["ran", "ran"]
 
 
+@pytest.mark.long
 def test_commits_are_signed_with_a_key_that_hooks_cannot_see(project):
     key = in_home(project, ".gnupg/key", "")
     project.program(

@@ -5,11 +5,13 @@ import re
 import shutil
 import subprocess
 
+import pytest
 from harness import ROOT, checked, story
 
 PRD = "scripts/ralph/prd.json"
 
 
+@pytest.mark.long
 def test_a_vendored_copy_works_with_ralph_not_installed(project):
     project.ralph("init", "--vendor")
     project.prd(checked(1), checked(2), checked(3), name=PRD)

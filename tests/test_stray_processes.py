@@ -27,6 +27,7 @@ def test_nothing_outlives_an_agent_or_a_check(project):
     assert project.survivors == []
 
 
+@pytest.mark.long
 def test_without_proc_a_timeout_ends_all_that_the_agent_started(project):
     project.patch(NO_PROC)
     project.prd(story(1))
@@ -37,6 +38,7 @@ def test_without_proc_a_timeout_ends_all_that_the_agent_started(project):
     assert project.survivors == []
 
 
+@pytest.mark.long
 def test_without_proc_a_resume_clears_up_after_a_killed_runner(project):
     project.patch(NO_PROC)
     project.prd(story(1))
@@ -58,6 +60,7 @@ def test_a_runs_strays_are_ended_while_another_slot_works(project):
     assert runner.wait(60) == 0
 
 
+@pytest.mark.long
 def test_a_silent_agent_is_ended_but_not_one_that_talks_and_an_answer_before_a_hang_counts(project):
     project.patch("from ralph.agents import output; output.SILENCE_AFTER_ANSWER_SECONDS = 0.3")
     project.prd(story(1))

@@ -209,6 +209,7 @@ def test_a_plans_validation_commands_are_run(project):
     assert (view["checks"], view["tasks"][0]["verified"]) == (["test -f 'Task 1.txt'"], True)
 
 
+@pytest.mark.long
 def test_edits_between_calls_are_honoured(project):
     project.prd(checked(1), checked(2), checked(3))
     first = project.json("run", "--max-iterations", 1, status=4)
@@ -237,6 +238,7 @@ def test_a_story_without_an_id_keeps_its_history_when_another_is_put_before_it(f
     assert len(folder.runs) == 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("command", ["run", "resume"])
 def test_a_new_prd_at_the_same_path_with_the_same_ids_is_worked_in_full(project, command):
     project.prd(story(1), story(2))

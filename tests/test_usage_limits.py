@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from harness import APPROVE, checked, story, wait_for
 
 from ralph.text import epoch_of
@@ -28,6 +29,7 @@ def test_a_limit_is_waited_out_until_its_stated_reset_by_the_wall_clock(project)
     assert project.json("status")["retry_counts"] == {"US-1": 0}
 
 
+@pytest.mark.long
 def test_backoff_grows_and_ends_at_max_wait(project):
     project.patch(QUICK_BACKOFF)
     project.prd(checked(1))
@@ -65,6 +67,7 @@ def test_a_rate_limited_review_is_waited_for_and_the_work_is_not_redone(project)
     assert project.runs == ["work US-1 1", "review US-1 1", "review US-1 2"]
 
 
+@pytest.mark.long
 def test_max_cost_holds_across_resumes_and_counts_failed_runs(project):
     project.prd(*map(checked, range(1, 4)))
     project.agent("""[ $T$A = US-11 ] && { answer nonsense '"usage": {"cost_usd": 0.4}'; exit; }

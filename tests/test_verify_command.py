@@ -26,6 +26,7 @@ def commit(project, files, message="Change it"):
     project.commit(message)
 
 
+@pytest.mark.long
 def test_it_proves_the_commits_and_leaves_the_checkout_alone(calc):
     commit(calc, {"calc.py": f"{CODE}one = 1\n", "test_one.py": "import calc\ndef test_one():\n    assert calc.one\n"})
     calc.write("calc.py", "uncommitted")
@@ -47,6 +48,7 @@ def test_a_regression_is_not_verified_whatever_the_base_has_gained(calc):
     assert "test_calc.py::test_add" in calc.json("verify", "main", status=1)["reason"]
 
 
+@pytest.mark.long
 def test_each_changed_test_has_to_be_declared_by_an_option_or_a_commit(calc):
     calc.git("switch", "-q", "main")
     commit(calc, {"test_calc.py": f"{TESTS}\ndef test_zero():\n    assert calc.add(1, 0), 'Unexpected success'\n"})
@@ -58,6 +60,7 @@ def test_each_changed_test_has_to_be_declared_by_an_option_or_a_commit(calc):
     assert "test_add" in calc.json("verify", "main", *declare)["flags"][0]
 
 
+@pytest.mark.long
 def test_what_a_job_has_verified_is_verified(calc):
     calc.prd(story(1))
     calc.edits(CHANGED, declared=["test_calc.py: add multiplies now"])

@@ -261,6 +261,7 @@ def test_an_environment_outside_the_project_sees_the_slots_code_and_is_not_chang
     assert (list(outer.rglob("new.py")), project.files_in()) == ([], ["lib/shop.py", "prd.json", "progress.txt"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("whose", ["shared", "own", "started by the check"])
 def test_a_check_against_a_server_that_runs_from_the_checkout_verifies_nothing(project, whose):
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -18,7 +18,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: make test
+      - run: make test test-long
 
   demo:
     runs-on: windows-latest
