@@ -11,6 +11,9 @@ def worked(project):
 def test_only_works_those_tasks_with_their_dependencies_and_follow_ups(project):
     project.prd(checked(1), checked(2), checked(3, dependsOn=["US-2"]), checked(4))
     project.agent("""[ $T = US-3 ] && finish '"follow_up_tasks": ["More"]'; finish""")
+    rows = [line.split()[:2] for line in project.ralph("run", "--dry-run", "--only", "US-3").stdout.splitlines()]
+    assert (["next", "US-2"] in rows, rows.count(["left", "out"])) == (True, 2)
+    assert project.json("run", "--dry-run", "--only", "US-3")["next_task_id"] == "US-2"
     view = project.json("run", "--only", "us-3", "--only", "US-2", "prd.json", status=4)
     assert (worked(project), view["stop_reason"]) == (["US-2", "US-3", "TASK-001"], "only")
 

@@ -186,3 +186,12 @@ def test_pipx_installs_it_from_git(project, clone):
     assert done.returncode == 0, done.stderr
     del project.env["PYTHONPATH"]
     assert_works(project, project.top / "BIN_DIR/ralph")
+
+
+@pytest.mark.long
+def test_the_demo_ends_with_a_command_that_works_in_another_folder(folder):
+    suggested = folder.ralph("demo").stdout.splitlines()[-2].replace(" doctor", " --version")
+    done = subprocess.run(
+        ["sh", "-c", suggested], cwd=folder.out, env={"PATH": folder.env["PATH"]}, capture_output=True
+    )
+    assert done.stdout.startswith(b"ralph "), done.stderr

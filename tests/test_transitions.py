@@ -29,7 +29,7 @@ def result(status, *follow_ups):
         (Outcome(result("failed")), "retry", "failed"),
         (Outcome(result("completed"), problem="red"), "retry", "failed"),
         (Outcome(result("partial", "more"), problem="red"), "retry", "failed"),
-        (Outcome(result("completed"), problem="conflict", returned=True), "pending", "pending"),
+        (Outcome(result("completed"), problem="conflict", fails_on_newer_work=True), "pending", "pending"),
         *(
             (Outcome(error=AgentError(code, "")), "retry", "blocked")
             for code in ("malformed_result", "timeout", "execution_failed")

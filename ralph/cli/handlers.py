@@ -12,8 +12,9 @@ from ..commands.location import Location
 from ..errors import RalphError
 from ..report import summary, views
 from ..report.views import View
+from ..state import schedule
 from ..state.settings import SETTINGS, Call, convert, convert_all
-from ..system.install import mcp_advice
+from ..system.install import command_from_anywhere, mcp_advice
 from ..text import one_line, some
 from .terminal import Terminal
 
@@ -43,7 +44,8 @@ def run(args: Namespace, progress: Terminal) -> Reply:
     job, detected, command = run_job.dry_run(location, args.file, given, call)
     checks = announcements.shared_check_labels(job, detected)
     data = {**views.as_json(View(job)), "checks": checks, "agent_command": command}
-    return Reply(data, announcements.preview(job, detected, command))
+    data["next_task_id"] = upcoming.id if (upcoming := schedule.next_task(job, call.only)) else None
+    return Reply(data, announcements.preview(job, detected, command, call.only))
 
 
 def resume(args: Namespace, progress: Terminal) -> Reply:
@@ -237,11 +239,11 @@ def demo(args: Namespace, progress: Terminal) -> Reply:
     from ..commands import init
 
     ended, commits = init.demo(progress)
-    reply, job = _ended(ended), ended.view.job
+    reply, job, ralph = _ended(ended), ended.view.job, command_from_anywhere()
     closing = (
         f"\n## Commits in {job.workspace_path}\n\n{commits}\n\n"
         "That agent was scripted. For a real one, go to your project and type:\n\n"
-        f"  {job.command} doctor\n  {job.command} run prd.json --agent claude-code"
+        f"  {ralph} doctor\n  {ralph} run prd.json --agent claude-code"
     )
     return reply._replace(text=reply.text + closing)
 

@@ -123,7 +123,7 @@ class Attempt:
 
     async def _check(self) -> None:
         """Work that has failed before is checked by itself first, so that it does not hold up the queue again."""
-        has_failed = self._task.retries or self._task.returns
+        has_failed = self._task.retries or self._task.failures_on_newer_work
         is_likely_to_land = not (has_failed or self._needs_review or self._has_too_many_follow_ups)
         if not (self._queued and is_likely_to_land and await self._queued.check_behind_the_others()):
             await self._verify("attempt")
@@ -135,12 +135,12 @@ class Attempt:
             self._task.work = self._work.back_to("claimed")
             raise _blocked(verdict.missing_program)
         if verdict.problem:
-            raise _FellShort(Outcome(work.result, problem=verdict.problem, returned=occasion == "combined"))
+            raise _FellShort(Outcome(work.result, problem=verdict.problem, fails_on_newer_work=occasion == "combined"))
         self._save(replace(self._work, stage="checked" if self._needs_review else "approved"))
 
     @property
     def _has_too_many_follow_ups(self) -> bool:
-        """Nothing else can block work that an agent has claimed, and that no check has objected to."""
+        """At this stage, too many follow-ups are the only reason for which `decide` blocks a task."""
         return transitions.decide(Outcome(self._work.result), self._job, self._task).status == "blocked"
 
     # A review judges the work

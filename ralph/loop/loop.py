@@ -83,7 +83,7 @@ class Loop:
         is_ready = await self._obey_requests() and await self._follow_task_file()
         if is_ready and not self._control.stop_reason:
             await self._start_steps()
-        self._lander.queue.free_unused_first_place()
+        self._lander.queue.free_unused_first_place()  # A task that was sent back may not have started again.
         return bool(self._in_flight) or not (is_ready or self._control.stop_reason)
 
     async def _wait_for_a_step(self) -> None:
@@ -97,13 +97,14 @@ class Loop:
 
     async def _start_steps(self) -> None:
         job, steps = self._job, self._control.steps
-        if len(steps) > len(self._working) or len(self._working) >= job.options.parallel:
+        has_job_wide_step = len(steps) > len(self._working)
+        if has_job_wide_step or len(self._working) >= job.options.parallel:
             return
         if not steps:
             await self._put_away_ended_tasks()
         if job.tasks and self._control.call.plan_only:
             self._control.halt("plan_only")
-        elif self._is_rehearsal_due():
+        elif not self._has_rehearsed and self._checks.rehearsal.is_due():
             self._start("checks", self._checks.rehearsal.run())
         elif not job.tasks:
             self._start("plan", self._plan())
@@ -114,10 +115,7 @@ class Loop:
                 self._start(_GATE, self._checks.gates.run(phase))
         elif job.is_acceptance_due and not steps:
             self._start(_GATE, self._accept())
-
-    def _is_rehearsal_due(self) -> bool:
-        is_first_look, self._has_rehearsed = not self._has_rehearsed, True
-        return is_first_look and self._checks.rehearsal.is_due()
+        self._has_rehearsed = True  # Only a call's first step can be the rehearsal.
 
     def _start_tasks(self, ready: list[Task]) -> None:
         self._reached_limit, job = "", self._job
@@ -215,7 +213,7 @@ class Loop:
         if task.stuck:
             await recovery.park(self._journal, self._workspaces, task)
             recovery.announce_parked(self._journal, task)
-        elif outcome.returned or outcome.conflicts:
+        elif outcome.fails_on_newer_work or outcome.conflicts:
             self._lander.queue.keep_first_place_for(task)
 
     def _announce_shortfall(self, task: Task, outcome: Outcome, decision: Decision) -> None:

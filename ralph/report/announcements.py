@@ -69,17 +69,19 @@ def _checks(job: Job, detected: Iterable[str]) -> Iterator[str]:
         yield f"a review by {job.options.review or job.agent}"
 
 
-def preview(job: Job, detected: Iterable[str], agent_command: str) -> str:
+def preview(job: Job, detected: Iterable[str], agent_command: str, only: Sequence[str]) -> str:
     """Returns what --dry-run prints."""
     lines = [introduction(job, detected), ""]
-    upcoming = schedule.next_task(job)
+    upcoming, chosen = schedule.next_task(job, only), set(schedule.chosen(job, only))
     phase_id = job.phases[0].id if len(job.phases) == 1 else ""
     numbers = {phase.id: number for number, phase in enumerate(job.phases)}
     for task in sorted(job.tasks, key=lambda task: numbers[task.story.phase_id]):
         if task.story.phase_id != phase_id:
             phase_id = task.story.phase_id
             lines.append(job.phase(phase_id).title)
-        status = "next" if task is upcoming else task.status
+        status: str = "next" if task is upcoming else task.status
+        if task not in chosen and not task.finished:
+            status = "left out"
         lines.append(f"  {status:11}{task.label}{_order_remarks(task)}")
         lines += [f"{'':13}check: {check.label}" for check in task.story.own_checks]
     if not job.options.tasks and job.source_path:

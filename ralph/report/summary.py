@@ -93,7 +93,8 @@ def outcome(job: Job) -> str:
     done = sum(task.status == "completed" for task in job.tasks)
     groups = ", ".join(f"{len(tasks)} {name}" for name, tasks in by_verdict(job).items())
     tally = f"{done} of {count(len(job.tasks), 'task')} done ({groups})" if job.tasks else "no plan yet"
-    return f"{job.status.capitalize()}: {tally}."
+    status = "paused" if job.status == "planned" and done else job.status
+    return f"{status.capitalize()}: {tally}."
 
 
 def alarm(job: Job) -> str:

@@ -53,6 +53,7 @@ def _upgrade_checks(document: dict[str, Any]) -> None:
     document["baseline"] = document.get("standing")
     for task in document["tasks"]:
         task["failedBefore"] = [*task.get("failedBefore", ()), *task.get("redBefore", ())]
+        task["failuresOnNewerWork"] = task.get("returns", 0)
 
 
 def _upgrade_options(document: dict[str, Any]) -> None:

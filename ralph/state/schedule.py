@@ -22,13 +22,13 @@ def ready(job: Job, phase: Phase, parallel: bool = False, only: Sequence[str] = 
     return sorted(found, key=_rank)
 
 
-def next_task(job: Job) -> Task | None:
+def next_task(job: Job, only: Sequence[str] = ()) -> Task | None:
     """Returns the task to show as next, even if a gate has to run before it."""
     with_work = {task.story.phase_id for task in job.tasks if not task.finished}
     phase = next((phase for phase in job.phases if phase.id in with_work), None)
     if job.over or not phase:
         return None
-    return next(iter(ready(job, phase)), None)
+    return next(iter(ready(job, phase, only=only)), None)
 
 
 def waiting_for(job: Job) -> dict[str, str]:

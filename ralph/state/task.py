@@ -70,7 +70,7 @@ class Task:
     work: Optional[Work] = None  # from the first attempt until it lands
     attempts: int = 0
     retries: int = 0  # the attempts that count against --max-retries
-    returns: int = 0  # how often its work failed only on top of newer work
+    failures_on_newer_work: int = 0  # its work passed by itself; the first such failure costs no retry
     last_failure: str = ""
     setbacks: tuple[Setback, ...] = ()  # since it last landed
     evidence: tuple[Evidence, ...] = ()  # the last that an agent gave

@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     result: WorkResult | None = None
     error: AgentError | None = None
     problem: str = ""  # what a check, the guard, a review or a hook objected to
-    returned: bool = False  # the problem showed only when the work was combined with newer work
+    fails_on_newer_work: bool = False  # the problem showed only on top of what had landed meanwhile
     conflicts: bool = False  # it could not be combined with newer work at all
     keeps_stage: bool = False  # nothing is wrong with the work itself
 
@@ -51,7 +51,7 @@ def decide(outcome: Outcome, job: Job, task: Task) -> Decision:
 def _decide_on_result(outcome: Outcome, result: WorkResult, job: Job, task: Task) -> Decision:
     if result.status == "blocked":
         return Decision("blocked", "\n".join(result.blockers))
-    if outcome.conflicts or (outcome.returned and not task.returns):
+    if outcome.conflicts or (outcome.fails_on_newer_work and not task.failures_on_newer_work):
         return Decision("pending", outcome.problem)
     if outcome.problem:
         return _retry(job, task, outcome.problem)
@@ -99,8 +99,8 @@ def _count_failure(task: Task, outcome: Outcome, decision: Decision) -> None:
     task.awaits_follow_ups = False
     if decision.spends_retry:
         task.retries += 1
-    if outcome.returned:
-        task.returns += 1
+    if outcome.fails_on_newer_work:
+        task.failures_on_newer_work += 1
     if task.stuck:
         task.reason = decision.reason[:8000]
     task.last_failure = "" if outcome.result and outcome.result.status == "blocked" else decision.reason
@@ -126,7 +126,7 @@ def settle_debt(task: Task, still_owed: tuple[str, ...], is_paid: bool) -> None:
 def reopen(task: Task) -> None:
     """Gives the task a fresh retry budget. Its work so far stays."""
     task.status = "pending"
-    task.retries = task.returns = 0
+    task.retries = task.failures_on_newer_work = 0
     task.reason = ""
     task.settled_by = ""
     task.verified = task.awaits_follow_ups = False

@@ -53,6 +53,11 @@ def command() -> str:
     return f"{python} {programs.quoted(min(relative_path(PACKAGE_FOLDER, os.curdir), PACKAGE_FOLDER, key=len))}"
 
 
+def command_from_anywhere() -> str:
+    """What the user types in another folder, where neither `-m` nor a relative path need find this copy."""
+    return "ralph" if command() == "ralph" else f"{programs.own_python()} {programs.quoted(PACKAGE_FOLDER)}"
+
+
 def python_calling(module: str) -> list[str]:
     """The argv of a new Python that mounts this copy as `ralph` and runs `main()` of one of its modules."""
     code = (

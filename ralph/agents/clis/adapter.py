@@ -90,6 +90,7 @@ class Adapter:
       workspace, but nothing else keeps it from acting elsewhere.
     - `read_event` sets `self.answer = object_in(text)` for a final message, and `self.error = classify(text)` for an
       error. A valid answer counts even if an error or a bad exit status follows it.
+    - If the CLI reports its cost, add that to `self.usage` and set `reports_cost`, which --max-cost needs.
     """
 
     FACTS: ClassVar[Facts]
