@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -190,8 +191,6 @@ def test_pipx_installs_it_from_git(project, clone):
 
 @pytest.mark.long
 def test_the_demo_ends_with_a_command_that_works_in_another_folder(folder):
-    suggested = folder.ralph("demo").stdout.splitlines()[-2].replace(" doctor", " --version")
-    done = subprocess.run(
-        ["sh", "-c", suggested], cwd=folder.out, env={"PATH": folder.env["PATH"]}, capture_output=True
-    )
+    _python, *arguments, _doctor = shlex.split(folder.ralph("demo").stdout.splitlines()[-2])
+    done = subprocess.run([sys.executable, "-I", "-S", *arguments, "--version"], cwd=folder.out, capture_output=True)
     assert done.stdout.startswith(b"ralph "), done.stderr
