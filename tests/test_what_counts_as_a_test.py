@@ -58,6 +58,7 @@ def split(folder, command, changed):
     ("command", "changed", "kinds"),
     [
         ("pytest", {"calc.py": "new", "tests/test_add.py": "new"}, [None, "tests"]),
+        ("sh Scripts/Check.sh", {"scripts/check.sh": "true"}, ["script"]),
         ("pytest", {"pytest.ini": "new", "tests/conftest.py": "new", "ruff.toml": "new"}, ["settings"] * 3),
         ("pytest", {"fresh/conftest.py": "new", "golden/sum.txt": "0"}, ["support"] * 2),
         ("pytest", {"pyproject.toml": "[project]\n[tool.pytest.ini_options]\nx = 1\n"}, ["settings"]),

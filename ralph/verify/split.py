@@ -103,7 +103,17 @@ class Split:
 
     def expand_before(self, commands: Iterable[str]) -> Expansion:
         """Returns what the commands ran before the work, and any script that the work adds for them."""
-        return expand(commands, lambda path: _text(self._old_contents.get(path)) or read_script(self.folder / path))
+
+        def read(path: str) -> str:
+            return _text(self._old_contents.get(self._as_git_spells(path))) or read_script(self.folder / path)
+
+        found = expand(commands, read)
+        return found._replace(files={self._as_git_spells(path): text for path, text in found.files.items()})
+
+    def _as_git_spells(self, path: str) -> str:
+        """On Windows and macOS, a command may name a changed file in another letter case."""
+        alike = [changed for changed in self._old_contents if changed.lower() == path.lower()]
+        return alike[0] if alike and path not in alike else path
 
     def edited_scripts(self, command: str) -> list[str]:
         """Returns the scripts through which the command runs something else now."""
