@@ -181,3 +181,23 @@ def test_a_reused_pid_is_neither_trusted_nor_signalled(project, command):
 def test_a_kill_at_a_sample_of_the_steps_of_reworking(tmp_path, command, mode):
     steps = reworking.count_steps(tmp_path / "counting", command, mode)
     assert reworking.kill_at(tmp_path / "job", command, mode, random.Random(1).randrange(steps // 2, steps))
+
+
+def test_a_kill_just_as_a_switch_of_branch_is_noticed_unticks_nothing(project):
+    project.prd(checked(1), checked(2))
+    project.agent("[ $T$A = US-21 ] && hang; finish")
+    project.patch(
+        "import os\nreplace = os.replace\n"
+        "def dying(source, target):\n"
+        "    if str(target).endswith('.seen') and os.path.exists(os.environ['OUT'] + '/hanging-US-2'):\n"
+        "        os.kill(os.getpid(), 9)\n"
+        "    replace(source, target)\n"
+        "os.replace = dying"
+    )
+    runner = project.spawn("run")
+    project.wait_for("hanging-US-2")
+    project.git("switch", "-q", "main")
+    assert runner.wait(60) == -9
+    project.patch("")
+    project.ralph("resume")
+    assert project.runs == ["work US-1 1", "work US-2 1", "work US-2 2"]

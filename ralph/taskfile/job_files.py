@@ -305,9 +305,11 @@ class JobFiles:
             journal.flag(None, Flag(f"Your edit to {name} has replaced an earlier one, which is kept: {copy}.", "kept"))
         if edit.text != self.text() or self._signature is None:
             self._accept(edit.text)
-        self._job.task_file_seen_on, self._job.branch_read_at = edit.seen_on, edit.tip
+        self._job.branch_read_at = edit.tip
         journal.save()
         self._note_seen(edit.seen, edit.signature)
+        # This comes last, or after a kill one branch's file would be compared with another's, and lose its ticks.
+        self._job.task_file_seen_on = edit.seen_on
         self._is_written = False
 
     # An agent's edits
