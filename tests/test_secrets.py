@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from harness import checked
 
+from ralph.git.repository import find_repository
 from ralph.workspace.secrets import find_secrets, masked
 
 KEY, TOKEN = "madeup0123456789abcdef", 'madeup"To-ken\\9'
@@ -42,14 +43,15 @@ KEY, TOKEN = "madeup0123456789abcdef", 'madeup"To-ken\\9'
 def test_what_is_a_secret(tmp_path, monkeypatch, text, secrets):
     monkeypatch.setattr(os, "environ", {"PATH": os.defpath, "GIT_SHA": "0a" * 20, "GIT_AUTHOR_NAME": "Some Body"})
     (tmp_path / ".env.local").write_bytes(text if isinstance(text, bytes) else text.encode())
-    assert list(find_secrets(tmp_path)) == secrets
+    assert list(find_secrets(tmp_path, None)) == secrets
 
 
 def test_a_folder_without_tracked_files_may_have_secrets(project):
     project.write(".gitignore", ".env\n")
     project.commit()
     project.write("config/.env", f"API_KEY={KEY}\n")
-    assert KEY in find_secrets(Path(project.env["CHECKOUT"]))
+    checkout = Path(project.env["CHECKOUT"])
+    assert KEY in find_secrets(checkout, find_repository(checkout))
 
 
 def test_a_value_is_masked_as_json_spells_it_too():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,9 +15,9 @@ from ..git.repository import Repository
 from ..loop.wrappers import scratch_parent, wrapper_for
 from ..state.job import Job
 from ..state.settings import Options
-from ..system import files, shell
+from ..system import shell
 from ..system.command import Access, Command
-from ..system.executor import Executor, Watchdog
+from ..system.executor import Executor
 from ..system.logs import Log
 from ..system.steps import Step, current_step
 from ..text import one_line
@@ -44,12 +43,12 @@ def try_wrapper(
 @contextlib.contextmanager
 def executor_without_a_job(location: Location, repository: Repository | None, options: Options) -> Iterator[Executor]:
     """Yields an executor with the wrapper that these options ask for. All that it starts ends with the block."""
-    folder, token = location.workspace, os.urandom(8).hex()
+    folder = location.workspace
     state = location.state if location.state.exists() else folder
     job = Job(
         id="none",
         title="",
-        key=token[:8],
+        key="",
         created_at="",
         workspace_path=str(folder),
         state_directory_path=str(state),
@@ -59,17 +58,9 @@ def executor_without_a_job(location: Location, repository: Repository | None, op
         tasks=[],
         status="draft",
     )
-    scratch = scratch_parent(options, repository.root if repository else folder) / f"ralph-{token[:8]}"
-    scratch.mkdir(mode=0o700)
-    watchdog = Watchdog(token, scratch, None)
-    executor = Executor(token, scratch, watchdog, adopts_orphans=False)
-    try:
-        executor.wrapper = wrapper_for(job, repository, scratch, warn=lambda text: None)
+    with Executor(scratch_parent(options, repository.root if repository else folder)) as executor:
+        executor.wrapper = wrapper_for(job, repository, executor.scratch, warn=lambda text: None)
         yield executor
-    finally:
-        executor.end_everything()
-        watchdog.dismiss()
-        files.remove_folder(scratch)
 
 
 async def _probe(executor: Executor, access: Access, programs: Sequence[str]) -> WrapperReport:

@@ -99,7 +99,7 @@ def with_new_report(old_body: str, report: str) -> str:
 
 def scrubber(job: Job, repository: Repository) -> Scrub:
     """Returns a function that takes secrets, local paths and the names of the user's files out of a text."""
-    names, secrets = _private_names(job, repository), find_secrets(Path(job.workspace_path))
+    names, secrets = _private_names(job, repository), find_secrets(Path(job.workspace_path), repository)
     folders = [job.state_directory_path, job.workspace_path, str(repository.root)]
 
     def scrub(text: str) -> str:

@@ -29,7 +29,7 @@ from ..state.store import Store
 from ..system import files
 from ..system.codec import encode
 from ..system.command import GRACE_SECONDS, ProcessId
-from ..system.executor import Executor, Watchdog
+from ..system.executor import Executor
 from ..system.files import FolderLock
 from ..system.host import processes, programs
 from ..system.steps import TICK_SECONDS, current_step
@@ -72,7 +72,6 @@ class _Runner:
         self._folder = folder = locked.folder
         self._repository = repository = locked.repository
         self._watcher = watcher
-        self._token = os.urandom(8).hex()
         self._process = processes.identify(os.getpid()) or ProcessId(os.getpid(), "")
         self._has_begun = False
         self._ticked_at = self._plan_written_at = 0.0
@@ -84,20 +83,18 @@ class _Runner:
             self._dead = folder.last_runner()  # the runner before this one, if it was killed
             self._job = job = folder.load()
         self._root = repository.root if repository else Path(job.workspace_path)
-        self._scratch = scratch_parent(job.options, self._root) / f"ralph-{self._token[:8]}"
-        self._watchdog = Watchdog(self._token, self._scratch, index_lock_path(repository) if repository else None)
         adopts_orphans = owns_process and not job.options.launcher  # A launcher's daemons are not Ralph's to end.
-        self._executor = Executor(self._token, self._scratch, self._watchdog, adopts_orphans)
+        index_lock = index_lock_path(repository) if repository else None
+        self._executor = Executor(scratch_parent(job.options, self._root), adopts_orphans, index_lock)
         self._store = Store(folder, self._job_lock)
-        self._journal = Journal(job, self._store, watcher, self._executor, find_secrets(Path(job.workspace_path)))
+        secrets = find_secrets(Path(job.workspace_path), repository)
+        self._journal = Journal(job, self._store, watcher, self._executor, secrets)
         self._control = Control(call, self._journal)
-        self._executor.wrapper = wrapper_for(
-            job, repository, self._scratch, lambda text: self._journal.flag(None, Flag(text))
-        )
 
     async def _open(self) -> None:
         """Makes the five objects that do the work. Each gets only those that are made before it."""
         journal, control, executor = self._journal, self._control, self._executor
+        executor.wrapper = wrapper_for(self._job, self._repository, executor.scratch, self._warn)
         paths = ProjectFiles(self._job, self._root)
         if self._job.older_work is not None and not self._repository:
             migrate_work.take_over_store(self._root, self._job.key)
@@ -107,6 +104,9 @@ class _Runner:
         self._checks = Checks(journal, control, executor, paths, workspaces)
         self._agents = Agents(journal, control, executor, self._job_files, self._checks)
         self._lander = Lander(journal, control, workspaces, self._job_files, self._checks)
+
+    def _warn(self, text: str) -> None:
+        self._journal.flag(None, Flag(text))
 
     # A call of `run` or `resume`
 
@@ -148,7 +148,7 @@ class _Runner:
         self._job_files.archive_previous_job()
         transitions.reopen_for_call(job, schedule.chosen(job, control.call.only), control.call.retry)
         transitions.start_job(job)
-        self._store.keep_spares_in(repository.folder / "ralph/spares" if repository else self._scratch / "spares")
+        self._store.keep_spares_in((repository.folder / "ralph" if repository else self._executor.scratch) / "spares")
         self._journal.save()
 
     async def _recover(self) -> None:
@@ -212,8 +212,8 @@ class _Runner:
         control = self._control
         runner = Runner(
             process=self._process,
-            token=self._token,
-            scratch=str(self._scratch),
+            token=self._executor.token,
+            scratch=str(self._executor.scratch),
             started_at=control.started_at,
             folder_id=self._job_lock.folder_id,
             children=self._executor.known,
@@ -288,23 +288,20 @@ class _Runner:
         asyncio.get_running_loop().set_default_executor(threads)
         has_ended_cleanly = False
         try:
-            self._scratch.mkdir(mode=0o700)
-            self._publish(queue=())
-            await self._open()
-            yield
-            has_ended_cleanly = True
-            self._let_go(has_ended_cleanly)
-            await self._journal.finish_notifying()
+            with self._executor:
+                self._publish(queue=())
+                await self._open()
+                yield
+                has_ended_cleanly = True
+                self._let_go(has_ended_cleanly)
+                await self._journal.finish_notifying()
         except OSError as error:
             raise stopped_by(error) from error
         except Interrupted:
             raise RalphError("interrupted", "Ralph was stopped before it could begin.", 4) from None
         finally:
-            self._executor.end_everything()
             if not has_ended_cleanly:
                 self._let_go(has_ended_cleanly)
-            self._watchdog.dismiss()
-            files.remove_folder(self._scratch)
 
     def _let_go(self, has_ended_cleanly: bool) -> None:
         """If the call broke off, runner.json stays, so that the next call distrusts what an agent could edit."""

@@ -55,17 +55,26 @@ class _Child:
 
 
 class Executor:
-    """Starts and supervises all children of one runner, which its `token` identifies."""
+    """Starts and supervises all children of one runner. They and its scratch folder last for one `with` block."""
 
-    def __init__(self, token: str, scratch: Path, watchdog: Watchdog, adopts_orphans: bool) -> None:
-        self.token = token
-        self.scratch = scratch
+    def __init__(self, scratch_parent: Path, adopts_orphans: bool = False, lock_file: Path | None = None) -> None:
+        self.token = token = os.urandom(8).hex()  # marks its children, and git's `lock_file` while it holds that
+        self.scratch = scratch = scratch_parent / f"ralph-{token[:8]}"
         self.wrapper = Wrapper()  # for commands that have an `Access`
-        self._watchdog = watchdog
+        self._watchdog = _Watchdog(token, scratch, lock_file)
         self._children = processes.Children(token, adopts_orphans)
         # A child that starts tmux gets a server of its own. On the user's, ending it would end their sessions too.
         self._environment = {**shell.environment(), "TMUX_TMPDIR": str(scratch)}
         self._environment.pop("TMUX", None)
+
+    def __enter__(self) -> Executor:
+        self.scratch.mkdir(mode=0o700)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._children.end_everything()
+        self._watchdog.dismiss()
+        files.remove_folder(self.scratch)
 
     @property
     def known(self) -> tuple[ProcessId, ...]:
@@ -108,9 +117,6 @@ class Executor:
         child.tree.close()
         stdout, stderr = (b"", b"") if ended_for else child.ended.result()
         return child.exit._replace(ended_for=ended_for), stdout, stderr
-
-    def end_everything(self) -> None:
-        self._children.end_everything()
 
     def _wrapping(self, command: Command, stdin: IO[bytes] | None) -> contextlib.closing[Wrapped]:
         wrapper = self.wrapper if command.access else Wrapper()
@@ -176,7 +182,7 @@ def users_tmux() -> dict[str, str]:
     return {"TMUX": os.environ.get("TMUX", ""), "TMUX_TMPDIR": os.environ.get("TMUX_TMPDIR", "/tmp")}
 
 
-class Watchdog:
+class _Watchdog:
     """A separate process that cleans up if the runner is killed, which the runner cannot do itself.
 
     The watchdog reads a pipe. If that closes before `dismiss`, it ends the runner's descendants, and removes `scratch`

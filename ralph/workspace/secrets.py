@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..git.repository import Repository, find_repository
+from ..git.repository import Repository
 from ..system import files
 from .exclusions import is_secret
 
@@ -34,9 +34,8 @@ _ORDINARY = re.compile(
 )
 
 
-def find_secrets(folder: Path) -> Secrets:
+def find_secrets(folder: Path, repository: Repository | None) -> Secrets:
     """Collects the secrets of a project. A value that the checkout's commit has already is none."""
-    repository = find_repository(folder)
     settings = [(name, value) for name, value in os.environ.items() if _may_be_secret(name, value)]
     for path in _env_files(folder, repository):
         settings += _settings_in(path)
