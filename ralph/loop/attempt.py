@@ -190,9 +190,11 @@ class Attempt:
         passed = self._passed_hooks
         if passed and not await self._workspace.trees.are_same(passed.tree, self._work.commit):
             passed = None
-        by_hook = await self._lander.land(self._task, self._workspace, passed)
-        if not by_hook:
-            return
+        outcome = await self._lander.land(self._task, self._workspace, passed)
+        if isinstance(outcome, (Passed, Refused)):
+            await self._answer_hooks(outcome)
+
+    async def _answer_hooks(self, by_hook: Passed | Refused) -> None:
         has_changed = await self._take_in_what_a_hook_wrote()
         if isinstance(by_hook, Passed):
             self._passed_hooks = by_hook._replace(tree=self._work.commit)

@@ -7,6 +7,7 @@ after a kill the next runner finishes the move.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Union
 
 from ..checks.job_checks import Checks
 from ..errors import JobBlocked, RalphError
@@ -30,6 +31,13 @@ from .merge_queue import MergeQueue
 
 _MOST_USERS_FILES = 200
 _CONVENTIONAL = "Your commit-msg hook refused the usual message, so this job's commits have conventional ones."
+
+# How one try to land ends:
+#   Landing   the work has landed
+#   Refused   a pre-commit hook has refused it
+#   Passed    the hooks have accepted it, but changed its files
+#   None      nothing has happened, as when the branch or the task file has moved on, so it is tried again
+Try = Union[Landing, Refused, Passed, None]
 
 
 class Lander:
@@ -57,13 +65,8 @@ class Lander:
 
     # A task's commit
 
-    async def land(self, task: Task, workspace: Workspace, passed: Passed | None) -> Passed | Refused | None:
-        """Tries once to land the task's work. The task's status then says whether it has.
-
-        Returns `Refused` if a pre-commit hook refused the work, and `Passed` if the hooks accepted it but changed its
-        files. With None, either it has landed, or the branch or the task file has moved on and the caller tries again.
-        Hooks that have `passed` this very work before do not run again.
-        """
+    async def land(self, task: Task, workspace: Workspace, passed: Passed | None) -> Try:
+        """Tries once to land the task's work. Hooks that have `passed` this very work before do not run again."""
         await self._job_files.undo_edits_in_place(task)
         while self._has_user_edits:
             await pause(0.02)  # The loop takes them in, and interrupts this task if they are about it.
@@ -77,7 +80,6 @@ class Lander:
                 self._launcher_strikes = 0
                 self._note_what_checks_saw(task, workspace, outcome)
                 await self._complete(task, outcome)
-                return None
         finally:
             self.is_busy = False
         return await self._on_refusal(task, outcome) if isinstance(outcome, Refused) else outcome
@@ -86,10 +88,7 @@ class Lander:
     def _has_user_edits(self) -> bool:
         return not self._job.is_in_place and self._job_files.has_user_edits
 
-    async def _commit_and_move(
-        self, task: Task, workspace: Workspace, passed: Passed | None
-    ) -> Landing | Passed | Refused | None:
-        """Returns None if the work has to catch up first."""
+    async def _commit_and_move(self, task: Task, workspace: Workspace, passed: Passed | None) -> Try:
         work, branch = task.work, self._workspaces.branch
         assert work and work.result
         if self._has_nothing_to_land(task, work):
