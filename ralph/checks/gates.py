@@ -61,22 +61,27 @@ class Gates:
     async def _run_checks(self, phase: Phase, with_shared: bool) -> str:
         """Returns what fails."""
         job, own = self._job, gate_checks(self._job, phase)
-        shared = [check for check in job.shared_checks if check.enforced]
-        if not (own or (with_shared and shared)):
+        if not (own or (with_shared and self._shared)):
             return ""
         async with self._workspaces.workspace_for(None) as (workspace, found):
             if with_shared:
                 await self._known.refresh(found, workspace)
             may_need_their_output = own and (job.options.parallel > 1 or not workspace.is_warm)
-            is_unchecked = with_shared and not await self._have_passed(shared, workspace, found)
-            if not (may_need_their_output or is_unchecked):
-                shared = []
+            is_unchecked = with_shared and not await self._have_shared_passed(workspace, found)
+            shared = self._shared if may_need_their_output or is_unchecked else []
             if shared or own:
-                self._journal.say(f"Gate of {phase.title if len(job.phases) > 1 else 'the job'}", "heading")
+                self._announce(phase)
             problem = await self._run_in(workspace, found, shared, own)
             if with_shared and not problem:
                 await self._flag_a_red_branch(workspace)
             return problem
+
+    @property
+    def _shared(self) -> list[Check]:
+        return [check for check in self._job.shared_checks if check.enforced]
+
+    def _announce(self, phase: Phase) -> None:
+        self._journal.say(f"Gate of {phase.title if len(self._job.phases) > 1 else 'the job'}", "heading")
 
     async def _run_in(self, workspace: Workspace, found: Work, shared: list[Check], own: list[Check]) -> str:
         tolerance = Tolerance(self._known.by_check)
@@ -94,16 +99,16 @@ class Gates:
         if not (workspace.uncommitted and self._job.options.commit and isinstance(workspace, WorkTree)):
             return
         spare = Spare(self._workspaces.slots, workspace, self._checker, with_untracked=False)
-        for check in (check for check in self._job.shared_checks if check.enforced):
+        for check in self._shared:
             run = await spare.run("The branch, without your uncommitted files", check, self._workspaces.target.tip)
             if not judge(run, Tolerance(self._known.by_check)).result.passed:
                 text = f"`{one_line(check.label)}` fails on the branch without your uncommitted files."
                 self._journal.flag(None, Flag(f"{text} Commit what it needs of: {some(workspace.uncommitted)}."))
 
-    async def _have_passed(self, checks: list[Check], workspace: Workspace, found: Work) -> bool:
-        """Says whether these checks have accepted this very tree."""
+    async def _have_shared_passed(self, workspace: Workspace, found: Work) -> bool:
+        """Says whether the shared checks have accepted this very tree."""
         baseline = self._job.baseline
-        if not (baseline and {check.label for check in checks} <= set(baseline.checks)):
+        if not (baseline and {check.label for check in self._shared} <= set(baseline.checks)):
             return False
         return await workspace.trees.are_same(baseline.commit, found.commit)
 

@@ -13,6 +13,8 @@ from ..state.task import Task
 from ..text import count, duration, epoch_of, one_line, some, unique
 from .details import test_figures
 
+_DOES_NOT_COUNT_YET = "was red before any work, so it counts only once it has passed"
+
 
 def shared_check_labels(job: Job, detected: Iterable[str] = ()) -> list[str]:
     return list(unique([*(check.label for check in job.shared_checks), *detected]))
@@ -142,13 +144,22 @@ def check_line(occasion: Occasion, subject: str, check: Check, result: CheckResu
 def _check_verdict(occasion: Occasion, check: Check, result: CheckResult) -> tuple[str, Tone]:
     if occasion == "before":
         return ("passes already", "notice") if result.passed else ("fails before the work, as it should", "plain")
-    if occasion == "baseline" and check.ratchet and result.exit_code and result.tests and result.tests.passed:
-        return "is red before any work, so tasks are held to the tests that pass", "notice"
+    if occasion == "baseline" and (consequence := _red_before_any_work(check, result)):
+        return consequence, "notice"
     if result.passed:
         ran_no_test = result.tests and not (result.tests.passed or result.tests.failed)
         return ("ran no test", "notice") if ran_no_test else ("passed", "good")
-    if occasion == "baseline" and not check.ratchet:
-        return "is red before any work, and must pass; --test-cmd would tolerate old failures", "notice"
-    if occasion == "baseline" or not result.enforced:
-        return "was red before any work, so it counts only once it has passed", "notice"
+    if not result.enforced:
+        return _DOES_NOT_COUNT_YET, "notice"
     return ("did not pass, which may be other work's doing", "notice") if occasion == "queued" else ("FAILED", "bad")
+
+
+def _red_before_any_work(check: Check, result: CheckResult) -> str:
+    """Says what follows from that, or nothing if the check is green."""
+    if check.ratchet and result.exit_code and result.tests and result.tests.passed:
+        return "is red before any work, so tasks are held to the tests that pass"
+    if result.passed:
+        return ""
+    if check.ratchet:
+        return _DOES_NOT_COUNT_YET
+    return "is red before any work, and must pass; --test-cmd would tolerate old failures"
