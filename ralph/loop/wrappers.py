@@ -16,7 +16,7 @@ from ..workspace.storage import state_folder
 
 _SANDBOX_ADVICE = (
     "on Linux, install the package `bubblewrap` and let this user make user namespaces; or use a container, with "
-    "--launcher 'podman run --rm -i ...' or by running Ralph in it (specs/confine.md has both)"
+    "--launcher 'podman run --rm -i ...' or by running Ralph in it"
 )
 
 
