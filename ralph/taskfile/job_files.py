@@ -10,7 +10,6 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Interrupted, RalphError
@@ -30,6 +29,7 @@ from .edits import accept_edits, merge_edit
 from .entries import TaskFile
 from .project_files import ProgressFile, ProjectFiles, archive_previous_job
 from .read import parse_task_file, with_ticks, without_ticks
+from .user_edit import UserEdit
 
 # A `git switch` changes the file before it changes HEAD, and an editor may save in two steps.
 _SETTLING_SECONDS = 0.2
@@ -49,18 +49,6 @@ async def open_job_files(journal: Journal, paths: ProjectFiles, workspaces: Work
         paths.keep_progress_in_the_job_folder()
     progress = ProgressFile(journal, paths, branch if commits_progress else None)
     return JobFiles(journal, paths, workspaces, name, progress)
-
-
-@dataclass
-class _UserEdit:
-    """What the user has changed, merged with Ralph's text but not yet accepted."""
-
-    text: str
-    seen: str  # the version of the checkout's file that `text` includes
-    signature: files.Signature
-    seen_on: str | None = None  # the branch that the checkout was on
-    tip: str = ""
-    has_clashed: bool = False
 
 
 class JobFiles:
@@ -252,52 +240,18 @@ class JobFiles:
     def _seen_text(self) -> str:
         return files.read_user_text(self._seen_copy) if self._seen_copy.exists() else self.text()
 
-    async def _read_user_edit(self, wait: bool) -> _UserEdit | None:
+    async def _read_user_edit(self, wait: bool) -> UserEdit | None:
         """Returns None if the file is changing just now, and raises RalphError if it cannot be read."""
-        job, signature = self._job, files.signature(self._path)
+        signature = files.signature(self._path)
         if wait and signature != self._signature:
             await asyncio.sleep(_SETTLING_SECONDS)
-        edit, is_beside, is_the_jobs = _UserEdit(self.text(), self._seen_text(), signature), False, True
-        if branch := self._branch:
-            await self._read_commits(branch, edit)
-            # The file also counts on the branch that the job began from, unless it has become another job's there.
-            is_beside = edit.seen_on in (job.base_branch, job.side_branch or None) and not branch.is_checked_out
-            is_the_jobs = branch.is_checked_out or (is_beside and bool(signature))
-        edited = files.read_user_text(self._path) if is_the_jobs else edit.seen
-        if edited != edit.seen and not (is_beside and self._parse(edited).branch != job.file_branch):
-            self._add_change(edit, edit.seen, edited)
-            edit.seen = edited
+        edit = UserEdit(self._job, self._path, self.text(), self._seen_text(), signature)
+        if self._branch:
+            await edit.add_commits(self._branch, self.name)
+        edit.add_checkout(self._branch)
         return edit if files.signature(self._path) == signature else None
 
-    async def _read_commits(self, branch: Branch, edit: _UserEdit) -> None:
-        """Adds to `edit` what the user has committed to the job's branch."""
-
-        async def text_at(commit: str) -> str:
-            return (await branch.checkout.trees.read_file(commit, self.name) or b"").decode(errors="replace")
-
-        job = self._job
-        edit.tip, edit.seen_on = await branch.refresh(), branch.checkout.branch
-        has_switched = edit.seen_on != job.task_file_seen_on
-        # While the checkout stays on the job's branch, its file has all that is committed there.
-        if edit.tip != job.branch_read_at and (has_switched or not branch.is_checked_out):
-            new = await text_at(edit.tip)
-            first = new if job.last_edit_id else edit.text
-            old = await text_at(job.branch_read_at) if job.branch_read_at else first
-            if old and new and old != new:
-                self._add_change(edit, old, new)
-        if has_switched:
-            fork = await branch.checkout.git.ask("merge-base", "HEAD", edit.tip)
-            edit.seen = await text_at(fork) or edit.seen
-
-    def _add_change(self, edit: _UserEdit, old: str, new: str) -> None:
-        """If a story was changed in two places, the newer change wins."""
-        edited = self._parse(new)
-        try:
-            edit.text = self._merge(old, new, edit.text)
-        except RalphError:
-            edit.text, edit.has_clashed = with_ticks(edited, self._parse(edit.text).done_keys()), True
-
-    def _accept_user_edit(self, edit: _UserEdit) -> None:
+    def _accept_user_edit(self, edit: UserEdit) -> None:
         journal, name = self._journal, self._path.name
         if edit.has_clashed:
             self.save_copy()
