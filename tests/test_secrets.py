@@ -46,12 +46,23 @@ def test_what_is_a_secret(tmp_path, monkeypatch, text, secrets):
     assert list(find_secrets(tmp_path, None)) == secrets
 
 
-def test_a_folder_without_tracked_files_may_have_secrets(project):
-    project.write(".gitignore", ".env\n")
+@pytest.mark.parametrize(
+    "path, is_the_users",
+    [
+        ("config/.env", True),
+        ("private/deploy/prod/.env", True),
+        ("private/deploy/prod.env", True),
+        ("private/web/node_modules/sample/.env", False),
+        (".ralph-cache/jobs/one/artifacts/.env", False),
+    ],
+)
+def test_a_folder_without_tracked_files_may_have_secrets(project, path, is_the_users):
+    project.write(".gitignore", ".env\nprivate/\n")
     project.commit()
-    project.write("config/.env", f"API_KEY={KEY}\n")
+    project.write(".ralph-cache/current-job.txt", "one\n")
+    project.write(path, f"API_KEY={KEY}\n")
     checkout = Path(project.env["CHECKOUT"])
-    assert KEY in find_secrets(checkout, find_repository(checkout))
+    assert (KEY in find_secrets(checkout, find_repository(checkout))) == is_the_users
 
 
 def test_a_value_is_masked_as_json_spells_it_too():

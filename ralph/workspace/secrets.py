@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import re
@@ -10,12 +11,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..git.repository import Repository
+from ..state.folder import CURRENT_JOB
 from ..system import files
-from .exclusions import is_secret
+from .exclusions import is_dependency_folder, is_secret
 
 # Each value, with the name of its variable.
 Secrets = Mapping[str, str]
 
+_MOST_FOLDERS_SEARCHED = 10_000  # in each folder that has no tracked file
 _OTHER_ENV_FILES = re.compile(r"\.env(rc)?$")
 # A setting that is commented out may still hold a live key.
 _SETTING = re.compile(
@@ -52,9 +55,17 @@ def _env_files(folder: Path, repository: Repository | None) -> list[Path]:
         # git lists a folder with no tracked file as one entry, which saves reading all of node_modules.
         for name in repository.ask("ls-files", "-z", "--others", "--directory").split("\0"):
             path = repository.root / name
-            paths.update(path.glob("*.env*") if name.endswith("/") else [path])
+            paths.update(_env_files_under(path) if name.endswith("/") else [path])
     named = (path for path in paths if is_secret(path.name) or _OTHER_ENV_FILES.search(path.name))
     return sorted(path for path in named if path.is_file() and os.access(path, os.R_OK))
+
+
+def _env_files_under(top: Path) -> Iterator[Path]:
+    """The files of packages, and those that a job has kept from its agents, are not the user's."""
+    for parent, folders, names in itertools.islice(os.walk(top), _MOST_FOLDERS_SEARCHED):
+        if is_dependency_folder(f"{Path(parent).name}/") or CURRENT_JOB in names:
+            folders.clear()
+        yield from (Path(parent, name) for name in names if ".env" in name)
 
 
 def _may_be_secret(name: str, value: str) -> bool:
