@@ -41,6 +41,14 @@ def test_a_gap_is_mended_and_the_product_is_tried_again(project, options):
     assert "Tried it all." in project.summary.partition("##")[0]
 
 
+def test_a_gate_that_a_gap_breaks_is_repaired_and_run_once_more(project):
+    project.prd(story(1))
+    flips = "if [ -e good ]; then rm good; elif [ $T != US-1 ]; then touch good; fi; finish"
+    project.agent(flips, accept=f"if once gap; then {FINDS_A_GAP}; else {NO_GAPS}; fi")
+    view = project.json("run", "--accept", "--gate-cmd", "test -e good")
+    assert (view["status"], len(view["tasks"])) == ("completed", 4)
+
+
 def test_it_gets_the_request_and_nothing_that_an_agent_said(project):
     project.write("mockup.txt", "")
     project.prd(checked(1, acceptanceCriteria=["It starts"]), story(2, title="Export to PDF"))

@@ -37,19 +37,19 @@ class Gates:
         self._checker = checker
         self._known = known
         self._workspaces = workspaces
-        self._repaired_phase_ids: set[str] = set()
+        self._judged_repairs: set[str] = set()  # the ids of repair tasks after which their gate has run again
 
     def is_due(self, phase: Phase) -> bool:
         """A gate runs when its tasks are finished, and again after its one repair. A second failure fails the job."""
         if not all(task.finished for task in self._job.tasks if task.story.phase_id == phase.id):
             return False
-        return phase.gate == "pending" or phase.id not in self._repaired_phase_ids
+        return phase.gate == "pending" or phase.repair_task_id not in self._judged_repairs
 
     async def run(self, phase: Phase) -> None:
         """Passes or fails the phase's gate. The first failure adds a task that is to repair it."""
         job, is_last = self._job, phase is self._job.phases[-1]
         if phase.repair_task_id:
-            self._repaired_phase_ids.add(phase.id)
+            self._judged_repairs.add(phase.repair_task_id)
         transitions.reopen_gate(phase)
         problem = await self._run_checks(phase, with_shared=is_last and job.run_count > 0)
         if is_last:
