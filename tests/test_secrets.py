@@ -31,6 +31,9 @@ KEY, TOKEN = "madeup0123456789abcdef", 'madeup"To-ken\\9'
             ["Str0ng!Pass", "Ab3/dEf9+xyz"],
         ),
         ("URL=postgres://u:p%40ssW0rd44@h/db", ["p%40ssW0rd44", "p@ssW0rd44"]),
+        ("URL=db://u:First-pass1@h/db?user=a@b,db://u:Second@pass2@h", ["First-pass1", "Second@pass2"]),
+        ("PASSWORD=DevastatingPiano42\nA_PASSWORD=horse-devil-staple", ["DevastatingPiano42", "horse-devil-staple"]),
+        ("PROXY_BYPASS=localhost,127.0.0.1\nA_SECRET=development\nB_SECRET=ChangeMe123\nTOKEN=xxxxxxxxxxxxxxx", []),
         ("A_KEY=Tabbed-666x\t# c\nB_KEY=Hash-101x#c", ["Tabbed-666x", "Hash-101x#c", "Hash-101x"]),
         (f"spring.db.password=Dotted-1x\nPASSWORD: Colon-22x\n# OLD_KEY={KEY}", ["Dotted-1x", "Colon-22x", KEY]),
         (f"\ufeffAPI_KEY={KEY}\r\n".encode("utf-16-le"), [KEY]),
@@ -63,6 +66,14 @@ def test_a_folder_without_tracked_files_may_have_secrets(project, path, is_the_u
     project.write(path, f"API_KEY={KEY}\n")
     checkout = Path(project.env["CHECKOUT"])
     assert (KEY in find_secrets(checkout, find_repository(checkout))) == is_the_users
+
+
+def test_a_tracked_file_has_secrets_once_the_user_fills_it_in(project):
+    project.write("web/.env", f"API_KEY={TOKEN}\n")
+    project.commit()
+    project.write("web/.env", f"API_KEY={TOKEN}\nOTHER_KEY={KEY}\n")
+    checkout = Path(project.env["CHECKOUT"])
+    assert {KEY, TOKEN}.intersection(find_secrets(checkout, find_repository(checkout))) == {KEY}
 
 
 def test_a_value_is_masked_as_json_spells_it_too():

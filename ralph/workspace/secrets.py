@@ -24,16 +24,18 @@ _OTHER_ENV_FILES = re.compile(r"\.env(rc)?$")
 _SETTING = re.compile(
     r"""^[^\w\n]*(?:export +)?([\w.]+)[ \t]*[=:][ \t]*(?:(["'`])((?s:\\.|[^\\])*?)\2|(.*?)(?:[ \t]+#.*)?$)""", re.M
 )
-_SURELY_SECRET = re.compile(r"(?i)(TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|_PWD?|_PAT|CREDENTIAL)S?$")
-_MAYBE_SECRET = re.compile(r"(?i)KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH(?!OR)|DSN|WEBHOOK")
+_SURELY_SECRET = re.compile(r"(?i)(TOKEN|SECRET|(?<!BY)PASS(WORD|WD|PHRASE)?|_PWD?|_PAT|CREDENTIAL)S?$")
+_MAYBE_SECRET = re.compile(r"(?i)KEY|TOKEN|SECRET|(?<!BY)PASS|CREDENTIAL|AUTH(?!OR)|DSN|WEBHOOK")
 _PUBLIC_NAME = re.compile(r"PUBLIC|PUBLISHABLE|GPG_KEY")
-_PASSWORD_INSIDE = re.compile(r"(?i)://[^\s:/@]*:(\S+)@|\b(?:password|pwd)=([^;&\s]+)")
+_PASSWORD_INSIDE = re.compile(r"(?i)://[^\s:/@]*:(\S+?)@(?![^\s/?,;]*@)|\b(?:password|pwd)=([^;&\s]+)")
 _HAS_A_DIGIT_AND_IS_NO_URL = re.compile(r"(?!.*://).*\d")
 _RANDOM = re.compile(r"(?=[A-Za-z\d]{16})[A-Za-z]*\d+[A-Za-z]+\d|[A-Za-z]\d{8}[A-Za-z\d]{7}")
+_PLACEHOLDER_WORD = r"change|your|example|dummy|test(ing)?|dev(elopment)?|secret|password"
 # Honest work may well have these: anything short, a number, a plain word, a reference or a placeholder.
 _ORDINARY = re.compile(
     r".{,7}|\d{,15}|[a-z_. -]{,10}|(\$\{|<|\./).*"
-    r"|(?i:(my|[a-z]+[_. -])*(change|your|example|dummy|test|dev|secret|password|x{3})[a-z_. -]*\d{,3})"
+    rf"|(?i:(my|[a-z]+[_. -])*({_PLACEHOLDER_WORD}|xxx+)({_PLACEHOLDER_WORD}|me|it|this|here|api|key|token|pass)*"
+    r"([_. -][a-z_. -]*)?\d{,3})"
 )
 
 
@@ -53,9 +55,11 @@ def _env_files(folder: Path, repository: Repository | None) -> list[Path]:
     paths = set(folder.glob("*.env*"))
     if repository:
         # git lists a folder with no tracked file as one entry, which saves reading all of node_modules.
-        for name in repository.ask("ls-files", "-z", "--others", "--directory").split("\0"):
-            path = repository.root / name
-            paths.update(_env_files_under(path) if name.endswith("/") else [path])
+        for name in repository.ask("ls-files", "-z", "--cached", "--others", "--directory").split("\0"):
+            if name.endswith("/"):
+                paths.update(_env_files_under(repository.root / name))
+            elif ".env" in name:
+                paths.add(repository.root / name)
     named = (path for path in paths if is_secret(path.name) or _OTHER_ENV_FILES.search(path.name))
     return sorted(path for path in named if path.is_file() and os.access(path, os.R_OK))
 
