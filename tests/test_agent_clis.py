@@ -10,7 +10,7 @@ import pytest
 from harness import story
 
 from ralph.agents.clis import ADAPTERS, parse_agents
-from ralph.agents.clis.adapter import Launch
+from ralph.agents.clis.adapter import Launch, object_in
 from ralph.agents.clis.failures import reset_time
 from ralph.state.settings import SETTINGS, Options
 
@@ -102,6 +102,11 @@ def test_a_success_is_read_whatever_errors_it_mentions(tmp_path, agent):
     assert (json.loads(adapter.answer), adapter.failure(0, "")) == (ANSWER, None)
     assert adapter.usage == (0.25 if agent in ("claude", "opencode") else None, 10, 2)
     assert any(line.startswith("> ") and line.endswith("make") for line in adapter.shown)
+
+
+def test_an_answer_is_found_after_much_code():
+    message = "if (a) { b(); }\n" * 500 + f"```json\n{json.dumps(ANSWER, indent=2)}\n```"
+    assert json.loads(object_in(message)) == ANSWER
 
 
 def test_claudes_answer_counts_as_its_last_text():

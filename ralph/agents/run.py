@@ -118,9 +118,10 @@ class Run:
 
     async def _run_process(self, record: RunRecord) -> Exit:
         agent, role, task, *_ = self._assignment
-        prompt_path, log_paths = self._write_prompt(), [self._folder / "stdout.log", self._folder / "stderr.log"]
+        self._write_prompt()
+        log_paths = [self._folder / "stdout.log", self._folder / "stderr.log"]
         with contextlib.ExitStack() as stack:
-            stdin = stack.enter_context(open(prompt_path, "rb"))
+            stdin = stack.enter_context(open(self._launch.prompt_path, "rb"))
             logs = [stack.enter_context(Log(path)) for path in log_paths]
             output = RunOutput(self.adapter, self._launch, logs, self._parse)
             if readable_path := self._paths.next_readable_log():
@@ -132,7 +133,7 @@ class Run:
             show_activity(f"{agent} is starting")
             try:
                 await self.adapter.before_run(self._launch, self._ask_cli)
-                ended = await self._executor.run(self._command(prompt_path), stdin, logs, output)
+                ended = await self._executor.run(self._command(), stdin, logs, output)
             except Unanswered as failure:
                 ended = Exit(fault=failure.error)
             self.answer, self.error = output.conclude(ended)
@@ -140,14 +141,12 @@ class Run:
                 self._journal.say("The state folder was changed during the run, and has been restored.", "notice")
         return ended
 
-    def _write_prompt(self) -> Path:
+    def _write_prompt(self) -> None:
         prompt = f"{self._handout.for_agent(self._assignment.prompt)}\n{self.adapter.how_to_answer(self._launch)}\n"
-        path = self._agents_folder / "prompt.md"
-        files.write(path, prompt, synced=False)
+        files.write(self._launch.prompt_path, prompt, synced=False)
         self._journal.store.record(self._folder / "prompt.md", files.to_bytes(prompt))
-        return path
 
-    def _command(self, prompt_path: Path) -> Command:
+    def _command(self) -> Command:
         _, role, task, attempt, workspace, *_ = self._assignment
         launch, facts = self._launch, self.adapter.FACTS
         env = {
@@ -155,7 +154,7 @@ class Run:
             **facts.environment,
             **self.adapter.environment(launch),
             "RALPH_WORKSPACE_PATH": str(workspace.folder),
-            "RALPH_PROMPT_PATH": str(prompt_path),
+            "RALPH_PROMPT_PATH": str(self._launch.prompt_path),
             "RALPH_OUTPUT_PATH": str(launch.output_path),
             "RALPH_RUN_DIRECTORY_PATH": str(launch.run_folder),
             "RALPH_JOB_ID": self._job.id,

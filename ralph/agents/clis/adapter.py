@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Callable, ClassVar, NamedTuple
@@ -12,6 +13,9 @@ from ...state.settings import Options
 from ...system import files
 from ...system.command import SignInFile
 from .failures import classify
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_MOST_OBJECTS_BEFORE_THE_ANSWER = 1000
 
 # Reading JSON of an unknown shape raises one of these. A CLI's new version must not end the night that way.
 UNKNOWN_SHAPE = (LookupError, TypeError, AttributeError)
@@ -65,6 +69,11 @@ class Launch(NamedTuple):
         return self.run_folder.with_name(f"{self.run_folder.name}-scratch")
 
     @property
+    def prompt_path(self) -> Path:
+        """The file with the prompt, which the CLI also gets on stdin."""
+        return self.run_folder / "prompt.md"
+
+    @property
     def output_path(self) -> Path:
         return self.run_folder / "result.json"
 
@@ -84,10 +93,11 @@ class Unanswered(Exception):
 class Adapter:
     """One run of a CLI: how to start it, and what its output has said so far.
 
-    A subclass needs FACTS, `argv` and `read_event`. The other methods have defaults.
+    A subclass needs FACTS, `argv`, and `read_event` for a CLI that prints JSON events. One that prints plain text
+    overrides `read` and `how_to_answer` instead, as custom.py does. The other methods have defaults.
 
     - `argv` must take away the tools that write if `launch.is_read_only`. Ralph drops what such a run changes in the
-      workspace, but nothing else keeps it from acting elsewhere.
+      workspace, but nothing else keeps it from acting elsewhere. If the CLI cannot, say so in specs/agents.md.
     - `read_event` sets `self.answer = object_in(text)` for a final message, and `self.error = classify(text)` for an
       error. A valid answer counts even if an error or a bad exit status follows it.
     - If the CLI reports its cost, add that to `self.usage` and set `reports_cost`, which --max-cost needs.
@@ -166,5 +176,6 @@ def tool_call(name: str, arguments: Mapping[str, Any]) -> str:
 def object_in(message: str) -> str | None:
     """Returns the JSON object that a final message ends with, bare or in a code fence."""
     text = message.rstrip().removesuffix("```").rstrip()
-    starts = [index for index, character in enumerate(text) if character == "{"] if text.endswith("}") else []
-    return next((text[start:] for start in starts[:100] if isinstance(files.json_or_none(text[start:]), dict)), None)
+    starts = [found.start() for found in _OBJECT_START.finditer(text)] if text.endswith("}") else []
+    endings = (text[start:] for start in starts[:_MOST_OBJECTS_BEFORE_THE_ANSWER])
+    return next((ending for ending in endings if isinstance(files.json_or_none(ending), dict)), None)
