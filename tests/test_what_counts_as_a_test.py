@@ -65,6 +65,7 @@ def split(folder, command, changed):
         ("pytest", {"pyproject.toml": "[project]\nversion = 2\n"}, [None]),
         ("pytest", {"in/data.txt": "x", "in/a.txt": "y", "tests/test_a.py": "open('in/data.txt')"}, ["support", None, "tests"]),
         ("true", dict.fromkeys(["src/test/java/CartTest.java", "spec/a_spec.rb", "tests/ATest.php", "S.Tests/ATests.cs"], "x"), ["tests"] * 4),
+        ("prove", {"t/cart.t": "x", "lib/Cart.pm": "x"}, ["tests", None]),
         ("go test", {"main_test.go": "func TestMain(m) {}", "a_test.go": "func TestA(t) {}"}, ["settings", "tests"]),
         ("cargo test", {"Cargo.toml": "[lib]\ntest = false\n"}, ["settings"]),
         ("npm test", {"package.json": '{"scripts": {"test": "jest", "pretest": "rm a"}}'}, ["script"]),

@@ -10,7 +10,7 @@ _JS = r"[cm]?[jt]sx?"  # the endings of JavaScript and TypeScript
 TEST_FILE = re.compile(
     rf"(^|/)(test_[^/]*\.(py|sh|rb)|[^/]*_test\.(py|go|sh|rb|exs|dart)|[^/]*_spec\.(rb|sh)|tests?\.py"
     rf"|[^/]*Tests?\.(java|kt|cs|php|swift|scala)|[^/]*\.(test|spec)\.{_JS}"
-    rf"|__tests__/.*\.{_JS}|test/[^/]*\.{_JS}|tests?/[^/]*\.(sh|rs))$"
+    rf"|__tests__/.*\.{_JS}|test/[^/]*\.{_JS}|tests?/[^/]*\.(sh|rs)|t/.*\.t)$"
 )
 # Helpers, data and expected output, and tests that a runner finds by other rules.
 TEST_SUPPORT = re.compile(

@@ -8,6 +8,8 @@ To add a runner, subclass `TestRunner` and list it in `RUNNERS`. Give it a `name
 
 `read` gets the output of every check, whatever `call` says. So match a line that only your tool prints, or look at
 `run.command`. If the tool names no files, its own name will do as the group of each test.
+
+Check that ../conventions.py knows the names of its test files. Otherwise they count as code, and may be weakened.
 """
 
 from __future__ import annotations
