@@ -188,7 +188,7 @@ class Lander:
             transitions.reopen_job(self._job)  # A completed job would get no runner to finish the move.
         if not await self._move(made, draft.texts):
             raise RalphError(
-                "git_busy", "The branch or the checkout changed meanwhile, so nothing was done. Try again."
+                "git_busy", "The branch or the checkout changed meanwhile, so no commit landed. Try again."
             )
         await self._complete_own(made)
 

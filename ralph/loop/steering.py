@@ -72,7 +72,7 @@ def _apply_to_task(job: Job, request: Request, task: Task) -> None:
         transitions.send_back(task)
         transitions.reopen_job(job)
     elif request.action == "accept":
-        transitions.accept(task)
+        transitions.mark_done(task)
     elif request.action == "skip":
         stays = some([commit[:7] for commit in task.commits_in_effect])
         transitions.skip(task, f"you skipped the rest of it; its commit {stays} stays" if stays else "you skipped it")

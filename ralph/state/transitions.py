@@ -178,7 +178,7 @@ def lose_commits(task: Task, commits: Sequence[str]) -> None:
     task.was_verified = False if task.commits_in_effect and task.was_verified is not None else None
 
 
-def accept(task: Task) -> None:
+def mark_done(task: Task) -> None:
     """Completes the task on the user's word, and so without verifying it."""
     task.status, task.reason, task.tick_is_stale = "completed", "", False
     task.settled_by, task.verified = "user", False
@@ -190,7 +190,7 @@ def skip(task: Task, reason: str) -> None:
         task.status, task.reason = "cancelled", reason
         task.settled_by, task.verified = "user", False
     else:
-        accept(task)
+        mark_done(task)
         task.verified, task.was_verified = task.was_verified, None
 
 

@@ -59,7 +59,7 @@ class UserEdit:
             self.seen = edited
 
     def _add_change(self, old: str, new: str) -> None:
-        """If a story was changed in two places, the newer change wins."""
+        """If the change clashes with an earlier one, the whole of `new` replaces the text, which keeps its ticks."""
         edited = self._parse(new)
         try:
             self.text = merge_edit(old, new, self.text, self.path, self.job.file_tag)
