@@ -123,3 +123,15 @@ def test_work_that_adds_a_secret_goes_again_and_known_values_pass(project):
     assert "config: it has the secret value of API_KEY" in done.stdout + done.stderr
     assert "cache-$API_KEY: it has" in done.stdout + done.stderr
     assert KEY not in done.stdout + done.stderr + project.summary + project.git("log", "-p")
+
+
+def test_the_page_and_the_diff_of_rejected_work_hide_the_secret(project):
+    project.write(".gitignore", ".env\n")
+    project.prd(checked(1))
+    project.write(".env", "DB_PASSWORD='madeup<&>42'\n")
+    project.agent("cp .env settings; finish")
+    project.ralph("run", "--max-retries", 0, "--validate-cmd", "cat .env", status=1)
+    project.ralph("result", "--html", project.out / "report.html")
+    shown = [project.ralph("result", "US-1", *flag).stdout for flag in ([], ["--json"])]
+    for text in (*shown, (project.out / "report.html").read_text()):
+        assert ("$DB_PASSWORD" in text, "madeup" in text) == (True, False)

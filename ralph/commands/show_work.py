@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ from ..state.task import Task
 from ..state.work import Diff
 from ..system import files
 from ..taskfile.project_files import ProjectFiles
+from ..workspace.secrets import find_secrets, masked
 from ..workspace.storage import store_of
 from .location import Location, absolute
 from .show_status import status
@@ -29,10 +32,11 @@ def task_result(
 ) -> tuple[dict[str, Any], str]:
     """Returns one task's part of the report, as JSON and as text, with about `room` characters of patches."""
     job = status(location).job
-    task = job.task(task_id)
-    found = _diffs_of(job, task, _repository(job), room)
+    task, repository = job.task(task_id), _repository(job)
+    found = _diffs_of(job, task, repository, room)
     data = {**views.task_row(task), "summary": task.summary, "proof": list(task.proof), **_as_json(found)}
-    return data, summary.one_task(job, task, found)
+    secrets = find_secrets(Path(job.workspace_path), repository)  # Work that was rejected for one still has it.
+    return json.loads(masked(json.dumps(data), secrets)), masked(summary.one_task(job, task, found), secrets)
 
 
 def write_html(location: Location, target: str) -> str:
@@ -45,7 +49,9 @@ def write_html(location: Location, target: str) -> str:
     worked, repository = [task for task in job.tasks if task.runs], _repository(job)
     room = min(_MOST_DIFF_CHARACTERS_A_TASK, _MOST_DIFF_CHARACTERS_A_PAGE // max(len(worked), 1))
     in_order = sorted(filter(None, validations), key=lambda each: (len(each.id), each.id))
-    files.write(path, html.report(job, in_order, {task.id: _diffs_of(job, task, repository, room) for task in worked}))
+    page = html.report(job, in_order, {task.id: _diffs_of(job, task, repository, room) for task in worked})
+    secrets = find_secrets(Path(job.workspace_path), repository)
+    files.write(path, masked(page, {escape(value): name for value, name in secrets.items()}))
     return str(path)
 
 
