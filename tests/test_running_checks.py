@@ -46,6 +46,13 @@ def test_the_projects_programs_come_first_but_not_for_the_agent_itself_or_git(pr
     ]
 
 
+def test_a_suite_whose_program_is_missing_is_named_before_any_work_and_in_the_report(project):
+    project.prd(story(1))
+    printed = project.ralph("run", "--test-cmd", "pytset -q").stdout
+    assert "no `pytset` on PATH" in printed.partition("Task 1 of 1")[0]
+    assert "no `pytset` on PATH" in project.summary
+
+
 @pytest.mark.parametrize("is_own", [True, False])
 def test_a_missing_program_blocks_with_its_name_and_costs_no_second_run(project, is_own):
     project.prd(story(1, validateCommands=["rg -q US-1 US-1.txt"] * is_own))

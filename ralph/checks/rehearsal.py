@@ -18,6 +18,7 @@ from ..system.paths import folders_above, relative_path, slashed
 from ..taskfile.project_files import ProjectFiles
 from ..text import one_line, some, unique
 from ..verify import runners
+from ..verify.environment import missing_program
 from ..verify.one_check import CheckRun, Place, scratch_of_checks
 from ..verify.results import having, is_broken
 from ..verify.run_checks import Checker
@@ -68,10 +69,17 @@ class Rehearsal:
                 else:
                     runs = await self._known.measure(checks, workspace)
                 self._known.adopt_runs(runs, found)
+                self._remark_on_missing_programs(runs, workspace.folder)
                 enforceable = {run.check.label for run in runs if run.can_be_enforced}
                 add_detected(job, [check._replace(enforced=check.label in enforceable) for check in untried])
             if not job.is_in_place:
                 job.rehearsed = unique((*(job.rehearsed or ()), *(check.label for check in checks)))
+
+    def _remark_on_missing_programs(self, runs: Sequence[CheckRun], folder: Path) -> None:
+        """This is no reason to block yet, since the first task may be the one that installs the program."""
+        for run in (run for run in runs if not run.exited_0):
+            if program := missing_program(run.result.output_tail, folder, expand_command(folder, run.check.target)):
+                self._journal.remark(f"Before any work, `{one_line(run.check.label)}` found no `{program}` on PATH.")
 
     async def _rehearse(self, checks: Sequence[Check], slot: Slot, found: Work) -> list[CheckRun]:
         """Blocks the job if a check tests other code than the slot's, or fails only because it runs in a slot."""
