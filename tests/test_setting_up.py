@@ -39,6 +39,7 @@ def test_prompt_md_is_guidance_unless_it_drives_the_old_loop(project):
     project.prd(story(1), story(2))
     project.ralph("run", "--max-iterations", 1, status=4)
     project.write("prompt.md", "Use tabs. Reply <promise>COMPLETE</promise>")
+    assert "old shell loop" in project.ralph("run", "--dry-run").stdout
     assert "old shell loop" in project.ralph("run").stdout
     assert "Use tabs." in project.prompt("US-1")
     assert "Use tabs." not in project.prompt("US-2")

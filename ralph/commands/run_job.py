@@ -26,6 +26,7 @@ from ..state.store import Store
 from ..system import files, install
 from ..system.host import disk, programs
 from ..taskfile.adopt import adopt
+from ..taskfile.project_files import ProjectFiles
 from ..verify.detect import detect
 from . import options, start_job, steer
 from .choose_job import choose
@@ -103,6 +104,8 @@ def dry_run(location: Location, file: str | None, given: Mapping[str, Any], call
             adopt(job, draft.task_file)
         transitions.reopen_for_call(job, job.tasks, failed_too=True)
     schedule.chosen(job, call.only)  # refuses an unknown id
+    if guidance_notice := ProjectFiles(job, repository.root if repository else location.workspace).load_guidance():
+        job.notices += (guidance_notice,)
     detected = [check.label for check in detect(location.workspace, job.options)]
     return job, detected, shlex.join(first_command(job, folder.run("RUN")))
 
