@@ -140,8 +140,9 @@ class Lander:
         raise_if_interrupted()
         if refusal.by_pre_commit_hook:
             return refusal
+        why = one_line(refusal.output[-500:], 500).rstrip(".") or f"exit status {refusal.exit_code}"
         raise JobBlocked(
-            f"git refused to commit {task.id}: {one_line(refusal.output[-500:], 500).rstrip('.')}. "
+            f"git refused to commit {task.id}: {why}. "
             "The work is kept. Fix the hook, signing or repository, or give --commit-format, then resume."
         )
 
