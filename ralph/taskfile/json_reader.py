@@ -75,6 +75,9 @@ def _find_stories(document: Document, node: Node, notices: list[str]) -> list[_F
         return _find_in_phases(document, node, notices) if are_phases else _items(document, node)
     if not isinstance(node.value, dict):
         return []
+    for key, value in fields_of(node.value).items():  # `members` parses each list again, so a huge one is refused first
+        if key in _USUAL_LISTS and isinstance(value, list):
+            check_count(document.name, len(value))
     members = document.members(node, LISTS)
     lists = [(members[key].key, found) for key in LISTS if key in members and (found := _items(document, members[key]))]
     if lists:

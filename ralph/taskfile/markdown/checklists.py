@@ -59,7 +59,7 @@ def _items(lines: list[Line], name: str, ids: re.Pattern[str] | None) -> list[_I
     for line in lines:
         if line.box and (not ids or ids.match(line.box["text"])):
             items.append(_item(line, line.box, ids or _NUMBERED, heading))
-            check_count(name, len(items) // 2)  # groups are not tasks; the exact count comes later
+            check_count(name, len(items) // 2)  # up to half may be groups, which are not tasks
             in_item = True
         elif in_item and (line.text[:1].isspace() or not line.text or (line.literal and items[-1].below)):
             items[-1].below.append(line)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ...errors import RalphError
 from ...text import printable, some
 from .. import vocabulary
-from ..entries import Edit, Marker, refusal
+from ..entries import Edit, Marker, check_count, refusal
 
 LABELS = {
     "status": ("status",),
@@ -74,7 +74,7 @@ class Line:
 def split(text: str, name: str, notices: list[str]) -> list[Line]:
     if max(text.count("\n"), text.count("\r")) > _MAX_LINES:
         raise RalphError("too_large", f"{name} is over the limit of {_MAX_LINES:,} lines; split it.")
-    lines, front = [], front_matter(text)
+    lines, front, boxes_under_heading = [], front_matter(text), 0
     closer, opened_at = "", 0  # `closer` ends the code fence or comment that is open
     for number, found in enumerate(_LINE.finditer(text, 1 if text.startswith("\ufeff") else 0), 1):
         line = Line(number, found.start(), found[1], literal=bool(closer) or found.start() in front)
@@ -84,6 +84,8 @@ def split(text: str, name: str, notices: list[str]) -> list[Line]:
             opened_at, line.literal = number, True
         if not line.literal:
             _classify(line, name)
+        boxes_under_heading = 0 if line.level else boxes_under_heading + bool(line.box)
+        check_count(name, boxes_under_heading // 2)  # refuses a huge checklist without reading all of it
         lines.append(line)
     if closer:
         notices.append(f"Line {opened_at}: this code fence or comment is never closed, so nothing after it is a task.")
