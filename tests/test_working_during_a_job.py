@@ -1,11 +1,23 @@
 """The user goes on working. Their checkout follows the job's branch if it can, and the job never waits for it."""
 
+import itertools
 import json
 
 import pytest
-from harness import APPROVE, checked, story, wait_for
+from harness import APPROVE, Project, checked, story, wait_for
 
 EDITING = 'touch "$OUT/began"; await go; echo "$T" >> shared.txt; finish'
+
+# git and editors replace a file by deleting it first. Here the Nth read after the first agent falls into that gap.
+MISSING_ONCE = """
+import itertools, os
+reads, out = itertools.count(1), os.environ["OUT"]
+def miss(event, arguments):
+    if event == "open" and str(arguments[0]) == {path!r} and os.path.exists(out + "/began") and next(reads) == {nth}:
+        os.mkdir(out + "/missed")
+        raise FileNotFoundError(2, "No such file or directory", {path!r})
+sys.addaudithook(miss)
+"""
 
 
 def on(project):
@@ -233,3 +245,19 @@ def test_a_deleted_branch_is_mentioned(project):
     project.git("checkout", "-q", "main")
     project.git("branch", "-D", "ralph/work")
     assert "The branch ralph/work is gone" in project.ralph("run").stdout
+
+
+@pytest.mark.parametrize("name", ["spec.md", "prd.json"])
+def test_a_file_that_is_being_replaced_does_not_end_the_job(tmp_path, name):
+    for nth in itertools.count(1):
+        project = Project(tmp_path / str(nth))
+        project.init()
+        project.write("spec.md", "A shop.\n")
+        project.prd(checked(1), checked(2))
+        project.agent('touch "$OUT/began"; grep -q shop spec.md && finish')
+        project.patch(MISSING_ONCE.format(path=str(project.path / name), nth=nth))
+        project.ralph("run", "--input", "spec.md")
+        assert (on(project), project.ticks()) == ("ralph/work", [True, True])
+        if not (project.out / "missed").exists():
+            break
+    assert nth > 1

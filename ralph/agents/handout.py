@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterable
@@ -34,8 +35,9 @@ class Handout:
         self._committed_text: bytes | None = None
 
     def give(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            if path.exists():
+        for path in filter(Path.exists, paths):
+            # Another task may be landing, and git deletes a file to replace it. The slot's version then serves.
+            with contextlib.suppress(FileNotFoundError):
                 self._places[path] = self._place(path)
 
     def give_task_file(self) -> None:

@@ -90,12 +90,15 @@ def read(path: Path) -> bytes:
 
 def read_user_text(path: Path, limit_mb: int = 10) -> str:
     """Reads a file that a person wrote. A BOM stays in the text, so that writing it back changes nothing."""
+    missing = RalphError("no_such_file", f"{path} is not a file; check the path.")
     if not path.is_file():
-        raise RalphError("no_such_file", f"{path} is not a file; check the path.")
-    if path.stat().st_size > limit_mb * 1024 * 1024:
-        raise RalphError("too_large", f"{path} is over the limit of {limit_mb} MB; split it.")
+        raise missing
     try:
+        if path.stat().st_size > limit_mb * 1024 * 1024:
+            raise RalphError("too_large", f"{path} is over the limit of {limit_mb} MB; split it.")
         text = path.read_bytes().decode()
+    except FileNotFoundError:  # an editor or git is replacing it
+        raise missing from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise RalphError("bad_encoding", f"{path} is not UTF-8 (line {line}); save it as UTF-8.") from None
